@@ -115,6 +115,7 @@ class _Campaign:
         run.store.set_fact("audited", False)
         if run.store.arrays("plan") is None:
             run.store.put_arrays("plan", {"targets_mm": self._plan.targets_mm, "wanted": self._plan.wanted})
+            run.store.flush()  # the audit reads it
         run.start_epoch("started")
         run.hooks.call("on_start", run.watch.folder)
         with closing(self._reviewers), closing(self._guard):

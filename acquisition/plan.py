@@ -37,7 +37,9 @@ class Plan:
         return len(self.targets_mm)
 
     def digest(self) -> str:
-        content = hashlib.sha256(np.rint(self.targets_mm * 1e4).astype("<i8").tobytes())
+        content = hashlib.sha256()
+        for targets_mm in np.array_split(self.targets_mm, 64):
+            content.update(np.rint(targets_mm * 1e4).astype("<i8").tobytes())
         content.update(self.wanted.tobytes())
         return content.hexdigest()[:16]
 
@@ -62,6 +64,8 @@ def make_plan(campaign: CampaignFile, rig: RigFile) -> Plan:
         wanted[:, table] &= allowed
         if not wanted[:, table].any() and not campaign.grid.points:
             raise campaign.error("grid.keep_out", f"leaves table {rig.tables[table].name} no point")
+        if allowed.all():
+            continue
         # A barred table waits at its last allowed point, or at home.
         last_allowed = np.maximum.accumulate(np.where(allowed, np.arange(len(allowed)), -1))
         targets_mm[:, table] = np.where(last_allowed[:, None] < 0, 0, targets_mm[last_allowed, table])
@@ -69,9 +73,9 @@ def make_plan(campaign: CampaignFile, rig: RigFile) -> Plan:
     if not kept.any():
         raise campaign.error("grid.keep_out", "leaves no point")
     flown = campaign.motion.mode == "fly" and not campaign.grid.points
-    plan = Plan(
-        targets_mm[kept], wanted[kept], _leg_ends(rows[kept]), int(kept[:coarse].sum()), floors, flown
-    )
+    if not kept.all():
+        targets_mm, wanted, rows = targets_mm[kept], wanted[kept], rows[kept]
+    plan = Plan(targets_mm, wanted, _leg_ends(rows), int(kept[:coarse].sum()), floors, flown)
     for table, entry in enumerate(rig.tables):
         try:
             plan.detours(table)
@@ -125,9 +129,14 @@ def _grid(campaign: CampaignFile, rig: RigFile) -> tuple[Array, Array, Array, in
         lines, coarse = _coarse_to_fine(columns, rows, with_lattice=campaign.motion.mode == "step")
     x = np.concatenate([line[:: -1 if number % 2 else 1] for number, (_, line) in enumerate(lines)])
     sizes = [len(line) for _, line in lines]
-    index = np.column_stack([x, np.repeat([row for row, _ in lines], sizes)])[:, None]
-    targets_mm = np.minimum((areas[:, 0] + np.minimum(index, last) * grid.step_mm).round(6), areas[:, 1])
-    return targets_mm, np.asarray((index <= last).all(-1)), np.repeat(np.arange(len(lines)), sizes), coarse
+    cells = (x, np.repeat([row for row, _ in lines], sizes))
+    targets_mm, wanted = np.empty((len(x), len(areas), 2)), np.ones((len(x), len(areas)), bool)
+    for table, axis in np.ndindex(len(areas), 2):
+        (low_mm, high_mm), most = areas[table, :, axis], int(last[table, axis])
+        ticks_mm = np.minimum((low_mm + np.arange(most + 1) * grid.step_mm).round(6), high_mm)
+        targets_mm[:, table, axis] = ticks_mm.take(cells[axis], mode="clip")
+        wanted[:, table] &= cells[axis] <= most
+    return targets_mm, wanted, np.repeat(np.arange(len(lines)), sizes), coarse
 
 
 def _coarse_to_fine(columns: int, rows: int, with_lattice: bool) -> tuple[list[tuple[int, Array]], int]:

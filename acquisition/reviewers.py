@@ -83,7 +83,7 @@ class Reviewers:
         folder = run.watch.folder
         self._audit = self._cnn = None
         if run.follows_tables:
-            self._audit = _Reviewer(run, "audit", Sidecar("csirig.labelling.audit", "LiveAudit", folder))
+            self._audit = _Reviewer(run, "audit", Sidecar("csirig.labelling.live_audit", "LiveAudit", folder))
         if model != "none":
             self._cnn = _Reviewer(
                 run, "validator", Sidecar("csirig.models.live", "LiveValidation", folder, model)

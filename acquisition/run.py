@@ -143,7 +143,7 @@ class Run:
         frame = self.hardware.station.capture(not_before_ns, context)
         if not frame.locked:
             raise StationError("the station reports that it is not locked")
-        self._latest_csi = frame.csi()[self.labeller.users]
+        self._latest_csi = frame.csi(self.labeller.users)
         return frame, self._latest_csi
 
     def settled_ns(self) -> int:

@@ -1,10 +1,10 @@
-"""Every command that handles a dataset, at three sizes (simulated)
+"""Every command and function that handles a dataset, at three sizes (simulated)
 
 The twin records 4 x 4 antennas and 32 subcarriers, so that ten times the paper's sample count fits a disk.
+The sizes take turns at each command, because a machine's speed wanders.
 """
 
 import argparse
-import shutil
 import statistics
 
 from harness import benchmark, figure, run_command
@@ -29,10 +29,12 @@ def start_up(work):
 
 
 def life_of_a_dataset(work, side_mm, step_mm, without_run):
+    """The commands' arguments, by name."""
     work.mkdir()
     array = {"rows": 4, "columns": 4, "centre_mm": (70, 0, 1035)}
     rig = write_settings(work / "rig.toml", twin_rig(array=array, subcarriers=32))
-    campaign = write_settings(work / "grid.toml", small_campaign((side_mm,) * 2, grid={"step_mm": step_mm}))
+    campaign = small_campaign((side_mm,) * 2, grid={"step_mm": step_mm}, model="auto")
+    campaign = write_settings(work / "grid.toml", campaign)
     data, model, export = work / "data", work / "data.model", work / "export"
     run = ["run", campaign, "--rig", rig, "--out", data]
     commands = {
@@ -40,7 +42,7 @@ def life_of_a_dataset(work, side_mm, step_mm, without_run):
         "run": run,
         "info": ["info", data],
         "verify": ["verify", data, "--complete"],
-        "audit": ["audit", data],
+        "audit": ["audit", data, "--out", work / "audit.npy"],
         "report": ["report", data],
         "train": ["train", data, "--out", model],
         "evaluate": ["evaluate", model, data, "--out", work / "scores"],
@@ -55,13 +57,29 @@ def life_of_a_dataset(work, side_mm, step_mm, without_run):
         area_mm = ((0, 0), (side_mm, side_mm))
         write_twin_dataset(data, step_mm=step_mm, area_mm=area_mm, array=(4, 4), subcarriers=32)
         commands = {name: arguments for name, arguments in commands.items() if arguments is not run}
+    return commands
+
+
+def time_command(name, lives, work):
     costs = {}
-    for name, arguments in commands.items():
-        # On a made-up dataset nothing has retaken the few samples that the audit doubts.
-        cost = costs[name] = run_command(*arguments, may_fail=name == "audit")
-        figure(f"{work.name}: {name} (CPU {cost.cpu_s:.1f} s, peak {cost.peak_mb:.0f} MB)", cost.wall_s, "s")
-    shutil.rmtree(work)
-    return costs
+    for size, commands in lives.items():
+        # A small array leaves the audit in doubt of a few samples.
+        finding = work / size / "audit.npy" if name == "audit" else None
+        cost = costs[size] = run_command(*commands[name], may_exit_1_after=finding)
+        memory = f"{cost.peak_mb:.0f} MB, {max(cost.family_mb, cost.peak_mb):.0f} in all"
+        figure(f"{name}: {size} (CPU {cost.cpu_s:.1f} s; {memory})", cost.wall_s, "s")
+    if {"paper", "tenfold"} <= costs.keys():
+        paper, tenfold = costs["paper"], costs["tenfold"]
+        figure(f"  growth (CPU {tenfold.cpu_s / paper.cpu_s:.1f} x)", tenfold.wall_s / paper.wall_s, "x")
+
+
+def time_functions(sizes, work):
+    from functions import function_times_s
+
+    times_s = {size: function_times_s(work / size / "data", work / size / "data.model") for size in sizes}
+    for name in times_s[sizes[0]]:
+        for size in sizes:
+            figure(f"{name}: {size}", 1e3 * times_s[size][name], "ms")
 
 
 if __name__ == "__main__":
@@ -73,12 +91,10 @@ if __name__ == "__main__":
     with benchmark(__doc__, parser) as arguments:
         start_up(arguments.work)
         sizes = ["small"] if arguments.quick else arguments.sizes
-        costs = {
+        lives = {
             size: life_of_a_dataset(arguments.work / size, *SIZES[size], arguments.without_run)
             for size in sizes
         }
-        if {"paper", "tenfold"} <= costs.keys():
-            for name, cost in costs["tenfold"].items():
-                paper = costs["paper"][name]
-                title = f"tenfold over paper: {name} (CPU {cost.cpu_s / paper.cpu_s:.1f} x)"
-                figure(title, cost.wall_s / paper.wall_s, "x")
+        for name in lives[sizes[0]]:
+            time_command(name, lives, arguments.work)
+        time_functions(sizes, arguments.work)

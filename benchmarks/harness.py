@@ -43,25 +43,31 @@ class Cost:
     wall_s: float
     cpu_s: float  # with the processes that it waited for
     memory_mb: list[float]  # resident, of the command's own process, over time
+    family_mb: float  # the most that it and all its processes held at once
 
     @property
     def peak_mb(self) -> float:
         return max(self.memory_mb, default=0)
 
 
-def run_command(*arguments: object, may_fail: bool = False) -> Cost:
-    """Runs `csirig` as a user does."""
+def run_command(*arguments: object, may_exit_1_after: Path | None = None) -> Cost:
+    """Runs `csirig` as a user does. `may_exit_1_after` is a file that shows a finding from a failure."""
     command = [sys.executable, "-m", "csirig.cli", *map(str, arguments)]
-    started, cpu_before_s, memory_mb = time.perf_counter(), _children_cpu_s(), []
+    started, cpu_before_s, memory_mb, family_mb = time.perf_counter(), _children_cpu_s(), [], 0
     with psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
                 memory_mb.append(process.memory_info().rss / 1e6)
+                if len(memory_mb) % 5 == 0:
+                    family = [process, *process.children(recursive=True)]
+                    family_mb = max(family_mb, sum(member.memory_info().rss for member in family) / 1e6)
             time.sleep(min(0.2, 0.002 + (time.perf_counter() - started) / 100))
-    if process.returncode and not (may_fail and process.returncode == 1):
+    if process.returncode and not (
+        process.returncode == 1 and may_exit_1_after and may_exit_1_after.exists()
+    ):
         raise SystemExit(f"{' '.join(command)} exited with {process.returncode}")
     wall_s = time.perf_counter() - started
-    return Cost(wall_s, _children_cpu_s() - cpu_before_s, [mb for mb in memory_mb if mb])
+    return Cost(wall_s, _children_cpu_s() - cpu_before_s, [mb for mb in memory_mb if mb], family_mb)
 
 
 def _children_cpu_s() -> float:

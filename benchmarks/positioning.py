@@ -183,12 +183,17 @@ def validation(bench):
     """Shows LiveValidation a campaign leg by leg. Its cost includes every training."""
     data, folder = open_dataset(bench.room("los")), bench.folder / "live"
     shutil.rmtree(folder, ignore_errors=True)
-    Store.open(folder, data.setup).close()
-    validator, found, began_s = live.LiveValidation(folder, "auto"), [], time.process_time()
-    for end in range(1000, len(data) + 1000, 1000):
-        live.open_dataset = lambda _, end=end: open_dataset(data.path).subset(slice(end))
-        found.append(validator.step(end >= len(data)))
-    figure("live validation, processor time a stop", 4000 * (time.process_time() - began_s) / len(data), "ms")
+    found, spent_s = [], 0
+    with Store.open(folder, data.setup) as store:
+        validator = live.LiveValidation(folder, "auto")
+        for end in range(1000, len(data) + 1000, 1000):
+            store.append(data.samples(slice(end - 1000, end)), State.CONFIRMED)
+            store.seal()  # or its threads would count
+            began_s = time.process_time()
+            found.append(validator.step(end >= len(data)))
+            spent_s += time.process_time() - began_s
+    shutil.rmtree(folder)
+    figure("live validation, processor time a stop", 4000 * spent_s / len(data), "ms")
     ids, xy_mm = map(np.concatenate, zip(*filter(None, found), strict=True))
     errors = errors_mm(xy_mm, data.subset(np.searchsorted(data.sample_id, ids)))
     figure("live validation, samples scored", len(ids))

@@ -1,10 +1,15 @@
 """The cost of a stop, against peers in the same run (the rig is simulated)"""
 
+import os
+import shutil
 import time
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 
 from harness import benchmark, figure
 
 import numpy as np
+import psutil
 import serial
 from campaigns import after_samples, small_campaign
 from twin_data import twin_rig
@@ -14,6 +19,7 @@ from csirig.acquisition.twin_rig import running_twin
 from csirig.rig.motion import move_time_s
 
 PAPER_STOPS = 63_001
+TWIN = "csirig.rig.twin.process"
 QUICK_HOMING = {"settings": {24: 3000, 25: 5000, 26: 0}}
 
 
@@ -21,12 +27,26 @@ def clocks():
     return np.array([time.perf_counter(), time.process_time()])
 
 
-def csirig_stops(out, rig, campaign, stops):
-    """(stops - 1, 2): the wall time and this process's CPU time from each stop to the next."""
+def csirig_stops_s(out, rig, campaign, stops):
+    """The wall time from each stop to the next."""
     readings = []
-    with after_samples({stop + 1: lambda: readings.append(clocks()) for stop in range(stops)}):
+    with after_samples({stop + 1: lambda: readings.append(time.perf_counter()) for stop in range(stops)}):
         run_campaign(campaign, rig, out)
-    return np.diff(readings, axis=0)
+    return np.diff(readings)
+
+
+def csirig_mean_stop_s(out, rows):
+    """The wall time, this process's CPU time and the twin's CPU time."""
+    readings, stops = [], 251 * rows
+
+    def read():
+        (twin,) = (child for child in psutil.Process().children() if TWIN in child.cmdline())
+        readings.append([*clocks(), sum(twin.cpu_times()[:2])])
+
+    with after_samples({1: read, stops: read}):
+        run_campaign(small_campaign((1250, 5 * (rows - 1)), grid={"order": "serpentine"}), twin_rig(), out)
+    shutil.rmtree(out)
+    return np.diff(readings, axis=0)[0] / (stops - 1)
 
 
 def bluesky_stop_s(stops):
@@ -84,19 +104,54 @@ def polling_stop_s(stops):
         return (time.perf_counter() - began_s) / stops
 
 
-def software_cost(work, rows):
-    campaign, stops = small_campaign((1250, 5 * (rows - 1)), grid={"order": "serpentine"}), 251 * rows
-    ours = csirig_stops(work / "instant", twin_rig(), campaign, stops).mean(0)
-    bluesky, qcodes = bluesky_stop_s(stops // 4), qcodes_stop_s(work, stops // 50)
-    for name, (wall_s, cpu_s) in {
-        "csirig": ours,
-        "Bluesky, no I/O": bluesky,
-        "QCoDeS, storing only": qcodes,
-    }.items():
-        figure(f"{name}: wall time a stop", 1e3 * wall_s, "ms")
-        figure(f"{name}: CPU time a stop", 1e3 * cpu_s, "ms")
-    figure("csirig over Bluesky, wall time (csirig's includes the twin's own work)", ours[0] / bluesky[0])
-    figure("csirig over Bluesky, CPU time", ours[1] / bluesky[1])
+@contextmanager
+def on_one_core():
+    """For every thread, and for the processes that they start."""
+    cores = os.sched_getaffinity(0)
+
+    def confine(allowed):
+        for thread in psutil.Process().threads():
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(thread.id, allowed)
+
+    confine({min(cores)})
+    try:
+        yield
+    finally:
+        confine(cores)
+
+
+def take_turns(work, rows, rounds):
+    """In ms. A machine's speed wanders, so each ratio is of one round."""
+    found = [
+        (
+            *csirig_mean_stop_s(work / "instant", rows),
+            *bluesky_stop_s(50 * rows),
+            *qcodes_stop_s(work, 10 * rows),
+        )
+        for _ in range(rounds)
+    ]
+    names = ("wall", "cpu", "twin", "bluesky_wall", "bluesky_cpu", "qcodes_wall", "qcodes_cpu")
+    return SimpleNamespace(**dict(zip(names, 1e3 * np.transpose(found), strict=True)))
+
+
+def compare(name, ours_ms, bluesky_ms, qcodes_ms):
+    figure(f"{name}: csirig", np.median(ours_ms), "ms")
+    for peer, theirs_ms in (("Bluesky, no I/O", bluesky_ms), ("QCoDeS, storing only", qcodes_ms)):
+        ratios = ours_ms / theirs_ms
+        figure(f"  {peer}", np.median(theirs_ms), "ms")
+        figure(f"    csirig over it ({ratios.min():.2f} to {ratios.max():.2f})", np.median(ratios))
+
+
+def software_cost(work, rows, rounds):
+    """The twin stands for the hardware. On one core nothing overlaps it, so its time can be taken off."""
+    with on_one_core():
+        ms = take_turns(work, rows, rounds)
+    compare("one core, wall time less the twin's own", ms.wall - ms.twin, ms.bluesky_wall, ms.qcodes_wall)
+    figure("  the twin's own", np.median(ms.twin), "ms")
+    ms = take_turns(work, rows, rounds)
+    compare("all cores, processor time", ms.cpu, ms.bluesky_cpu, ms.qcodes_cpu)
+    compare("all cores, wall time with the twin's", ms.wall, ms.bluesky_wall, ms.qcodes_wall)
 
 
 def real_time(work, stops):
@@ -104,7 +159,7 @@ def real_time(work, stops):
     for tables in (1, 4):
         rig = twin_rig(tables, realtime=True, table=QUICK_HOMING)
         limit_s = move_time_s(5, 5000 / 60, 500) + 0.1 + rig.twin.capture_s + rig.twin.readout_s
-        stop_s = np.median(csirig_stops(work / f"real-{tables}", rig, campaign, stops)[:, 0])
+        stop_s = np.median(csirig_stops_s(work / f"real-{tables}", rig, campaign, stops))
         figure(f"real time, {tables} tables: a stop with 0.1 s of settling", stop_s, "s")
         figure("  over move + settle + capture", stop_s / limit_s)
         figure("  the paper's grid, less the settling", (stop_s - 0.1) * PAPER_STOPS / 3600, "h")
@@ -115,5 +170,5 @@ def real_time(work, stops):
 
 if __name__ == "__main__":
     with benchmark(__doc__) as arguments:
-        software_cost(arguments.work, 4 if arguments.quick else 20)
+        software_cost(arguments.work, *((2, 1) if arguments.quick else (20, 5)))
         real_time(arguments.work, 12 if arguments.quick else 60)

@@ -1,10 +1,9 @@
 """The audit of one user's samples in one room, which can follow a dataset as it grows."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from ..common.arrays import Array
+from .dataset import Dataset
 from .features import Band
 from .local_fit import wavelength_mm
 from .neighbourhood import ACROSS, ALONG, REACH, Neighbourhoods
@@ -33,35 +32,32 @@ _STATE = np.dtype(
 
 
 class AreaAudit:
-    """`read(sample_ids)` gives their CSI. Rows are in the order of recording, and are never removed."""
+    """Rows are in the order of recording, and are never removed. It can be pickled between updates."""
 
-    def __init__(
-        self, read: Callable[[Array], Array], band: Band, carrier_hz: float, shape: tuple[int, int]
-    ) -> None:
+    def __init__(self, band: Band, carrier_hz: float, antennas: int) -> None:
         self.labels: Array = np.zeros(0, LABELS)
         self.state: Array = np.zeros(0, _STATE)
         self.reasons: dict[int, str] = {}  # by sample_id
-        self._placer = Placer(
-            lambda rows: read(self.labels["sample_id"][rows]), band, carrier_hz, shape[0] * shape[1]
-        )
+        self._band, self._carrier_hz = band, carrier_hz
         self._wavelength_mm = wavelength_mm(carrier_hz)
-        self._antennas, self._judged_early = shape[0], False
-        self._tile = int(np.clip(TILE_VALUES // shape[0], 64, 4096))
+        self._antennas, self._judged_early = antennas, False
+        self._tile = int(np.clip(TILE_VALUES // antennas, 64, 4096))
         # By epoch, with the rows it was learned from, and how many those were chosen among.
         self._drifts: dict[int, tuple[Array, int, RoomDrift]] = {}
 
-    def update(self, labels: Array, final: bool, also: Array) -> None:
+    def update(self, samples: Dataset, final: bool, also: Array) -> None:
         """Takes in the samples that there are now, and adds to `reasons`. `also` are ids to place anew."""
-        arrived = self._take_in(labels)
+        arrived = self._take_in(samples.labels)
+        placer = self._placer_of(samples)
         state, around = self.state, self._neighbourhoods()
         if len(arrived):
             state["stale"] |= around.near(arrived, (REACH if final else CLOSE) * self._wavelength_mm)
         forced = np.isin(self.labels["sample_id"], also) | self._relies_on_untrusted()
         waiting = state["stale"] | (final & (state["bettered"] | np.isinf(state["remoteness_mm"])))
-        changed = self._place(around, (waiting | forced) & self._trusted(), forced, final)
+        changed = self._place(placer, around, (waiting | forced) & self._trusted(), forced, final)
         state["stale"] = False
         evidence = Evidence(self.labels, self._wavelength_mm, self._antennas, early=not final)
-        changed |= self._place_carefully(self._hard_to_place(changed, evidence))
+        changed |= self._place_carefully(placer, self._hard_to_place(changed, evidence))
         if final and self._judged_early:  # leniently, and with less known of the drift
             state["careful"] &= changed
             changed = np.isfinite(state["remoteness_mm"]) & self._trusted()
@@ -73,7 +69,16 @@ class AreaAudit:
             hasty = (doubted | self._neighbours_of(doubted)) & self._trusted() & ~state["careful"]
             if not hasty.any():
                 self._blame(found)
-            changed = self._place_carefully(hasty | self._relies_on_untrusted())
+            changed = self._place_carefully(placer, hasty | self._relies_on_untrusted())
+
+    def _placer_of(self, samples: Dataset) -> Placer:
+        ids, order = self.labels["sample_id"], np.argsort(samples.sample_id)
+        index = order.take(
+            np.searchsorted(samples.sample_id, ids, sorter=order), mode="clip"
+        )  # of those present
+        return Placer(
+            lambda rows: samples.csi[index[rows]], self._band, self._carrier_hz, samples.csi[0].size
+        )
 
     def _blame(self, found: list[tuple[Array, str]]) -> None:
         for rows, reason in found:
@@ -120,7 +125,9 @@ class AreaAudit:
         trusted = self._trusted()
         return trusted & ~np.append(trusted, True)[self.state["nearest"]].all(1)
 
-    def _place(self, around: Neighbourhoods, candidates: Array, forced: Array, final: bool) -> Array:
+    def _place(
+        self, placer: Placer, around: Neighbourhoods, candidates: Array, forced: Array, final: bool
+    ) -> Array:
         """Places those that are forced or have better neighbours now, and says which they were."""
         state, placed = self.state, np.zeros(len(self.state), bool)
         for rows in around.tiles(np.flatnonzero(candidates), self._tile):
@@ -137,7 +144,7 @@ class AreaAudit:
             if due.any():
                 rows, nearest = rows[due], nearest[due]
                 state["nearest"][rows], state["remoteness_mm"][rows] = nearest, remoteness_mm[due]
-                state["views"][rows] = self._placer.place(rows, nearest, offsets_mm[due])
+                state["views"][rows] = placer.place(rows, nearest, offsets_mm[due])
                 state["careful"][rows], state["bettered"][rows], placed[rows] = False, False, True
         return placed
 
@@ -148,20 +155,18 @@ class AreaAudit:
         sides = np.vecdot(offsets_mm[:, :ACROSS], offsets_mm[:, :1])
         return np.asarray((close & (sides < -0.5 * distances_mm[:, :1] ** 2)).any(1))
 
-    def _place_carefully(self, chosen: Array) -> Array:
+    def _place_carefully(self, placer: Placer, chosen: Array) -> Array:
         state, around, epochs = self.state, self._neighbourhoods(), self.labels["epoch"]
         state["careful"] |= chosen
         for epoch in np.unique(epochs[chosen]).tolist():
-            drift = self._drift(epoch)
+            drift = self._drift(placer, epoch)
             for rows in around.tiles(np.flatnonzero(chosen & (epochs == epoch)), self._tile // 8):
                 state["nearest"][rows] = nearest = around.of(rows)
                 state["remoteness_mm"][rows] = around.distances_mm(rows, nearest).mean(1)
-                state["views"][rows] = self._placer.place(
-                    rows, nearest, around.offsets_mm(rows, nearest), drift
-                )
+                state["views"][rows] = placer.place(rows, nearest, around.offsets_mm(rows, nearest), drift)
         return chosen
 
-    def _drift(self, epoch: int) -> RoomDrift:
+    def _drift(self, placer: Placer, epoch: int) -> RoomDrift:
         """Each epoch has its own, as the antennas' phases may differ.
 
         A shift that was learned as drift could no longer be seen, so only samples beyond doubt teach it.
@@ -176,8 +181,6 @@ class AreaAudit:
         if len(rows) > 1.5 * among or state["careful"][teachers].sum() > len(teachers) // 100:
             teachers, drift = np.random.default_rng(0).choice(rows, count, replace=False), RoomDrift()
             if count >= FEWEST_DRIFT_SAMPLES:
-                drift = self._placer.drift_among(
-                    teachers, state["nearest"][teachers], view["weights"][teachers]
-                )
+                drift = placer.drift_among(teachers, state["nearest"][teachers], view["weights"][teachers])
             self._drifts[epoch] = teachers, len(rows), drift
         return drift

@@ -1,33 +1,26 @@
 """Each sample's position as its neighbours' CSI gives it, against its label. See docs/checks.md."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
 
 import numpy as np
 
-from ..common.ahead import ahead
+from ..common.ahead import computed_ahead
 from ..common.arrays import Array
 from ..common.errors import InputError
 from .area_audit import AreaAudit
-from .dataset import Dataset, open_dataset
+from .dataset import Dataset
 from .features import Band
 from .local_fit import wavelength_mm
 from .neighbourhood import REACH, islands
+from .patches import Patch, Scan, Strips, patches
 from .placing import LOPSIDED_MM, OTHER_PASSES, OWN_PASS
-from .records import State
-from .store import layout
-from .store.metadata import Metadata
+from .records import Setup
 from .suspicion import FOREIGN
 
-NEW_ROOM = "room-changed"  # the reason of an epoch whose samples cannot be compared with earlier ones
 DISTURBED = "other tables show that the room was disturbed when it was taken"
 VOUCHES_MM = 2.5  # a view that is less sure than this vouches for nothing
-THREADS = 2  # each holds one table's audit in memory
-BATCH_SHARE = 0.05  # the live audit waits until the dataset has grown by this much
-
-Area = tuple[int, int, int]  # table, scenario, room
+THREADS = 2  # each holds one patch's audit in memory
 
 
 @dataclass(frozen=True)
@@ -54,39 +47,32 @@ class AuditResult:
         return np.isin(self.sample_id, list(self.suspects))
 
 
-def _areas(dataset: Dataset) -> Iterator[tuple[Area, Array]]:
-    """The samples that can vouch for each other, as indices in the order of recording."""
-    epochs = Metadata(dataset.path).epochs() if (dataset.path / layout.DATABASE).exists() else []
-    changes = [epoch["epoch"] for epoch in epochs if epoch["reason"] == NEW_ROOM]
-    rooms = np.searchsorted(changes, dataset.epoch, "right")
-    keys = rooms * 2**32 + dataset.scenario.astype(int) * 2**16 + dataset.table
-    order = np.lexsort((dataset.sample_id, keys))
-    for indices in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(order) else []:
-        first = indices[0]
-        yield (int(dataset.table[first]), int(dataset.scenario[first]), int(rooms[first])), indices
+def area_audit(setup: Setup, table: int) -> AreaAudit:
+    return AreaAudit(Band(setup.frequencies_hz[table]), setup.carrier_hz, len(setup.antenna_positions_mm))
 
 
-def _area_audit(dataset: Dataset, table: int, read: Callable[[Array], Array]) -> AreaAudit:
-    _, antennas, subcarriers = dataset.csi.shape
-    return AreaAudit(
-        read, Band(dataset.frequencies_hz[table]), dataset.setup.carrier_hz, (antennas, subcarriers)
-    )
+def judged_suspects(area: AreaAudit, judged_ids: Array) -> dict[int, str]:
+    return {
+        sample: area.reasons[sample]
+        for sample in np.intersect1d(list(area.reasons), judged_ids).astype(int).tolist()
+    }
 
 
-def _reader(dataset: Dataset) -> Callable[[Array], Array]:
-    order = np.argsort(dataset.sample_id)
-    return lambda ids: dataset.csi[order[np.searchsorted(dataset.sample_id, ids, sorter=order)]]
-
-
-def _companions(dataset: Dataset, suspects: dict[int, str]) -> dict[int, str]:
+def with_companions(scan: Scan, suspects: dict[int, str]) -> dict[int, str]:
     """What disturbs two tables or more at one capture is in the room, so the other tables saw it too."""
-    foreign = dataset.labels[
-        np.isin(dataset.sample_id, [s for s, reason in suspects.items() if reason == FOREIGN])
-    ]
+    if not (ids := [sample for sample, reason in suspects.items() if reason == FOREIGN]):
+        return suspects
+    foreign = scan(lambda labels: labels[np.isin(labels["sample_id"], ids)])
     _, capture, tables = np.unique(foreign[["time_ns", "point"]], return_index=True, return_counts=True)
     disturbed = foreign[capture[tables >= 2]]
-    together = np.isin(dataset.time_ns, disturbed["time_ns"]) & np.isin(dataset.point, disturbed["point"])
-    return dict.fromkeys(dataset.sample_id[together].tolist(), DISTURBED)
+
+    def together(labels: Array) -> Array:
+        alike = np.isin(labels["time_ns"], disturbed["time_ns"]) & np.isin(
+            labels["point"], disturbed["point"]
+        )
+        return labels["sample_id"][alike]
+
+    return dict.fromkeys(scan(together).tolist(), DISTURBED) | suspects
 
 
 def audit(dataset: Dataset, on_progress: Callable[[int], None] | None = None) -> AuditResult:
@@ -95,7 +81,7 @@ def audit(dataset: Dataset, on_progress: Callable[[int], None] | None = None) ->
         raise InputError(
             f"{dataset.path}: a session cannot be audited: its users stand still, so have no neighbours"
         )
-    count, read = len(dataset), _reader(dataset)
+    count, length_mm = len(dataset), wavelength_mm(dataset.setup.carrier_hz)
     result = AuditResult(
         dataset.sample_id,
         np.full((count, 2), np.nan),
@@ -105,21 +91,26 @@ def audit(dataset: Dataset, on_progress: Callable[[int], None] | None = None) ->
         {},
     )
 
-    def audit_area(area_and_indices: tuple[Area, Array]) -> dict[int, str]:
-        (table, _, _), recorded = area_and_indices
-        # An import may hold several users as one table, in turns, which would hide their rows.
-        island = islands(dataset.positions_mm[recorded], wavelength_mm(dataset.setup.carrier_hz))
-        indices = recorded[np.argsort(island, kind="stable")]
-        area = _area_audit(dataset, table, read)
-        area.update(dataset.labels[indices], final=True, also=np.zeros(0))
-        _record(result, indices, area.state["views"])
-        if on_progress:
-            on_progress(len(indices))
-        return area.reasons
+    def scan(work: Callable[[Array], Array]) -> Array:
+        return work(dataset.labels)
 
-    for reasons in ahead(audit_area, _areas(dataset), THREADS):
+    def audit_patch(patch: Patch) -> dict[int, str]:
+        recorded = np.argsort(dataset.sample_id[patch.rows])
+        # An import may hold several users as one table, in turns, which would hide their rows.
+        island = islands(dataset.positions_mm[patch.rows[recorded]], length_mm)
+        order = recorded[np.argsort(island, kind="stable")]
+        rows, own = patch.rows[order], patch.own[order]
+        area = area_audit(dataset.setup, patch.table)
+        area.update(dataset.subset(rows), final=True, also=np.zeros(0))
+        _record(result, rows[own], area.state["views"][own])
+        if on_progress:
+            on_progress(int(own.sum()))
+        return judged_suspects(area, dataset.sample_id[patch.rows[patch.judged]])
+
+    pieces = patches(dataset.path, scan, lambda _, places_mm: Strips.over(places_mm, length_mm))
+    for reasons in computed_ahead(audit_patch, pieces, THREADS):
         result.suspects.update(reasons)
-    result.suspects.update(_companions(dataset, result.suspects) | result.suspects)
+    result.suspects.update(with_companions(scan, result.suspects))
     if not result.audited.any():
         raise InputError(f"{dataset.path}: cannot be audited: {_why_not(dataset)}")
     return result
@@ -150,43 +141,3 @@ def _why_not(dataset: Dataset) -> str:
         f"a sample needs neighbours within about {reach_mm / 2:.0f} mm, and echoes that shape its CSI across "
         "the band. These samples are too sparse, or their CSI is flat or does not follow the labels"
     )
-
-
-class LiveAudit:
-    """The audit of a campaign while it is recorded."""
-
-    def __init__(self, folder: str | PathLike[str]) -> None:
-        self._folder = Path(folder)
-        self._areas: dict[Area, AreaAudit] = {}
-        self._read: Callable[[Array], Array]
-        self._also: list[int] = []
-        self._told: set[int] = set()
-        self._next_count = 0
-
-    def step(self, final: bool, also: Sequence[int] = ()) -> dict[int, str]:
-        """The new suspects with their reasons; when `final`, all that are still in the dataset.
-
-        Samples are audited in batches, once other rows lie on both sides of them, and again when nearer ones
-        arrive. Those in `also` are placed anew in the next batch. `final` waits for nothing.
-        """
-        self._also += also
-        if not final and Metadata(self._folder).counts()[State.CONFIRMED].sum() < self._next_count:
-            return {}
-
-        def update(area_and_indices: tuple[Area, Array]) -> dict[int, str]:
-            key, indices = area_and_indices
-            if key not in self._areas:
-                self._areas[key] = _area_audit(dataset, key[0], lambda ids: self._read(ids))
-            self._areas[key].update(dataset.labels[indices], final, np.array(self._also))
-            return self._areas[key].reasons
-
-        suspects: dict[int, str] = {}
-        with open_dataset(self._folder) as dataset:
-            self._read = _reader(dataset)
-            # Until the end, the other cores are the recorder's.
-            for reasons in ahead(update, _areas(dataset), THREADS if final else 1):
-                suspects |= reasons
-            suspects = _companions(dataset, suspects) | suspects
-            self._next_count = (1 + BATCH_SHARE) * len(dataset)
-        self._also, told, self._told = [], self._told, set(suspects)
-        return {sample: reason for sample, reason in suspects.items() if final or sample not in told}

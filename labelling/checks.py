@@ -1,24 +1,23 @@
 """Checks on each sample that need no model. docs/checks.md gives the methods."""
 
 import math
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ..common.arrays import XY, Array
+from ..common.arrays import Array
 from .features import TINY, Band
 from .findings import GOOD, NEVER_THE_CHANNEL, Finding
 from .local_fit import wavelength_mm
 from .signal_checks import Capture, SignalChecks, reduce_frame
-from .track import Track
+from .track import Track, judge_tracks
 
 __all__ = ["NEVER_THE_CHANNEL", "Finding", "SampleChecker"]
 
 RETAKE_CHANGE = 1e-3  # share of the power by which two captures of one channel may differ, noise apart
 
 
-@dataclass(frozen=True)
-class _Verdict:
+class _Verdict(NamedTuple):
     capture: Capture
     finding: Finding
 
@@ -37,22 +36,22 @@ class _UserChecks:
         self.signal = SignalChecks(follows_table, still_room)
         self.track = Track(wavelength_mm, still_room)
         self.verdicts: list[_Verdict] = []  # the last two
-        self._follows_table = follows_table
         self._echoes_fill_band = False  # so that no delay is free to measure the noise at
         self._learned = False
         self._applicable = ~GOOD if still_room else ~Finding.BREAK
 
-    def judge(self, capture: Capture, position_mm: XY) -> Finding:
+    def screen(self, capture: Capture) -> _Verdict:
+        """What the radio's checks say."""
         self._echoes_fill_band |= self._was_no_noise(capture)
         if self._echoes_fill_band:
-            capture = replace(capture, noise=0.0)
-        finding = self.signal.unusable(capture)
-        if not finding:
-            finding = self.signal.oddities(capture)
-            if self._follows_table:
-                on_track = self.track.judge(capture, position_mm) & self._applicable
-                finding = finding or on_track  # a fault of the radio explains a break
-        self.verdicts = [*self.verdicts[-1:], _Verdict(capture, finding)]
+            capture = capture._replace(noise=0.0)
+        return _Verdict(capture, self.signal.unusable(capture) or self.signal.oddities(capture))
+
+    def conclude(self, screened: _Verdict, on_track: Finding) -> Finding:
+        finding = screened.finding or (
+            on_track and on_track & self._applicable
+        )  # a fault of the radio explains a break
+        self.verdicts = [*self.verdicts[-1:], _Verdict(screened.capture, finding)]
         if not finding:
             self.learn()
         return finding
@@ -89,7 +88,7 @@ class SampleChecker:
         follows_tables: bool = True,
         still_room: bool = True,
     ) -> None:
-        self._still_room = still_room
+        self._follows_tables, self._still_room = follows_tables, still_room
         self._band = None if frequencies_hz is None else Band(frequencies_hz)
         self._users = [
             _UserChecks(wavelength_mm(carrier_hz), follows_tables, still_room) for _ in range(tables)
@@ -99,9 +98,21 @@ class SampleChecker:
         """Of (tables, antennas, subcarriers) taken at (tables, 2). A table at NaN is skipped."""
         band = self._band or Band.even(csi.shape[-1])
         captures = reduce_frame(np.ascontiguousarray(csi, np.complex64), band, overload)
+        users, places_mm = self._users, positions_mm.tolist()
+        screened = {
+            table: user.screen(capture)
+            for table, (user, capture, (x, y)) in enumerate(zip(users, captures, places_mm, strict=True))
+            if not math.isnan(x + y)
+        }
+        steps = {
+            table: (users[table].track, found.capture, places_mm[table])
+            for table, found in screened.items()
+            if self._follows_tables and not (found.finding and found.finding & NEVER_THE_CHANNEL)
+        }
+        on_track = dict(zip(steps, judge_tracks(list(steps.values())), strict=True))
         return [
-            GOOD if math.isnan(x + y) else user.judge(capture, (x, y))
-            for user, capture, (x, y) in zip(self._users, captures, positions_mm.tolist(), strict=True)
+            user.conclude(screened[table], on_track.get(table, GOOD)) if table in screened else GOOD
+            for table, user in enumerate(users)
         ]
 
     def repeats(self, table: int) -> bool:

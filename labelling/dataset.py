@@ -10,13 +10,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..common.ahead import ahead
 from ..common.arrays import Array
 from .csi_array import CsiArray
-from .records import Samples
+from .records import Samples, State
 from .selection import Names, matching
 from .store import layout
 from .store.metadata import Metadata
 from .store.reader import SampleReader
+
+# Of a batch. Smaller ones do not pay for a thread, and larger ones lose more to fresh memory than they gain.
+READ_AHEAD_BYTES = range(2 * 2**20, 32 * 2**20)
 
 
 def open_dataset(path: str | PathLike[str]) -> "Dataset":
@@ -29,6 +33,13 @@ def open_dataset(path: str | PathLike[str]) -> "Dataset":
     metadata = Metadata(path)
     labels, places = metadata.confirmed()
     return Dataset(path, labels, SampleReader(path, metadata.setup, metadata.uid, places))
+
+
+def open_samples(metadata: Metadata, ids: Array) -> "Dataset":
+    """Those of these samples that are accepted now, at a cost that does not grow with the dataset."""
+    labels, states = metadata.lookup(ids)
+    labels = labels[states == State.CONFIRMED]
+    return Dataset(metadata.folder, labels, SampleReader.of(metadata, labels["sample_id"]))
 
 
 def _column(name: str) -> cached_property[Array]:
@@ -140,9 +151,14 @@ class Dataset:
         self, size: int = 256, *, shuffle: bool = False, seed: int | None = None, drop_last: bool = False
     ) -> Iterator[tuple[Array, Array]]:
         """One pass, as complex64 (size, antennas, subcarriers) and positions (size, 3) in mm."""
-        return map(
-            self.__getitem__, self.batch_indices(size, shuffle=shuffle, seed=seed, drop_last=drop_last)
-        )
+        batches = self.batch_indices(size, shuffle=shuffle, seed=seed, drop_last=drop_last)
+        shape, dtype = self.csi.shape[1:], self.csi.dtype
+        if not (shuffle and size * shape[0] * shape[1] * dtype.itemsize in READ_AHEAD_BYTES):
+            return map(self.__getitem__, batches)
+        ids, positions_mm = self.sample_id, self.positions_mm
+        # Allocated here: other threads' heaps give large blocks back, and fault them in anew each time.
+        jobs = ((rows, np.empty((len(rows), *shape), dtype)) for rows in batches)
+        return ahead(lambda job: (self._reader.csi(ids[job[0]], job[1]), positions_mm[job[0]]), jobs, 2)
 
     def to_xarray(self, chunk_samples: int | None = None) -> Any:
         """An xarray.Dataset whose `csi` is a Dask array. Needs the `xarray` extra."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,13 +22,13 @@ LONGEST_FADE = 6  # samples for which a working antenna may stay at the noise
 BEST_SNR = 1e5  # what the probes see beyond this is the signal's own leakage
 
 
-@dataclass(frozen=True)
-class Capture:
+class Capture(NamedTuple):
     """One user's CSI, reduced to what the checks look at."""
 
     shapes: Array  # complex64 (shapes, antennas)
     antenna_energy: Array  # (antennas,), in the shapes
     energy: float  # their sum
+    least_energy: float
     noise: float  # energy per value; 0 if unknown
     power: float  # per value of the raw CSI
     values: int
@@ -56,17 +56,18 @@ def reduce_frame(csi: Array, band: Band, overload: bool) -> list[Capture]:
         powers = np.vecdot(parts, parts) / csi[0].size
         shapes, noise = band.project(csi)
         antenna_energy = squared(shapes).sum(1)
-        energies, noises = antenna_energy.sum(1), noise.sum(1) / csi.shape[1]
+        energies, noises = antenna_energy.sum(1).tolist(), (noise.sum(1) / csi.shape[1]).tolist()
     magnitudes = np.abs(parts)
-    peaks = magnitudes.max(1)
+    peaks, least = magnitudes.max(1), antenna_energy.min(1).tolist()
     return [
         Capture(
             shapes[user],
             antenna_energy[user],
-            float(energies[user]),
-            float(noises[user]),
+            energies[user],
+            least[user],
+            noises[user],
             power,
-            csi[0].size,
+            parts.shape[1] // 2,
             overload or (math.isfinite(power) and _piles_up(magnitudes[user], peaks[user])),
             hash((power, parts[user, :: max(1, parts.shape[1] // 251)].tobytes())),
         )
@@ -102,9 +103,9 @@ class SignalChecks:
         if not capture.power and capture.values > 2:  # one or two values can be zero in a fade
             return Finding.EMPTY
         if self._in_order:
-            copies = self._digests.count(capture.digest)
+            seen = capture.digest in self._digests
             self._digests.append(capture.digest)
-            if copies and self._frozen(capture):
+            if seen and self._frozen(capture):
                 return Finding.FROZEN
         return Finding.SILENT if self._silent(capture) else GOOD
 
@@ -126,10 +127,10 @@ class SignalChecks:
         found = Finding.CLIPPED if capture.clipped else GOOD
         if self._low_snr(capture):
             found |= Finding.LOW_SNR
-        dead = self._at_the_noise(capture)
         self._lasting = found
-        found &= ~self.standing
-        if dead.any():
+        if found:
+            found &= ~self.standing
+        if (dead := self._at_the_noise(capture)) is not None:
             self._lasting |= Finding.DEAD_ANTENNA
             if self._newly_dead(capture, dead):
                 found |= Finding.DEAD_ANTENNA
@@ -147,10 +148,12 @@ class SignalChecks:
         return self._noise_db.exceeded_by(_db(capture.noise + capture.power / BEST_SNR) - gain_db)
 
     @staticmethod
-    def _at_the_noise(capture: Capture) -> Array:
-        """Which antennas show no signal. A few quantised values can all be zero in a fade."""
+    def _at_the_noise(capture: Capture) -> Array | None:
+        """Which antennas show no signal, if any. A few quantised values can all be zero in a fade."""
         floor = AT_THE_NOISE * len(capture.shapes) * capture.noise
-        return capture.antenna_energy <= (floor if len(capture.shapes) >= 4 else -1)
+        if len(capture.shapes) < 4 or capture.least_energy > floor:
+            return None
+        return capture.antenna_energy <= floor
 
     def _newly_dead(self, capture: Capture, dead: Array) -> bool:
         """A fade comes gradually and passes."""
@@ -172,6 +175,6 @@ class SignalChecks:
         self._usual_energy += 0.1 * (capture.antenna_energy - self._usual_energy)
         self._last_energy = capture.antenna_energy
         quiet = self._at_the_noise(capture)
-        self._quiet_for = (self._quiet_for + 1) * quiet
-        if self.standing & Finding.DEAD_ANTENNA:
+        self._quiet_for = 0 if quiet is None else (self._quiet_for + 1) * quiet
+        if quiet is not None and self.standing & Finding.DEAD_ANTENNA:
             self._usual_energy[quiet] = 0

@@ -4,6 +4,7 @@ On a dense grid, a random split leaves every test sample between training sample
 interpolation. A blocked split holds out whole squares of the floor.
 """
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,25 +34,36 @@ def random_parts(count: int, seed: int) -> Array:
     """TRAIN, VALIDATION or TEST for each of `count` things. From three things on, no part is empty."""
     least = 1 if count >= 3 else 0
     test, validation = (max(least, round(count * share)) for share in (TEST_SHARE, VALIDATION_SHARE))
-    parts = np.repeat([TRAIN, VALIDATION, TEST], [count - validation - test, validation, test])
+    parts = np.array([TRAIN, VALIDATION, TEST], np.uint8).repeat(
+        [count - validation - test, validation, test]
+    )
     return np.random.default_rng(seed).permutation(parts)
 
 
 def blocked_parts(positions_mm: Array, tile_mm: float, seed: int) -> Array:
     """As `random_parts`, with the same part for all positions in one square of the floor."""
+    return streamed_blocked_parts(lambda: [positions_mm], tile_mm, seed)
+
+
+def streamed_blocked_parts(blocks_mm: Callable[[], Iterable[Array]], tile_mm: float, seed: int) -> Array:
+    """`blocked_parts` of positions that come a block at a time, anew from each call."""
     if not 0 < tile_mm < np.inf:
         raise InputError(f"the tile size must be above 0 mm, not {tile_mm}")
-    xy_mm = positions_mm[:, :2]
+    corner_mm = np.min([block[:, :2].min(axis=0, initial=np.inf) for block in blocks_mm()], axis=0)
     # Read-back jitter must not scatter a grid line that lies on a tile's edge over both tiles.
     margin_mm = min(0.25, tile_mm / 100)
-    cells = np.floor((xy_mm - xy_mm.min(axis=0, initial=np.inf) + margin_mm) / tile_mm)
-    tiles, tile_of_sample = np.unique(cells @ [1, 1j], return_inverse=True)
+
+    def cells() -> Iterator[Array]:
+        return (np.floor((block[:, :2] - corner_mm + margin_mm) / tile_mm) @ [1, 1j] for block in blocks_mm())
+
+    tiles = np.unique(np.concatenate([np.unique(block) for block in cells()]))
     if len(tiles) < 3:
         raise InputError(
             f"the samples lie in {len(tiles)} tile(s) of {tile_mm:g} mm, and a blocked split needs 3; "
             "choose smaller tiles"
         )
-    return random_parts(len(tiles), seed)[tile_of_sample]
+    parts = random_parts(len(tiles), seed)
+    return np.concatenate([parts[np.searchsorted(tiles, block)] for block in cells()])
 
 
 def random_split(dataset: Dataset, seed: int = 0) -> Split:

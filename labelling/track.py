@@ -9,7 +9,7 @@ more or less than the commanded distance should.
 # pyright: reportUnknownVariableType=false, reportUnknownArgumentType=false
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -51,14 +51,13 @@ class _Kind(NamedTuple):
         return cls(len(steps), round(1.5 * math.log2(steps[0] / REACH)), (even + 1) // 2)
 
 
-@dataclass(frozen=True)
-class _Stop:
+class _Stop(NamedTuple):
     position: complex  # in wavelengths
-    vector: Array  # complex128, the tracked shapes of all antennas
+    shapes: Array  # complex128 (tracked shapes, antennas)
+    energy: float
 
 
-@dataclass(frozen=True)
-class _Judged:
+class _Judged(NamedTuple):
     """What is learned if the capture passes."""
 
     stop: _Stop
@@ -66,6 +65,43 @@ class _Judged:
     kind: _Kind | None = None
     log_residual: float = 0.0
     stride: float | None = None  # log of the step as the CSI gives it, over the commanded one
+
+
+class _Fit(NamedTuple):
+    """The last of some stops, predicted from the others."""
+
+    energies: list[float]  # of each stop
+    overlaps: list[float]  # squared, of each with the last but one
+    residual: float
+    predicted: Array  # (shapes, antennas)
+    misses: Array  # (antennas,)
+    sorted_misses: Array
+
+
+def _fit_all(runs: list[list[_Stop]]) -> list[_Fit]:
+    """Of equally long runs. NumPy's cost lies in its calls, so all users share them."""
+    shape, earlier = runs[0][0].shapes.shape, len(runs[0]) - 1
+    rows = np.concatenate([stop.shapes for run in runs for stop in run]).reshape(len(runs), earlier + 1, -1)
+    gram = rows.conj() @ rows.swapaxes(1, 2)
+    energies: Array = np.real(gram.diagonal(0, 1, 2)) + TINY
+    ridge = np.eye(earlier) * (1e-10 * energies[:, -2, None, None])
+    weights = np.linalg.solve(gram[:, :-1, :-1] + ridge, gram[:, :-1, -1:]).swapaxes(1, 2)
+    predicted = (weights @ rows[:, :-1]).reshape(-1, *shape)
+    misses = squared(rows[:, -1].reshape(predicted.shape) - predicted).sum(1)
+    numbers = energies.tolist(), squared(gram[:, -2]).tolist(), misses.sum(1).tolist()
+    return list(map(_Fit, *numbers, predicted, misses, np.sort(misses)))
+
+
+def judge_tracks(steps: Sequence[tuple["Track", Capture, XY]]) -> list[Finding]:
+    """Each track's verdict on its capture at that position."""
+    runs = [track.run_up_to(capture, position_mm) for track, capture, position_mm in steps]
+    findings = [GOOD] * len(steps)
+    for length in set(map(len, runs)) - {0}:
+        alike = [index for index, run in enumerate(runs) if len(run) == length]
+        for index, fit in zip(alike, _fit_all([runs[index] for index in alike]), strict=True):
+            track, capture, _ = steps[index]
+            findings[index] = track.judge(runs[index], fit, capture.noise)
+    return findings
 
 
 class Track:
@@ -104,63 +140,68 @@ class Track:
             kept, reached = kept + 1, offset.real
         return stops[-kept:]
 
-    def judge(self, capture: Capture, position_mm: XY) -> Finding:
-        shapes = capture.shapes[:TRACKED_SHAPES] if capture.shapes.shape[1] >= 8 else capture.shapes
-        stop = _Stop(complex(*position_mm) / self._wavelength_mm, shapes.astype(complex).ravel())
+    def run_up_to(self, capture: Capture, position_mm: XY) -> list[_Stop]:
+        """The stops from which to predict this capture, and then its own. Empty if there are none."""
+        tracked = capture.shapes[:TRACKED_SHAPES] if capture.shapes.shape[1] >= 8 else capture.shapes
+        shapes = tracked.astype(complex)
+        stop = _Stop(complex(*position_mm) / self._wavelength_mm, shapes, float(np.vdot(shapes, shapes).real))
         before = self._neighbours(stop.position)
         self._judged = _Judged(stop, before)
-        size = stop.vector.size
-        if not before or size < 2:
-            return GOOD
-        used = before[-min(HISTORY, max(1, size // 4)) :]
-        rows = np.array([earlier.vector for earlier in (*used, stop)])
-        gram = rows.conj() @ rows.T
-        energies: Array = np.real(gram.diagonal()) + TINY
-        ridge = np.eye(len(used)) * (1e-10 * energies[-2])
-        weights = np.linalg.solve(gram[:-1, :-1] + ridge, gram[:-1, -1])
-        residual = max(energies[-1] - np.vdot(gram[:-1, -1], weights).real, 0)
-        log_residual = math.log(residual + LEAST_RESIDUAL * energies[-1])
+        if not before or shapes.size < 2:
+            return []
+        return [*before[-min(HISTORY, max(1, shapes.size // 4)) :], stop]
 
-        steps = [abs(later.position - earlier.position) for earlier, later in pairwise((*used, stop))][::-1]
-        step, kind = steps[0], _Kind.of(steps)
-        noise = capture.noise * size
+    def judge(self, run: list[_Stop], fit: _Fit, noise: float) -> Finding:
+        """`noise` is the energy per value."""
+        assert self._judged
+        stop, energies = run[-1], fit.energies
+        log_residual = math.log(fit.residual + LEAST_RESIDUAL * energies[-1])
+        steps = [abs(later.position - earlier.position) for earlier, later in pairwise(run)][::-1]
+        step, kind, all_noise = steps[0], _Kind.of(steps), noise * stop.shapes.size
         # The squared sine of each sample's angle to the last good one.
-        apart = 1 - squared(gram[-2]) / (energies * energies[-2])
-        stride = self._stride(steps, apart - noise * (1 / energies + 1 / energies[-2]))
-        self._judged = _Judged(stop, before, kind, log_residual, stride)
+        apart = [
+            1 - overlap / (energy * energies[-2])
+            for overlap, energy in zip(fit.overlaps, energies, strict=True)
+        ]
+        less_noise = [
+            sine - all_noise * (1 / energy + 1 / energies[-2])
+            for sine, energy in zip(apart, energies, strict=True)
+        ]
+        stride = self._stride(steps, less_noise)
+        self._judged = _Judged(stop, self._judged.before, kind, log_residual, stride)
 
-        if self._jumps(rows[-1].reshape(shapes.shape), (weights @ rows[:-1]).reshape(shapes.shape), capture):
+        if self._jumps(stop.shapes, fit, noise):
             return Finding.JUMPING_ANTENNA
         # No wave turns faster than once a wavelength.
         possible = (2 * (2 * math.pi * step) ** 2 + LEAST_CHANGE) * max(self._usual_energy, energies[-1])
         broken = (
-            (capture.noise > 0 and apart[-1] * energies[-1] > possible + 10 * noise)
+            (noise > 0 and apart[-1] * energies[-1] > possible + 10 * all_noise)
             or self._residuals[kind].exceeded_by(log_residual - (self._log_baseline or 0))
             or (stride is not None and abs(stride - self._strides[kind].mean) > self._strides[kind].margin)
         )
         return Finding.BREAK if broken else GOOD
 
     @staticmethod
-    def _stride(steps: list[float], apart: Array) -> float | None:
+    def _stride(steps: list[float], apart: list[float]) -> float | None:
         """Compares the change over this step with the change over as long a step backwards."""
         back = list(accumulate(steps[1:]))
         if steps[0] < SAME_PLACE or not back or steps[0] > 1.2 * back[-1]:
             return None
         if apart[-3] < LEAST_STRIDE:
             return None
-        chords = np.sqrt(np.maximum(apart[::-1], 1e-12))
-        return math.log(chords[0] / (np.interp(steps[0], back, chords[2:] / back) * steps[0]))
+        chord, _, *chords = (math.sqrt(max(sine, 1e-12)) for sine in reversed(apart))
+        rates = [earlier / length for earlier, length in zip(chords, back, strict=True)]
+        return math.log(chord / (np.interp(steps[0], back, rates) * steps[0]))
 
-    def _jumps(self, shapes: Array, predicted: Array, capture: Capture) -> bool:
+    def _jumps(self, shapes: Array, fit: _Fit, noise: float) -> bool:
         """A few antennas are far from the prediction, each by a gain, while the others follow it."""
-        antennas = shapes.shape[1]
-        misses = squared(shapes - predicted).sum(0)
-        worst = misses.argmax()
+        antennas, misses = shapes.shape[1], fit.misses
         # A person's shadow falls on a few neighbouring antennas, so then it must be a single one.
         others = antennas * 3 // 4 if self._still_room else antennas - 1
-        if antennas < 4 or misses[worst] < 30 * max(np.sort(misses)[others - 1], capture.noise):
+        if antennas < 4 or fit.sorted_misses[-1] < 30 * max(fit.sorted_misses[others - 1], noise):
             return False
-        now, expected = shapes[:, worst], predicted[:, worst]
+        worst = misses.argmax()
+        now, expected = shapes[:, worst], fit.predicted[:, worst]
         energy = np.vdot(expected, expected).real + TINY
         gain = np.vdot(expected, now) / energy
         return bool(abs(gain - 1) > JUMP and abs(gain - 1) ** 2 * energy > 0.95 * misses[worst])
@@ -174,9 +215,7 @@ class Track:
         stayed = self._stops and abs(judged.stop.position - self._stops[-1].position) < SAME_PLACE
         self._stays = self._stays + 1 if stayed else 0
         self._stops = [judged.stop] if broken else [*judged.before[-HISTORY:], judged.stop]
-        self._usual_energy += 0.05 * (
-            np.vdot(judged.stop.vector, judged.stop.vector).real - self._usual_energy
-        )
+        self._usual_energy += 0.05 * (judged.stop.energy - self._usual_energy)
         if judged.kind is None:
             return
         if self._log_baseline is None:

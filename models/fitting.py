@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..common.ahead import ahead
+from ..common.ahead import computed_ahead
 from ..common.arrays import Array
 from ..common.errors import CsirigError
 from .backend import keras, strategy, tf
@@ -59,7 +59,7 @@ class Fitting:
         standing = self._standing
         first_step, began_s, saved_s = standing.step, time.monotonic() - standing.spent_s, standing.spent_s
         try:
-            with closing(ahead(self._batch, self._plan())) as batches:
+            with closing(computed_ahead(self._batch, self._plan())) as batches:
                 for batch in batches:
                     self._learn(batch, time.monotonic() - began_s)
                     note = f"validation error {standing.error_mm:.2f} mm" if standing.error_mm else ""

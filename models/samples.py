@@ -5,7 +5,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from ..common.ahead import ahead
+from ..common.ahead import computed_ahead
 from ..common.arrays import Array
 from ..labelling.dataset import Dataset
 from ..labelling.store import layout
@@ -77,7 +77,9 @@ class Pool:
         """`work` on a few of the rows at a time, with the place of those in `rows`."""
         piece = piece or self.piece
         places = [slice(start, start + piece) for start in range(0, len(rows), piece)]
-        for place, result in zip(places, ahead(work, (rows[each] for each in places), 2), strict=True):
+        for place, result in zip(
+            places, computed_ahead(work, (rows[each] for each in places), 2), strict=True
+        ):
             yield place, result
             self.progress(task, min(place.stop, len(rows)), len(rows))
 

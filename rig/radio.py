@@ -57,9 +57,11 @@ class Frame:
     locked: bool = True
     uncertainty_ns: int = 0  # bound on the error of `monotonic_ns`: the link's, the clock's and the stamp's
 
-    def csi(self) -> Array:
+    def csi(self, users: Array | slice = slice(None)) -> Array:
         """complex64 (users, antennas, subcarriers)."""
-        return np.multiply(self.raw, np.float32(self.scale), dtype=np.float32).view(np.complex64)[..., 0]
+        parts = self.raw[users].astype(np.float32, order="C")
+        parts *= np.float32(self.scale)
+        return parts.view(np.complex64)[..., 0]
 
 
 class StationError(DeviceError):

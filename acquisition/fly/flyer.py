@@ -123,7 +123,7 @@ class Flyer:
                     first,
                     point=int(stops[index]),
                     frame=frame,
-                    csi=frame.csi()[run.labeller.users],
+                    csi=frame.csi(run.labeller.users),
                     time_ns=run.utc_ns(frame),
                     commanded_mm=commanded_mm[index],
                     readback_mm=carriages_mm[index],

@@ -1,6 +1,7 @@
 """The data card: README.md, generated from the data."""
 
 import re
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from .quality import Survey
 from .tables import ALIGNMENT, INDEX_COLUMNS
 
 CARD = "README.md"
+GAP_SAMPLES = 5000  # about so many test samples give the median distance to the training samples
 
 
 def markdown_text(text: object) -> str:
@@ -56,18 +58,29 @@ def abstract(parts: list[Part], publication: Publication) -> str:
 
 
 def _split_rows(parts: list[Part]) -> list[dict[str, Any]]:
-    xy_mm = np.concatenate([part.labels["position_mm"][:, :2] for part in parts])
     rows: list[dict[str, Any]] = []
     for name in parts[0].splits:
         split = np.concatenate([part.splits[name] for part in parts])
         if NO_SPLIT not in split and TEST in split:
-            # Distinct positions only: a session's thousands of equal ones would make the search quadratic.
-            trained = np.unique(xy_mm[split == TRAIN] @ [1, 1j])[:, None].view(float)
-            tree: Any = KDTree(trained)
-            gaps_mm: Array = tree.query(xy_mm[split == TEST])[0]
-            counts = np.bincount(split, minlength=len(SPLIT_NAMES)).tolist()
-            rows.append({"name": name, "counts": counts, "gap_mm": float(np.median(gaps_mm))})
+            counts = [int((split == number).sum()) for number in range(len(SPLIT_NAMES))]
+            rows.append({"name": name, "counts": counts, "gap_mm": _median_gap_mm(parts, name, counts[TEST])})
     return rows
+
+
+def _median_gap_mm(parts: list[Part], name: str, tests: int) -> float:
+    def places_mm(wanted: int) -> Iterator[Array]:
+        for part in parts:
+            for rows, labels in part.numbered_blocks():
+                yield labels["position_mm"][part.splits[name][rows] == wanted, :2]
+
+    random = np.random.default_rng(0)
+    tested_mm = np.vstack([xy[random.random(len(xy)) < GAP_SAMPLES / tests] for xy in places_mm(TEST)])
+    gaps_mm = np.full(len(tested_mm), np.inf)
+    for trained_mm in places_mm(TRAIN):
+        # Distinct positions only: a session's thousands of equal ones would make the search quadratic.
+        tree: Any = KDTree(np.unique(trained_mm @ [1, 1j])[:, None].view(float), balanced_tree=False)
+        gaps_mm = np.minimum(gaps_mm, tree.query(tested_mm, distance_upper_bound=gaps_mm.max())[0])
+    return float(np.median(gaps_mm))
 
 
 def _section(folder: Path, part: Part) -> dict[str, Any]:

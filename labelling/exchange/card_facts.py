@@ -43,23 +43,21 @@ def _box(positions_mm: Array) -> str:
     return ", ".join(f"{axis} {a:g}" + (f" to {b:g}" if b > a else "") for axis, a, b in ends) + " mm"
 
 
-def _counted(names: list[str], numbers: Array) -> str:
-    return ", ".join(
-        f"{names[number]} ({count:,})" for number, count in enumerate(np.bincount(numbers)) if count
-    )
+def _counted(names: list[str], counts: dict[int, int]) -> str:
+    return ", ".join(f"{names[number]} ({count:,})" for number, count in counts.items())
 
 
 def setup_facts(part: Part) -> Facts:
-    setup, labels, band_hz = part.setup, part.labels, part.setup.frequencies_hz
+    setup, band_hz = part.setup, part.setup.frequencies_hz
     yield "Source", SOURCES[setup.source]
-    yield "Samples", f"{len(part):,}, with ids {labels['sample_id'].min()} to {labels['sample_id'].max()}"
+    yield "Samples", "{:,}, with ids {} to {}".format(len(part), *part.ends("sample_id"))
     if setup.step_mm:
         yield "Grid step", f"{setup.step_mm:g} mm"
     if setup.interval_s:
         yield "Interval", f"{setup.interval_s:g} s"
-    yield "Positions", _box(labels["position_mm"])
-    yield "Tables", _counted([table.name for table in setup.tables], labels["table"])
-    yield "Scenarios", _counted([scenario.name for scenario in setup.scenarios], labels["scenario"])
+    yield "Positions", _box(part.ends("position_mm"))
+    yield "Tables", _counted([table.name for table in setup.tables], part.counts("table"))
+    yield "Scenarios", _counted([scenario.name for scenario in setup.scenarios], part.counts("scenario"))
     yield "Antennas", f"{len(part.antennas)}, at {_box(setup.antenna_positions_mm)}"
     yield "Carrier", f"{setup.carrier_hz / 1e9:.9g} GHz"
     yield (
@@ -72,20 +70,17 @@ def setup_facts(part: Part) -> Facts:
             "Bandwidth",
             f"{bandwidth_hz / 1e6:.6g} MHz: the subcarriers' count times their mean spacing of {spacing}",
         )
-    if labels["time_ns"].min() > EARLIEST_DATE_NS:
-        days = (
-            datetime.fromtimestamp(end / 1e9, UTC)
-            for end in (labels["time_ns"].min(), labels["time_ns"].max())
-        )
+    if (ends_ns := part.ends("time_ns"))[0] > EARLIEST_DATE_NS:
+        days = (datetime.fromtimestamp(end / 1e9, UTC) for end in ends_ns)
         yield "Recorded", " to ".join(f"{day:%Y-%m-%d %H:%M}" for day in days) + " UTC"
-    yield "Epochs", str(len(np.unique(labels["epoch"])))
+    yield "Epochs", str(len(part.counts("epoch")))
     yield from (
         (key.capitalize(), _in_words(value)) for key, value in setup.scene.items() if key not in IMPORT_KEYS
     )
 
 
 def quality_facts(part: Part, survey: Survey) -> Facts:
-    known_mm = part.labels["uncertainty_mm"][np.isfinite(part.labels["uncertainty_mm"])]
+    known_mm = part.data.scan(lambda labels: labels["uncertainty_mm"][np.isfinite(labels["uncertainty_mm"])])
     yield (
         "Label uncertainty within a table (95%)",
         _spread(known_mm, "mm", ".3g") if len(known_mm) else "unknown",
@@ -108,8 +103,9 @@ def quality_facts(part: Part, survey: Survey) -> Facts:
         yield "Strongest less weakest antenna", f"{np.ptp(levels_db[live]):.1f} dB"
     if not live.all():
         yield "Antennas with no signal", ", ".join(map(str, np.flatnonzero(~live)))
+    flagged = part.counts("flags")
     for finding in Finding:
-        if count := np.count_nonzero(part.labels["flags"] & finding):
+        if count := sum(count for flags, count in flagged.items() if flags & finding):
             yield (
                 f"Kept with flag {finding:d}, {finding.describe()}, as a retake agreed",
                 f"{count:,} samples",
@@ -126,7 +122,7 @@ def omissions(part: Part) -> Facts:
     """Counts, and why."""
     if part.accepted > len(part):
         yield f"{part.accepted - len(part):,}", "accepted, but outside this export's filters"
-    if unused := len(part.data.antenna_positions_mm) - len(part.antennas):
+    if unused := len(part.data.setup.antenna_positions_mm) - len(part.antennas):
         yield (
             f"{unused} antennas",
             "outside this export's filters; antennas.csv has the others' first numbers",

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from matplotlib.patches import Patch
 
+from ...common.arrays import Array
 from ..drawing import colour, draw_room, new_figure, plain
 from .additions import NO_SPLIT, SPLIT_NAMES
 from .parts import Part
 from .quality import Survey, decibels
 
-MOST_DOTS = 1_000_000
+CELLS = 600  # along the coverage map: more than it has pixels
 MOST_WALKS = 8
 SPLIT_COLOURS = ("#b9d3e6", colour(1), colour(0))
 
@@ -40,12 +41,23 @@ def _dot_area(count: int) -> float:
     return float(np.clip(25_000 / count, 0.5, 30))
 
 
+def _visible_dots(part: Part) -> Array:
+    """The x, the y and the blocked split of one sample in each cell that holds any."""
+    low_mm, high_mm = part.ends("position_mm")[:, :2]
+    cell_mm, dots = max((high_mm - low_mm).max() / CELLS, 1e-6), np.full((CELLS + 1, CELLS + 1, 3), np.nan)
+    for rows, labels in part.numbered_blocks():
+        xy_mm = labels["position_mm"][:, :2]
+        cells = ((xy_mm - low_mm) / cell_mm).astype(int)
+        dots[tuple(cells.T)] = np.column_stack([xy_mm, part.splits["split_blocked"][rows]])
+    return dots[np.isfinite(dots[..., 0])].T
+
+
 def _draw_coverage(axes: Any, part: Part) -> None:
-    rows = part.some_rows(MOST_DOTS)
-    split, size = part.splits["split_blocked"][rows], _dot_area(len(rows)) ** 0.5
+    (x_mm, y_mm, split), size = _visible_dots(part), _dot_area(len(part)) ** 0.5
     for number, shade in {**dict(enumerate(SPLIT_COLOURS)), NO_SPLIT: colour(0)}.items():
-        x_mm, y_mm, _ = part.labels["position_mm"][rows[split == number]].T
-        axes.plot(x_mm, y_mm, "s", color=shade, markersize=size, markeredgewidth=0)
+        axes.plot(
+            x_mm[split == number], y_mm[split == number], "s", color=shade, markersize=size, markeredgewidth=0
+        )
     blocked = NO_SPLIT not in split
     axes.margins(0.07)
     draw_room(axes, part.setup)

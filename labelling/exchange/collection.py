@@ -55,7 +55,13 @@ class Collection:
             scene={k: v for k, v in self.setup.scene.items() if all(s.scene.get(k) == v for s in setups)},
         )
 
-    def renumbered(self, part: Part, labels: Array) -> Array:
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
+
+    def blocks(self) -> Iterator[Array]:
+        return (self._renumbered(part, labels) for part in self.parts for labels in part.blocks())
+
+    def _renumbered(self, part: Part, labels: Array) -> Array:
         """A part's labels, with the collection's numbers for tables and scenarios."""
         labels = labels.copy()
         labels["table"] = self._tables[part.name][labels["table"]]
@@ -67,7 +73,7 @@ class Collection:
             tables_mm = np.full((len(piece.labels), len(self.setup.tables), 2), np.nan)
             if piece.tables_mm is not None:
                 tables_mm[:, self._tables[part.name]] = piece.tables_mm
-            yield replace(piece, labels=self.renumbered(part, piece.labels), tables_mm=tables_mm)
+            yield replace(piece, labels=self._renumbered(part, piece.labels), tables_mm=tables_mm)
 
 
 def collections_of(parts: list[Part]) -> list[Collection]:

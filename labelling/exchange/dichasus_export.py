@@ -1,6 +1,7 @@
 """TFRecords as DICHASUS publishes them: metres, and subcarriers in the order of an FFT's output."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from .encoding import as_complex
 from .hdf5_export import file_rows
 from .parts import Part
 from .quality import power_and_noise, snr_db
-from .sidecar import Sidecar
+from .sidecar import write_sidecar
 from .source import bandwidth_of
 from .tables import Placement
 from .tfrecord import encode_record
@@ -22,36 +23,39 @@ SPEC = "spec.json"
 
 
 def write_dichasus(folder: Path, parts: list[Part]) -> dict[str, Placement]:
-    placements = {part.name: Placement.empty(part) for part in parts}
+    placements = {part.name: Placement() for part in parts}
     collections, rows_of = collections_of(parts), file_rows(parts)
     for collection in collections:
         home = folder / collection.name if len(collections) > 1 else folder
         home.mkdir(exist_ok=True)
-        labels = np.concatenate([collection.renumbered(part, part.labels) for part in collection.parts])
         files: list[dict[str, Any]] = []
         for part in collection.parts:
+            start_ns = int(part.ends("time_ns")[0])
             for number, rows in enumerate(_by_calibration(part, rows_of[part.name])):
                 path = home / f"{part.name}-{number:03d}.tfrecords"
-                _write_records(path, part, rows)
-                _write_offsets(path, part, int(part.labels["epoch"][rows[0]]))
-                placements[part.name].put(rows, path.relative_to(folder).as_posix())
+                _write_records(path, part, rows, start_ns)
+                _write_offsets(path, part, int(part.labels(rows[:1])["epoch"][0]))
+                placements[part.name].add(path.relative_to(folder).as_posix(), int(rows[0]))
                 files.append({"filename": path.name, "name": path.stem, "datapoints": len(rows)})
-        spec = _spec(collection, labels) | {"tfrecords": files}
+        spec = _spec(collection) | {"tfrecords": files}
         (home / SPEC).write_text(json.dumps(spec, indent=1), encoding="utf-8")
-        Sidecar(collection.setup, labels["sample_id"], labels).write(home)
+        ids = (labels["sample_id"] for labels in collection.blocks())
+        write_sidecar(home, collection.setup, len(collection), ids, collection.blocks())
     return placements
 
 
-def _by_calibration(part: Part, files: list[Array]) -> list[Array]:
+def _by_calibration(part: Part, files: Iterator[Array]) -> Iterator[Array]:
     """A file has one set of offsets."""
     if not part.calibrations:
         return files
-    epochs = part.labels["epoch"]
-    return [run for rows in files for run in np.split(rows, np.flatnonzero(np.diff(epochs[rows])) + 1)]
+    return (
+        run
+        for rows in files
+        for run in np.split(rows, np.flatnonzero(np.diff(part.labels(rows)["epoch"])) + 1)
+    )
 
 
-def _write_records(path: Path, part: Part, rows: Array) -> None:
-    start_ns = int(part.labels["time_ns"].min())
+def _write_records(path: Path, part: Part, rows: Array, start_ns: int) -> None:
     unmeasured = np.full(len(part.antennas), np.nan, np.float32)
     with path.open("wb") as file:
         for piece in part.pieces(rows):
@@ -77,8 +81,11 @@ def _write_offsets(records: Path, part: Part, epoch: int) -> None:
         records.with_name(f"reftx-offsets-{records.stem}.json").write_text(json.dumps(offsets), "utf-8")
 
 
-def _spec(collection: Collection, labels: Array) -> dict[str, Any]:
+def _spec(collection: Collection) -> dict[str, Any]:
     setup = collection.setup
+    centre_mm = np.sum([labels["position_mm"].sum(axis=0) for labels in collection.blocks()], 0) / len(
+        collection
+    )
     antennas, subcarriers = len(setup.antenna_positions_mm), setup.frequencies_hz.shape[1]
     features: dict[str, tuple[str, list[int], str]] = {
         "csi": ("tensor", [antennas, subcarriers, 2], "Real and imaginary parts; fftshift the subcarriers"),
@@ -97,8 +104,8 @@ def _spec(collection: Collection, labels: Array) -> dict[str, Any]:
         "bandwidth": bandwidth_of(setup.frequencies_hz[0]),
         "antennaCount": antennas,
         "subcarriers": subcarriers,
-        "datapoints": len(labels),
-        "antennas": spec_from_positions(setup.antenna_positions_mm, labels["position_mm"].mean(axis=0)),
+        "datapoints": len(collection),
+        "antennas": spec_from_positions(setup.antenna_positions_mm, centre_mm),
         "format": {
             name: dict(zip(("type", "dimension", "description"), about, strict=True))
             for name, about in features.items()

@@ -61,9 +61,7 @@ def export_datasets(
     publication = publication or Publication()
     _check_request(sources, out, format)
     with ExitStack() as stack:
-        parts = open_parts(sources, filters or Filters(), names)
-        for part in parts:
-            stack.enter_context(part.data)
+        parts = open_parts(sources, filters or Filters(), names, stack)
         tile_mm = assign_splits(parts, seed, tile_mm)
         least_bytes = BYTES_PER_VALUE[format] * sum(len(part) * part.values_per_sample for part in parts)
         draft = stack.enter_context(new_folder(out, least_bytes))

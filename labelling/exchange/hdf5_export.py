@@ -23,6 +23,7 @@ from .tables import Placement
 
 ZENODO_FILES, ZENODO_BYTES = 100, 50_000_000_000
 FILE_BYTES = 1_000_000_000  # as complex64; Octave can only load a shard whole
+FILE_SAMPLES = 2**16  # their labels are held until the shard is written
 PREVIEW_BYTES = 10_000_000
 PREVIEW_SAMPLES = 200
 PREVIEW_ONE_IN = 25
@@ -32,19 +33,23 @@ SPLITS = "0 for training, 1 for validation, 2 for test, 255 if there is no such 
 Choice = list[tuple[Part, Array]]  # some rows of some parts
 
 
-def file_rows(parts: list[Part]) -> dict[str, list[Array]]:
+def file_rows(parts: list[Part]) -> dict[str, Iterator[Array]]:
     """Each part's rows, cut into files that stay within Zenodo's count with the card and the rest."""
     most_files = max(1, ZENODO_FILES - 12 - 5 * len(parts))
-    sizes = [8 * len(part) * part.values_per_sample for part in parts]
-    file_bytes = max(FILE_BYTES, sum(sizes) / most_files)
+    wanted = [len(part) * max(8 * part.values_per_sample / FILE_BYTES, 1 / FILE_SAMPLES) for part in parts]
+    share = min(1, most_files / sum(wanted))
     return {
-        part.name: np.array_split(np.arange(len(part)), min(len(part), math.ceil(size / file_bytes)))
-        for part, size in zip(parts, sizes, strict=True)
+        part.name: _even_runs(len(part), min(len(part), math.ceil(files * share)))
+        for part, files in zip(parts, wanted, strict=True)
     }
 
 
+def _even_runs(count: int, runs: int) -> Iterator[Array]:
+    return (np.arange(count * run // runs, count * (run + 1) // runs) for run in range(runs))
+
+
 def write_hdf5(folder: Path, parts: list[Part]) -> dict[str, Placement]:
-    placements = {part.name: Placement.empty(part) for part in parts}
+    placements = {part.name: Placement() for part in parts}
     collections, rows_of = collections_of(parts), file_rows(parts)
     for collection in collections:
         shards: list[dict[str, Any]] = []
@@ -52,7 +57,7 @@ def write_hdf5(folder: Path, parts: list[Part]) -> dict[str, Placement]:
             for number, rows in enumerate(rows_of[part.name]):
                 name = f"{part.name}-{number:03d}.h5"
                 _write(folder / name, collection, [(part, rows)])
-                placements[part.name].put(rows, name)
+                placements[part.name].add(name, int(rows[0]))
                 shards.append({"file": name, "samples": len(rows)})
         prefix = f"{collection.name}." if len(collections) > 1 else ""
         _write(folder / f"{prefix}preview.h5", collection, _preview(collection))
@@ -105,8 +110,9 @@ def _write(path: Path, collection: Collection, choice: Choice) -> None:
 
 def _offsets(part: Part, rows: Array) -> Array:
     offsets = np.full((len(rows), len(part.antennas)), complex(np.nan, np.nan), np.complex64)
+    epochs = part.labels(rows)["epoch"]
     for epoch, calibration in part.calibrations.items():
-        offsets[part.labels["epoch"][rows] == epoch] = calibration.offsets
+        offsets[epochs == epoch] = calibration.offsets
     return offsets
 
 

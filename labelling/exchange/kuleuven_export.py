@@ -31,21 +31,19 @@ STILL_NAMES = ("static", "still", "reference")
 class _Writer:
     def __init__(self, folder: Path, parts: list[Part], release: Release) -> None:
         self.folder, self.release = folder, release
-        self.placements = {part.name: Placement.empty(part) for part in parts}
+        self.placements = {part.name: Placement() for part in parts}
         self._taken = {part.name.lower() for part in parts}
 
     def grid_scenes(self, parts: list[Part]) -> list[tuple[str, Part, Array]]:
         """A folder holds one room in one state, so each scenario of a grid is a scene."""
         scenes: list[tuple[str, Part, Array]] = []
         for part in parts:
-            numbers: list[int] = (
-                np.unique(part.labels["scenario"]).tolist() if part.setup.kind == "grid" else []
-            )
+            numbers = part.counts("scenario") if part.setup.kind == "grid" else {}
             for number in numbers:
                 name = part.name
                 if len(numbers) > 1:
                     name = file_stem(f"{name}_{part.setup.scenarios[number].name}", self._taken)
-                scenes.append((name, part, np.flatnonzero(part.labels["scenario"] == number)))
+                scenes.append((name, part, np.flatnonzero(part.column("scenario") == number)))
         return scenes
 
     def session_folder(self, part: Part) -> str:
@@ -59,7 +57,8 @@ class _Writer:
         (self.folder / samples).mkdir(parents=True)
         files = [f"{samples}/{sample_name(number)}" for number in sidecar.keys.tolist()]
         placement = self.placements[part.name]
-        placement.files[rows] = files
+        placement.files += files
+        placement.starts += rows.tolist()
         each_csi = (csi for piece in part.pieces(rows) for csi in as_complex(piece))
         for file, csi in zip(files, each_csi, strict=True):
             content = io.BytesIO()
@@ -78,7 +77,7 @@ def write_kuleuven(folder: Path, parts: list[Part], release: Release) -> dict[st
     if release == "paper":
         _write_paper_grids(writer, grids, [users_mm for _, _, users_mm in sessions])
     for name, part, rows in grids if release == "dataport" else ():
-        labels = part.labels[rows]
+        labels = part.labels(rows)
         numbers = _dataport_numbers(labels, part.setup)
         scene = writer.scene(f"ultra_dense/{name}", part, rows, Sidecar(part.setup, numbers, labels))
         np.save(scene / "user_positions.npy", _whole_if_exact(labels["position_mm"][np.argsort(numbers)]))
@@ -122,7 +121,7 @@ def _paper_walk(scenes: list[Array], step_mm: float | None) -> tuple[list[Array]
 
 def _write_paper_grids(writer: _Writer, grids: list[tuple[str, Part, Array]], sessions: list[Array]) -> None:
     """Table by table, with x running fastest. A point with no sample keeps its number, listed as bad."""
-    scenes = [part.labels[rows] for _, part, rows in grids]
+    scenes = [part.labels(rows) for _, part, rows in grids]
     numbers = [np.zeros(len(labels), np.int64) for labels in scenes]
     shared_mm = np.empty((0, 2))
     for table in sorted({table for labels in scenes for table in np.unique(labels["table"]).tolist()}):
@@ -158,7 +157,7 @@ def _share(shared_mm: Array, claims: list[tuple[Array, Array]]) -> None:
 
 def _session(part: Part, release: Release) -> Sidecar:
     """The still scenario is the first in the paper's layout, and the last in DataPort's."""
-    scenarios, labels = part.setup.scenarios, part.labels.copy()
+    scenarios, labels = part.setup.scenarios, part.labels(np.arange(len(part)))
     if labels["point"].max() >= PER_USER or labels["user"].max() >= MAX_USERS:
         raise InputError(
             f"{part.data.path}: KU Leuven's file numbers have room for {PER_USER} time steps and "
@@ -179,7 +178,7 @@ def _session(part: Part, release: Release) -> Sidecar:
 
 def _user_positions(part: Part) -> Array:
     """(users, 3); NaN for a user who is left out."""
-    users, positions_mm = part.labels["user"], part.labels["position_mm"]
+    users, positions_mm = part.column("user"), part.column("position_mm")
     users_mm = np.full((users.max() + 1, 3), np.nan)
     users_mm[users] = positions_mm
     if np.abs(users_mm[users] - positions_mm).max() > SAME_PLACE_MM:

@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ from numpy.typing import ArrayLike
 from ...common.arrays import Array
 from ...common.errors import InputError, StoreError
 from ..calibration import Calibration
-from ..dataset import Dataset, open_dataset
+from ..catalogue import Catalogue
 from ..records import Samples, Setup
 from ..selection import matching
 from ..store import layout
@@ -38,22 +40,55 @@ class Filters:
 
 @dataclass
 class Part:
-    """One dataset in an export. `labels` and every other array follow the order of `data`."""
+    """One dataset in an export. Its labels carry the export's ids and epochs, and are read as needed."""
 
     name: str  # safe in a file name
-    data: Dataset
+    data: Catalogue  # after the filters
     accepted: int  # before the filters
     setup: Setup  # without what must not leave
     antennas: Array  # their numbers in the source
-    labels: Array  # with the export's ids and epochs
     metadata: Metadata | None  # an earlier export has none
     takes: list[Take]  # of a session, before the filters
+    first_id: int = 0  # the export's id for its sample 0
     first_epoch: int = 0  # the export's number for its epoch 0
     splits: dict[str, Array] = field(default_factory=dict[str, Array])
     calibrations: dict[int, Calibration] = field(default_factory=dict[int, Calibration])  # by epoch
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.data)
+
+    def _renumbered(self, labels: Array) -> Array:
+        labels["sample_id"] += self.first_id
+        labels["epoch"] += self.first_epoch
+        return labels
+
+    def labels(self, rows: Array) -> Array:
+        return self._renumbered(self.data.labels_at(rows))
+
+    def blocks(self) -> Iterator[Array]:
+        return map(self._renumbered, self.data.blocks())
+
+    def numbered_blocks(self) -> Iterator[tuple[Array, Array]]:
+        """Each with its rows."""
+        start = 0
+        for labels in self.blocks():
+            yield start + np.arange(len(labels)), labels
+            start += len(labels)
+
+    def column(self, name: str) -> Array:
+        return np.concatenate([labels[name].copy() for labels in self.blocks()])
+
+    def ends(self, name: str) -> Array:
+        """The least and the largest value of a label."""
+        found = np.array([(labels[name].min(axis=0), labels[name].max(axis=0)) for labels in self.blocks()])
+        return np.array([found.min(axis=(0, 1)), found.max(axis=(0, 1))])
+
+    def counts(self, name: str) -> dict[int, int]:
+        """How many samples have each value of a label, in its order."""
+        counts = Counter[int]()
+        for labels in self.blocks():
+            counts.update(dict(np.transpose(np.unique(labels[name], return_counts=True)).tolist()))
+        return dict(sorted(counts.items()))
 
     @property
     def values_per_sample(self) -> int:
@@ -66,15 +101,16 @@ class Part:
         return max(0, planned - self.accepted)
 
     def public_takes(self) -> list[dict[str, Any]]:
+        present = self.counts("scenario") if self.takes else {}
         return [
             {"dataset": self.name, **exported(take, self.setup.scenarios[take.scenario].name)}
             for take in self.takes
-            if take.scenario in self.labels["scenario"]
+            if take.scenario in present
         ]
 
     def alignments(self) -> dict[int, Array]:
         """By epoch, each antenna's complex gain against the survey of the reference points."""
-        epochs, used = self.metadata.epochs() if self.metadata else [], np.unique(self.labels["epoch"])
+        epochs, used = self.metadata.epochs() if self.metadata else [], self.counts("epoch")
         return {
             number: 1 / epoch["corrections"][self.antennas]
             for epoch in epochs
@@ -83,23 +119,23 @@ class Part:
 
     def pieces(self, rows: Array) -> Iterator[Samples]:
         """These samples, a few megabytes at a time."""
-        whole = np.array_equal(self.antennas, np.arange(len(self.data.antenna_positions_mm)))
-        antennas, done = slice(None) if whole else self.antennas, 0
+        whole = np.array_equal(self.antennas, np.arange(len(self.data.setup.antenna_positions_mm)))
+        antennas = slice(None) if whole else self.antennas
         for piece in self.data.subset(rows).pieces():
             yield Samples(
-                self.labels[rows[done : done + len(piece.labels)]],
+                self._renumbered(piece.labels.copy()),
                 piece.raw[:, antennas],
                 piece.scale,
                 piece.tables_mm,
                 None if piece.gain_db is None else piece.gain_db[..., antennas],
                 {name: values for name, values in piece.side_channels.items() if public_name(name, "")},
             )
-            done += len(piece.labels)
 
     def some_rows(self, most: int, among: Array | None = None) -> Array:
         """A fixed random choice, ascending. Evenly spaced rows could all fall on one table."""
-        rows = np.arange(len(self)) if among is None else among
-        return np.sort(np.random.default_rng(0).permutation(rows)[:most])
+        count = len(self) if among is None else len(among)
+        chosen = np.sort(np.random.default_rng(0).choice(count, min(most, count), replace=False))
+        return chosen if among is None else among[chosen]
 
 
 def file_stem(name: str, taken: set[str]) -> str:
@@ -114,28 +150,29 @@ def file_stem(name: str, taken: set[str]) -> str:
     return stem
 
 
-def open_parts(folders: Sequence[Path], filters: Filters, names: Sequence[str]) -> list[Part]:
+def open_parts(
+    folders: Sequence[Path], filters: Filters, names: Sequence[str], stack: ExitStack
+) -> list[Part]:
+    """They stay open as long as `stack`."""
     if not 1 <= len(folders) <= MAX_PARTS:
         raise InputError(f"an export takes 1 to {MAX_PARTS} datasets, not {len(folders)}")
     if names and len(names) != len(folders):
         raise InputError(f"give --name once for each of the {len(folders)} datasets, or not at all")
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise InputError("the same dataset is named twice")
-    datasets = [open_dataset(folder) for folder in folders]
+    datasets = [stack.enter_context(Catalogue.open(folder)) for folder in folders]
     _require_known(filters.tables, [[t.name for t in data.setup.tables] for data in datasets], "table")
-    _require_known(filters.scenarios, [data.scenario_names for data in datasets], "scenario")
+    _require_known(filters.scenarios, [_scenario_names(data) for data in datasets], "scenario")
     taken = set[str]()
     parts = [
-        _part(data, filters, name, taken)
+        _part(data, filters, name, taken, stack)
         for data, name in zip(datasets, names or [""] * len(datasets), strict=True)
     ]
-    highest = max(int(part.labels["sample_id"].max()) for part in parts)
+    highest = max(int(part.ends("sample_id")[1]) for part in parts)
     stride, epochs = max(LEAST_ID_STRIDE, 10 ** len(str(highest))), 0
     for number, part in enumerate(parts):
-        part.labels["sample_id"] += number * stride
-        part.labels["epoch"] += epochs
-        part.first_epoch = epochs
-        epochs = int(part.labels["epoch"].max()) + 1
+        part.first_id, part.first_epoch = number * stride, epochs
+        epochs = int(part.ends("epoch")[1]) + 1
     return parts
 
 
@@ -162,21 +199,27 @@ def _require_known(given: Sequence[str | int], names: Sequence[Sequence[str]], w
             raise InputError(f"there is no {what} {one!r}; the {what}s are {known}")
 
 
-def _part(data: Dataset, filters: Filters, name: str, taken: set[str]) -> Part:
+def _scenario_names(data: Catalogue) -> list[str]:
+    return [scenario.name for scenario in data.setup.scenarios]
+
+
+def _part(data: Catalogue, filters: Filters, name: str, taken: set[str], stack: ExitStack) -> Part:
     if not len(data):
         raise InputError(f"{data.path}: has no accepted samples yet")
     setup = public_setup(data.setup)
     tables = _chosen(filters.tables, [table.name for table in data.setup.tables]) if filters.tables else None
-    scenarios = _chosen(filters.scenarios, data.scenario_names) if filters.scenarios else None
-    kept = matching(data.labels, data.setup, filters.area_mm, tables, scenarios)
+    scenarios = _chosen(filters.scenarios, _scenario_names(data)) if filters.scenarios else None
+    kept = data.scan(lambda labels: matching(labels, data.setup, filters.area_mm, tables, scenarios))
     if filters.step_mm is not None and setup.kind == "grid":
         kept &= _on_coarser_grid(data, filters.step_mm)
         setup = replace(setup, step_mm=filters.step_mm)
     if not kept.any():
         raise InputError(f"{data.path}: the filters leave none of its {len(data):,} samples")
     antennas = _antennas(data, filters.antennas)
-    chosen = data if kept.all() else data.subset(kept)
-    counts = np.bincount(chosen.table, minlength=len(setup.tables)).tolist()
+    chosen = data if kept.all() else stack.enter_context(data.keeping(kept))
+    counts = np.sum(
+        [np.bincount(b["table"], minlength=len(setup.tables)) for b in chosen.blocks()], 0
+    ).tolist()
     setup = replace(
         setup,
         name=name or setup.name,
@@ -185,25 +228,25 @@ def _part(data: Dataset, filters: Filters, name: str, taken: set[str]) -> Part:
     )
     metadata = Metadata(data.path) if (data.path / layout.DATABASE).exists() else None
     stem = file_stem(setup.name, taken)
-    return Part(stem, chosen, len(data), setup, antennas, chosen.labels.copy(), metadata, read_takes(data))
+    return Part(stem, chosen, len(data), setup, antennas, metadata, read_takes(data.subset(np.arange(1))))
 
 
-def _antennas(data: Dataset, given: Sequence[int]) -> Array:
-    count = len(data.antenna_positions_mm)
+def _antennas(data: Catalogue, given: Sequence[int]) -> Array:
+    count = len(data.setup.antenna_positions_mm)
     if len(set(given)) < len(given) or not all(0 <= antenna < count for antenna in given):
         raise InputError(f"{data.path}: its antennas are 0 to {count - 1}; name each at most once")
     return np.array(given if len(given) else range(count))
 
 
-def _on_coarser_grid(data: Dataset, step_mm: float) -> Array:
+def _on_coarser_grid(data: Catalogue, step_mm: float) -> Array:
     own_mm = data.setup.step_mm
     ratio = step_mm / own_mm if own_mm else 1
     if not 1 <= ratio < 1e9 or abs(ratio - round(ratio)) > 1e-6:
         raise InputError(f"{data.path}: --step-mm must be a multiple of its step, {own_mm:g} mm")
-    kept = np.zeros(len(data), bool)
-    for table in np.unique(data.table):
-        on_table = data.table == table
-        if not (lattice := lattice_of(data.labels[on_table], own_mm)):
+    kept, tables = np.zeros(len(data), bool), data.scan(lambda labels: labels["table"])
+    for table in np.unique(tables):
+        on_table = np.flatnonzero(tables == table)
+        if not (lattice := lattice_of(data.labels_at(on_table), own_mm)):
             raise InputError(
                 f"{data.path}: its samples lie on no regular grid, so --step-mm cannot thin them"
             )

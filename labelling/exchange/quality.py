@@ -42,4 +42,4 @@ class Survey:
         measured = [power_and_noise(as_complex(piece)) for piece in part.pieces(rows)]
         power, noise = map(np.concatenate, zip(*measured, strict=True))
         snrs_db = snr_db(power.mean(axis=1), noise.mean(axis=1))
-        return cls(part.labels["position_mm"][rows], power, snrs_db[np.isfinite(snrs_db)])
+        return cls(part.labels(rows)["position_mm"], power, snrs_db[np.isfinite(snrs_db)])

@@ -1,8 +1,9 @@
 """What the other formats have no place for, kept beside them so that an import loses none of it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from zipfile import BadZipFile
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 from zlib import error as ZlibError
 
 import numpy as np
@@ -24,8 +25,7 @@ class Sidecar:
 
     def write(self, folder: Path) -> None:
         order = np.argsort(self.keys)
-        setup = np.frombuffer(layout.to_json(self.setup).encode(), np.uint8)
-        np.savez_compressed(folder / NAME, setup=setup, keys=self.keys[order], labels=self.labels[order])
+        write_sidecar(folder, self.setup, len(order), [self.keys[order]], [self.labels[order]])
 
     @classmethod
     def read(cls, folder: Path) -> "Sidecar | None":
@@ -52,3 +52,17 @@ class Sidecar:
         if len(np.unique(keys)) < len(keys):
             raise InputError(f"{folder}: holds a sample twice; remove the copied file")
         return labels
+
+
+def write_sidecar(
+    folder: Path, setup: Setup, count: int, keys: Iterable[Array], labels: Iterable[Array]
+) -> None:
+    """From `count` ascending keys and their labels, which both come in blocks."""
+    with ZipFile(folder / NAME, "w", ZIP_DEFLATED) as archive:
+        with archive.open("setup.npy", "w") as file:
+            np.save(file, np.frombuffer(layout.to_json(setup).encode(), np.uint8))
+        for name, dtype, blocks in (("keys", np.dtype("<i8"), keys), ("labels", LABELS, labels)):
+            header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": (count,)}
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array_header_1_0(file, header)
+                file.writelines(np.asarray(block, dtype).tobytes() for block in blocks)

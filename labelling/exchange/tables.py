@@ -16,7 +16,6 @@ from .parts import Part
 INDEX = "index.csv"
 CALIBRATION = "calibration.csv"
 ALIGNMENT = "epochs.csv"
-ROWS_AT_ONCE = 10_000
 
 # name: (Croissant's type, description)
 INDEX_COLUMNS = {
@@ -42,18 +41,15 @@ INDEX_COLUMNS = {
 
 @dataclass
 class Placement:
-    """Where each sample of a part was written."""
+    """Where a part's samples were written. Each file holds a run of them, in order."""
 
-    files: Array  # of str objects
-    rows: Array
+    files: list[str] = field(default_factory=list[str])
+    starts: list[int] = field(default_factory=list[int])  # each file's first sample
     checksums: dict[str, str] = field(default_factory=dict[str, str])  # of files hashed as they were written
 
-    @classmethod
-    def empty(cls, part: Part) -> "Placement":
-        return cls(np.empty(len(part), object), np.zeros(len(part), np.int64))
-
-    def put(self, samples: Array, file: str) -> None:
-        self.files[samples], self.rows[samples] = file, np.arange(len(samples))
+    def add(self, file: str, first_sample: int) -> None:
+        self.files.append(file)
+        self.starts.append(first_sample)
 
 
 def as_text(text: str) -> str:
@@ -77,14 +73,15 @@ def _index_rows(part: Part, placement: Placement) -> Iterator[Sequence[Any]]:
     tables = np.array([as_text(table.name) for table in part.setup.tables], object)
     scenarios = np.array([as_text(scenario.name) for scenario in part.setup.scenarios], object)
     splits = np.array([*SPLIT_NAMES, ""], object)
-    for start in range(0, len(part), ROWS_AT_ONCE):
-        block = slice(start, start + ROWS_AT_ONCE)
-        labels = part.labels[block]
+    order = np.argsort(placement.starts)
+    files, starts = np.array(placement.files, object)[order], np.array(placement.starts)[order]
+    for block, labels in part.numbered_blocks():
+        file = np.searchsorted(starts, block, "right") - 1
         uncertainties = labels["uncertainty_mm"].tolist()
         columns: dict[str, Array] = {
             "dataset": np.full(len(labels), part.name),
-            "file": placement.files[block],
-            "row": placement.rows[block],
+            "file": files[file],
+            "row": block - starts[file],
             **dict(zip(("x_mm", "y_mm", "z_mm"), labels["position_mm"].T, strict=True)),
             "uncertainty_mm": np.array(["" if math.isnan(mm) else f"{mm:.6g}" for mm in uncertainties]),
             "table": tables[labels["table"]],

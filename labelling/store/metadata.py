@@ -26,6 +26,8 @@ _LISTED = "sample_id IN (SELECT value FROM json_each(?))"
 # The + has SQLite search by id, not by state.
 IN_JOURNAL = "FROM samples WHERE sample_id >= ? AND sample_id < ? AND shard IS NULL AND +state = ?"
 
+Content = tuple[Shard | Segment, Array, Array]  # with the LABELS and the rows of its confirmed samples
+
 
 def id_list(ids: ArrayLike) -> str:
     """Any number of ids as one SQL parameter."""
@@ -75,26 +77,34 @@ class Metadata:
     def confirmed(self) -> tuple[Array, Places]:
         """The labels of the confirmed samples, and where their CSI is."""
         with reading(self.folder) as connection:
-            contents = list(self._confirmed(connection))
-        places = Places.of([(file, labels["sample_id"], rows) for file, labels, rows in contents])
-        return join_labels([labels for _, labels, _ in contents]), places
+            return _joined(list(self._confirmed(connection)))
 
-    def _confirmed(
-        self, connection: sqlite3.Connection, after: int = -1
-    ) -> Iterator[tuple[CsiFile, Array, Array]]:
+    def confirmed_blocks(self) -> Iterator[tuple[Array, Places]]:
+        """As `confirmed`, a file at a time; or several, where their samples interleave."""
+        group, last_id = list[Content](), -1
+        with reading(self.folder) as connection:
+            for stored, labels, rows in self._confirmed(connection):
+                if group and stored.first_id > last_id:
+                    yield _joined(group)
+                    group = []
+                group.append((stored, labels, rows))
+                last_id = labels["sample_id"].max(initial=last_id)
+        yield _joined(group)
+
+    def _confirmed(self, connection: sqlite3.Connection, after: int = -1) -> Iterator[Content]:
         withdrawn = _withdrawn(connection)
-        for shard in _shards(connection):
-            if shard.kind == "confirmed" and shard.last_id > after:
-                labels, rows = packed_labels(connection, shard), np.arange(shard.samples, dtype=np.int32)
-                if shard.id in withdrawn or labels["sample_id"][0] <= after:
+        for stored in sorted([*_shards(connection), *_segments(connection)], key=lambda file: file.first_id):
+            if isinstance(stored, Segment):
+                first_id = max(stored.first_id, after + 1)
+                labels = label_rows(connection, IN_JOURNAL, first_id, stored.end_id, State.CONFIRMED)
+                yield stored, labels, labels["sample_id"] - stored.first_id
+            elif stored.kind == "confirmed" and stored.last_id > after:
+                labels, rows = packed_labels(connection, stored), np.arange(stored.samples, dtype=np.int32)
+                if stored.id in withdrawn or stored.first_id <= after:
                     ids = labels["sample_id"]
-                    rows = rows[(ids > after) & ~np.isin(ids, withdrawn.get(shard.id, []))]
+                    rows = rows[(ids > after) & ~np.isin(ids, withdrawn.get(stored.id, []))]
                     labels = labels[rows]
-                yield _file_of(shard), labels, rows
-        for segment in _segments(connection):
-            first_id = max(segment.first_id, after + 1)
-            labels = label_rows(connection, IN_JOURNAL, first_id, segment.end_id, State.CONFIRMED)
-            yield _file_of(segment), labels, labels["sample_id"] - segment.first_id
+                yield stored, labels, rows
 
     def locate(self, ids: ArrayLike) -> Places:
         """Where the CSI of samples in any state is now."""
@@ -154,6 +164,11 @@ class Metadata:
                 for table, count in connection.execute(sql, [state]):
                     counts[state][table] = count
         return counts
+
+    def stored_count(self) -> int:
+        """About how many samples there are, in all states. Unlike `counts`, it reads no labels."""
+        sql = "SELECT total(samples) FROM (SELECT samples FROM shards UNION ALL SELECT samples FROM segments)"
+        return int(self.query(sql)[0][0])
 
     def events(self, after: int = 0, limit: int | None = None) -> list[dict[str, Any]]:
         """Those whose `id` is above `after`, oldest first. With a limit, the newest of them."""
@@ -269,6 +284,11 @@ def _withdrawn(connection: sqlite3.Connection) -> dict[int, list[int]]:
         [State.REJECTED],
     )
     return {shard: json.loads(ids) for shard, ids in rows}
+
+
+def _joined(contents: list[Content]) -> tuple[Array, Places]:
+    places = Places.of([(_file_of(stored), labels["sample_id"], rows) for stored, labels, rows in contents])
+    return join_labels([labels for _, labels, _ in contents]), places
 
 
 def _file_of(stored: Shard | Segment) -> CsiFile:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
-from zipfile import ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -77,9 +77,9 @@ class Notes(ABC):
 
     def put_arrays(self, name: str, arrays: Mapping[str, ArrayLike]) -> None:
         npz = io.BytesIO()
-        with ZipFile(npz, "w") as archive:
+        with ZipFile(npz, "w", ZIP_DEFLATED, compresslevel=1) as archive:
             for key, array in arrays.items():
-                with archive.open(f"{key}.npy", "w") as file:
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as file:
                     np.save(file, array, allow_pickle=False)
         self._put(schema.arrays, name=name, npz=npz.getvalue())
 

@@ -26,6 +26,10 @@ class Shard:
     size_bytes: int
     sha256: str
 
+    @property
+    def first_id(self) -> int:
+        return int(self.name.rpartition("/")[2].partition("-")[0])
+
 
 @dataclass(frozen=True)
 class CsiFile:
@@ -56,8 +60,11 @@ class Places:
         order = id_order(ids)
         return cls(tuple(file for file, _, _ in contents), ids[order], file[order], row[order])
 
+    def index_of(self, ids: Array) -> Array:
+        return np.searchsorted(self.sample_id, ids)
+
     def only(self, ids: Array) -> "Places":
-        index = np.unique(np.searchsorted(self.sample_id, ids))
+        index = np.unique(self.index_of(ids))
         used, file = np.unique(self.file[index], return_inverse=True)
         return Places(self.files_at(used), self.sample_id[index], file, self.row[index])
 
@@ -67,7 +74,7 @@ class Places:
 
     def moved(self, now: "Places") -> "Places":
         """These places, with those of some of the samples replaced."""
-        index = np.searchsorted(self.sample_id, now.sample_id)
+        index = self.index_of(now.sample_id)
         file, row = self.file.copy(), self.row.copy()
         file[index], row[index] = now.file + len(self.files), now.row
         return Places(self.files + now.files, self.sample_id, file, row)

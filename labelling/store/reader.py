@@ -39,7 +39,7 @@ class SampleReader:
     """
 
     def __init__(self, folder: Path, setup: Setup, uid: str, places: Places) -> None:
-        self.folder, self.setup, self.uid, self._places = folder.absolute(), setup, uid, places
+        self.folder, self.setup, self.uid, self.places = folder.absolute(), setup, uid, places
         self.shape = (len(setup.antenna_positions_mm), setup.frequencies_hz.shape[-1], 2)
         self._mapped: dict[str, Array] = {}
         self._previous_id = -1
@@ -51,25 +51,27 @@ class SampleReader:
         return cls(metadata.folder, metadata.setup, metadata.uid, metadata.locate(ids))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SampleReader, (self.folder, self.setup, self.uid, self._places)
+        return SampleReader, (self.folder, self.setup, self.uid, self.places)
 
     def only(self, ids: Array) -> "SampleReader":
         """A reader of these samples alone, which is small to send to another process."""
-        return SampleReader(self.folder, self.setup, self.uid, self._places.only(ids))
+        return SampleReader(self.folder, self.setup, self.uid, self.places.only(ids))
 
     def close(self) -> None:
         self._mapped, self._context = {}, None
 
     def encoding(self, ids: Array) -> tuple[str, float]:
         """The dtype and scale that hold all of these samples without loss."""
-        places = self._places
-        used = places.files_at(places.file[np.searchsorted(places.sample_id, ids)])
+        places = self.places
+        used = places.files_at(places.file[places.index_of(ids)])
         encodings = {(file.dtype, file.scale) for file in used}
         return encodings.pop() if len(encodings) == 1 else ("float32", 1.0)
 
-    def csi(self, ids: Array) -> Array:
+    def csi(self, ids: Array, out: Array | None = None) -> Array:
         """complex64 (samples, antennas, subcarriers)."""
-        return self.raw(ids, "float32").view(np.complex64)[..., 0]
+        out = np.empty((len(ids), *self.shape[:2]), np.complex64) if out is None else out
+        self._following(lambda places: self._fill(out[..., None].view(np.float32), ids, places))
+        return out
 
     def raw(self, ids: Array, dtype: str) -> Array:
         """(samples, antennas, subcarriers, 2): int16 as stored, or float32 with the scale applied."""
@@ -94,11 +96,11 @@ class SampleReader:
 
     def _following(self, read: Callable[[Places], Result]) -> Result:
         while True:
-            places = self._places
+            places = self.places
             try:
                 return read(places)
             except FileNotFoundError as error:
-                self._places = self._relocated(places, error)
+                self.places = self._relocated(places, error)
 
     def _relocated(self, places: Places, error: FileNotFoundError) -> Places:
         gone = [file for file in places.files_at(places.file) if not (self.folder / file.name).exists()]
@@ -114,7 +116,7 @@ class SampleReader:
         raise StoreError(f"{error.filename}: missing; restore it from a mirror or a copy") from error
 
     def _fill(self, out: Array, ids: Array, places: Places) -> None:
-        index = np.searchsorted(places.sample_id, ids)
+        index = places.index_of(ids)
         files, rows = places.file[index], places.row[index]
         if len(ids) == 1:  # only the previous read can tell whether it is one of a pass
             shuffled = ids[0] < self._previous_id or places.files[files[0]].name in self._mapped
@@ -135,13 +137,16 @@ class SampleReader:
         encodings = {(file.dtype, file.scale) for file in used.values()}
         if len(encodings) > 1 or not all(file.name in mapped for file in used.values()):
             return False
-        (_, scale), step = encodings.pop(), _cached_rows(out)
+        (dtype, scale), step = encodings.pop(), 4 * _cached_rows(out)
+        factor = out.dtype.type(scale if out.dtype.kind == "f" else 1)
         stored = {index: mapped[file.name] for index, file in used.items()}
         samples = [stored[file][row] for file, row in zip(files, rows, strict=True)]
         for start in range(0, len(out), step):
-            part = out[start : start + step]
-            np.concatenate(samples[start : start + step], out=part.reshape(-1, *self.shape[1:]))
-            _apply_scale(part, scale)
+            # Two long calls, of which only the join holds the interpreter, so that threads take turns.
+            gathered = np.frombuffer(
+                b"".join(samples[start : start + step]), np.dtype(dtype).newbyteorder("<")
+            )
+            np.multiply(gathered, factor, out=out[start : start + step].reshape(-1))
         return True
 
     def _fill_compressed(self, out: Array, file: CsiFile, targets: Array, rows: Array) -> None:
@@ -179,7 +184,7 @@ class SampleReader:
         return np.frombuffer(mapped, row, file.rows, offset)
 
     def _read_context(self, ids: Array, places: Places) -> dict[str, Array]:
-        index = np.searchsorted(places.sample_id, ids)
+        index = places.index_of(ids)
         context: dict[str, Array] = {}
         for file, targets in _by_file(places, places.file[index]):
             for name, values in self._context_of(file, ids[targets], places.row[index[targets]]).items():

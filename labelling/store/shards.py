@@ -109,11 +109,12 @@ def _write_compressed(file: Any, shape: tuple[int, ...], dtype: Any, raws: Itera
     csi = file.create_dataset("csi", shape, dtype, chunks=chunk, shuffle=True, compression="gzip")
     deflate = _deflate_quickly if csi.nbytes > LARGE_BYTES else _deflate_tightly
     start, waiting = 0, np.empty((0, *shape[1:]), dtype)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(cores := os.cpu_count() or 1) as pool:
         for raw in chain(raws, [np.zeros((-shape[0] % rows, *shape[1:]), dtype)]):
             waiting = np.concatenate([waiting, raw])
             whole = len(waiting) // rows * rows
-            for packed in pool.map(deflate, waiting[:whole].reshape(-1, *chunk)):
+            shares = np.array_split(waiting[:whole].reshape(-1, *chunk), cores)
+            for packed in chain.from_iterable(pool.map(lambda share: list(map(deflate, share)), shares)):
                 csi.id.write_direct_chunk((start, 0, 0, 0), packed)
                 start += rows
             waiting = waiting[whole:]

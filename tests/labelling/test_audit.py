@@ -8,8 +8,9 @@ from real_samples import real_line
 from twin_data import CARRIER_HZ, TwinRadio, frequencies_hz, twin_csi, write_twin_dataset
 
 from csirig.common.errors import InputError
-from csirig.labelling import open_dataset
-from csirig.labelling.audit import LiveAudit, audit
+from csirig.labelling import open_dataset, patches
+from csirig.labelling.audit import audit
+from csirig.labelling.live_audit import LiveAudit
 from csirig.labelling.records import LABELS, Samples, Setup, State, TableSetup
 from csirig.labelling.store.writer import Store
 
@@ -49,7 +50,7 @@ def new_store(folder, csi, **changes):
 def add(store, csi, places_mm, points, times_s=0.0, epoch=0):
     labels = np.zeros(len(csi), LABELS)
     labels["position_mm"][:, :2], labels["point"], labels["epoch"] = places_mm, points, epoch
-    labels["time_ns"] = times_s * 1e9
+    labels["time_ns"], labels["commanded_mm"] = times_s * 1e9, places_mm
     store.append(Samples(labels, csi[..., None].view(np.float32)), State.CONFIRMED)
     store.flush()
 
@@ -234,3 +235,19 @@ def test_the_command_reports_draws_and_rejects(tmp_path, clean, csirig):
     assert "No suspects" in csirig("audit", folder, "--out", tmp_path / "audit.npy").stdout
     assert len(np.load(tmp_path / "audit.npy")) == len(clean) - len(summary["suspects"])
     assert ".csv or .npy" in csirig("audit", folder, "--out", "audit.txt", status=1).stderr
+
+
+@pytest.mark.parametrize("row", [5, 6, 9])
+def test_strips_find_what_the_whole_table_does_also_at_their_cut(tmp_path, clean, monkeypatch, row):
+    folder = written(tmp_path / "data", spoiled(clean, in_row(row), (1, 0)))
+    with Store.open_existing(folder) as store:
+        plan = {"targets_mm": GRID_MM[:, None], "wanted": np.ones((len(GRID_MM), 1), bool)}
+        store.put_arrays("plan", plan)
+    with open_dataset(folder) as dataset:
+        whole = audit(dataset)
+        monkeypatch.setattr(patches, "STRIP_SAMPLES", len(GRID_MM) // 2)
+        monkeypatch.setattr(patches, "MARGIN_STEPS", 4)  # or each strip would take in the whole table
+        sizes = []
+        in_strips, live = audit(dataset, sizes.append), LiveAudit(folder).step(final=True)
+    assert sizes == [len(GRID_MM) // 2] * 2 and in_strips.audited.all()
+    assert set(whole.sample_id[in_row(row)]) <= set(whole.suspects) == set(in_strips.suspects) == set(live)
