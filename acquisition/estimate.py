@@ -18,7 +18,7 @@ USUAL_SUBCARRIERS = 100
 USUAL_EXCHANGE_S = 0.015  # a capture, and the serial traffic around it
 HOMING_S = 12
 CALIBRATION_S = 16  # of flying
-LABEL_BYTES = 500  # a sample's row in SQLite and in its shard
+LABEL_BYTES = 1000  # a sample's row in SQLite and in its shard, and what the live audit keeps of it
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,8 @@ from typing import Self
 import numpy as np
 
 from ..common.arrays import Array
-from .dataset import Dataset
+from .dataset import Dataset, listing_of
 from .records import LABELS, Setup
-from .store import layout
-from .store.metadata import Metadata
 from .store.places import CsiFile, Places
 from .store.reader import SampleReader
 
@@ -50,13 +48,8 @@ class Catalogue:
     @classmethod
     def open(cls, path: Path, scratch: Path | None = None) -> Self:
         """Takes what `open_dataset` does. Its nameless file is in `scratch`, or the temporary folder."""
-        if not (path / layout.DATABASE).exists():
-            from .store.export_folder import open_export
-
-            labels, reader = open_export(path)
-            return cls(path, reader.setup, reader.uid, [(labels, reader.places)], scratch)
-        metadata = Metadata(path)
-        return cls(path, metadata.setup, metadata.uid, metadata.confirmed_blocks(), scratch)
+        listing = listing_of(path)
+        return cls(path, listing.setup, listing.uid, listing.confirmed_blocks(), scratch)
 
     def __enter__(self) -> Self:
         return self

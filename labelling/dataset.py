@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,9 @@ from .store import layout
 from .store.metadata import Metadata
 from .store.reader import SampleReader
 
+if TYPE_CHECKING:  # a campaign opens without h5py
+    from .store.export_folder import ExportFolder
+
 # Of a batch. Smaller ones do not pay for a thread, and larger ones lose more to fresh memory than they gain.
 READ_AHEAD_BYTES = range(2 * 2**20, 32 * 2**20)
 
@@ -26,13 +29,18 @@ READ_AHEAD_BYTES = range(2 * 2**20, 32 * 2**20)
 def open_dataset(path: str | PathLike[str]) -> "Dataset":
     """Opens a campaign, finished or running, an HDF5 export, or one shard."""
     path = Path(path).expanduser()
-    if not (path / layout.DATABASE).exists():
-        from .store.export_folder import open_export
+    listing = listing_of(path)
+    labels, places = listing.confirmed()
+    return Dataset(path, labels, SampleReader(listing.folder, listing.setup, listing.uid, places))
 
-        return Dataset(path, *open_export(path))
-    metadata = Metadata(path)
-    labels, places = metadata.confirmed()
-    return Dataset(path, labels, SampleReader(path, metadata.setup, metadata.uid, places))
+
+def listing_of(path: Path) -> "Metadata | ExportFolder":
+    """What tells which samples there are, and where."""
+    if (path / layout.DATABASE).exists():
+        return Metadata(path)
+    from .store.export_folder import ExportFolder
+
+    return ExportFolder(path)
 
 
 def open_samples(metadata: Metadata, ids: Array) -> "Dataset":

@@ -1,11 +1,8 @@
 """One sweep of all tables at once: starting them in step, following their reports, and timing captures."""
 
-import gc
-import sys
 import time
 from collections import deque
-from collections.abc import Generator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from statistics import median
 
@@ -16,13 +13,13 @@ from ...rig.radio import Frame, StationError, StationRestartedError
 from ...rig.station.client import sleep_until
 from ...rig.table import MotionReport
 from ..events import Event
+from ..punctual import punctual
 from ..run import Run
 from .course import MOST_RATE_ERROR, Course, Profile, fit_course
 from .response import Response
 
 REPORT_EVERY_S = 0.04
 POLL_S = 0.002
-SWITCH_S = 0.0002  # for which another thread may keep the interpreter
 FOLLOWED_REPORTS = 5
 TOO_LATE_S = 0.02  # for a capture to be worth asking for
 LAST_REPORT_S = 0.3  # the longest wait for a report from after the last capture
@@ -106,21 +103,7 @@ class _Follower:
         return bool(self.reports) and self.reports[-1].asked_ns / 1e9 > time_s
 
 
-@contextmanager
-def _punctual() -> Generator[None]:
-    """A garbage collection takes 40 ms, and a capture waits several times for the store's threads."""
-    collecting, interval_s = gc.isenabled(), sys.getswitchinterval()
-    gc.disable()
-    sys.setswitchinterval(SWITCH_S)
-    try:
-        yield
-    finally:
-        sys.setswitchinterval(interval_s)
-        if collecting:
-            gc.enable()
-
-
-@_punctual()
+@punctual()
 def sweep(
     run: Run,
     profiles: Mapping[int, Profile],

@@ -1,12 +1,8 @@
 """One take of one scenario: captures at absolute deadlines. A slot that is missed stays a gap."""
 
 import dataclasses
-import gc
-import sys
 import time
 from collections import deque
-from collections.abc import Generator
-from contextlib import contextmanager
 from statistics import median_low
 
 import numpy as np
@@ -17,6 +13,7 @@ from ...rig.radio import Station, StationError, StationRestartedError
 from ..disk_space import require_reserve
 from ..events import Event
 from ..intake import ODDITIES, Intake
+from ..punctual import punctual
 from ..run import Run
 from ..watch import POLL_S
 from .deviation import LiveDeviation
@@ -48,19 +45,6 @@ def check_rate(session: SessionFile, station: Station) -> None:
         )
 
 
-@contextmanager
-def _prompt_interpreter() -> Generator[None]:
-    """By default another thread may keep it for 5 ms, and a full garbage collection for longer."""
-    usual_s = sys.getswitchinterval()
-    sys.setswitchinterval(1e-4)
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
-        sys.setswitchinterval(usual_s)
-
-
 class Taking:
     def __init__(
         self,
@@ -90,7 +74,7 @@ class Taking:
         self._start_ns = max(run.settled_ns(), time.monotonic_ns()) + LEAD_NS
         # The wall clock is read once, so that no step of it can reorder a take.
         self._start_utc_ns = run.wall_ns() + self._start_ns - time.monotonic_ns()
-        with run.watch.phase("recording"), _prompt_interpreter():
+        with run.watch.phase("recording"), punctual():
             for slot in range(session.slots):
                 due_ns = self._start_ns + round(slot * session.interval_s * 1e9)
                 early_ns = min(

@@ -1,16 +1,25 @@
 """Finding the samples of an HDF5 export, or of one shard, which have no database."""
 
 import json
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError, StoreError
 from . import layout
-from .places import CsiFile, Places, join_labels
-from .reader import SampleReader
+from .places import Content, CsiFile, Places, joined, joined_blocks
 from .shards import open_shard, read_labels
+
+
+class _Head(NamedTuple):
+    first_id: int
+    file: CsiFile
+    uid: str
+    setup: str
 
 
 def listed_checksums(folder: Path) -> dict[str, str]:
@@ -46,29 +55,56 @@ def shard_names(path: Path) -> list[str]:
     return names
 
 
-def open_export(path: Path) -> tuple[Array, SampleReader]:
-    names = shard_names(path)
-    folder = path if path.is_dir() else path.parent
-    files, labels, origins = zip(*(_read(folder, name) for name in names), strict=True)
-    for name, (uid, _) in zip(names, origins, strict=True):
-        if uid != origins[0][0]:
-            raise StoreError(f"{folder / name}: from another dataset than {names[0]}; move it away")
-    contents = [(f, part["sample_id"], np.arange(len(part))) for f, part in zip(files, labels, strict=True)]
-    places = Places.of(contents)
-    if len(twice := np.flatnonzero(np.diff(places.sample_id) == 0)):
-        first, second = (names[int(index)] for index in places.file[twice[0] : twice[0] + 2])
-        raise StoreError(f"{path}: sample {places.sample_id[twice[0]]} is in both {first} and {second}")
-    uid, setup = origins[0]
-    return join_labels(labels), SampleReader(folder, layout.setup_from_json(setup), uid, places)
+class ExportFolder:
+    """Raises StoreError for shards that are missing, or do not belong together."""
 
+    def __init__(self, path: Path) -> None:
+        names = shard_names(path)
+        self._path, self.folder = path, path if path.is_dir() else path.parent
+        heads = [self._head(name) for name in names]
+        self.uid, self.setup = heads[0].uid, layout.setup_from_json(heads[0].setup)
+        for head in heads:
+            if head.uid != self.uid:
+                raise StoreError(
+                    f"{self.folder / head.file.name}: from another dataset than {names[0]}; move it away"
+                )
+        self._heads = sorted(heads, key=lambda head: head.first_id)
 
-def _read(folder: Path, name: str) -> tuple[CsiFile, Array, tuple[str, str]]:
-    try:
-        with open_shard(folder / name) as shard:
+    def confirmed(self) -> tuple[Array, Places]:
+        return self._each_once(joined(list(self._contents())))
+
+    def confirmed_blocks(self) -> Iterator[tuple[Array, Places]]:
+        return map(self._each_once, joined_blocks(self._contents()))
+
+    def _each_once(self, samples: tuple[Array, Places]) -> tuple[Array, Places]:
+        places = samples[1]
+        if len(twice := np.flatnonzero(np.diff(places.sample_id) == 0)):
+            first, second = (places.files[int(index)].name for index in places.file[twice[0] : twice[0] + 2])
+            raise StoreError(
+                f"{self._path}: sample {places.sample_id[twice[0]]} is in both {first} and {second}"
+            )
+        return samples
+
+    def _contents(self) -> Iterator[Content]:
+        for head in self._heads:
+            with self._opened(head.file.name) as shard:
+                labels = read_labels(shard)
+            yield Content(head.first_id, head.file, labels, np.arange(len(labels)))
+
+    def _head(self, name: str) -> _Head:
+        with self._opened(name) as shard:
             if shard.attrs["state"] != "confirmed":
-                raise StoreError(f"{folder / name}: holds rejected samples, which are no dataset")
+                raise StoreError(f"{self.folder / name}: holds rejected samples, which are no dataset")
             csi = shard["csi"]
             file = CsiFile(name, len(csi), csi.dtype.name, float(csi.attrs["scale"]), csi.id.get_offset())
-            return file, read_labels(shard), (shard.attrs["dataset_uid"], shard.attrs["setup"])
-    except FileNotFoundError:
-        raise StoreError(f"{folder / name}: missing; download or copy it again") from None
+            return _Head(
+                int(shard["sample_id"][()].min()), file, shard.attrs["dataset_uid"], shard.attrs["setup"]
+            )
+
+    @contextmanager
+    def _opened(self, name: str) -> Generator[Any]:
+        try:
+            with open_shard(self.folder / name) as shard:
+                yield shard
+        except FileNotFoundError:
+            raise StoreError(f"{self.folder / name}: missing; download or copy it again") from None

@@ -18,15 +18,13 @@ from ..records import LABELS, PREDICTIONS, REFERENCES, State
 from . import layout
 from .connection import reading, revision_of
 from .journal import Segment
-from .places import CsiFile, Places, Shard, join_labels
+from .places import Content, CsiFile, Places, Shard, join_labels, joined, joined_blocks
 
 _LABELS = ", ".join(layout.LABEL_COLUMN_NAMES)
 _SHARD = ", ".join(field.name for field in fields(Shard))
 _LISTED = "sample_id IN (SELECT value FROM json_each(?))"
 # The + has SQLite search by id, not by state.
 IN_JOURNAL = "FROM samples WHERE sample_id >= ? AND sample_id < ? AND shard IS NULL AND +state = ?"
-
-Content = tuple[Shard | Segment, Array, Array]  # with the LABELS and the rows of its confirmed samples
 
 
 def id_list(ids: ArrayLike) -> str:
@@ -62,7 +60,7 @@ class Metadata:
         """LABELS, about a shard at a time and in no set order, for passes that keep memory flat."""
         with reading(self.folder) as connection:
             if state in (None, State.CONFIRMED):
-                yield from (labels for _, labels, _ in self._confirmed(connection, after))
+                yield from (content.labels for content in self._confirmed(connection, after))
             for other in (State.PROVISIONAL, State.REJECTED):
                 if state in (None, other):
                     yield label_rows(
@@ -77,19 +75,12 @@ class Metadata:
     def confirmed(self) -> tuple[Array, Places]:
         """The labels of the confirmed samples, and where their CSI is."""
         with reading(self.folder) as connection:
-            return _joined(list(self._confirmed(connection)))
+            return joined(list(self._confirmed(connection)))
 
     def confirmed_blocks(self) -> Iterator[tuple[Array, Places]]:
-        """As `confirmed`, a file at a time; or several, where their samples interleave."""
-        group, last_id = list[Content](), -1
+        """As `confirmed`, about a shard at a time."""
         with reading(self.folder) as connection:
-            for stored, labels, rows in self._confirmed(connection):
-                if group and stored.first_id > last_id:
-                    yield _joined(group)
-                    group = []
-                group.append((stored, labels, rows))
-                last_id = labels["sample_id"].max(initial=last_id)
-        yield _joined(group)
+            yield from joined_blocks(self._confirmed(connection))
 
     def _confirmed(self, connection: sqlite3.Connection, after: int = -1) -> Iterator[Content]:
         withdrawn = _withdrawn(connection)
@@ -97,14 +88,16 @@ class Metadata:
             if isinstance(stored, Segment):
                 first_id = max(stored.first_id, after + 1)
                 labels = label_rows(connection, IN_JOURNAL, first_id, stored.end_id, State.CONFIRMED)
-                yield stored, labels, labels["sample_id"] - stored.first_id
+                yield Content(
+                    stored.first_id, _file_of(stored), labels, labels["sample_id"] - stored.first_id
+                )
             elif stored.kind == "confirmed" and stored.last_id > after:
                 labels, rows = packed_labels(connection, stored), np.arange(stored.samples, dtype=np.int32)
                 if stored.id in withdrawn or stored.first_id <= after:
                     ids = labels["sample_id"]
                     rows = rows[(ids > after) & ~np.isin(ids, withdrawn.get(stored.id, []))]
                     labels = labels[rows]
-                yield stored, labels, rows
+                yield Content(stored.first_id, _file_of(stored), labels, rows)
 
     def locate(self, ids: ArrayLike) -> Places:
         """Where the CSI of samples in any state is now."""
@@ -157,8 +150,8 @@ class Metadata:
         tables = len(self.setup.tables)
         counts = {state: np.zeros(tables, np.int64) for state in State}
         with reading(self.folder) as connection:
-            for _, labels, _ in self._confirmed(connection):
-                counts[State.CONFIRMED] += np.bincount(labels["table"], minlength=tables)
+            for content in self._confirmed(connection):
+                counts[State.CONFIRMED] += np.bincount(content.labels["table"], minlength=tables)
             for state in (State.PROVISIONAL, State.REJECTED):
                 sql = "SELECT table_index, count(*) FROM samples WHERE state = ? GROUP BY 1"
                 for table, count in connection.execute(sql, [state]):
@@ -284,11 +277,6 @@ def _withdrawn(connection: sqlite3.Connection) -> dict[int, list[int]]:
         [State.REJECTED],
     )
     return {shard: json.loads(ids) for shard, ids in rows}
-
-
-def _joined(contents: list[Content]) -> tuple[Array, Places]:
-    places = Places.of([(_file_of(stored), labels["sample_id"], rows) for stored, labels, rows in contents])
-    return join_labels([labels for _, labels, _ in contents]), places
 
 
 def _file_of(stored: Shard | Segment) -> CsiFile:

@@ -1,8 +1,8 @@
 """Which file holds each sample, and at which row."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -78,6 +78,33 @@ class Places:
         file, row = self.file.copy(), self.row.copy()
         file[index], row[index] = now.file + len(self.files), now.row
         return Places(self.files + now.files, self.sample_id, file, row)
+
+
+class Content(NamedTuple):
+    """Samples of one file."""
+
+    first_id: int  # none of them is below it
+    file: CsiFile
+    labels: Array
+    rows: Array
+
+
+def joined(contents: Sequence[Content]) -> tuple[Array, Places]:
+    """Their LABELS in sample_id order, and their places."""
+    places = Places.of([(each.file, each.labels["sample_id"], each.rows) for each in contents])
+    return join_labels([each.labels for each in contents]), places
+
+
+def joined_blocks(contents: Iterable[Content]) -> Iterator[tuple[Array, Places]]:
+    """`joined`, a file at a time; or several, where their samples interleave. They come by `first_id`."""
+    group, last_id = list[Content](), -1
+    for content in contents:
+        if group and content.first_id > last_id:
+            yield joined(group)
+            group = []
+        group.append(content)
+        last_id = content.labels["sample_id"].max(initial=last_id)
+    yield joined(group)
 
 
 def id_order(ids: Array) -> Array | slice:

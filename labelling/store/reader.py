@@ -39,7 +39,7 @@ class SampleReader:
     """
 
     def __init__(self, folder: Path, setup: Setup, uid: str, places: Places) -> None:
-        self.folder, self.setup, self.uid, self.places = folder.absolute(), setup, uid, places
+        self.folder, self.setup, self.uid, self._places = folder.absolute(), setup, uid, places
         self.shape = (len(setup.antenna_positions_mm), setup.frequencies_hz.shape[-1], 2)
         self._mapped: dict[str, Array] = {}
         self._previous_id = -1
@@ -51,18 +51,18 @@ class SampleReader:
         return cls(metadata.folder, metadata.setup, metadata.uid, metadata.locate(ids))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SampleReader, (self.folder, self.setup, self.uid, self.places)
+        return SampleReader, (self.folder, self.setup, self.uid, self._places)
 
     def only(self, ids: Array) -> "SampleReader":
         """A reader of these samples alone, which is small to send to another process."""
-        return SampleReader(self.folder, self.setup, self.uid, self.places.only(ids))
+        return SampleReader(self.folder, self.setup, self.uid, self._places.only(ids))
 
     def close(self) -> None:
         self._mapped, self._context = {}, None
 
     def encoding(self, ids: Array) -> tuple[str, float]:
         """The dtype and scale that hold all of these samples without loss."""
-        places = self.places
+        places = self._places
         used = places.files_at(places.file[places.index_of(ids)])
         encodings = {(file.dtype, file.scale) for file in used}
         return encodings.pop() if len(encodings) == 1 else ("float32", 1.0)
@@ -96,11 +96,11 @@ class SampleReader:
 
     def _following(self, read: Callable[[Places], Result]) -> Result:
         while True:
-            places = self.places
+            places = self._places
             try:
                 return read(places)
             except FileNotFoundError as error:
-                self.places = self._relocated(places, error)
+                self._places = self._relocated(places, error)
 
     def _relocated(self, places: Places, error: FileNotFoundError) -> Places:
         gone = [file for file in places.files_at(places.file) if not (self.folder / file.name).exists()]

@@ -15,7 +15,7 @@ from ...common.files import sha256_of
 from ..records import LABELS, LIVE, State
 from . import layout
 from .connection import reading
-from .export_folder import listed_checksums, open_export, shard_names
+from .export_folder import ExportFolder, listed_checksums, shard_names
 from .integrity import file_problem
 from .journal import Segment, record_type
 from .lock import is_held
@@ -147,7 +147,7 @@ def _export_problems(path: Path) -> list[str]:
     folder = path if path.is_dir() else path.parent
     checksums = listed_checksums(folder) if path.exists() else {}
     if not checksums:
-        open_export(path)  # says best what this is instead
+        ExportFolder(path)  # says best what this is instead
         raise InputError(f"{folder}: has no {layout.CHECKSUMS} to check against")
     if path.is_file() and path.suffix != ".json":
         checksums = {path.name: checksums.get(path.name, "")}
@@ -159,7 +159,8 @@ def _export_problems(path: Path) -> list[str]:
         try:
             names = [manifest.name, *shard_names(manifest)] if path.is_dir() else []
             problems += [f"{name} is not in {layout.CHECKSUMS}" for name in names if name not in checksums]
-            open_export(manifest)
+            for _ in ExportFolder(manifest).confirmed_blocks():
+                pass
         except StoreError as error:
             problems.append(str(error))
     return problems

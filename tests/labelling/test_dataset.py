@@ -210,6 +210,14 @@ def test_xarray_keeps_each_tables_frequencies(tmp_path):
     assert view.csi.values.shape == (0, 3, 5)
 
 
+def test_batches_that_are_read_ahead_are_the_same_and_each_its_own(data, monkeypatch):
+    monkeypatch.setattr("csirig.labelling.dataset.READ_AHEAD_BYTES", range(10**9))
+    batches = list(data.batches(3, shuffle=True, seed=1))
+    for rows, (csi, positions_mm) in zip(data.batch_indices(3, shuffle=True, seed=1), batches, strict=True):
+        np.testing.assert_array_equal(csi, csi_of(SETUP, data.labels[rows]), strict=True)
+        np.testing.assert_array_equal(positions_mm, data.positions_mm[rows], strict=True)
+
+
 @pytest.mark.parametrize("start", [None, "spawn"])
 def test_a_pytorch_loader_with_workers(data, start):
     torch = pytest.importorskip("torch")
