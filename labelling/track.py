@@ -18,7 +18,7 @@ import numpy as np
 from ..common.arrays import XY, Array
 from .features import TINY, squared
 from .findings import GOOD, Finding
-from .learned import Learned
+from .learned import SIGMAS, Learned
 from .signal_checks import Capture
 
 HISTORY = 10
@@ -32,6 +32,7 @@ LEAST_CHANGE = (
 )
 LEAST_RESIDUAL = 2e-5  # share of the power; keeps limits sane where there is next to no noise
 LEAST_STRIDE = 2e-4  # share of the power by which a step must change the CSI to be measured
+LEAST_SINE = 1e-12  # squared; taking off the noise can leave less than nothing
 JUMP = 0.2  # relative change of an antenna's complex gain
 
 
@@ -90,6 +91,15 @@ def _fit_all(runs: list[list[_Stop]]) -> list[_Fit]:
     misses = squared(rows[:, -1].reshape(predicted.shape) - predicted).sum(1)
     numbers = energies.tolist(), squared(gram[:, -2]).tolist(), misses.sum(1).tolist()
     return list(map(_Fit, *numbers, predicted, misses, np.sort(misses)))
+
+
+def _beyond_noise(change: float, log_excess: float, noise: float, values: int) -> bool:
+    """Whether a step that seems too long or short is so by more than noise explains.
+
+    `change` and `noise` are shares of the power, in the difference of two samples.
+    """
+    expected = max(change, LEAST_SINE) * math.exp(-2 * log_excess)
+    return abs(change - expected) > SIGMAS * math.sqrt(2 * noise * (noise + 2 * expected) / values)
 
 
 def judge_tracks(steps: Sequence[tuple["Track", Capture, XY]]) -> list[Finding]:
@@ -177,7 +187,11 @@ class Track:
         broken = (
             (noise > 0 and apart[-1] * energies[-1] > possible + 10 * all_noise)
             or self._residuals[kind].exceeded_by(log_residual - (self._log_baseline or 0))
-            or (stride is not None and abs(stride - self._strides[kind].mean) > self._strides[kind].margin)
+            or (
+                stride is not None
+                and abs(excess := stride - self._strides[kind].mean) > self._strides[kind].margin
+                and _beyond_noise(less_noise[-1], excess, apart[-1] - less_noise[-1], stop.shapes.size)
+            )
         )
         return Finding.BREAK if broken else GOOD
 
@@ -189,7 +203,7 @@ class Track:
             return None
         if apart[-3] < LEAST_STRIDE:
             return None
-        chord, _, *chords = (math.sqrt(max(sine, 1e-12)) for sine in reversed(apart))
+        chord, _, *chords = (math.sqrt(max(sine, LEAST_SINE)) for sine in reversed(apart))
         rates = [earlier / length for earlier, length in zip(chords, back, strict=True)]
         return math.log(chord / (np.interp(steps[0], back, rates) * steps[0]))
 

@@ -206,3 +206,10 @@ def test_the_real_session_passes(reference_data, still_room):
     assert not any(
         any(checker.judge(csi, np.zeros((4, 2)))) for csi in real_session(reference_data).swapaxes(0, 1)
     )
+
+
+def test_fine_steps_that_a_small_array_sees_through_noise_are_no_breaks():
+    checker, radio = SampleChecker(4), TwinRadio(4, array=(4, 4), subcarriers=32)
+    places_mm = [np.tile([1.5 * stop, 300], (4, 1)) for stop in range(800)]
+    found = [checker.judge(radio.csi(at, 0.3 * stop), at) for stop, at in enumerate(places_mm)]
+    assert np.count_nonzero(found) <= 1
