@@ -12,7 +12,7 @@ import numpy as np
 from ..common.arrays import Array
 from .dataset import open_dataset
 from .findings import Finding
-from .records import PREDICTIONS, Setup, State, blank_labels
+from .records import Setup, State, blank_labels
 from .store import layout
 from .store.metadata import Metadata
 from .takes import Take, excused, read_takes, stored_takes
@@ -27,13 +27,16 @@ def summarise(folder: Path | str) -> dict[str, Any]:
     if (folder / layout.DATABASE).exists():
         return _summarise_campaign(Metadata(folder))
     with open_dataset(folder) as data:
-        summary = _summarise_samples(data.setup, [data.labels], np.empty(0, PREDICTIONS), read_takes(data))
+        summary = _summarise_samples(data.setup, [data.labels], np.full((1, 2), np.nan), read_takes(data))
     return summary | {"uid": data.uid, "is_export": True}
 
 
 def _summarise_campaign(metadata: Metadata) -> dict[str, Any]:
     summary = _summarise_samples(
-        metadata.setup, metadata.label_blocks(State.CONFIRMED), metadata.predictions(), stored_takes(metadata)
+        metadata.setup,
+        metadata.label_blocks(State.CONFIRMED),
+        metadata.predicted_mm(),
+        stored_takes(metadata),
     )
     sensitivity_mm: dict[str, float] = metadata.fact("slip_sensitivity_mm") or {}
     for index, table in enumerate(summary["tables"]):
@@ -63,14 +66,13 @@ def _summarise_campaign(metadata: Metadata) -> dict[str, Any]:
 
 
 def _summarise_samples(
-    setup: Setup, blocks: Iterable[Array], predictions: Array, takes: list[Take]
+    setup: Setup, blocks: Iterable[Array], predicted_mm: Array, takes: list[Take]
 ) -> dict[str, Any]:
     parts: dict[str, list[Array]] = {name: [] for name in (*_FIELDS, "error_mm")}
-    predicted_ids = predictions["sample_id"].copy()
     for labels in chain([blank_labels(0)], blocks):
         for name in _FIELDS:
             parts[name].append(labels[name].copy())
-        parts["error_mm"].append(_errors_mm(labels, predicted_ids, predictions["xy_mm"]))
+        parts["error_mm"].append(cnn_errors_mm(labels, predicted_mm))
     columns = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
     tables = [_summarise_table(setup, index, columns, takes) for index in range(len(setup.tables))]
     times_ns, flags = columns["time_ns"], columns["flags"][columns["flags"] > 0]
@@ -109,13 +111,10 @@ def _summarise_samples(
     }
 
 
-def _errors_mm(labels: Array, predicted_ids: Array, predicted_mm: Array) -> Array:
-    """The CNN's error for each sample, NaN where it has made no prediction."""
-    if not len(predicted_ids):
-        return np.full(len(labels), np.nan, np.float32)
-    index = np.searchsorted(predicted_ids, labels["sample_id"]).clip(max=len(predicted_ids) - 1)
-    errors_mm = np.hypot(*(predicted_mm[index] - labels["position_mm"][:, :2]).T)
-    return np.where(predicted_ids[index] == labels["sample_id"], errors_mm, np.nan).astype(np.float32)
+def cnn_errors_mm(labels: Array, predicted_mm: Array) -> Array:
+    """For each sample, from `Metadata.predicted_mm`; NaN where there is no estimate."""
+    misses_mm = predicted_mm.take(labels["sample_id"], axis=0, mode="clip") - labels["position_mm"][:, :2]
+    return np.hypot(*misses_mm.T).astype(np.float32)
 
 
 def _summarise_table(

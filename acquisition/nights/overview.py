@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ...common.arrays import Array
 from ...labelling.records import State
 from ...labelling.store.metadata import Metadata
 from ...labelling.summary_text import describe_take
@@ -17,6 +16,7 @@ from ..control import RunStatus
 from ..events import Event
 from .charts import Timeline, chart, heat_maps
 from .room_map import RoomMap
+from .tally import Tally
 
 IN_PLACE = "in place"  # the verdict on a reference that was found as surveyed
 WEAK_DB, DEAD_DB = -15, -25  # against the median antenna
@@ -36,16 +36,6 @@ STANDINGS = {
     "incomplete": ("Incomplete", "bad"),
     "unfinished": ("Unfinished", "calm"),
 }
-_KEPT = np.dtype(
-    [
-        ("sample_id", "i8"),
-        ("time_ns", "i8"),
-        ("table", "i2"),
-        ("scenario", "i2"),
-        ("position_mm", "f4", 3),
-        ("commanded_mm", "f4", 2),
-    ]
-)
 
 
 @dataclass(frozen=True)
@@ -68,28 +58,26 @@ class Overview:
     def __init__(self, folder: Path) -> None:
         self.metadata = metadata = Metadata(folder)
         self.setup = setup = metadata.setup
-        live, provisional = _live_samples(metadata)
+        tally = Tally(metadata)
         rejected, reasons = metadata.rejected()
         references = metadata.references()
-        self.room = RoomMap(setup, live, rejected, metadata.arrays("plan"))
+        self.room = RoomMap(
+            setup, lambda: (labels for _, labels in metadata.live_blocks()), rejected, metadata.arrays("plan")
+        )
         self.reasons = Counter(
             re.sub(r"(?<![\w.])-?\d[\d.,]*", "…", reason) for reason in reasons
         ).most_common()
-        self.span_ns = (int(live["time_ns"].min()), int(live["time_ns"].max())) if len(live) else None
-        self.by_scenario: list[int] = np.bincount(live["scenario"], minlength=len(setup.scenarios)).tolist()
+        times_ns, errors = tally.times_ns, tally.errors
+        self.span_ns = (int(times_ns.min()), int(times_ns.max())) if len(times_ns) else None
+        self.by_scenario: list[int] = tally.by_scenario.tolist()
         takes = stored_takes(metadata)
         self.takes = {take.scenario: describe_take(take.summary()) for take in takes}
         spent_s: dict[str, float] = metadata.fact("time_spent_s") or {}
         self.spent_s = Counter(spent_s).most_common()
 
-        timeline = Timeline(
-            np.concatenate([live["time_ns"][:: len(live) // 20_000 + 1], references["time_ns"]])
-        )
-        rows, errors_mm = _errors_mm(live, metadata.predictions())
-        tables = live["table"][rows]
-        self.error_mm = float(errors_mm.mean()) if len(rows) else None
-        self.predicted = len(rows)
-        self.error_chart = chart(timeline, live["time_ns"][rows], errors_mm, tables)
+        timeline = Timeline(np.concatenate([times_ns, references["time_ns"]]))
+        self.error_mm, self.predicted = tally.mean_error_mm(), int(errors["samples"].sum())
+        self.error_chart = chart(timeline, errors["time_ns"], errors["error_mm"], errors["table"])
         doubted = references["verdict"] != IN_PLACE
         self.drift_chart = chart(
             timeline,
@@ -105,10 +93,10 @@ class Overview:
             TableRow(
                 name=table.name,
                 planned=table.planned,
-                confirmed=int(np.count_nonzero(live["table"] == index) - provisional[index]),
-                provisional=int(provisional[index]),
+                confirmed=int(tally.by_table[State.CONFIRMED][index]),
+                provisional=int(tally.by_table[State.PROVISIONAL][index]),
                 rejected=int(np.count_nonzero(rejected["table"] == index)),
-                error_mm=float(own_mm.mean()) if len(own_mm := errors_mm[tables == index]) else None,
+                error_mm=tally.mean_error_mm(index),
                 smallest_slip_mm=slips_mm.get(table.name),
                 gaps=excused(takes, table.name),
             )
@@ -129,28 +117,6 @@ class Overview:
         if not self.total("missing") and not self.total("provisional"):
             return "complete"
         return "incomplete" if status and status.ending == "incomplete" else "unfinished"
-
-
-def _live_samples(metadata: Metadata) -> tuple[Array, Array]:
-    """The columns that are drawn, and by table how many are provisional."""
-    waiting = metadata.labels(State.PROVISIONAL)
-    blocks = [
-        block[list(_KEPT.names or ())].astype(_KEPT) for block in metadata.label_blocks(State.CONFIRMED)
-    ]
-    confirmed = np.concatenate([np.empty(0, _KEPT), *blocks])
-    waiting = waiting[
-        ~np.isin(waiting["sample_id"], confirmed["sample_id"])
-    ]  # confirmed between the two reads
-    provisional = np.bincount(waiting["table"], minlength=len(metadata.setup.tables))
-    return np.concatenate([confirmed, waiting[list(_KEPT.names or ())].astype(_KEPT)]), provisional
-
-
-def _errors_mm(live: Array, predictions: Array) -> tuple[Array, Array]:
-    """The rows of `live` that have a prediction, and how far off each is."""
-    rows = np.flatnonzero(np.isin(live["sample_id"], predictions["sample_id"]))
-    predicted_mm = predictions["xy_mm"][np.searchsorted(predictions["sample_id"], live["sample_id"][rows])]
-    errors_mm = np.hypot(*(predicted_mm - live["position_mm"][rows, :2]).T)
-    return rows[np.isfinite(errors_mm)], errors_mm[np.isfinite(errors_mm)]
 
 
 def radio_view(status: RunStatus | None) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
 """The room from above: how much of each table is measured, and where samples were retaken."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,26 +26,56 @@ class TableMap:
     layers: list[tuple[float, str]]  # opacity, path
 
 
+@dataclass(frozen=True)
+class _Cells:
+    """Of one table, in its own coordinates if it has a plan and in the room's if not."""
+
+    label: str  # the one that is in those coordinates
+    low_mm: Array
+    size_mm: float
+
+    def count(self, points_mm: Array) -> Array:
+        side, known_mm = CELLS + 1, points_mm[np.isfinite(points_mm[:, 0] + points_mm[:, 1]), :2]
+        column, row = ((known_mm - self.low_mm) / self.size_mm).clip(0, CELLS).astype(int).T
+        return np.bincount(row * side + column, minlength=side**2).reshape(side, side)
+
+
 class RoomMap:
-    def __init__(self, setup: Setup, live: Array, rejected: Array, plan: dict[str, Array] | None) -> None:
-        """`live` and `rejected` are LABELS; `plan` holds a Plan's `targets_mm` and `wanted`."""
+    def __init__(
+        self,
+        setup: Setup,
+        live: Callable[[], Iterable[Array]],
+        rejected: Array,
+        plan: dict[str, Array] | None,
+    ) -> None:
+        """Each call of `live` gives LABELS in blocks. `plan` holds a Plan's `targets_mm` and `wanted`."""
         self._setup = setup
         walks = [np.array(scenario.path_mm) for scenario in setup.scenarios if scenario.path_mm]
         outlines = [np.reshape(table.outline_mm, (-1, 2)) for table in setup.tables]
-        seen = live["position_mm"][:: len(live) // 5000 | 1, :2]
-        self._fit(np.vstack([setup.antenna_positions_mm[:, :2], seen, *outlines, *walks]))
+        tables = range(len(outlines))
+        if not all(map(len, outlines)):
+            plan = None
+        if plan:
+            boxes_mm = [_box(_planned_mm(plan, table)) for table in tables]
+        else:  # a session or an import: only what it holds is known
+            found_mm = [
+                [_box(block["position_mm"][block["table"] == t, :2]) for t in tables] for block in live()
+            ]
+            boxes_mm = [_box(np.vstack([boxes[table] for boxes in found_mm])) for table in tables]
+        self._fit(
+            np.vstack([setup.antenna_positions_mm[:, :2], *([] if plan else boxes_mm), *outlines, *walks])
+        )
         self.antennas = self._distinct(setup.antenna_positions_mm[:, :2], 4)
         self.retakes = self._distinct(rejected["position_mm"][:, :2], 18)
         self.walks = [self._points(walk) for walk in walks]
-        self.tables = [
-            self._table(
-                outline,
-                live[["commanded_mm", "position_mm"]],
-                live["table"] == index,
-                plan["targets_mm"][plan["wanted"][:, index], index] if plan else None,
-            )
-            for index, outline in enumerate(outlines)
-        ]
+
+        cells = [self._cells(box_mm, "commanded_mm" if plan else "position_mm") for box_mm in boxes_mm]
+        measured = np.zeros((len(cells), CELLS + 1, CELLS + 1), int)
+        for labels in live():
+            for table, own in enumerate(cells):
+                measured[table] += own.count(labels[own.label][labels["table"] == table])
+        planned = [cells[table].count(_planned_mm(plan, table)) for table in tables] if plan else measured
+        self.tables = list(map(self._table, outlines, cells, planned, measured))
 
     def _fit(self, points_mm: Array) -> None:
         points_mm = points_mm[np.isfinite(points_mm).all(1)]
@@ -67,31 +98,25 @@ class RoomMap:
         placed = self.place(room_mm[np.isfinite(room_mm).all(1)])
         return placed[np.unique(placed // apart @ (1, WIDTH), return_index=True)[1]].round(1).tolist()
 
-    def _table(self, outline_mm: Array, labels: Array, own: Array, planned_mm: Array | None) -> TableMap:
-        if planned_mm is not None and len(outline_mm):
+    def _cells(self, box_mm: Array, label: str) -> _Cells:
+        low_mm, high_mm = box_mm if len(box_mm) else np.zeros((2, 2))
+        step_mm = self._setup.step_mm or 12 / self._zoom
+        steps = max(1, math.ceil((high_mm - low_mm).max() / CELLS / step_mm - 1e-6))
+        return _Cells(label, low_mm - step_mm / 2, step_mm * steps)
+
+    def _table(self, outline_mm: Array, cells: _Cells, planned: Array, measured: Array) -> TableMap:
+        origin_mm, axes = np.zeros(2), np.eye(2)
+        if cells.label == "commanded_mm":
             edges_mm = outline_mm[[1, 3]] - outline_mm[0]
             origin_mm, axes = outline_mm[0], edges_mm / np.linalg.norm(edges_mm, axis=1, keepdims=True)
-            measured_mm = labels["commanded_mm"][own]
-        else:  # a session or an import: only what it holds is known
-            origin_mm, axes = np.zeros(2), np.eye(2)
-            planned_mm = measured_mm = labels["position_mm"][own, :2]
         corners = self.place(outline_mm)
         label_at = (corners[:, 0].min().round(), corners[:, 1].min().round() - 9) if len(corners) else None
-        planned_mm, measured_mm = (mm[np.isfinite(mm[:, 0] + mm[:, 1])] for mm in (planned_mm, measured_mm))
-        if not len(planned_mm):
+        if not planned.any():
             return TableMap(self._points(outline_mm), label_at, "", "", [])
-
-        low_mm, high_mm = (
-            np.array([end(planned_mm[:, 0]), end(planned_mm[:, 1])]) for end in (np.min, np.max)
-        )
-        step_mm = self._setup.step_mm or 12 / self._zoom
-        cell_mm = step_mm * max(1, math.ceil((high_mm - low_mm).max() / CELLS / step_mm - 1e-6))
-        low_mm = low_mm - step_mm / 2
-        planned, measured = (_count((mm - low_mm) / cell_mm) for mm in (planned_mm, measured_mm))
         level = np.searchsorted(SHARES, measured / planned.clip(min=1), "right")
         matrix = [
-            *(axes * cell_mm * (self._zoom, -self._zoom)).ravel(),
-            *self.place(origin_mm + low_mm @ axes),
+            *(axes * cells.size_mm * (self._zoom, -self._zoom)).ravel(),
+            *self.place(origin_mm + cells.low_mm @ axes),
         ]
         return TableMap(
             self._points(outline_mm),
@@ -106,10 +131,14 @@ class RoomMap:
         )
 
 
-def _count(cells: Array) -> Array:
-    side = CELLS + 1
-    column, row = cells.clip(0, CELLS).astype(int).T
-    return np.bincount(row * side + column, minlength=side**2).reshape(side, side)
+def _planned_mm(plan: dict[str, Array], table: int) -> Array:
+    return plan["targets_mm"][plan["wanted"][:, table], table]
+
+
+def _box(points_mm: Array) -> Array:
+    """The low and the high corner; none if there is no point."""
+    x_mm, y_mm = points_mm[np.isfinite(points_mm[:, 0] + points_mm[:, 1])].T
+    return np.array([(end(x_mm), end(y_mm)) for end in (np.min, np.max) if len(x_mm)]).reshape(-1, 2)
 
 
 def _runs(cells: Array) -> str:

@@ -67,6 +67,12 @@ class Metadata:
                         connection, "FROM samples WHERE state = ? AND sample_id > ?", other, after
                     )
 
+    def live_blocks(self) -> Iterator[tuple[State, Array]]:
+        """The confirmed LABELS in blocks and then the provisional ones, all of one moment."""
+        with reading(self.folder) as connection:
+            yield from ((State.CONFIRMED, content.labels) for content in self._confirmed(connection))
+            yield State.PROVISIONAL, label_rows(connection, "FROM samples WHERE state = ?", State.PROVISIONAL)
+
     def labels(self, state: State | None = None, table: int | None = None, after: int = -1) -> Array:
         """LABELS in sample_id order, of the samples whose id is above `after`."""
         blocks = self.label_blocks(state, int(after))
@@ -189,6 +195,16 @@ class Metadata:
         """PREDICTIONS in sample_id order: the latest for each sample that has one."""
         newest_first = self.prediction_log()[0][::-1]
         return newest_first[np.unique(newest_first["sample_id"], return_index=True)[1]]
+
+    def predicted_mm(self) -> Array:
+        """The latest estimate at each sample_id, NaN where there is none. Its last row is always NaN."""
+        with reading(self.folder) as connection:
+            (ids,) = connection.execute("SELECT unused_id FROM dataset").fetchone()
+            by_id = np.full((ids + 1, 2), np.nan, np.float32)
+            for (packed,) in connection.execute("SELECT packed FROM predictions ORDER BY id"):
+                added = np.frombuffer(packed, PREDICTIONS)
+                by_id[added["sample_id"]] = added["xy_mm"]
+        return by_id
 
     def epochs(self) -> list[dict[str, Any]]:
         """Each with epoch, time_ns, reason, details and corrections (complex per antenna, or None)."""
