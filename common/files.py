@@ -21,6 +21,14 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def drop_from_cache(path: Path) -> None:
+    """So that the next read comes from the drive. Windows and macOS have no such call."""
+    if hasattr(os, "posix_fadvise"):
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def publish(draft: Path, path: Path) -> None:
     """Give a finished file its name, durably."""
     with draft.open("r+b") as file:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from isal.isal_zlib import crc32
+from isal import isal_zlib
 
 from ...common.arrays import Array
 from ...common.files import sync_folder
@@ -47,7 +47,7 @@ def pack(samples: Samples, record: np.dtype[Any]) -> Array:
 
 def checksums(records: Array) -> Array:
     content = records.view(np.uint8).reshape(len(records), records.itemsize)[:, :-4]
-    return np.array([crc32(row) for row in content], np.uint32)
+    return np.array([isal_zlib.crc32(row) for row in content], np.uint32)
 
 
 def as_float32(raw: Array, scale: float) -> Array:

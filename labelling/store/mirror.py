@@ -11,7 +11,7 @@ from sqlite3 import connect
 import numpy as np
 
 from ...common.errors import InputError, StoreError
-from ...common.files import publish, sha256_of
+from ...common.files import drop_from_cache, publish, sha256_of
 from ..records import LIVE
 from . import layout
 from .integrity import file_problem
@@ -109,7 +109,7 @@ def _copy_files(source: Metadata, snapshot: Metadata, target: Path, result: Mirr
             continue
         try:
             draft = target / DRAFTS / file.name
-            shutil.copyfile(source.folder / file.name, draft)
+            drop_from_cache(shutil.copyfile(source.folder / file.name, draft))
             if _fault(snapshot, target / DRAFTS, file):
                 raise _spoiled(target, file.name)
         except (FileNotFoundError, StoreError):
@@ -120,6 +120,7 @@ def _copy_files(source: Metadata, snapshot: Metadata, target: Path, result: Mirr
             raise
         result.copied_files += 1
         result.copied_bytes += draft.stat().st_size
+        drop_from_cache(draft)  # or a large copy would push the dataset itself out
         publish(draft, target / file.name)
     return True
 
@@ -138,6 +139,7 @@ def _fault(snapshot: Metadata, folder: Path, file: Shard | Segment, *, quick: bo
 
 def _copy_database(database: Path, target: Path) -> None:
     draft = shutil.copyfile(database, target / DRAFTS / layout.DATABASE)
+    drop_from_cache(draft)
     if sha256_of(draft) != sha256_of(database):
         raise _spoiled(target, layout.DATABASE)
     publish(draft, target / layout.DATABASE)

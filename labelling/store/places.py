@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -61,7 +62,15 @@ class Places:
         return cls(tuple(file for file, _, _ in contents), ids[order], file[order], row[order])
 
     def index_of(self, ids: Array) -> Array:
-        return np.searchsorted(self.sample_id, ids)
+        """Of samples that are here. Ids mostly come in long runs, and a search among those stays in cache."""
+        starts, first_ids = self._runs
+        run = first_ids.searchsorted(ids, "right") - 1
+        return starts[run] + (ids - first_ids[run])
+
+    @cached_property
+    def _runs(self) -> tuple[Array, Array]:
+        starts = np.flatnonzero(np.diff(self.sample_id, prepend=-2) != 1)
+        return starts, self.sample_id[starts]
 
     def only(self, ids: Array) -> "Places":
         index = np.unique(self.index_of(ids))

@@ -41,7 +41,8 @@ class SampleReader:
     def __init__(self, folder: Path, setup: Setup, uid: str, places: Places) -> None:
         self.folder, self.setup, self.uid, self._places = folder.absolute(), setup, uid, places
         self.shape = (len(setup.antenna_positions_mm), setup.frequencies_hz.shape[-1], 2)
-        self._mapped: dict[str, Array] = {}
+        self._mapped: dict[int, Array] = {}  # by index into the files, which stays as samples move
+        self._mapped_encodings: set[tuple[str, float]] = set()
         self._previous_id = -1
         self._context: tuple[CsiFile, dict[str, Array]] | None = None
 
@@ -116,31 +117,32 @@ class SampleReader:
         raise StoreError(f"{error.filename}: missing; restore it from a mirror or a copy") from error
 
     def _fill(self, out: Array, ids: Array, places: Places) -> None:
-        index = places.index_of(ids)
-        files, rows = places.file[index], places.row[index]
+        found = places.index_of(ids)
+        files, rows = places.file[found], places.row[found]
         if len(ids) == 1:  # only the previous read can tell whether it is one of a pass
-            shuffled = ids[0] < self._previous_id or places.files[files[0]].name in self._mapped
+            shuffled = ids[0] < self._previous_id or files[0] in self._mapped
             self._previous_id = ids[0]
         else:
             shuffled = bool((ids[1:] < ids[:-1]).any())
-        if shuffled and self._fill_from_kept_maps(out, places, files.tolist(), rows.tolist()):
+        if shuffled and self._fill_from_kept_maps(out, files.tolist(), rows.tolist()):
             return
-        for file, targets in _by_file(places, files):
-            if file.offset is None:
+        for index, targets in _by_file(files):
+            if (file := places.files[index]).offset is None:
                 self._fill_compressed(out, file, targets, rows[targets])
             else:
-                _copy(out, targets, self._csi_of(file, keep=shuffled), rows[targets], file.scale)
+                _copy(out, targets, self._csi_of(index, file, keep=shuffled), rows[targets], file.scale)
 
-    def _fill_from_kept_maps(self, out: Array, places: Places, files: list[int], rows: list[int]) -> bool:
+    def _fill_from_kept_maps(self, out: Array, files: list[int], rows: list[int]) -> bool:
         """A training batch takes a sample or two from each file, so grouping them by file would not pay."""
-        used, mapped = {index: places.files[index] for index in set(files)}, self._mapped
-        encodings = {(file.dtype, file.scale) for file in used.values()}
-        if len(encodings) > 1 or not all(file.name in mapped for file in used.values()):
+        mapped = self._mapped
+        try:
+            samples = [mapped[file][row] for file, row in zip(files, rows, strict=True)]
+        except KeyError:
             return False
-        (dtype, scale), step = encodings.pop(), 4 * _cached_rows(out)
-        factor = out.dtype.type(scale if out.dtype.kind == "f" else 1)
-        stored = {index: mapped[file.name] for index, file in used.items()}
-        samples = [stored[file][row] for file, row in zip(files, rows, strict=True)]
+        (dtype, scale), *others = self._mapped_encodings
+        if others:
+            return False
+        factor, step = out.dtype.type(scale if out.dtype.kind == "f" else 1), 4 * _cached_rows(out)
         for start in range(0, len(out), step):
             # Two long calls, of which only the join holds the interpreter, so that threads take turns.
             gathered = np.frombuffer(
@@ -161,15 +163,16 @@ class SampleReader:
                 stored = np.concatenate([csi[run[0] : run[-1] + 1] for run in runs])
                 _copy(out, targets[start : start + step], stored, again, file.scale)
 
-    def _csi_of(self, file: CsiFile, *, keep: bool) -> Array:
-        if keep and (stored := self._mapped.get(file.name)) is not None:
+    def _csi_of(self, index: int, file: CsiFile, *, keep: bool) -> Array:
+        if keep and (stored := self._mapped.get(index)) is not None:
             return stored
         if file.is_journal:
             stored = self._map(file, record_type(self.setup, file.dtype))["csi"]
         else:
             stored = self._map(file, np.dtype((np.dtype(file.dtype).newbyteorder("<"), self.shape)))
         if keep and len(self._mapped) < _map_limit():
-            self._mapped[file.name] = stored
+            self._mapped_encodings.add((file.dtype, file.scale))
+            self._mapped[index] = stored
         return stored
 
     def _map(self, file: CsiFile, row: np.dtype[Any]) -> Array:
@@ -186,7 +189,8 @@ class SampleReader:
     def _read_context(self, ids: Array, places: Places) -> dict[str, Array]:
         index = places.index_of(ids)
         context: dict[str, Array] = {}
-        for file, targets in _by_file(places, places.file[index]):
+        for number, targets in _by_file(places.file[index]):
+            file = places.files[number]
             for name, values in self._context_of(file, ids[targets], places.row[index[targets]]).items():
                 if name not in context:
                     context[name] = np.full((len(ids), *values.shape[1:]), np.nan, values.dtype)
@@ -208,12 +212,12 @@ class SampleReader:
         return {name: values[rows] for name, values in cached[1].items()}
 
 
-def _by_file(places: Places, files: Array) -> Iterator[tuple[CsiFile, Array]]:
+def _by_file(files: Array) -> Iterator[tuple[int, Array]]:
     order = np.argsort(files, kind="stable")
     used, starts = np.unique(files[order], return_index=True)
     bounds = pairwise([*starts.tolist(), len(order)])
     for index, (start, stop) in zip(used.tolist(), bounds, strict=True):
-        yield places.files[index], order[start:stop]
+        yield index, order[start:stop]
 
 
 def _cached_rows(out: Array) -> int:

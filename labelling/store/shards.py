@@ -108,13 +108,17 @@ def _write_compressed(file: Any, shape: tuple[int, ...], dtype: Any, raws: Itera
     chunk = (rows, *shape[1:])
     csi = file.create_dataset("csi", shape, dtype, chunks=chunk, shuffle=True, compression="gzip")
     deflate = _deflate_quickly if csi.nbytes > LARGE_BYTES else _deflate_tightly
+
+    def deflate_all(chunks: Array) -> list[bytes]:
+        return list(map(deflate, chunks))
+
     start, waiting = 0, np.empty((0, *shape[1:]), dtype)
     with ThreadPoolExecutor(cores := os.cpu_count() or 1) as pool:
         for raw in chain(raws, [np.zeros((-shape[0] % rows, *shape[1:]), dtype)]):
             waiting = np.concatenate([waiting, raw])
             whole = len(waiting) // rows * rows
             shares = np.array_split(waiting[:whole].reshape(-1, *chunk), cores)
-            for packed in chain.from_iterable(pool.map(lambda share: list(map(deflate, share)), shares)):
+            for packed in chain.from_iterable(pool.map(deflate_all, shares)):
                 csi.id.write_direct_chunk((start, 0, 0, 0), packed)
                 start += rows
             waiting = waiting[whole:]
