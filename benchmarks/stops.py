@@ -36,12 +36,15 @@ def csirig_stops_s(out, rig, campaign, stops):
 
 
 def csirig_mean_stop_s(out, rows):
-    """The wall time, this process's CPU time and the twin's CPU time."""
+    """The wall time, and the CPU time of this process, of the twin and of the live audit."""
     readings, stops = [], 251 * rows
 
     def read():
-        (twin,) = (child for child in psutil.Process().children() if TWIN in child.cmdline())
-        readings.append([*clocks(), sum(twin.cpu_times()[:2])])
+        cpu_s = {True: 0, False: 0}
+        for child in psutil.Process().children():
+            with suppress(psutil.Error):  # an earlier round's audit, on its way out
+                cpu_s[TWIN in child.cmdline()] += sum(child.cpu_times()[:2])
+        readings.append([*clocks(), cpu_s[True], cpu_s[False]])
 
     with after_samples({1: read, stops: read}):
         run_campaign(small_campaign((1250, 5 * (rows - 1)), grid={"order": "serpentine"}), twin_rig(), out)
@@ -131,7 +134,7 @@ def take_turns(work, rows, rounds):
         )
         for _ in range(rounds)
     ]
-    names = ("wall", "cpu", "twin", "bluesky_wall", "bluesky_cpu", "qcodes_wall", "qcodes_cpu")
+    names = ("wall", "cpu", "twin", "audit", "bluesky_wall", "bluesky_cpu", "qcodes_wall", "qcodes_cpu")
     return SimpleNamespace(**dict(zip(names, 1e3 * np.transpose(found), strict=True)))
 
 
@@ -147,7 +150,9 @@ def software_cost(work, rows, rounds):
     """The twin stands for the hardware. On one core nothing overlaps it, so its time can be taken off."""
     with on_one_core():
         ms = take_turns(work, rows, rounds)
-    compare("one core, wall time less the twin's own", ms.wall - ms.twin, ms.bluesky_wall, ms.qcodes_wall)
+    own_ms, peers_ms = ms.wall - ms.twin, (ms.bluesky_wall, ms.qcodes_wall)
+    compare("one core, wall time less the twin's and the audit's", own_ms - ms.audit, *peers_ms)
+    compare("one core, wall time less the twin's", own_ms, *peers_ms)
     figure("  the twin's own", np.median(ms.twin), "ms")
     ms = take_turns(work, rows, rounds)
     compare("all cores, processor time", ms.cpu, ms.bluesky_cpu, ms.qcodes_cpu)
