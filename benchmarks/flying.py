@@ -131,4 +131,8 @@ if __name__ == "__main__":
         figure("retakes over the whole grid, at the mean of both shares (computed)", retaking_s, "s")
         figure("projected for the whole grid", total_s / 3600, "h")
         figure("  as `csirig plan` estimates it", estimate(whole, rig, plan).duration_s / 3600, "h")
-        figure("  times as fast as a driver that polls every 100 ms", POLLING_PEER_H * 3600 / total_s, "x")
+        figure(
+            "  times as fast as Techtile's driver, which was timed apart",
+            POLLING_PEER_H * 3600 / total_s,
+            "x",
+        )
