@@ -73,11 +73,11 @@ class AreaAudit:
 
     def _placer_of(self, samples: Dataset) -> Placer:
         ids, order = self.labels["sample_id"], np.argsort(samples.sample_id)
-        index = order.take(
-            np.searchsorted(samples.sample_id, ids, sorter=order), mode="clip"
-        )  # of those present
+        # Only the rows that are present are ever read.
+        index = order.take(np.searchsorted(samples.sample_id, ids, sorter=order), mode="clip")
+        _, antennas, subcarriers = samples.csi.shape
         return Placer(
-            lambda rows: samples.csi[index[rows]], self._band, self._carrier_hz, samples.csi[0].size
+            lambda rows: samples.csi[index[rows]], self._band, self._carrier_hz, antennas * subcarriers
         )
 
     def _blame(self, found: list[tuple[Array, str]]) -> None:

@@ -10,13 +10,11 @@ import numpy as np
 from ..common.arrays import Array
 from .dataset import Dataset, listing_of
 from .records import LABELS, Setup
-from .store.places import CsiFile, Places
+from .store.places import OPAQUE_LABELS, CsiFile, Places
 from .store.reader import SampleReader
 
 BLOCK_ROWS = 2**14
-# As opaque records: NumPy copies named fields one at a time, ten times as slowly.
-_OPAQUE = np.dtype((np.void, LABELS.itemsize))
-_ENTRY = np.dtype([("labels", _OPAQUE), ("file", "<i4"), ("row", "<i4")])
+_ENTRY = np.dtype([("labels", OPAQUE_LABELS), ("file", "<i4"), ("row", "<i4")])
 
 
 class Catalogue:
@@ -36,11 +34,8 @@ class Catalogue:
         for labels, places in contents:
             own = np.array([numbers.setdefault(file, len(numbers)) for file in places.files], np.int32)
             entries = np.empty(len(labels), _ENTRY)
-            entries["labels"], entries["file"], entries["row"] = (
-                labels.view(_OPAQUE),
-                own[places.file],
-                places.row,
-            )
+            entries["labels"] = labels.view(OPAQUE_LABELS)
+            entries["file"], entries["row"] = own[places.file], places.row
             self._file.write(entries.view(np.uint8).data)
         self._file.flush()
         self._files, self._count = tuple(numbers), self._file.tell() // _ENTRY.itemsize

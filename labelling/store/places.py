@@ -10,6 +10,9 @@ import numpy as np
 from ...common.arrays import Array
 from ..records import LABELS
 
+# For copying: NumPy copies named fields one at a time, ten times as slowly.
+OPAQUE_LABELS = np.dtype((np.void, LABELS.itemsize))
+
 
 @dataclass(frozen=True)
 class Shard:
@@ -123,7 +126,5 @@ def id_order(ids: Array) -> Array | slice:
 
 def join_labels(parts: Sequence[Array]) -> Array:
     """LABELS arrays as one, in sample_id order."""
-    # As opaque records: NumPy copies named fields one at a time, ten times as slowly.
-    opaque = np.dtype((np.void, LABELS.itemsize))
-    joined = np.concatenate([np.empty(0, opaque), *(part.view(opaque) for part in parts)])
-    return joined[id_order(joined.view(LABELS)["sample_id"])].view(LABELS)
+    whole = np.concatenate([np.empty(0, OPAQUE_LABELS), *(part.view(OPAQUE_LABELS) for part in parts)])
+    return whole[id_order(whole.view(LABELS)["sample_id"])].view(LABELS)
