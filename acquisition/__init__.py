@@ -1,1 +1,1 @@
-"""Time: plans, the run engine, nomadic sessions, the queue and live validation."""
+"""Running a rig: plans, the engine, campaigns, walk-throughs, the queue, monitoring and bring-up."""

@@ -10,10 +10,10 @@ from ..common.errors import CsirigError, StoreError
 from ..labelling.records import State
 from ..labelling.store.metadata import Metadata
 from ..labelling.store.verify import verify
-from ..models.figures import plot_true_against_predicted
-from .campaign import run_campaign
-from .campaign_file import load_campaign
-from .control import RunStatus
+from ..models.evaluation.figures import plot_true_against_predicted
+from .campaign.loop import run_campaign
+from .engine.control import RunStatus
+from .planning.campaign_file import load_campaign
 from .rig_file import load_rig
 
 

@@ -20,11 +20,11 @@ from ..common.arrays import Array
 from ..common.errors import DeviceError, InputError
 from ..common.files import write_whole
 from ..common.settings import read_text
+from ..rig.twin.boards.spec import TwinTableSpec
 from ..rig.twin.faults import Fault
-from ..rig.twin.floor import Floor, Stand
-from ..rig.twin.layout import LabTable, Layout
+from ..rig.twin.lab_spec import LabTable, Layout
+from ..rig.twin.placement import Floor, Stand
 from ..rig.twin.settings import TableTruth, TwinSettings
-from ..rig.twin.table_spec import TwinTableSpec
 from ..rig.twin.truth import read_truth
 from .rig_file import RigFile, TableEntry
 

@@ -11,10 +11,10 @@ import numpy as np
 from twin_data import CARRIER_HZ, TwinRadio, write_twin_dataset
 
 from csirig.labelling import open_dataset
-from csirig.labelling.audit import audit
-from csirig.labelling.checks import SampleChecker
-from csirig.labelling.fingerprint import CAPTURES, Fingerprint, Slip, average, stencil_mm
-from csirig.labelling.room_drift import RoomDrift
+from csirig.labelling.audit.whole_dataset import audit
+from csirig.labelling.checks.checker import SampleChecker
+from csirig.labelling.dsp.fingerprint import CAPTURES, Fingerprint, Slip, average, stencil_mm
+from csirig.labelling.dsp.room_drift import RoomDrift
 
 RADIOS = {"LoS": {}, "nLoS, unsynchronised": {"room": "lab-nlos", "synchronised": False}}
 SURPRISES = {

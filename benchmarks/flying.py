@@ -13,12 +13,12 @@ from harness import benchmark, figure
 import numpy as np
 from campaigns import assert_whole, label_errors_mm
 
-from csirig.acquisition.campaign import run_campaign
-from csirig.acquisition.campaign_file import load_campaign
-from csirig.acquisition.control import request
-from csirig.acquisition.estimate import estimate
-from csirig.acquisition.fly.lines import tour
-from csirig.acquisition.plan import LEG_STOPS, make_plan
+from csirig.acquisition.campaign.loop import run_campaign
+from csirig.acquisition.engine.control import request
+from csirig.acquisition.planning.campaign_file import load_campaign
+from csirig.acquisition.planning.estimate import estimate
+from csirig.acquisition.planning.fly_lines import tour
+from csirig.acquisition.planning.plan import LEG_STOPS, make_plan
 from csirig.acquisition.rig_file import load_rig
 from csirig.acquisition.twin_rig import running_twin, with_twin
 from csirig.labelling import open_dataset

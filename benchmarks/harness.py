@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 # The tests' helpers build twin datasets and rigs.
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 
 
 @contextmanager

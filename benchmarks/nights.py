@@ -21,10 +21,10 @@ import psutil
 from browser import CHROMIUM, chromium, csirig_serve
 from night_helpers import until, write_campaign
 
-from csirig.acquisition.campaign_file import load_campaign
-from csirig.acquisition.control import read_status
-from csirig.acquisition.nights.job_queue import Job, JobQueue
-from csirig.acquisition.plan import make_plan
+from csirig.acquisition.engine.control import read_status
+from csirig.acquisition.planning.campaign_file import load_campaign
+from csirig.acquisition.planning.plan import make_plan
+from csirig.acquisition.queue.jobs import Job, JobQueue
 from csirig.acquisition.rig_file import load_rig
 from csirig.labelling.store.writer import Store
 

@@ -20,9 +20,9 @@ from csirig.acquisition.twin_rig import rig_text, with_twin
 from csirig.labelling import open_dataset
 from csirig.labelling.store.metadata import Metadata
 from csirig.labelling.takes import read_takes
-from csirig.models.options import Options
-from csirig.models.training import train_to_file
-from csirig.models.walk_report import report_walks
+from csirig.models.core.options import Options
+from csirig.models.experiments.walk_report import report_walks
+from csirig.models.training.train import train_to_file
 from csirig.rig.twin.truth import read_truth
 
 

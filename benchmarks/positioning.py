@@ -14,10 +14,10 @@ from twin_data import CARRIER_HZ, TwinRadio, write_twin_dataset
 from csirig.labelling import open_dataset
 from csirig.labelling.records import Samples, Setup, State, TableSetup, blank_labels
 from csirig.labelling.store.writer import Store
-from csirig.models import live
-from csirig.models.evaluation import METHODS, evaluate
+from csirig.models.evaluation.score import METHODS, evaluate
 from csirig.models.model import load_model
-from csirig.rig.twin.walking import walker_mm
+from csirig.models.training import live_validation as live
+from csirig.rig.twin.propagation.walker import walker_mm
 
 WALKS_MM = {
     "back": [(-1500, 4400), (1500, 4400)],

@@ -9,8 +9,8 @@ import numpy as np
 from campaigns import label_errors_mm, small_campaign, write_settings
 from twin_data import twin_rig
 
-from csirig.acquisition.estimate import stop_times_s
-from csirig.acquisition.plan import make_plan
+from csirig.acquisition.planning.estimate import stop_times_s
+from csirig.acquisition.planning.plan import make_plan
 from csirig.labelling.records import State
 from csirig.labelling.store.metadata import Metadata
 from csirig.rig.twin.truth import read_truth

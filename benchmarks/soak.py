@@ -19,8 +19,8 @@ from campaigns import (
 )
 from twin_data import twin_rig
 
-from csirig.acquisition import interlock
-from csirig.acquisition.campaign import run_campaign
+from csirig.acquisition.campaign.loop import run_campaign
+from csirig.acquisition.devices import interlock
 from csirig.acquisition.twin_rig import running_twin
 from csirig.common.errors import SafetyStopError
 from csirig.labelling import open_dataset

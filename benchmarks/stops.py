@@ -14,7 +14,7 @@ import serial
 from campaigns import after_samples, small_campaign
 from twin_data import twin_rig
 
-from csirig.acquisition.campaign import run_campaign
+from csirig.acquisition.campaign.loop import run_campaign
 from csirig.acquisition.twin_rig import running_twin
 from csirig.rig.motion import move_time_s
 

@@ -10,8 +10,8 @@ from table_helpers import QUICK_HOMING, home
 from csirig.rig.drivers import open_table
 from csirig.rig.motion import move_time_s
 from csirig.rig.table import TableLink
-from csirig.rig.twin.table_spec import TwinTableSpec
-from csirig.rig.twin.tables import TwinTables
+from csirig.rig.twin.boards.server import TwinTables
+from csirig.rig.twin.boards.spec import TwinTableSpec
 
 STEP_MM = 5
 

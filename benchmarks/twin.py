@@ -21,8 +21,8 @@ from channel_statistics import (
 from misplaced_lab import misplaced_rig, survey_text
 from twin_data import TwinRadio, twin_rig
 
-from csirig.acquisition.bringup.calibrate import calibrate
-from csirig.acquisition.hardware import open_hardware
+from csirig.acquisition.bringup.fit_placement import calibrate
+from csirig.acquisition.devices.open_rig import open_hardware
 from csirig.acquisition.twin_rig import running_twin
 
 

@@ -26,9 +26,9 @@ def audit(
     from rich.console import Console
     from rich.progress import Progress
 
-    from ..labelling import audit_report
-    from ..labelling.audit import audit as audit_dataset
-    from ..labelling.dataset import open_dataset
+    from ..labelling.audit import report as audit_report
+    from ..labelling.audit.whole_dataset import audit as audit_dataset
+    from ..labelling.reading.dataset import open_dataset
 
     console = Console(stderr=True)
     with open_dataset(folder) as dataset:

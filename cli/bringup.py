@@ -41,8 +41,8 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Check ports, boards, the station, the antennas and the disk, and say how to cure what is wrong."""
-    from ..acquisition.bringup.doctor import examine
-    from ..acquisition.bringup.doctor_findings import Diagnosis
+    from ..acquisition.bringup.doctor.checks import examine
+    from ..acquisition.bringup.doctor.findings import Diagnosis
     from ..acquisition.rig_file import load_rig
 
     def may_move() -> bool:
@@ -72,7 +72,7 @@ def jog(
     """Move and zero a table by keyboard."""
     from ..acquisition.bringup.jog import jog_table
     from ..acquisition.rig_file import load_rig
-    from .keys import single_keys
+    from .keyboard import single_keys
 
     def show(status: str, message: str | None) -> None:
         typer.echo("\r\x1b[K" + (f"{message}\n" if message else "") + status, nl=False)

@@ -51,10 +51,10 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Show a campaign's points, hours and disk. Moves nothing."""
-    from ..acquisition.campaign_file import load_campaign
-    from ..acquisition.estimate import estimate, other_mode_s
-    from ..acquisition.plan import make_plan
-    from ..acquisition.plan_picture import draw_plan
+    from ..acquisition.planning.campaign_file import load_campaign
+    from ..acquisition.planning.estimate import estimate, other_mode_s
+    from ..acquisition.planning.picture import draw_plan
+    from ..acquisition.planning.plan import make_plan
     from ..acquisition.rig_file import load_rig
 
     campaign_file, rig_file = load_campaign(campaign), load_rig(rig)
@@ -92,9 +92,9 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Record a campaign. The same command resumes it."""
-    from ..acquisition.campaign import run_campaign
-    from ..acquisition.campaign_file import load_campaign
-    from ..acquisition.nights.escort import escorted
+    from ..acquisition.campaign.loop import run_campaign
+    from ..acquisition.monitoring.unattended_run import escorted
+    from ..acquisition.planning.campaign_file import load_campaign
     from ..acquisition.rig_file import load_rig
     from .progress import finish, showing_progress
 
@@ -108,7 +108,7 @@ def run(
 @app.command()
 def control(folder: Folder, action: Action) -> None:
     """Pause, resume or stop a run, or accept a changed room."""
-    from ..acquisition.control import request
+    from ..acquisition.engine.control import request
 
     request(folder, action.value)
 
@@ -121,7 +121,7 @@ def clear(
     ] = None,
 ) -> None:
     """Release a safety stop, after inspecting the rig."""
-    from ..acquisition import interlock
+    from ..acquisition.devices import interlock
     from ..acquisition.rig_file import load_rig
 
     rig_file = load_rig(rig)

@@ -13,8 +13,8 @@ app = typer.Typer()
 @app.command()
 def info(folder: Folder, as_json: Json = False) -> None:
     """Show what a dataset holds, and how far its labels can be trusted."""
-    from ..labelling.summary import summarise
-    from ..labelling.summary_text import describe
+    from ..labelling.curation.summary import summarise
+    from ..labelling.curation.summary_text import describe
 
     summary = summarise(folder)
     report(summary, describe(summary), as_json)
@@ -32,7 +32,7 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Check every file of a dataset or an export. Exits 1 if any is damaged."""
-    from ..labelling.verdict import judge_dataset
+    from ..labelling.curation.completeness import judge_dataset
 
     verdict = judge_dataset(folder, repair=repair)
     report(vars(verdict), verdict.text, as_json)
@@ -68,7 +68,7 @@ def reject(
     as_json: Json = False,
 ) -> None:
     """Reject the samples that meet every condition. The next run retakes only those."""
-    from ..labelling.rejection import Choice, describe_rejection, reject_samples
+    from ..labelling.curation.rejection import Choice, describe_rejection, reject_samples
 
     choice = Choice(since, until, zone, table or (), scenario or (), area, table_area, ids or (), shard)
     result = reject_samples(folder, choice, reason, dry_run=dry_run)

@@ -60,7 +60,7 @@ def export(
     """Write accepted samples for others to use and cite."""
     from ..labelling.exchange.export import export_datasets
     from ..labelling.exchange.parts import Filters
-    from ..labelling.exchange.publication import load_publication
+    from ..labelling.exchange.publishing.publication import load_publication
 
     if layout and format != "kuleuven":
         raise typer.BadParameter("it goes with --format kuleuven", param_hint="--layout")

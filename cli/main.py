@@ -11,11 +11,11 @@ from . import (
     campaign,
     datasets,
     exchange,
-    nights,
     nomadic,
+    placement,
     positioning,
+    queue,
     station,
-    survey,
     twin,
 )
 
@@ -33,9 +33,9 @@ for commands in (
     audit,
     positioning,
     exchange,
-    nights,
+    queue,
     bringup,
-    survey,
+    placement,
     station,
     twin,
 ):

@@ -24,12 +24,12 @@ def nomadic(
     as_json: Json = False,
 ) -> None:
     """Record walk-throughs. The same command resumes."""
-    from ..acquisition.nights.escort import escorted
+    from ..acquisition.monitoring.unattended_run import escorted
     from ..acquisition.nomadic.operator import Operator
     from ..acquisition.nomadic.session import run_session
     from ..acquisition.nomadic.session_file import load_session
     from ..acquisition.rig_file import load_rig
-    from .keys import single_keys
+    from .keyboard import single_keys
     from .progress import console, finish, showing_progress
 
     session_file, rig_file = load_session(session), load_rig(rig)
@@ -54,7 +54,7 @@ def track(
 ) -> None:
     """Attach the walker's position from a tracker to a session."""
     from ..common.times import parse_zone
-    from ..labelling.tracker import TrackerClock, attach_tracker, describe_attachment
+    from ..labelling.walker.tracker_csv import TrackerClock, attach_tracker, describe_attachment
 
     result = attach_tracker(folder, file, TrackerClock(parse_zone(zone), offset_s, start))
     report(result, describe_attachment(result), as_json)
@@ -78,7 +78,7 @@ def walks(
 ) -> None:
     """The paper's Experiment II: how far a walker moves each user's estimate."""
     from ..acquisition.nomadic.session_file import load_session
-    from ..models.walk_report import describe_walks, report_walks
+    from ..models.experiments.walk_report import describe_walks, report_walks
 
     given = load_session(paths).paths if paths else ()
     with showing_work() as progress:
@@ -102,12 +102,12 @@ def arrays(
     as_json: Json = False,
 ) -> None:
     """The paper's open question, on the twin: is a distributed array more robust to a walker?"""
-    from ..acquisition.campaign_file import load_campaign
-    from ..acquisition.nomadic.arrays import GRID, compare_arrays
+    from ..acquisition.nomadic.compare_arrays import GRID, compare_arrays
     from ..acquisition.nomadic.session_file import load_session
+    from ..acquisition.planning.campaign_file import load_campaign
     from ..acquisition.rig_file import load_rig
-    from ..models.options import Options
-    from ..models.walk_report import describe_walks
+    from ..models.core.options import Options
+    from ..models.experiments.walk_report import describe_walks
 
     twins = [load_rig(rig) for rig in rigs or ("twin-lab-los", "twin-distributed")]
     grid, options = load_campaign(campaign) if campaign else GRID, Options(seed=seed, epochs=epochs)

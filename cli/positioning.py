@@ -11,8 +11,8 @@ import typer
 from .shared import Folder, Json, report
 
 if TYPE_CHECKING:
-    from ..labelling.dataset import Dataset
-    from ..models.samples import Progress
+    from ..labelling.reading.dataset import Dataset
+    from ..models.core.sample_pool import Progress
 
 app = typer.Typer()
 experiments = typer.Typer(help="The paper's experiments, on any datasets.", no_args_is_help=True)
@@ -75,7 +75,7 @@ def showing_work() -> Generator["Progress"]:
 
 
 def _open(folders: list[Path] | None) -> list["Dataset"]:
-    from ..labelling.dataset import open_dataset
+    from ..labelling.reading.dataset import open_dataset
 
     return [open_dataset(folder) for folder in folders or ()]
 
@@ -105,9 +105,9 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a positioning model. After an interruption, the same command goes on."""
-    from ..models.options import Options
-    from ..models.training import summarise_training, train_to_file
-    from ..models.wording import describe_training
+    from ..models.core.options import Options
+    from ..models.experiments.text import describe_training
+    from ..models.training.train import summarise_training, train_to_file
 
     options = Options(
         kind.value if kind else None,
@@ -136,9 +136,9 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a model, its local fit and a nearest-neighbour baseline on samples that it has not seen."""
-    from ..models import evaluation
+    from ..models.evaluation import score as evaluation
+    from ..models.experiments.text import describe_evaluation
     from ..models.model import load_model
-    from ..models.wording import describe_evaluation
 
     with showing_work() as progress:
         found = evaluation.evaluate(
@@ -164,9 +164,9 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Estimate the position of every sample, in the reader's order."""
+    from ..models.evaluation.predict import predict_to_file
+    from ..models.experiments.text import describe_prediction
     from ..models.model import load_model
-    from ..models.prediction import predict_to_file
-    from ..models.wording import describe_prediction
 
     with showing_work() as progress:
         result = predict_to_file(
@@ -188,9 +188,9 @@ def rooms(
     as_json: Json = False,
 ) -> None:
     """The paper's Table I: train and score a model in each room."""
-    from ..models.experiments import compare_rooms
-    from ..models.options import Options
-    from ..models.wording import describe_rooms
+    from ..models.core.options import Options
+    from ..models.experiments.rooms import compare_rooms
+    from ..models.experiments.text import describe_rooms
 
     options = Options(kind.value if kind else None, _tile_mm(split, tile_mm), seed, epochs, minutes)
     with showing_work() as progress:
@@ -210,9 +210,9 @@ def cross_room(
     as_json: Json = False,
 ) -> None:
     """The paper's Experiment I: train in one room, and test in another."""
-    from ..models.experiments import cross_rooms
-    from ..models.options import Options
-    from ..models.wording import describe_crossing
+    from ..models.core.options import Options
+    from ..models.experiments.rooms import cross_rooms
+    from ..models.experiments.text import describe_crossing
 
     options, (home, away) = (
         Options(kind.value if kind else None, None, seed, epochs, minutes),

@@ -14,7 +14,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from ..acquisition.control import Outcome, RunStatus
+from ..acquisition.engine.control import Outcome, RunStatus
 from .shared import report
 
 LOG_EVERY_S = 30

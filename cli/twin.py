@@ -52,7 +52,7 @@ def replay(
     """Serve recorded CSI, one frame for each capture, whatever the tables do."""
     from contextlib import suppress
 
-    from ..acquisition.replay import Replay
+    from ..acquisition.devices.replay_station import Replay
     from ..rig.station.server import StationServer
 
     recording = Replay(source, users=users, carrier_hz=carrier_hz, bandwidth_hz=bandwidth_hz, loop=loop)

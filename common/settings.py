@@ -78,7 +78,7 @@ def find_file(name: str | Path) -> Path:
     if path.is_file():
         return path
     folder = Path(str(resources.files("csirig.hardware_configs")))
-    shipped = {file.stem: file for file in sorted(folder.glob("*.toml"))}
+    shipped = {file.stem: file for file in sorted(folder.glob("*/*.toml"), key=lambda file: file.stem)}
     if (stem := str(name).removesuffix(".toml")) in shipped:
         return shipped[stem]
     raise InputError(f"{name}: no such file. Give a path, or a shipped file: {', '.join(shipped)}")

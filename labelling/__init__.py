@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .dataset import Dataset, open_dataset
+    from .reading.dataset import Dataset, open_dataset
 
 __all__ = ["Dataset", "open_dataset"]
 
@@ -11,6 +11,6 @@ __all__ = ["Dataset", "open_dataset"]
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from . import dataset
+    from .reading import dataset
 
     return getattr(dataset, name)

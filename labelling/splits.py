@@ -11,7 +11,7 @@ import numpy as np
 
 from ..common.arrays import Array
 from ..common.errors import InputError
-from .dataset import Dataset
+from .reading.dataset import Dataset
 
 TRAIN, VALIDATION, TEST = range(3)
 VALIDATION_SHARE, TEST_SHARE = 0.05, 0.10

@@ -11,13 +11,13 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from ..common.arrays import Array
 from ..common.errors import InputError
-from .dataset import Dataset, open_dataset
+from .reading.dataset import Dataset, open_dataset
 from .records import Setup, State
 from .store import layout
 from .store.metadata import Metadata
 
 if TYPE_CHECKING:  # loading SQLAlchemy would add 0.2 s to `csirig info`
-    from .store.notes import Notes
+    from .store.run_records import Notes
 
 EXPORTED_TAKES = "takes.json"
 MAX_SLOTS = 1_000_000  # of one take

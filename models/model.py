@@ -9,13 +9,13 @@ import numpy as np
 
 from ..common.arrays import Array
 from ..common.errors import InputError
-from ..labelling.dataset import Dataset
-from .card import Saved
-from .compatibility import check_setup_fits
-from .confidence import TRUSTED, Confidence
-from .model_file import damaged, read_model
-from .network import Network
-from .samples import Pool, Progress, quietly
+from ..labelling.reading.dataset import Dataset
+from .core.card import Saved
+from .core.compatibility import check_setup_fits
+from .core.model_file import damaged, read_model
+from .core.protocols import Network
+from .core.sample_pool import Pool, Progress, quietly
+from .map_cnn.confidence import TRUSTED, Confidence
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Model:
     @cached_property
     def network(self) -> Network:
         """Built at first use, which imports TensorFlow."""
-        from .map_cnn import MapNetwork
+        from .map_cnn.network import MapNetwork
         from .paper_cnn import PaperNetwork
 
         try:

@@ -6,12 +6,12 @@ import numpy as np
 import scipy.fft
 
 from ..common.arrays import Array
-from .backend import keras, tf
-from .card import Card, Saved, numbered
-from .network import Schedule
-from .options import Options
-from .paper_weights import BLOCKS, DENSE, KERNEL, PLANES
-from .samples import Pool
+from .core.backend import keras, tf
+from .core.card import Card, Saved, numbered
+from .core.options import Options
+from .core.paper_weights import BLOCKS, DENSE, KERNEL, PLANES
+from .core.protocols import Schedule
+from .core.sample_pool import Pool
 
 EPOCHS = 150
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..common.arrays import Array
-from ..labelling.dataset import Dataset
+from ..labelling.reading.dataset import Dataset
 
 
 def to_tf_dataset(

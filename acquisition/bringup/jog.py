@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from ...common.arrays import XY
 from ...common.errors import InputError
 from ...rig.table import TableError
-from .. import interlock
-from ..fleet import Fleet, TablesFailedError
-from ..hardware import open_tables
+from ..devices import interlock
+from ..devices.fleet import Fleet, TablesFailedError
+from ..devices.open_rig import open_tables
 from ..rig_file import RigFile
 
 DIRECTIONS = {"left": (-1, 0), "right": (1, 0), "down": (0, -1), "up": (0, 1)}

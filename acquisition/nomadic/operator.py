@@ -7,8 +7,8 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...labelling.records import Scenario, Setup
-from ...labelling.sight_lines import places_along
-from ..run import Run
+from ...labelling.walker.sight_lines import places_along
+from ..engine.run import Run
 
 MAP_ROWS, MAP_COLUMNS = 15, 60
 

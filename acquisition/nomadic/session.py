@@ -10,25 +10,25 @@ from pathlib import Path
 import numpy as np
 
 from ...common.errors import DeviceError
+from ...labelling.curation.summary_text import count_gaps
 from ...labelling.records import Setup, State
-from ...labelling.summary_text import count_gaps
 from ...labelling.takes import save_record, stored_takes
-from ...models.compatibility import check_model_fits
+from ...models.core.compatibility import check_model_fits
 from ...rig.radio import StationError
-from ..control import Outcome, RunStatus
-from ..events import Event
-from ..fleet import TablesFailedError
-from ..hardware import Hardware
-from ..intake import Intake
-from ..plan import Plan
-from ..provenance import describe_dataset, listed_photos
-from ..recovery import Recovery
+from ..devices.fleet import TablesFailedError
+from ..devices.open_rig import Hardware
+from ..engine.control import Outcome, RunStatus
+from ..engine.events import Event
+from ..engine.judge_and_store import Intake
+from ..engine.provenance import describe_dataset, listed_photos
+from ..engine.recovery import Recovery
+from ..engine.run import Run, RunOptions, run_job
+from ..engine.status_thread import WindDown
+from ..planning.plan import Plan
 from ..rig_file import RigFile
-from ..run import Run, RunOptions, run_job
-from ..watch import WindDown
-from .deviation import LiveDeviation
+from .hold_position import Parking, parking_plan
+from .live_deviation import LiveDeviation
 from .operator import Operator, sketch
-from .parking import Parking, parking_plan
 from .session_file import SessionFile
 from .take import Taking, check_rate
 

@@ -11,8 +11,8 @@ from ...common.arrays import XY
 from ...common.settings import Settings, SettingsFile, find_file, load_settings, read_text
 from ...labelling.records import Scenario
 from ...labelling.takes import MAX_SLOTS
-from ...labelling.tracker import METRES_BELOW
-from ..campaign_file import CampaignFile, Checks
+from ...labelling.walker.tracker_csv import METRES_BELOW
+from ..planning.campaign_file import CampaignFile, Checks
 
 Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^\P{Cc}*$")]
 Coordinate = Annotated[float, Field(ge=-1e7, le=1e7)]

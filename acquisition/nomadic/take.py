@@ -10,13 +10,13 @@ import numpy as np
 from ...labelling.records import State
 from ...labelling.takes import Mark, TakeRecord
 from ...rig.radio import Station, StationError, StationRestartedError
-from ..disk_space import require_reserve
-from ..events import Event
-from ..intake import ODDITIES, Intake
-from ..punctual import punctual
-from ..run import Run
-from ..watch import POLL_S
-from .deviation import LiveDeviation
+from ..engine.disk_space import require_reserve
+from ..engine.events import Event
+from ..engine.judge_and_store import ODDITIES, Intake
+from ..engine.low_latency import punctual
+from ..engine.run import Run
+from ..engine.status_thread import POLL_S
+from .live_deviation import LiveDeviation
 from .operator import Operator
 from .session_file import SessionFile
 

@@ -7,13 +7,13 @@ from typing import Literal
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 
-from ...acquisition import control
-from ...acquisition.nights.job_queue import JobQueue
-from ...acquisition.nights.live import LiveViews
-from ...acquisition.nights.rendering import render
-from ...acquisition.nights.report import report_html
+from ...acquisition.engine import control
+from ...acquisition.live_page import LiveViews
+from ...acquisition.monitoring.rendering import render
+from ...acquisition.monitoring.report import report_html
+from ...acquisition.queue.jobs import JobQueue
 from ...common.errors import CsirigError
-from .guard import Guard
+from .access import Guard
 
 REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
 

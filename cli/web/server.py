@@ -12,13 +12,13 @@ from importlib import resources
 
 import uvicorn
 
-from ...acquisition.nights.alerts import Alerts, check_channels, load_channels
-from ...acquisition.nights.job_queue import JobQueue, only_server
-from ...acquisition.nights.scheduler import Scheduler
+from ...acquisition.monitoring.alerts import Alerts, check_channels, load_channels
+from ...acquisition.queue.jobs import JobQueue, only_server
+from ...acquisition.queue.scheduler import Scheduler
 from ...common.errors import InputError
 from ...common.home import state_folder
+from .access import token_file, token_for
 from .app import make_app
-from .guard import token_file, token_for
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,11 @@ def systemd_unit(host: str, port: int) -> str:
     def quoted(*words: str) -> str:
         return shlex.join(words).replace("%", "%%")
 
-    unit = resources.files("csirig.hardware_configs").joinpath("csirig.service").read_text(encoding="utf-8")
+    unit = (
+        resources.files("csirig.hardware_configs")
+        .joinpath("systemd/csirig.service")
+        .read_text(encoding="utf-8")
+    )
     command = quoted(sys.executable, "-m", "csirig.cli", "serve", "--host", host, "--port", str(port))
     home = quoted(f"CSIRIG_HOME={state_folder().absolute()}")
     return unit.replace("ExecStart=csirig serve", f"ExecStart={command}\nEnvironment={home}")

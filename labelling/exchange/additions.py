@@ -7,7 +7,7 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError
-from ..calibration import estimate_offsets, without_direct_path
+from ..dsp.antenna_offsets import estimate_offsets, without_direct_path
 from ..splits import random_parts, streamed_blocked_parts
 from .encoding import as_complex
 from .parts import Part

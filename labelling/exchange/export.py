@@ -15,16 +15,17 @@ from ...common.errors import InputError
 from ...common.files import sync_folder
 from ..store import layout
 from ..takes import EXPORTED_TAKES
-from . import citation, tables
+from . import tables
 from .additions import assign_splits, calibrate
-from .card import abstract, write_card
-from .dichasus_export import write_dichasus
 from .folders import new_folder, refuse_existing
-from .hdf5_export import ZENODO_BYTES, ZENODO_FILES, write_hdf5
-from .kuleuven_export import write_kuleuven
-from .kuleuven_folder import Release
+from .formats.dichasus_export import write_dichasus
+from .formats.hdf5_export import ZENODO_BYTES, ZENODO_FILES, write_hdf5
+from .formats.kuleuven_export import write_kuleuven
+from .formats.kuleuven_folder import Release
 from .parts import Filters, Part, open_parts, require_sound
-from .publication import Publication
+from .publishing import citation
+from .publishing.card import abstract, write_card
+from .publishing.publication import Publication
 
 ExportFormat = Literal["hdf5", "kuleuven", "dichasus"]
 # The least that one complex value takes. Compression may not get this far; then the disk says so.

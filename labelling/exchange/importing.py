@@ -10,18 +10,18 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError
-from ..dataset import open_dataset
 from ..findings import Finding
+from ..reading.dataset import open_dataset
 from ..records import Samples, State
 from ..store import layout
 from ..store.writer import Store
 from ..takes import exported_takes, save_record, save_walker
 from .encoding import as_int16, lossless_scale
 from .folders import new_folder, refuse_existing
-from .kuleuven_import import kuleuven_source
+from .formats.kuleuven_import import kuleuven_source
+from .formats.stuttgart_import import stuttgart_source
 from .parts import require_sound
 from .source import FARTHEST_MM, Source, Supplied, with_flags
-from .stuttgart_import import stuttgart_source
 
 ImportFormat = Literal["hdf5", "kuleuven", "dichasus", "espargos"]
 REASONS = (

@@ -14,16 +14,16 @@ from numpy.typing import ArrayLike
 
 from ...common.arrays import Array
 from ...common.errors import InputError, StoreError
-from ..calibration import Calibration
-from ..catalogue import Catalogue
+from ..dsp.antenna_offsets import Calibration
+from ..reading.disk_snapshot import Catalogue
+from ..reading.selection import matching
 from ..records import Samples, Setup
-from ..selection import matching
 from ..store import layout
 from ..store.metadata import Metadata
 from ..store.verify import verify
 from ..takes import Take, excused, exported, read_takes
 from .lattice import lattice_of
-from .privacy import public_name, public_setup
+from .publishing.privacy import public_name, public_setup
 
 LEAST_ID_STRIDE = 10**9
 MAX_PARTS = 20

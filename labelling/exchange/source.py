@@ -8,11 +8,11 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError
-from ..calibration import LIGHT_MM_S
+from ..dsp.antenna_offsets import LIGHT_MM_S
 from ..geometry import MAX_ANTENNAS
 from ..records import Samples, Setup, TableSetup
 from .additions import NOMINAL_ANTENNAS
-from .kuleuven_folder import Kind, read_positions
+from .formats.kuleuven_folder import Kind, read_positions
 
 BLOCK_BYTES = 8_000_000
 FARTHEST_MM = 1e12

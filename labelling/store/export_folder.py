@@ -11,7 +11,7 @@ import numpy as np
 from ...common.arrays import Array
 from ...common.errors import InputError, StoreError
 from . import layout
-from .places import Content, CsiFile, Places, joined, joined_blocks
+from .sample_index import Content, CsiFile, Places, joined, joined_blocks
 from .shards import open_shard, read_labels
 
 

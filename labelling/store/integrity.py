@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ...common.files import sha256_of
-from .places import Shard
+from .sample_index import Shard
 
 
 def file_problem(folder: Path, shard: Shard, *, quick: bool = False) -> str | None:

@@ -18,7 +18,7 @@ from ..records import LABELS, PREDICTIONS, REFERENCES, State
 from . import layout
 from .connection import reading, revision_of
 from .journal import Segment
-from .places import Content, CsiFile, Places, Shard, join_labels, joined, joined_blocks
+from .sample_index import Content, CsiFile, Places, Shard, join_labels, joined, joined_blocks
 
 _LABELS = ", ".join(layout.LABEL_COLUMN_NAMES)
 _SHARD = ", ".join(field.name for field in fields(Shard))

@@ -18,8 +18,8 @@ from .integrity import file_problem
 from .journal import Segment
 from .lock import holding, is_held
 from .metadata import Metadata
-from .places import Shard
-from .recovery import SUBFOLDERS, require_vacant, unlisted_files
+from .sample_index import Shard
+from .takeover import SUBFOLDERS, require_vacant, unlisted_files
 
 ATTEMPTS = 20  # each of them ends early only if a running campaign retires a file
 REWRITE_WAIT_S = 10  # for a running campaign to clear its shards of samples that it has just rejected

@@ -15,7 +15,7 @@ from ..records import Samples, Setup
 from . import layout
 from .journal import PIECE_BYTES, record_type
 from .metadata import Metadata
-from .places import CsiFile, Places
+from .sample_index import CsiFile, Places
 
 Result = TypeVar("Result")
 SIDE = "side_channel/"

@@ -19,8 +19,8 @@ from .database import among
 from .integrity import file_problem
 from .journal import Segment
 from .metadata import IN_JOURNAL, Metadata, label_rows
-from .places import Shard
 from .reader import SampleReader
+from .sample_index import Shard
 from .shards import write_shard
 
 YOUNG_SEGMENTS = 2  # the audit mostly rejects recent samples, which costs nothing while they are unsealed

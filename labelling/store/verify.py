@@ -20,7 +20,7 @@ from .integrity import file_problem
 from .journal import Segment, record_type
 from .lock import is_held
 from .metadata import IN_JOURNAL, Metadata, label_rows, packed_labels
-from .places import Shard
+from .sample_index import Shard
 from .shards import open_shard, read_labels
 
 THREADS = min(4, os.cpu_count() or 1)

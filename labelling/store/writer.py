@@ -15,15 +15,15 @@ from sqlalchemy.exc import SQLAlchemyError
 from ...common.arrays import Array
 from ...common.errors import InputError, StoreError
 from ..records import LABELS, LIVE, Samples, Setup, State
-from . import database, disk, journal, layout, recovery, schema
+from . import database, disk, journal, layout, schema, takeover
 from .committer import IDS_AHEAD, Append, Barrier, Change, Committer, write_failure
 from .connection import revision_of
 from .integrity import file_problem
 from .lock import holding
 from .metadata import Metadata
-from .notes import Notes, storable
 from .occupancy import MAX_POINTS, Occupancy
 from .reader import SampleReader
+from .run_records import Notes, storable
 from .sealer import Sealer
 
 QUEUE_BYTES = 32 * 2**20  # past this, `append` waits for the disk
@@ -42,7 +42,7 @@ class Store(Notes):
         self._queued_bytes = 0
         self._next_id: int = 0
         self._closed = False
-        recovery.prepare_folder(folder)
+        takeover.prepare_folder(folder)
         with ExitStack() as resources:
             try:
                 resources.enter_context(holding(folder))
@@ -54,7 +54,7 @@ class Store(Notes):
             resources.callback(self._committer.close)
             resources.callback(self._sealer.close)
             self._submit(update(schema.dataset).values(is_mirror=False))
-            if len(damaged := recovery.damaged_in_journal(self.metadata)):
+            if len(damaged := takeover.damaged_in_journal(self.metadata)):
                 self.reject(damaged, "damaged on the disk")
             self._committer.wait(Barrier(reserve_id=self._next_id + IDS_AHEAD))
             self._sealer.start(self._committer)
@@ -85,7 +85,7 @@ class Store(Notes):
         ((self._next_id, self._next_epoch),) = self.metadata.query(
             "SELECT unused_id, (SELECT coalesce(max(epoch) + 1, 0) FROM epochs) FROM dataset"
         )
-        recovery.clear_leftovers(self.metadata, self._next_id)
+        takeover.clear_leftovers(self.metadata, self._next_id)
         stale = {shard.id for shard, ids in self.metadata.stale_shards() if len(ids) == shard.samples}
         for shard in self.metadata.shards() if setup else ():  # a run must not count lost samples as done
             if shard.id not in stale and (problem := file_problem(self.folder, shard, quick=True)):

@@ -102,5 +102,6 @@ def write_pilots(folder: Path, options: PilotOptions) -> list[Path]:
         path.write_bytes(waveform.astype("<c8").tobytes())
     for name in FLOWGRAPHS:
         if not (folder / name).exists():
-            (folder / name).write_bytes((resources.files("csirig.hardware_configs") / name).read_bytes())
+            shipped = resources.files("csirig.hardware_configs") / "gnuradio" / name
+            (folder / name).write_bytes(shipped.read_bytes())
     return [*paths, *(folder / name for name in FLOWGRAPHS)]

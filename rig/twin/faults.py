@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from ...common.arrays import XY
 from ...common.settings import Settings, explain
-from .table_faults import TABLE_FAULTS, check_table_fault
+from .boards.faults import TABLE_FAULTS, check_table_fault
 
 MAX_FRAMES_BEHIND = 64
 WALKING_MM_S = 1000.0

@@ -11,11 +11,11 @@ from ...common.arrays import Array
 from ..radio import StationFacts
 from ..station.protocol import Measurement
 from ..station.server import StationServer
+from .boards.server import TwinTables
+from .fault_schedule import Schedule, Spell
 from .faults import RADIO_FAULTS, Fault
-from .layout import Layout
-from .radio import TwinRadio
-from .schedule import Schedule, Spell
-from .tables import TwinTables
+from .lab_spec import Layout
+from .station import TwinRadio
 
 TICK_S = 0.02  # how late a fault that is due at a time may start
 

@@ -15,7 +15,7 @@ from typing import Any
 from ...common.errors import CsirigError
 from .faults import Fault
 from .lab import Lab
-from .layout import Layout
+from .lab_spec import Layout
 
 
 def _say(**reply: Any) -> None:

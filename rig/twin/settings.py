@@ -4,10 +4,10 @@ from pydantic import Field
 
 from ...common.arrays import XY
 from ...common.settings import LocalPath, Settings
+from .boards.spec import TwinTableOptions
 from .faults import Fault
-from .receiver import DEFAULT_SNR_DB
-from .room import RoomName
-from .table_spec import TwinTableOptions
+from .propagation.receiver import DEFAULT_SNR_DB
+from .propagation.room import RoomName
 
 
 class TableTruth(TwinTableOptions):

@@ -4,8 +4,8 @@ import os
 import pytest
 from night_helpers import listening_inbox, until
 
-from csirig.acquisition.nights import alerts as module
-from csirig.acquisition.nights.alerts import Alerts, Channels, channels_file, load_channels, save_channels
+from csirig.acquisition.monitoring import alerts as module
+from csirig.acquisition.monitoring.alerts import Alerts, Channels, channels_file, load_channels, save_channels
 from csirig.common.errors import InputError
 
 

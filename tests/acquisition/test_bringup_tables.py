@@ -14,17 +14,18 @@ import serial.tools.list_ports
 from serial.tools.list_ports_common import ListPortInfo
 from twin_data import twin_rig
 
-from csirig.acquisition import interlock
-from csirig.acquisition.bringup import doctor_radio, init
-from csirig.acquisition.bringup.doctor import examine
+from csirig.acquisition.bringup import init
+from csirig.acquisition.bringup.doctor import radio as doctor_radio
+from csirig.acquisition.bringup.doctor.checks import examine
 from csirig.acquisition.bringup.jog import jog_table
-from csirig.acquisition.hardware import claim_rig
+from csirig.acquisition.devices import interlock
+from csirig.acquisition.devices.open_rig import claim_rig
 from csirig.acquisition.rig_file import load_rig
 from csirig.acquisition.twin_rig import running_twin, with_twin
 from csirig.common.errors import InputError, SafetyStopError
+from csirig.rig.twin.boards.server import TwinTables
+from csirig.rig.twin.boards.spec import TwinTableSpec
 from csirig.rig.twin.faults import Fault
-from csirig.rig.twin.table_spec import TwinTableSpec
-from csirig.rig.twin.tables import TwinTables
 
 needs_ptys = pytest.mark.skipif(os.name == "nt", reason="needs ptys and symbolic links")
 

@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from misplaced_lab import misplaced_rig, with_users_put_right
 
-from csirig.acquisition.bringup.calibrate import calibrate, save
-from csirig.acquisition.bringup.tours import run_round_edges, visit_survey_points
-from csirig.acquisition.campaign import run_campaign
+from csirig.acquisition.bringup.fit_placement import calibrate, save
+from csirig.acquisition.bringup.guided_moves import run_round_edges, visit_survey_points
+from csirig.acquisition.campaign.loop import run_campaign
 from csirig.acquisition.rig_file import load_rig
 from csirig.acquisition.twin_rig import rig_text, running_twin
 from csirig.common.errors import InputError
-from csirig.rig.twin.floor import Floor, Stand
+from csirig.rig.twin.placement import Floor, Stand
 
 RIG = """# Our lab
 name = "lab"

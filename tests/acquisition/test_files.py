@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from csirig.acquisition.campaign_file import load_campaign
+from csirig.acquisition.planning.campaign_file import load_campaign
 from csirig.acquisition.rig_file import load_rig
 from csirig.common.errors import InputError
 from csirig.labelling.geometry import Placement

@@ -9,15 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from twin_data import twin_rig
 
-from csirig.acquisition.fly.course import Profile, fit_course
-from csirig.acquisition.fly.lines import find_lines, tour
-from csirig.acquisition.fly.pace import rate_limit_mm_s, tolerance_limit_mm_s
-from csirig.acquisition.fly.response import Readings, fit_response
-from csirig.acquisition.plan import make_plan
+from csirig.acquisition.campaign.fly.lag_and_sway import Readings, fit_response
+from csirig.acquisition.campaign.fly.trajectory_fit import Profile, fit_course
+from csirig.acquisition.planning.fly_lines import find_lines, tour
+from csirig.acquisition.planning.fly_speed import rate_limit_mm_s, tolerance_limit_mm_s
+from csirig.acquisition.planning.plan import make_plan
 from csirig.rig.table import MotionReport
-from csirig.rig.twin.carriage import Carriage
-from csirig.rig.twin.stroke import Stroke
-from csirig.rig.twin.table_spec import TwinTableSpec
+from csirig.rig.twin.boards.carriage import Carriage
+from csirig.rig.twin.boards.spec import TwinTableSpec
+from csirig.rig.twin.boards.stroke import Stroke
 
 SPEED, ACCELERATION, START_S = 5000 / 60, 500, 1000.0
 ROW = Profile((0, 20), 600, SPEED, ACCELERATION)

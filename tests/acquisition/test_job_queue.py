@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from csirig.acquisition.nights.forecast import NIGHT_OVERHEAD_S, forecast, in_words
-from csirig.acquisition.nights.job_queue import Job, JobQueue
+from csirig.acquisition.queue.forecast import NIGHT_OVERHEAD_S, forecast, in_words
+from csirig.acquisition.queue.jobs import Job, JobQueue
 from csirig.common.errors import InputError, StoreError
 
 MONDAY_17H = datetime.fromisoformat("2027-01-04 17:00Z").timestamp()

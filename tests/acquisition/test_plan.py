@@ -6,10 +6,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
-from csirig.acquisition.campaign_file import CampaignFile, load_campaign
-from csirig.acquisition.estimate import stop_times_s
-from csirig.acquisition.floor import Floor
-from csirig.acquisition.plan import make_plan
+from csirig.acquisition.devices.keep_out import Floor
+from csirig.acquisition.planning.campaign_file import CampaignFile, load_campaign
+from csirig.acquisition.planning.estimate import stop_times_s
+from csirig.acquisition.planning.plan import make_plan
 from csirig.acquisition.rig_file import RigFile, load_rig
 from csirig.common.errors import InputError
 

@@ -5,12 +5,12 @@ import pytest
 from night_helpers import listening_inbox, until
 from store_data import START_NS, make_samples, make_setup, write_dataset
 
-from csirig.acquisition.control import Outcome
-from csirig.acquisition.nights import escort as escort_module
-from csirig.acquisition.nights.charts import Timeline
-from csirig.acquisition.nights.escort import escorted
-from csirig.acquisition.nights.overview import Overview
-from csirig.acquisition.nights.report import write_report
+from csirig.acquisition.engine.control import Outcome
+from csirig.acquisition.monitoring import unattended_run as escort_module
+from csirig.acquisition.monitoring.charts import Timeline
+from csirig.acquisition.monitoring.overview import Overview
+from csirig.acquisition.monitoring.report import write_report
+from csirig.acquisition.monitoring.unattended_run import escorted
 from csirig.common.errors import DeviceError, InputError
 from csirig.labelling.records import State, TableSetup
 from csirig.labelling.store.writer import Store

@@ -7,13 +7,13 @@ import pytest
 from night_helpers import small_twin, until, write_campaign, write_rig
 from store_data import make_setup, write_dataset
 
-from csirig.acquisition import interlock
-from csirig.acquisition.control import RunStatus, announce_run, publish_status
-from csirig.acquisition.nights import scheduler, worker
-from csirig.acquisition.nights.job_queue import Job, JobQueue, only_server
-from csirig.acquisition.nights.submit import Order, submit
-from csirig.acquisition.nights.tasks import Result, TimeLeft, do_chores
-from csirig.acquisition.nights.windows import parse_timetable
+from csirig.acquisition.devices import interlock
+from csirig.acquisition.engine.control import RunStatus, announce_run, publish_status
+from csirig.acquisition.queue import scheduler, worker
+from csirig.acquisition.queue.jobs import Job, JobQueue, only_server
+from csirig.acquisition.queue.submit import Order, submit
+from csirig.acquisition.queue.tasks import Result, TimeLeft, do_chores
+from csirig.acquisition.queue.windows import parse_timetable
 from csirig.common.errors import InputError, StoreError
 from csirig.labelling.store.writer import Store
 

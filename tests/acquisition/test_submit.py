@@ -8,14 +8,14 @@ import pytest
 from night_helpers import small_twin, write_campaign, write_rig
 from store_data import write_dataset
 
-from csirig.acquisition.campaign_file import load_campaign
-from csirig.acquisition.nights import submit as module
-from csirig.acquisition.nights.forecast import forecast
-from csirig.acquisition.nights.job_queue import JobQueue
-from csirig.acquisition.nights.submit import Order, submit
-from csirig.acquisition.nights.tasks import record
-from csirig.acquisition.plan import make_plan
-from csirig.acquisition.provenance import listed_photos
+from csirig.acquisition.engine.provenance import listed_photos
+from csirig.acquisition.planning.campaign_file import load_campaign
+from csirig.acquisition.planning.plan import make_plan
+from csirig.acquisition.queue import submit as module
+from csirig.acquisition.queue.forecast import forecast
+from csirig.acquisition.queue.jobs import JobQueue
+from csirig.acquisition.queue.submit import Order, submit
+from csirig.acquisition.queue.tasks import record
 from csirig.acquisition.rig_file import load_rig
 from csirig.common.errors import CsirigError
 from csirig.labelling import open_dataset

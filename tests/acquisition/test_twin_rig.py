@@ -10,15 +10,15 @@ import pytest
 from channel_statistics import correlation
 from twin_data import ORIGINS_MM, twin_rig
 
-from csirig.acquisition.hardware import open_hardware, open_tables
+from csirig.acquisition.devices.open_rig import open_hardware, open_tables
 from csirig.acquisition.rig_file import load_rig
 from csirig.acquisition.twin_rig import running_twin, serve_twin
 from csirig.common.errors import InputError
 from csirig.rig.drivers import open_station
 from csirig.rig.radio import StationError, StationRestartedError
 from csirig.rig.station.protocol import ProtocolError
+from csirig.rig.twin.boards.faults import TABLE_FAULTS
 from csirig.rig.twin.faults import RADIO_FAULTS, Fault
-from csirig.rig.twin.table_faults import TABLE_FAULTS
 from csirig.rig.twin.truth import read_truth
 
 

@@ -6,13 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from csirig.acquisition.nights.windows import (
-    Timetable,
-    Window,
-    parse_start,
-    parse_timetable,
-    parse_window,
-)
+from csirig.acquisition.queue.windows import Timetable, Window, parse_start, parse_timetable, parse_window
 from csirig.common.errors import InputError
 from csirig.common.times import parse_zone
 

@@ -7,7 +7,7 @@ from fastapi.testclient import TestClient
 from night_helpers import small_twin, until, write_campaign, write_rig
 from store_data import write_dataset
 
-from csirig.acquisition.control import (
+from csirig.acquisition.engine.control import (
     RunStatus,
     TableStatus,
     announce_run,
@@ -15,11 +15,11 @@ from csirig.acquisition.control import (
     read_status,
     take_requests,
 )
-from csirig.acquisition.nights.job_queue import JobQueue
-from csirig.acquisition.nights.live import run_key
-from csirig.acquisition.nights.submit import Order, submit
+from csirig.acquisition.live_page import run_key
+from csirig.acquisition.queue.jobs import JobQueue
+from csirig.acquisition.queue.submit import Order, submit
+from csirig.cli.web.access import token_file, token_for
 from csirig.cli.web.app import make_app
-from csirig.cli.web.guard import token_file, token_for
 from csirig.cli.web.server import systemd_unit
 from csirig.common.errors import InputError
 
@@ -52,7 +52,7 @@ def test_a_plain_run_is_shown_and_its_changed_room_accepted(plain_run):
 
 
 def test_the_slow_panels_are_sent_once(plain_run, monkeypatch):
-    monkeypatch.setattr("csirig.acquisition.nights.live.SHARE_OF_A_CORE", 1e-9)
+    monkeypatch.setattr("csirig.acquisition.live_page.SHARE_OF_A_CORE", 1e-9)
     page = client()
     first = page.get("/api/panels").json()
     second = page.get("/api/panels", params={"drawn": first["drawn"]}).json()

@@ -8,9 +8,10 @@ from real_samples import real_line
 from twin_data import CARRIER_HZ, TwinRadio, frequencies_hz, twin_csi, write_twin_dataset
 
 from csirig.common.errors import InputError
-from csirig.labelling import open_dataset, patches
-from csirig.labelling.audit import audit
-from csirig.labelling.live_audit import LiveAudit
+from csirig.labelling import open_dataset
+from csirig.labelling.audit import patches
+from csirig.labelling.audit.live import LiveAudit
+from csirig.labelling.audit.whole_dataset import audit
 from csirig.labelling.records import LABELS, Samples, Setup, State, TableSetup
 from csirig.labelling.store.writer import Store
 

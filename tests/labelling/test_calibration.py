@@ -6,7 +6,7 @@ from exchange_data import no_pictures, read_csv  # noqa: F401
 from twin_data import CARRIER_HZ, antenna_positions_mm, frequencies_hz, twin_csi, write_twin_dataset
 
 from csirig.common.errors import InputError
-from csirig.labelling.calibration import estimate_offsets, without_direct_path
+from csirig.labelling.dsp.antenna_offsets import estimate_offsets, without_direct_path
 from csirig.labelling.exchange.export import export_datasets
 
 POSITIONS_MM = np.random.default_rng(0).uniform((-1400, 1200, 400), (1300, 4000, 400), (100, 3))

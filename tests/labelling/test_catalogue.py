@@ -4,8 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from store_data import csi_of, make_samples, make_setup
 
-from csirig.labelling import catalogue, open_dataset
-from csirig.labelling.catalogue import Catalogue
+from csirig.labelling import open_dataset
+from csirig.labelling.reading import disk_snapshot as catalogue
+from csirig.labelling.reading.disk_snapshot import Catalogue
 from csirig.labelling.records import State
 from csirig.labelling.store.writer import Store
 

@@ -14,7 +14,8 @@ from hypothesis.extra import numpy as arrays
 from store_data import SCALE, csi_of, make_samples, make_setup, raw_of, write_dataset
 
 from csirig.common.errors import InputError, StoreError
-from csirig.labelling import csi_array, open_dataset
+from csirig.labelling import open_dataset
+from csirig.labelling.reading import csi_array
 from csirig.labelling.records import State
 from csirig.labelling.store import journal, reader, shards
 from csirig.labelling.store.shards import write_shard
@@ -211,7 +212,7 @@ def test_xarray_keeps_each_tables_frequencies(tmp_path):
 
 
 def test_batches_that_are_read_ahead_are_the_same_and_each_its_own(data, monkeypatch):
-    monkeypatch.setattr("csirig.labelling.dataset.READ_AHEAD_BYTES", range(10**9))
+    monkeypatch.setattr("csirig.labelling.reading.dataset.READ_AHEAD_BYTES", range(10**9))
     batches = list(data.batches(3, shuffle=True, seed=1))
     for rows, (csi, positions_mm) in zip(data.batch_indices(3, shuffle=True, seed=1), batches, strict=True):
         np.testing.assert_array_equal(csi, csi_of(SETUP, data.labels[rows]), strict=True)

@@ -20,8 +20,8 @@ from hypothesis import strategies as st
 from csirig.common.errors import InputError
 from csirig.labelling import open_dataset
 from csirig.labelling.exchange.export import export_datasets
+from csirig.labelling.exchange.formats.kuleuven_folder import open_scene
 from csirig.labelling.exchange.importing import import_dataset
-from csirig.labelling.exchange.kuleuven_folder import open_scene
 from csirig.labelling.exchange.lattice import lattice_of
 from csirig.labelling.exchange.source import Supplied
 from csirig.labelling.geometry import Placement

@@ -9,10 +9,10 @@ from twin_data import antenna_positions_mm
 
 from csirig.common.errors import InputError
 from csirig.labelling import open_dataset
-from csirig.labelling.exchange.array_spec import positions_from_spec, spec_from_positions
 from csirig.labelling.exchange.export import export_datasets
+from csirig.labelling.exchange.formats.array_spec import positions_from_spec, spec_from_positions
+from csirig.labelling.exchange.formats.tfrecord import encode_record, read_records
 from csirig.labelling.exchange.importing import import_dataset
-from csirig.labelling.exchange.tfrecord import encode_record, read_records
 
 
 @pytest.fixture(scope="module")

@@ -14,15 +14,16 @@ from hypothesis.extra.numpy import arrays
 from store_data import make_samples, make_setup, write_dataset
 
 from csirig.common.errors import InputError, StoreError
-from csirig.labelling import catalogue, open_dataset
-from csirig.labelling.exchange import hdf5_export
+from csirig.labelling import open_dataset
 from csirig.labelling.exchange.encoding import as_complex, as_int16, lossless_scale
 from csirig.labelling.exchange.export import export_datasets
 from csirig.labelling.exchange.folders import new_folder
+from csirig.labelling.exchange.formats import hdf5_export
 from csirig.labelling.exchange.importing import import_dataset
 from csirig.labelling.exchange.parts import Filters
-from csirig.labelling.exchange.privacy import is_public
-from csirig.labelling.exchange.publication import load_publication
+from csirig.labelling.exchange.publishing.privacy import is_public
+from csirig.labelling.exchange.publishing.publication import load_publication
+from csirig.labelling.reading import disk_snapshot as catalogue
 from csirig.labelling.records import LABELS, Samples, Scenario, State, TableSetup
 from csirig.labelling.store.verify import verify
 from csirig.labelling.store.writer import Store
@@ -237,7 +238,7 @@ def test_a_failure_at_the_end_leaves_nothing(grid, tmp_path, monkeypatch, failur
     def fail(*_):
         raise failure
 
-    monkeypatch.setattr("csirig.labelling.exchange.citation.write_croissant", fail)
+    monkeypatch.setattr("csirig.labelling.exchange.publishing.citation.write_croissant", fail)
     with pytest.raises(failure):
         export_datasets([grid], tmp_path / "out")
     assert list(tmp_path.iterdir()) == []

@@ -11,7 +11,7 @@ from twin_data import write_twin_dataset
 
 from csirig.labelling import open_dataset
 from csirig.labelling.exchange.export import export_datasets
-from csirig.labelling.exchange.publication import load_publication
+from csirig.labelling.exchange.publishing.publication import load_publication
 
 
 @pytest.fixture(scope="module")

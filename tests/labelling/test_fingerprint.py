@@ -3,8 +3,8 @@ import pytest
 from real_samples import real_line, real_session
 from twin_data import CARRIER_HZ, TwinRadio, frequencies_hz, twin_csi
 
-from csirig.labelling.features import Band
-from csirig.labelling.fingerprint import (
+from csirig.labelling.dsp.features import Band
+from csirig.labelling.dsp.fingerprint import (
     CAPTURES,
     CHANGED,
     Fingerprint,
@@ -14,8 +14,8 @@ from csirig.labelling.fingerprint import (
     channel_change,
     stencil_mm,
 )
-from csirig.labelling.local_fit import fit_positions
-from csirig.labelling.room_drift import RoomDrift
+from csirig.labelling.dsp.local_fit import fit_positions
+from csirig.labelling.dsp.room_drift import RoomDrift
 
 STENCIL_MM = stencil_mm(CARRIER_HZ)
 SITES_MM = np.random.default_rng(0).uniform(50, 1200, (16, 2))

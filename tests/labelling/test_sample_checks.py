@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from real_samples import real_line, real_session
 from twin_data import TwinRadio
 
-from csirig.labelling.checks import NEVER_THE_CHANNEL, Finding, SampleChecker
+from csirig.labelling.checks.checker import NEVER_THE_CHANNEL, Finding, SampleChecker
 
 ROW_MM = [(5.0 * step, 300.0) for step in range(130)]
 NEXT_MM = (650.0, 300.0)

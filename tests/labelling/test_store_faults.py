@@ -68,7 +68,7 @@ with Store.open(sys.argv[1], setup) as store:
 
 def test_kills_lose_nothing_that_was_flushed_and_break_no_reader(tmp_path):
     folder, random, last_given = tmp_path / "data", np.random.default_rng(0), -1
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1] / "support")}
     durable, doomed, snapshots = [], [], []
     for seed in range(int(os.environ.get("CSIRIG_KILLS", 4))):
         command = [sys.executable, "-c", RECORDER, folder, str(seed)]

@@ -11,18 +11,18 @@ from hypothesis import strategies as st
 from sessions import write_walks
 from twin_data import START_NS
 
-from csirig.acquisition.nights.report import report_html
+from csirig.acquisition.monitoring.report import report_html
 from csirig.common.errors import InputError
 from csirig.labelling import open_dataset
+from csirig.labelling.curation.summary import summarise
+from csirig.labelling.curation.summary_text import describe
 from csirig.labelling.exchange.export import export_datasets
 from csirig.labelling.exchange.importing import import_dataset
 from csirig.labelling.exchange.parts import Filters
 from csirig.labelling.records import Scenario
-from csirig.labelling.sight_lines import blocked
-from csirig.labelling.summary import summarise
-from csirig.labelling.summary_text import describe
 from csirig.labelling.takes import Tracking, read_takes, walker_positions_mm
-from csirig.labelling.tracker import Track, TrackerClock, attach_tracker
+from csirig.labelling.walker.sight_lines import blocked
+from csirig.labelling.walker.tracker_csv import Track, TrackerClock, attach_tracker
 
 BRUSSELS = ZoneInfo("Europe/Brussels")
 ELAPSED_S = np.arange(-10, 130) / 10 + 0.03

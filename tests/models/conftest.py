@@ -2,9 +2,9 @@ import pytest
 from twin_data import write_twin_dataset
 
 from csirig.labelling import open_dataset
+from csirig.models.core.options import Options
 from csirig.models.model import load_model
-from csirig.models.options import Options
-from csirig.models.training import train_to_file
+from csirig.models.training.train import train_to_file
 
 
 @pytest.fixture(scope="session")

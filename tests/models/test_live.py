@@ -5,9 +5,10 @@ import pytest
 
 from csirig.labelling.records import State
 from csirig.labelling.store.writer import Store
-from csirig.models import live, map_course
-from csirig.models.figures import plot_true_against_predicted
-from csirig.models.live import LiveValidation
+from csirig.models.evaluation.figures import plot_true_against_predicted
+from csirig.models.map_cnn import trainer as map_course
+from csirig.models.training import live_validation as live
+from csirig.models.training.live_validation import LiveValidation
 
 
 @pytest.fixture(autouse=True)

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from twin_data import CARRIER_HZ, antenna_positions_mm, frequencies_hz
 
 from csirig.common.errors import InputError
-from csirig.models.card import Saved
-from csirig.models.compatibility import Move, check_model_fits
-from csirig.models.model_file import read_model, write_model
-from csirig.models.subsets import parse_subset
+from csirig.models.core.card import Saved
+from csirig.models.core.compatibility import Move, check_model_fits
+from csirig.models.core.index_ranges import parse_subset
+from csirig.models.core.model_file import read_model, write_model
 
 URA_MM = antenna_positions_mm("ura")
 
@@ -73,7 +73,8 @@ def test_a_new_survey_and_interleaved_users_fit(model):
 
 def test_the_recorder_checks_a_model_without_tensorflow(model):
     code = (
-        "import sys, pathlib; from csirig.models import compatibility, figures, live;"
+        "import sys, pathlib; from csirig.models.core import compatibility;"
+        "from csirig.models.evaluation import figures; from csirig.models.training import live_validation;"
         f"compatibility.read_model(pathlib.Path({str(model.path)!r})); sys.exit('tensorflow' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

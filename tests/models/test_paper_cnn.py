@@ -7,11 +7,11 @@ import pytest
 from twin_data import CARRIER_HZ, antenna_positions_mm, frequencies_hz
 
 from csirig.common.errors import InputError
-from csirig.models.compatibility import check_model_fits
-from csirig.models.evaluation import evaluate
+from csirig.models.core.compatibility import check_model_fits
+from csirig.models.core.options import Options
+from csirig.models.evaluation.score import evaluate
 from csirig.models.model import load_model
-from csirig.models.options import Options
-from csirig.models.training import train_to_file
+from csirig.models.training.train import train_to_file
 
 
 @pytest.fixture
@@ -47,10 +47,10 @@ def test_the_structure_in_a_file_is_ignored_and_a_missing_layer_is_refused(autho
 
 
 def test_it_trains_on_a_subset_from_a_model_of_another_array(lab, tmp_path):
-    from csirig.models.card import Saved
-    from csirig.models.model_file import write_model
+    from csirig.models.core.card import Saved
+    from csirig.models.core.model_file import write_model
     from csirig.models.paper_cnn import PaperNetwork
-    from csirig.models.training import describe_rig
+    from csirig.models.training.train import describe_rig
 
     card = describe_rig(lab, Options(), "paper")
     parent = Saved(card, PaperNetwork(card).arrays())

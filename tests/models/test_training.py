@@ -10,10 +10,10 @@ import pytest
 from twin_data import ORIGINS_MM, twin_csi
 
 from csirig.common.errors import InputError
-from csirig.models.evaluation import evaluate
+from csirig.models.core.options import Options
+from csirig.models.evaluation.score import evaluate
 from csirig.models.model import Model, load_model
-from csirig.models.options import Options
-from csirig.models.training import train, train_to_file
+from csirig.models.training.train import train, train_to_file
 
 PLACES_MM = ORIGINS_MM[0, :2] + np.random.default_rng(0).uniform(0, 240, (100, 2))
 
@@ -103,10 +103,10 @@ def test_an_interrupted_training_ends_as_a_whole_one_does(lab, tmp_path):
 
 
 def test_patience_ends_a_training_with_its_best_weights():
-    from csirig.models.backend import keras
-    from csirig.models.fitting import Fitting
-    from csirig.models.network import Schedule
-    from csirig.models.samples import quietly
+    from csirig.models.core.backend import keras
+    from csirig.models.core.protocols import Schedule
+    from csirig.models.core.sample_pool import quietly
+    from csirig.models.training.loop import Fitting
 
     class Overshooting:
         """Its one weight rises by 1 an epoch, and is best at 3."""

@@ -8,8 +8,8 @@ from sessions import FRONT, small_session, write_walks
 from twin_data import twin_rig
 from typer.testing import CliRunner
 
-from csirig.acquisition.nomadic.arrays import compare_arrays
-from csirig.acquisition.nomadic.deviation import LiveDeviation
+from csirig.acquisition.nomadic.compare_arrays import compare_arrays
+from csirig.acquisition.nomadic.live_deviation import LiveDeviation
 from csirig.acquisition.nomadic.session import run_session
 from csirig.acquisition.nomadic.session_file import load_session
 from csirig.acquisition.rig_file import load_rig
@@ -20,8 +20,8 @@ from csirig.labelling import open_dataset
 from csirig.labelling.exchange.importing import import_dataset
 from csirig.labelling.exchange.source import Supplied
 from csirig.labelling.store.metadata import Metadata
-from csirig.models.options import Options
-from csirig.models.walks import analyse_walks
+from csirig.models.core.options import Options
+from csirig.models.experiments.walks import analyse_walks
 from csirig.rig.twin.faults import Fault
 
 PAPER = load_session("paper-walks").paths
@@ -102,7 +102,7 @@ def test_a_model_shows_deviations_live_and_is_refused_once_the_radio_has_restart
 
 
 def test_arrays_are_compared_from_recording_to_table(unhurried, monkeypatch, tmp_path):
-    monkeypatch.setattr("csirig.models.walk_report._draw", lambda *_: [])
+    monkeypatch.setattr("csirig.models.experiments.walk_report._draw", lambda *_: [])
     rigs = [twin_rig(1, travel_mm=(60, 60), array=load_rig("twin-distributed").array, subcarriers=32)]
     job = small_campaign((60, 60), warm_up_s=0), small_session(3, 0.05), Options(epochs=1), tmp_path
     plain, robust = compare_arrays(rigs, *job)

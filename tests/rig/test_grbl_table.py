@@ -16,8 +16,8 @@ from csirig.rig.drivers import open_table
 from csirig.rig.grbl import port as port_module
 from csirig.rig.grbl.port import Port, UsbPort
 from csirig.rig.table import MeasuresSlip, PositionLostError, ReportsMotion, TableLink
-from csirig.rig.twin.table_spec import TwinTableSpec
-from csirig.rig.twin.tables import TwinTables
+from csirig.rig.twin.boards.server import TwinTables
+from csirig.rig.twin.boards.spec import TwinTableSpec
 
 ODD = {"inches": True, "reports": "work", "work_offset_mm": (-100, 37.5), "switches": "positive"}
 

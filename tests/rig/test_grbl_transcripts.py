@@ -7,9 +7,9 @@ import re
 import pytest
 
 from csirig.rig.grbl.replies import Noise, ReplyParser, Status, parse_line
-from csirig.rig.twin.board import Board
-from csirig.rig.twin.table import BYTE_S
-from csirig.rig.twin.table_spec import TwinTableSpec
+from csirig.rig.twin.boards.board import Board
+from csirig.rig.twin.boards.spec import TwinTableSpec
+from csirig.rig.twin.boards.table import BYTE_S
 
 HOMING = {22: 1}
 SETTINGS = {

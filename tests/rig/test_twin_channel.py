@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from twin_data import ORIGINS_MM, TwinRadio, antenna_positions_mm, frequencies_hz, twin_csi
 
 from csirig.labelling.geometry import Placement
-from csirig.rig.twin.channel import LIGHT_MM_S, Channel, Scene
-from csirig.rig.twin.floor import Floor, Stand
-from csirig.rig.twin.walking import walker_mm
+from csirig.rig.twin.placement import Floor, Stand
+from csirig.rig.twin.propagation.channel import LIGHT_MM_S, Channel, Scene
+from csirig.rig.twin.propagation.walker import walker_mm
 
 CENTRES = np.full((4, 2), 625.0)
 SHAPE_CHANGE = "change of shape in 10 mm, % of power"

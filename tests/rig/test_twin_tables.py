@@ -11,11 +11,11 @@ from table_helpers import bench, home, visit
 from csirig.rig.drivers import open_table
 from csirig.rig.motion import distance_at, move_time_s, time_at
 from csirig.rig.table import LimitAlarmError, TableLink
-from csirig.rig.twin.carriage import Carriage
-from csirig.rig.twin.stroke import Stroke
-from csirig.rig.twin.table_faults import check_table_fault
-from csirig.rig.twin.table_spec import TwinTableSpec
-from csirig.rig.twin.tables import TwinTables
+from csirig.rig.twin.boards.carriage import Carriage
+from csirig.rig.twin.boards.faults import check_table_fault
+from csirig.rig.twin.boards.server import TwinTables
+from csirig.rig.twin.boards.spec import TwinTableSpec
+from csirig.rig.twin.boards.stroke import Stroke
 
 
 def test_move_times():

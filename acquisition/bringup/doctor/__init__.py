@@ -1,0 +1,1 @@
+"""`csirig doctor`: tests of a rig, each with its fix."""

@@ -1,0 +1,115 @@
+"""The station, its antennas, and which user rides on which table."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+
+import numpy as np
+
+from ....common.arrays import XY, Array
+from ....common.errors import CsirigError
+from ....labelling.checks.radio import Capture, SignalChecks, reduce_frame
+from ....labelling.dsp.features import TINY, Band
+from ....labelling.findings import Finding
+from ....rig.drivers import open_station
+from ....rig.radio import Frame, StationFacts
+from ...devices.open_rig import Hardware, describe_station, open_hardware
+from ...engine.startup_checks import who_moved
+from ...rig_file import RigFile
+from .findings import Diagnosis
+
+FRAMES = 8
+PROBE = {"probe": True}  # uses up no frame of a replay
+WEAK_DB = -15  # against the median antenna; a real array's gains spread by a few dB
+POOR_SNR_DB = 10
+SETTLE_NS = 200_000_000
+CURES = {
+    Finding.NON_FINITE: "check the station's byte order and dtype with `csirig station check`",
+    Finding.EMPTY: "switch its transmitter on, and check `user` in the rig file",
+    Finding.SILENT: "switch its transmitter on, and check `user` in the rig file",
+    Finding.FROZEN: "make the station measure anew for each capture",
+    Finding.CLIPPED: "lower the station's gain or the user's power",
+}
+
+
+def examine_station(rig: RigFile) -> tuple[list[Diagnosis], StationFacts | None]:
+    try:
+        with closing(open_station(rig.station)) as station:
+            facts = describe_station(rig, station, len(rig.array.positions_mm()))
+            began_s = time.monotonic()
+            frames = [station.capture(time.monotonic_ns(), PROBE) for _ in range(FRAMES)]
+            capture_ms = 1000 * (time.monotonic() - began_s) / FRAMES
+    except CsirigError as error:
+        return [Diagnosis.of_error("station", str(error).removeprefix(f"{rig.path}: "))], None
+    shape = "{} users x {} antennas x {} subcarriers".format(*facts.shape)
+    found = [Diagnosis("ok", "station", f"{shape}, {facts.source}; a capture takes {capture_ms:.1f} ms")]
+    if not all(frame.locked for frame in frames):
+        found.append(
+            Diagnosis("FAIL", "station", "it is not locked", "check its reference clock and its sync")
+        )
+    return [*found, *_signals(rig, facts, frames)], facts
+
+
+def _signals(rig: RigFile, facts: StationFacts, frames: list[Frame]) -> Iterator[Diagnosis]:
+    heard: list[list[Capture]] = []
+    for entry in rig.tables:
+        band, checks = Band(facts.frequencies_hz[entry.user]), SignalChecks(facts.source != "replayed", True)
+        captures = [reduce_frame(frame.csi()[[entry.user]], band, frame.overload)[0] for frame in frames]
+        faults = [checks.unusable(c) or (Finding.CLIPPED if c.clipped else None) for c in captures]
+        if fault := next(filter(None, faults), None):
+            yield Diagnosis("FAIL", entry.name, f"user {entry.user}: {fault.describe()}", CURES[fault])
+            continue
+        heard.append(captures)
+        snr_db = 10 * np.log10(max(float(np.median([capture.snr for capture in captures])), TINY))
+        text = f"user {entry.user} is heard" + (
+            f" at an SNR of {snr_db:.0f} dB" if np.isfinite(snr_db) else ""
+        )
+        if snr_db < POOR_SNR_DB:
+            yield Diagnosis("warn", entry.name, text, "raise its power or the gain, or small slips go unseen")
+        else:
+            yield Diagnosis("ok", entry.name, text)
+    if heard:
+        yield _antennas(np.array([np.mean([c.antenna_energy for c in captures], 0) for captures in heard]))
+
+
+def _antennas(energy: Array) -> Diagnosis:
+    """Of (users, antennas). A fade is one user's, so each antenna counts by the user that it hears best."""
+    level_db = 10 * np.log10((energy / (np.median(energy, 1, keepdims=True) + TINY)).max(0) + 1e-10)
+    weak = np.flatnonzero(level_db < WEAK_DB)
+    if len(weak):
+        listed = ", ".join(f"{antenna} ({level_db[antenna]:.0f} dB)" for antenna in weak[:16])
+        text = f"{len(weak)} of {len(level_db)} are far below the median: {listed}"
+        return Diagnosis("warn", "antennas", text, "check their cables, and that nothing stands before them")
+    spread = f"{level_db.min():+.0f} to {level_db.max():+.0f} dB"
+    return Diagnosis("ok", "antennas", f"all {len(level_db)} receive, at {spread} from the median")
+
+
+def examine_users(rig: RigFile) -> Iterator[Diagnosis]:
+    """Homes the tables, and moves each in turn by a quarter of a wavelength."""
+    try:
+        with open_hardware(rig) as hardware:
+            hardware.tables.home()
+            for table in hardware.tables.active:
+                yield _rider(hardware, table)
+    except CsirigError as error:
+        yield Diagnosis.of_error("users", error)
+
+
+def _rider(hardware: Hardware, table: int) -> Diagnosis:
+    fleet, entry = hardware.tables, hardware.rig.tables[table]
+
+    def observe(targets_mm: Mapping[int, XY]) -> Array:
+        fleet.move(targets_mm)
+        return hardware.station.capture(fleet.stopped_ns + SETTLE_NS, PROBE).csi()
+
+    tries = (who_moved(fleet, table, hardware.rig.station.carrier_hz, observe) for _ in range(3))
+    user = next((user for user in tries if user is not None), None)
+    if user is None:
+        cure = "check that its user transmits, its motors have power and nobody moves in the room"
+        return Diagnosis("FAIL", entry.name, "moving it changed no single user's channel", cure)
+    if user != entry.user:
+        cure = (
+            f"if the table at its origin_mm was the one that moved, set user = {user}; else correct its port"
+        )
+        return Diagnosis("FAIL", entry.name, f"it carries user {user}, not {entry.user}", cure)
+    return Diagnosis("ok", entry.name, f"it carries user {user}")

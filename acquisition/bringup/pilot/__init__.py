@@ -1,0 +1,1 @@
+"""`csirig pilot`: trial moves that measure settling, backlash and repeatability."""

@@ -1,0 +1,242 @@
+"""A short trial of a rig that measures its mechanics with its own radio, and sets a campaign by them."""
+
+import math
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ....common.arrays import Array
+from ....common.errors import InputError
+from ....labelling.dsp.local_fit import wavelength_mm
+from ...devices.fleet import RUN_UP_MM
+from ...devices.hooks import Hooks
+from ...devices.open_rig import Hardware, open_hardware
+from ...engine.startup_checks import who_moved
+from ...planning.campaign_file import CampaignFile
+from ...planning.estimate import estimate
+from ...planning.plan import Plan, make_plan
+from ...rig_file import RigFile
+from ..edit_toml import rewrite
+from . import trials
+from .csi_position import Gauge, stencil_step_mm
+from .ringing_fit import RESTED, WINDOWS_S
+
+BACKLASH_RUN_UP_MM = 5.0
+MAX_REACH_MM = 40.0
+
+
+@dataclass(frozen=True)
+class TableResult:
+    name: str
+    settle_s: float
+    sway_mm: float
+    ringing_hz: float | None
+    backlash_mm: float  # of the worse axis
+    one_sided: bool
+    backlash_xy_mm: list[float]
+    backlash_error_mm: float
+    repeatability_mm: float  # includes the gauge's noise, so it is an upper bound
+    gauge_noise_mm: float
+    gantry_shift_mm: float  # the most that another table's move makes this one seem to shift
+    gantry_change: float  # as a share of its channel's power
+
+
+@dataclass(frozen=True)
+class PilotResult:
+    tables: list[TableResult]
+    tolerance_mm: float
+    settle_s: float
+    exchange_s: float
+    stops: int
+    duration_s: float  # of the campaign, with these settings
+    simulated: bool
+
+
+def run_pilot(
+    campaign: CampaignFile,
+    rig: RigFile,
+    *,
+    tolerance_mm: float = 0.02,
+    seconds: float = 360,
+    say: Callable[[str], None] = lambda _: None,
+) -> PilotResult:
+    """`seconds` go to the repeated trials; homing and the rest add a minute or two. Stores nothing."""
+    plan, hooks = make_plan(campaign, rig), Hooks(rig.hooks)
+    # The tables must show their backlash, so none is taken up.
+    bare = tuple(table.model_copy(update={"backlash_mm": 0}) for table in rig.tables)
+    with open_hardware(rig.model_copy(update={"tables": bare})) as hardware, ExitStack() as stack:
+        if hardware.radio.source == "replayed":
+            raise rig.error("station", "replays a recording, which cannot show how the tables move")
+        hardware.tables.floors = plan.floors
+        sites_mm, reach_mm = _choose_sites(campaign, rig, plan)
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        try:
+            hooks.call("on_start", Path(folder))  # it may be what switches the transmitters on
+            say("Homing")
+            hardware.tables.home()
+            gauge = Gauge(hardware, sites_mm)
+            tables, settle_s, exchange_s = _measure(
+                hardware, gauge, campaign, reach_mm, tolerance_mm, seconds, say
+            )
+            hardware.tables.park()
+        finally:
+            hardware.tables.stop()
+            hooks.call("on_pause", "the pilot has ended")
+    duration_s = _duration_s(campaign, hardware, plan, tables, settle_s, exchange_s)
+    simulated = hardware.radio.source == "simulated"
+    return PilotResult(tables, tolerance_mm, settle_s, exchange_s, len(plan), duration_s, simulated)
+
+
+def _choose_sites(campaign: CampaignFile, rig: RigFile, plan: Plan) -> tuple[Array, float]:
+    """For each table, the free square nearest the middle of its points; and half the squares' side."""
+    least_mm = max(BACKLASH_RUN_UP_MM, stencil_step_mm(rig.station.carrier_hz) + RUN_UP_MM)
+    wanted_mm = max(least_mm, min(wavelength_mm(rig.station.carrier_hz) / 4, MAX_REACH_MM))
+    reach_mm = round(
+        min(max(wanted_mm, campaign.grid.step_mm), min(min(t.travel_mm) for t in rig.tables) / 3), 1
+    )
+    sites_mm: list[Array] = []
+    for table, floor in enumerate(plan.floors):
+        middle_mm = np.median(plan.targets_mm[:, table], axis=0)
+        axes = [np.linspace(reach_mm + 1, length_mm - reach_mm - 1, 41) for length_mm in floor.travel_mm]
+        places_mm = np.stack(np.meshgrid(*axes), -1).reshape(-1, 2).round(1)
+        for low_mm, high_mm in floor.zones_mm:
+            places_mm = places_mm[
+                ((places_mm < low_mm - reach_mm - 1) | (places_mm > high_mm + reach_mm + 1)).any(1)
+            ]
+        if reach_mm < least_mm or not len(places_mm):
+            side_mm = 2 * max(reach_mm, least_mm) + 2
+            raise InputError(
+                f"table {rig.tables[table].name} has no free square of {side_mm:g} mm for the pilot"
+            )
+        sites_mm.append(places_mm[np.linalg.norm(places_mm - middle_mm, axis=1).argmin()])
+    return np.array(sites_mm), reach_mm
+
+
+def _measure(
+    hardware: Hardware,
+    gauge: Gauge,
+    campaign: CampaignFile,
+    reach_mm: float,
+    tolerance_mm: float,
+    seconds: float,
+    say: Callable[[str], None],
+) -> tuple[list[TableResult], float, float]:
+    step_mm = min(campaign.grid.step_mm, reach_mm)
+    say("Finding each table's user")
+    gauge.go()
+    _require_users(hardware, gauge)
+    gauge.survey()
+    say("Settling time")
+    ringing = trials.measure_ringing(gauge, step_mm, tolerance_mm, 0.5 * seconds)
+    if any(table.settle_s == math.inf for table in ringing):
+        raise InputError(
+            f"an antenna sways {tolerance_mm:g} mm after {RESTED * WINDOWS_S[-1]:g} s. Keep the room "
+            "still, stiffen its mast, lower the acceleration ($120, $121), or raise --tolerance-mm"
+        )
+    settle_s = math.ceil(max(table.settle_s for table in ringing) * 200) / 200
+    gauge.rest_s = 1.5 * settle_s
+    gauge.survey()  # afresh: the room has drifted, and the first was made without knowing how long to wait
+    say("Backlash")
+    backlash_mm, error_mm = trials.measure_backlash(gauge, BACKLASH_RUN_UP_MM, 0.3 * seconds)
+    say("Repeatability")
+    scatter_mm, noise_mm = trials.measure_repeatability(gauge, reach_mm, 0.12 * seconds)
+    say("The gantries' effect on each other")
+    shifts_mm, changes = trials.measure_gantries(gauge, reach_mm)
+    say("The time of a stop")
+    exchange_s = trials.measure_exchange_s(gauge, step_mm, settle_s, 0.08 * seconds)
+    worse_mm = backlash_mm.max(1).clip(0).round(3).tolist()
+    tables = [
+        TableResult(
+            entry.name,
+            ringing[table].settle_s,
+            ringing[table].amplitude_mm,
+            ringing[table].frequency_hz,
+            worse_mm[table],
+            entry.model_copy(update={"backlash_mm": worse_mm[table]}).one_sided,
+            backlash_mm[table].tolist(),
+            float(error_mm[table].max()),
+            float(scatter_mm[table]),
+            float(noise_mm[table]),
+            float(shifts_mm[:, table].max()),
+            float(changes[:, table].max()),
+        )
+        for table, entry in enumerate(hardware.rig.tables)
+    ]
+    return tables, settle_s, exchange_s
+
+
+def _require_users(hardware: Hardware, gauge: Gauge) -> None:
+    rig = hardware.rig
+    for table, entry in enumerate(rig.tables):
+        user = who_moved(hardware.tables, table, rig.station.carrier_hz, gauge.observe)
+        if user != entry.user:
+            seen = "no single user" if user is None else f"user {user}, not {entry.user}"
+            problem = f"moving table {entry.name} changed the channel of {seen}; run `csirig doctor`"
+            raise rig.error(f"tables[{table}].user", problem)
+
+
+def _duration_s(
+    campaign: CampaignFile,
+    hardware: Hardware,
+    plan: Plan,
+    found: list[TableResult],
+    settle_s: float,
+    exchange_s: float,
+) -> float:
+    tables = [
+        entry.model_copy(
+            update={
+                "backlash_mm": found[table].backlash_mm,
+                "speed_mm_s": hardware.tables.facts[table].speed_mm_s,
+                "acceleration_mm_s2": hardware.tables.facts[table].acceleration_mm_s2,
+            }
+        )
+        for table, entry in enumerate(hardware.rig.tables)
+    ]
+    rig = hardware.rig.model_copy(update={"tables": tuple(tables)})
+    campaign = campaign.model_copy(
+        update={"motion": campaign.motion.model_copy(update={"settle_s": settle_s})}
+    )
+    return estimate(campaign, rig, plan, hardware.radio.frequencies_hz.shape[-1], exchange_s).duration_s
+
+
+def save(result: PilotResult, campaign: CampaignFile, rig: RigFile) -> None:
+    rewrite(rig, {("tables", at, "backlash_mm"): table.backlash_mm for at, table in enumerate(result.tables)})
+    rewrite(campaign, {("motion", "settle_s"): result.settle_s})
+
+
+def describe(result: PilotResult) -> str:
+    lines = ["These figures are simulated."] if result.simulated else []
+    for table in result.tables:
+        sway = (
+            f"sways {table.sway_mm:.3f} mm at {table.ringing_hz:.1f} Hz"
+            if table.ringing_hz
+            else "no sway seen"
+        )
+        x_mm, y_mm = table.backlash_xy_mm
+        lines += [
+            f"Table {table.name}",
+            f"  settling       {table.settle_s:.3f} s to {result.tolerance_mm:g} mm ({sway})",
+            f"  backlash       {x_mm:.3f} mm in x, {y_mm:.3f} mm in y, +/- {table.backlash_error_mm:.3f}",
+            f"  repeatability  {table.repeatability_mm:.3f} mm RMS or better "
+            f"(the CSI's noise alone gives {table.gauge_noise_mm:.3f})",
+        ]
+        if len(result.tables) > 1:
+            lines.append(
+                f"  other gantries change {table.gantry_change:.3%} of its channel, "
+                f"which looks like a shift of {table.gantry_shift_mm:.2f} mm"
+            )
+    lines += ["", "Settings that follow", f"  campaign: motion.settle_s = {result.settle_s:g}"]
+    for table in result.tables:
+        approach = ", so it will approach from one side" if table.one_sided else ""
+        lines.append(f"  rig: table {table.name}: backlash_mm = {table.backlash_mm:g}{approach}")
+    duration = (
+        f"{result.duration_s / 3600:.2f} h"
+        if result.duration_s > 3600
+        else f"{result.duration_s / 60:.1f} min"
+    )
+    return "\n".join([*lines, "", f"With them, the campaign's {result.stops:,} stops take {duration}."])

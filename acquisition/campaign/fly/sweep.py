@@ -1,0 +1,181 @@
+"""One sweep of all tables at once: starting them in step, following their reports, and timing captures."""
+
+import time
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from statistics import median
+
+import numpy as np
+
+from ....common.arrays import Array
+from ....rig.radio import Frame, StationError, StationRestartedError
+from ....rig.station.client import sleep_until
+from ....rig.table import MotionReport
+from ...engine.events import Event
+from ...engine.low_latency import punctual
+from ...engine.run import Run
+from .lag_and_sway import Response
+from .trajectory_fit import MOST_RATE_ERROR, Course, Profile, fit_course
+
+REPORT_EVERY_S = 0.04
+POLL_S = 0.002
+FOLLOWED_REPORTS = 5
+TOO_LATE_S = 0.02  # for a capture to be worth asking for
+LAST_REPORT_S = 0.3  # the longest wait for a report from after the last capture
+
+
+@dataclass(frozen=True)
+class Timing:
+    """What earlier sweeps have shown of one table."""
+
+    delay_s: float = 0  # from sending a move to its start
+    rate: float = 1
+    round_trip_s: float = 0
+    response: Response = field(default_factory=Response)
+
+
+@dataclass(frozen=True)
+class Swept:
+    frames: list[Frame]  # those of one crossing are together, the nearest first
+    crossings: list[int]  # of each frame; one that had passed before the station was free has none
+    times_s: Array  # of the middle of each frame's capture
+    courses: dict[int, Course]  # by table; absent if its reports were of no use
+    sent_s: dict[int, float]
+
+
+def plan_profiles(
+    run: Run, ends_x_mm: Mapping[int, float], speeds_mm_s: Mapping[int, float]
+) -> dict[int, Profile]:
+    """From where the tables now stand."""
+    fleet, profiles = run.fleet, dict[int, Profile]()
+    for table, end_x_mm in ends_x_mm.items():
+        (x_mm, y_mm), entry = fleet.readback_mm[table].tolist(), fleet.entries[table]
+        play_x_mm, play_y_mm = (fleet.carriages_mm() - fleet.readback_mm)[table].tolist()
+        profiles[table] = Profile(
+            (x_mm, y_mm),
+            end_x_mm,
+            speeds_mm_s[table],
+            fleet.facts[table].along_x[1],
+            (play_x_mm, play_y_mm),
+            entry.backlash_mm * entry.one_sided,
+        )
+    return profiles
+
+
+class _Follower:
+    """One table under way."""
+
+    def __init__(self, run: Run, table: int, profile: Profile, timing: Timing, crossings_s: Array) -> None:
+        self._fleet, self.table, self.profile, self._timing = run.fleet, table, profile, timing
+        self._crossings_s: list[float] = (crossings_s / timing.rate + timing.response.lag_s).tolist()
+        slowed = profile.speed_mm_s < run.fleet.facts[table].along_x[0]
+        self.move = (profile.end_x_mm, run.fleet.target_mm[table][1]), profile.speed_mm_s if slowed else None
+        self.reports: list[MotionReport] = []
+        self.sent_s = 0.0
+        self._starts_s = deque[float](maxlen=FOLLOWED_REPORTS)
+        self._ask_at_s = 0.0
+
+    def way_s(self, crossing: int) -> float:
+        return self._timing.delay_s + self._crossings_s[crossing]
+
+    def launch(self) -> None:
+        self._fleet.launch(self.table, *self.move)
+        self.sent_s = time.monotonic()
+        self._starts_s.extend([self.sent_s + self._timing.delay_s] * FOLLOWED_REPORTS)
+
+    def due_s(self, crossing: int) -> float:
+        return sorted(self._starts_s)[-2] + self._crossings_s[crossing]
+
+    def poll(self) -> None:
+        if time.monotonic() < self._ask_at_s:
+            return
+        if report := self._fleet.poll_motion(self.table):
+            self.reports.append(report)
+            self._ask_at_s = report.asked_ns / 1e9 + REPORT_EVERY_S
+            elapsed_s, profile = float(self.profile.elapsed_s(report.position_mm[0])), self.profile
+            if profile.ramp_s / 2 < elapsed_s < profile.total_s - profile.ramp_s / 2:
+                self._starts_s.append(report.asked_ns / 1e9 - elapsed_s / self._timing.rate)
+
+    def reported_since(self, time_s: float) -> bool:
+        """If not, it is asked at the next poll."""
+        self._ask_at_s = 0
+        return bool(self.reports) and self.reports[-1].asked_ns / 1e9 > time_s
+
+
+@punctual()
+def sweep(
+    run: Run,
+    profiles: Mapping[int, Profile],
+    timings: Mapping[int, Timing],
+    crossings_s: Mapping[int, Array],
+    lead_s: float,
+    early_s: float = 0,
+) -> Swept:
+    """Captures as the tables reach `crossings_s` of their profiles. They end read back and at rest.
+
+    With `early_s`, a spare capture so long before each stands in if it is late or fails.
+    """
+    followers = [
+        _Follower(run, table, profiles[table], timings[table], crossings_s[table]) for table in profiles
+    ]
+    count, half_s = len(next(iter(crossings_s.values()))), (run.hardware.radio.capture_ns or 0) / 2e9
+    _launch(run, followers, count // 2)
+    taken = _capture(run, followers, count, lead_s + half_s, early_s)
+    ended_s = time.monotonic()
+    while time.monotonic() < ended_s + LAST_REPORT_S and (
+        waiting := [follower for follower in followers if not follower.reported_since(ended_s)]
+    ):
+        _poll_until(waiting, time.monotonic() + 2 * POLL_S)
+    run.fleet.finish_move()
+    return Swept(
+        [frame for _, frame in taken],
+        [crossing for crossing, _ in taken],
+        np.array([frame.monotonic_ns / 1e9 + half_s for _, frame in taken]),
+        {f.table: course for f in followers if (course := fit_course(f.profile, f.reports))},
+        {f.table: f.sent_s for f in followers},
+    )
+
+
+def _launch(run: Run, followers: list[_Follower], middle: int) -> None:
+    """So that all reach the middle crossing together."""
+    run.fleet.prepare_launch({follower.table: follower.move for follower in followers})
+    sleep_until(run.settled_ns())
+    meeting_s = time.monotonic() + max(follower.way_s(middle) for follower in followers)
+    for follower in sorted(followers, key=lambda follower: -follower.way_s(middle)):
+        sleep_until(round(1e9 * (meeting_s - follower.way_s(middle))))
+        follower.launch()
+
+
+def _capture(
+    run: Run, followers: list[_Follower], count: int, ahead_s: float, early_s: float
+) -> list[tuple[int, Frame]]:
+    frames: list[tuple[int, Frame]] = []
+    fault: StationError | None = None
+    latest_s = time.monotonic() + (1 + MOST_RATE_ERROR) * max(f.profile.total_s for f in followers)
+    for crossing in range(count):
+        ask_s = min(median(follower.due_s(crossing) for follower in followers) - ahead_s, latest_s)
+        taken: list[Frame] = []
+        for try_s in (ask_s - early_s, ask_s) if early_s else (ask_s,):
+            _poll_until(followers, try_s)
+            try:
+                if time.monotonic() < ask_s + TOO_LATE_S:
+                    taken.append(run.capture(round(try_s * 1e9))[0])
+            except StationRestartedError:
+                raise
+            except StationError as error:  # if it lasts, the next capture at rest calls for recovery
+                fault = error
+        off_s = [abs(frame.monotonic_ns / 1e9 - ask_s) for frame in taken]
+        frames += [(crossing, taken[index]) for index in np.argsort(off_s).tolist()]
+    if fault:
+        run.log(Event.STATION_FAULT, str(fault))
+    return frames
+
+
+def _poll_until(followers: list[_Follower], time_s: float) -> None:
+    while True:
+        for follower in followers:
+            follower.poll()
+        if time_s - time.monotonic() < 1.5 * POLL_S:
+            return
+        time.sleep(POLL_S)

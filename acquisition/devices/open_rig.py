@@ -1,0 +1,125 @@
+"""Taking a rig into use: its twin, its lock, its latch and its links."""
+
+import hashlib
+import os
+import signal
+import threading
+from collections.abc import Generator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+
+import filelock
+
+from ...common.errors import DeviceError, SafetyStopError
+from ...common.home import state_folder
+from ...rig.drivers import open_station, open_table
+from ...rig.radio import Station, StationFacts
+from ..rig_file import RigFile
+from . import interlock
+from .fleet import Fleet
+
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+class RigBusyError(DeviceError):
+    """Another job is using the rig."""
+
+
+@dataclass
+class Hardware:
+    rig: RigFile  # with a twin's ports filled in
+    tables: Fleet
+    station: Station
+    radio: StationFacts
+
+
+@contextmanager
+def open_hardware(rig: RigFile) -> Generator[Hardware]:
+    """The tables as `open_tables` gives them, and a station that fits the rig file."""
+    antennas = len(rig.array.positions_mm())
+    with open_tables(rig) as fleet, closing(open_station(fleet.rig.station)) as station:
+        yield Hardware(fleet.rig, fleet, station, describe_station(fleet.rig, station, antennas))
+
+
+@contextmanager
+def open_tables(rig: RigFile) -> Generator[Fleet]:
+    """Moves nothing. However the block ends, every table is braked, and a safety stop is latched."""
+    interlock.refuse_if_latched(rig.name)
+    with _interruptible(), claim_rig(rig) as wired, ExitStack() as stack:
+        fleet = Fleet(wired, [stack.enter_context(closing(open_table(entry))) for entry in wired.tables])
+        try:
+            fleet.connect_all()
+            yield fleet
+        except SafetyStopError as error:
+            interlock.latch(rig.name, str(error))
+            raise SafetyStopError(f"{error}. Inspect the rig, then run `csirig clear --rig RIG`") from error
+        finally:
+            fleet.stop()
+
+
+@contextmanager
+def claim_rig(rig: RigFile) -> Generator[RigFile]:
+    """The rig, with its twin started if it is one, held against every other csirig command."""
+    with ExitStack() as stack:
+        if rig.twin:
+            from ..twin_rig import running_twin
+
+            rig, _ = stack.enter_context(running_twin(rig))
+            for table in rig.tables:  # a new twin's carriages are not where the last one's were left
+                interlock.mark_zeroed(rig.name, table.name)
+        for table in rig.tables:
+            port = table.port if "://" in table.port else os.path.realpath(table.port)
+            lock = filelock.FileLock(state_folder("locks") / hashlib.sha256(port.encode()).hexdigest()[:16])
+            try:
+                stack.enter_context(lock.acquire(timeout=0))
+            except filelock.Timeout:
+                message = f"rig {rig.name} is busy: another csirig command holds {table.port}"
+                raise RigBusyError(message) from None
+        yield rig
+
+
+def describe_station(rig: RigFile, station: Station, antennas: int) -> StationFacts:
+    try:
+        radio = station.connect()
+    except DeviceError as error:
+        raise rig.error("station.endpoint", str(error)) from error
+    if radio.antennas != antennas:
+        raise rig.error(
+            "array", f"has {antennas} antennas, but the station reports {radio.antennas}; correct its shape"
+        )
+    for index, table in enumerate(rig.tables):
+        if table.user >= radio.users:
+            problem = f"is {table.user}, but the station has {radio.users} users; number them from 0"
+            raise rig.error(f"tables[{index}].user", problem)
+    low_hz, high_hz = radio.frequencies_hz.min(), radio.frequencies_hz.max()
+    margin_hz = max(high_hz - low_hz, 0.01 * high_hz)
+    if not low_hz - margin_hz <= rig.station.carrier_hz <= high_hz + margin_hz:
+        band = f"{low_hz:.6g} to {high_hz:.6g} Hz"
+        raise rig.error(
+            "station.carrier_hz", f"is {rig.station.carrier_hz:g}, but the station measures {band}"
+        )
+    return radio
+
+
+@contextmanager
+def _interruptible() -> Generator[None]:
+    """SIGTERM acts as Ctrl-C does. Only the first signal counts, so that none can interrupt the braking."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    # Under nohup, a hang-up stays ignored.
+    handled = [n for n in STOP_SIGNALS if n.name != "SIGHUP" or signal.getsignal(n) != signal.SIG_IGN]
+    previous = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    for number in handled:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,73 @@
+"""Judges each shot and stores its samples, the failed ones too."""
+
+import numpy as np
+
+from ...labelling.checks.checker import NEVER_THE_CHANNEL, Finding, SampleChecker
+from ...labelling.records import State
+from .events import Event
+from .labeller import Shot
+from .run import Run
+
+# These are the channel if they repeat. A slip repeats too, so a break needs a reference first.
+ODDITIES = ~(NEVER_THE_CHANNEL | Finding.BREAK)
+
+
+class Intake:
+    def __init__(self, run: Run, *, still_room: bool = True, state: State = State.PROVISIONAL) -> None:
+        self._run, self.state = run, state
+        self._checker = SampleChecker(
+            len(run.rig.tables),
+            carrier_hz=run.rig.station.carrier_hz,
+            frequencies_hz=run.frequencies_hz(0),
+            follows_tables=run.follows_tables,
+            still_room=still_room,
+        )
+        self._epoch = run.epoch
+        self._noted = Finding(0)
+
+    def restart(self) -> None:
+        """After homing or a new epoch, the last samples are no measure for the next."""
+        self._checker.restart_track()
+        if self._epoch != self._run.epoch:
+            self._epoch = self._run.epoch
+            self._checker.restart_radio()
+
+    def take(
+        self,
+        shot: Shot,
+        tables: list[int],
+        acceptable: Finding | None = None,
+        *,
+        keep_failures: bool = True,
+        scenario: int = 0,
+    ) -> tuple[dict[int, int], dict[int, Finding]]:
+        """By table: the ids of what passed, and what failed. An `acceptable` oddity passes if it repeats."""
+        run, checker = self._run, self._checker
+        positions_mm = np.full_like(shot.carriages_mm, np.nan)
+        positions_mm[tables] = shot.carriages_mm[tables]
+        findings = checker.judge(shot.csi, positions_mm, shot.frame.overload)
+        flags: dict[int, Finding] = {}
+        failed: dict[int, Finding] = {}
+        for table in tables:
+            finding = findings[table]
+            if not finding:
+                flags[table] = checker.standing(table)
+            elif acceptable and finding in acceptable and checker.repeats(table):
+                checker.accept(table)
+                flags[table] = finding
+                self._note_oddity(table, finding)
+            else:
+                failed[table] = finding
+                if keep_failures:
+                    run.save(shot, [table], State.REJECTED, reason=finding.describe(), scenario=scenario)
+                    run.watch.status.retaken += 1
+        if not flags:
+            return {}, failed
+        sample_ids = run.save(shot, list(flags), self.state, flags=list(flags.values()), scenario=scenario)
+        return dict(zip(flags, sample_ids, strict=True)), failed
+
+    def _note_oddity(self, table: int, finding: Finding) -> None:
+        if finding not in self._noted:
+            self._noted |= finding
+            message = f"{finding.describe()}: it repeats, so such samples are kept and flagged"
+            self._run.log(Event.ODDITY, message, table)

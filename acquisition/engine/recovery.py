@@ -1,0 +1,130 @@
+"""Getting the links back after a fault, within bounds."""
+
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from ...common.errors import DeviceError, InputError, SafetyStopError
+from ...rig.radio import StationError, StationRestartedError
+from ...rig.table import LimitAlarmError, TableError
+from ..devices.fleet import TablesFailedError
+from .events import Event
+from .run import Run, UnusableCsiError
+from .startup_checks import prove_users, wait_until_warm
+
+LIMIT_ALARMS = 3  # on one table with no progress between them: something is in the way
+TABLE_FAULTS = 8
+FIRST_WAIT_S = 0.05
+ROUNDS = 40  # of any recovery with no progress
+
+
+class Recovery:
+    def __init__(self, run: Run, progress: Callable[[], int]) -> None:
+        """`progress` counts what is safely recorded. Faults add up only while it stands still."""
+        self._run, self._progress = run, progress
+        self._progress_seen = 0
+        self._alarms: Counter[int] = Counter()
+        self._faults: Counter[int] = Counter()
+        self._rounds = 0
+        self._warm_epoch: int | None = None
+
+    def persist(self, work: Callable[[], bool]) -> None:
+        """Calls `work` on a homed and proved rig, and again after each fault, until it gives True."""
+        run = self._run
+        while run.fleet.active:
+            self._rounds += 1
+            if self._rounds > ROUNDS:
+                raise DeviceError(
+                    f"{ROUNDS} tries in a row confirmed no sample. Last: {run.watch.status.message}"
+                )
+            try:
+                run.fleet.finish_move()
+                self._prepare()
+                if self._attempt(work):
+                    return
+            except TablesFailedError as failure:
+                with run.watch.phase("recovering"):
+                    for table, error in failure.errors.items():
+                        self._reconnect_table(table, error)
+            except StationError as error:
+                with run.watch.phase("recovering"):
+                    self._reconnect_station(error)
+            except UnusableCsiError as error:
+                for table, finding in error.findings.items():
+                    run.give_up(table, f"its user's CSI stayed unusable: {finding.describe()}")
+
+    def _attempt(self, work: Callable[[], bool]) -> bool:
+        try:
+            return work()
+        finally:
+            if self._progress_seen != self._progress():
+                self._progress_seen, self._rounds = self._progress(), 0
+                self._alarms.clear()
+                self._faults.clear()
+
+    def _prepare(self) -> None:
+        run = self._run
+        if unhomed := [table for table in run.fleet.active if table not in run.fleet.homed]:
+            run.home(unhomed)
+        if run.follows_tables and not run.users_proved:
+            with run.watch.phase("proving users"):
+                if self._warm_epoch == run.epoch:
+                    prove_users(run)
+                else:
+                    wait_until_warm(run, meanwhile=lambda: prove_users(run))
+            run.users_proved, self._warm_epoch = True, run.epoch
+
+    def _reconnect_table(self, table: int, error: TableError) -> None:
+        run = self._run
+        run.log(Event.TABLE_FAULT, str(error), table)
+        self._faults[table] += 1
+        self._alarms[table] += isinstance(error, LimitAlarmError)
+        if self._alarms[table] >= LIMIT_ALARMS:
+            raise SafetyStopError(
+                f"table {run.name_of(table)} hit a limit {LIMIT_ALARMS} times in a row; it may be snagged"
+            )
+        if self._faults[table] >= TABLE_FAULTS:
+            return run.give_up(table, f"{TABLE_FAULTS} faults in a row. Last: {error}")
+        if reason := run.fleet.needs_person(table):
+            return run.give_up(table, reason)
+        run.users_proved = False  # the port may come back as another board
+        run.watch.sleep(FIRST_WAIT_S * 2 ** self._faults[table])
+        reason = ""
+        for _ in run.attempts(run.checks.recovery_s):
+            try:
+                return run.fleet.connect(table)
+            except TableError as again:
+                reason = str(again)
+            except InputError as changed:
+                return run.give_up(table, str(changed))
+        return run.give_up(table, reason)
+
+    def _reconnect_station(self, error: StationError) -> None:
+        run, station = self._run, self._run.hardware.station
+        run.log(Event.STATION_FAULT, str(error))
+        restarted = False
+        for _ in run.attempts(run.checks.recovery_s):
+            try:
+                if isinstance(error, StationRestartedError):
+                    restarted = True
+                    self._describe_again()
+                if run.follows_tables:  # a replay has no frame to spare
+                    run.capture(0)
+                else:
+                    station.connect()
+            except StationError as again:
+                error = again
+                continue
+            return run.start_epoch("radio-restarted") if restarted else None
+        raise DeviceError(f"the station did not come back within {run.checks.recovery_s:g} s: {error}")
+
+    def _describe_again(self) -> None:
+        hardware = self._run.hardware
+        before, now = hardware.radio, hardware.station.connect()
+        same_band = np.array_equal(before.frequencies_hz, now.frequencies_hz)
+        if not same_band or (before.antennas, before.source) != (now.antennas, now.source):
+            raise DeviceError(
+                "the station restarted with other users, antennas, frequencies or source; set it as it was"
+            )
+        hardware.radio = now

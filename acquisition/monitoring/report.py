@@ -1,0 +1,39 @@
+"""The morning report: one HTML file with no script and no link to anything else."""
+
+import time
+from collections import Counter
+from pathlib import Path
+
+from ...common.files import write_whole
+from ..engine.control import read_status
+from .overview import EVENT_TONES, STANDINGS, Overview, radio_view
+from .rendering import render
+
+REPORT_NAME = "report.html"
+MAX_EVENTS = 300
+
+
+def report_html(folder: Path) -> str:
+    overview, status = Overview(folder), read_status(folder)
+    events = overview.metadata.events()
+    faults = [event for event in events if event["kind"] in EVENT_TONES]
+    return render(
+        "report.html",
+        overview=overview,
+        status=status,
+        standing=STANDINGS[overview.standing(status)],
+        radio=radio_view(status),
+        events=events[-MAX_EVENTS:],
+        event_count=len(events),
+        faults=faults[-MAX_EVENTS:],
+        fault_counts=Counter(event["kind"] for event in faults).most_common(),
+        tones=EVENT_TONES,
+        epochs=overview.metadata.epochs(),
+        now_ns=time.time_ns(),
+    )
+
+
+def write_report(folder: Path, path: Path | None = None) -> Path:
+    path = path or folder / REPORT_NAME
+    write_whole(path, report_html(folder).encode(errors="replace"))
+    return path

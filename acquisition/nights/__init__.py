@@ -1,1 +1,0 @@
-"""Unattended work: the queue, time windows, alerts and reports."""

@@ -1,0 +1,76 @@
+"""The campaign file: which points to measure, and how."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+
+from ...common.arrays import XY
+from ...common.settings import LocalPath, Settings, SettingsFile, beside_file, load_settings
+
+
+def _ordered(area: tuple[XY, XY]) -> tuple[XY, XY]:
+    if area[0][0] > area[1][0] or area[0][1] > area[1][1]:
+        raise ValueError("write [[x_min, y_min], [x_max, y_max]]")
+    return area
+
+
+Area = Annotated[tuple[XY, XY], AfterValidator(_ordered)]
+
+
+class KeepOut(Settings):
+    area_mm: Area  # table coordinates, edges included
+    tables: tuple[str, ...] = ()  # all, if empty
+
+
+class Grid(Settings):
+    step_mm: float = Field(default=5, ge=0.1)
+    area_mm: Area | None = None  # each table's whole travel, if absent
+    table_areas_mm: dict[str, Area] = {}
+    order: Literal["coarse-to-fine", "serpentine"] = "coarse-to-fine"
+    points: LocalPath | None = None  # a CSV, in place of a grid
+    keep_out: tuple[KeepOut, ...] = Field(default=(), max_length=50)
+
+    @model_validator(mode="after")
+    def _grid_or_list(self) -> Self:
+        if self.points and (self.area_mm or self.table_areas_mm):
+            raise ValueError("give either points or an area, not both")
+        return self
+
+
+class Motion(Settings):
+    mode: Literal["step", "fly"] = "step"
+    settle_s: float = Field(default=0.1, ge=0, le=30)
+    tolerance_mm: float = Field(default=0.3, ge=0.1, le=100)  # the most that flying may add to an uncertainty
+    off_grid_mm: float | None = Field(default=None, ge=0.01, le=100)  # a flown sample's from its point
+
+
+class Validation(Settings):
+    model: str = "auto"  # "auto", "none", or a model's path
+
+    @field_validator("model")
+    @classmethod
+    def _word_or_path(cls, model: str, info: ValidationInfo) -> str:
+        word = model.strip().lower()
+        return word if word in ("auto", "none") else str(beside_file(Path(model), info))
+
+
+class Checks(Settings):
+    slip_mm: float = Field(default=0.5, ge=0.05, le=100)  # the smallest slip that must be caught
+    warm_up_s: float = Field(default=900, ge=0)  # the longest wait for the radio's drift to slow down
+    recovery_s: float = Field(default=90, ge=0)  # the longest wait for a port, the station or a user
+    disturbance_s: float = Field(default=300, ge=0)  # a change that outlasts this pauses the run
+    pause_s: float = Field(default=8 * 3600, ge=0)  # such a pause ends the run after this long
+
+
+class CampaignFile(SettingsFile):
+    name: str = Field(min_length=1, max_length=100)
+    grid: Grid = Field(default_factory=Grid)
+    motion: Motion = Field(default_factory=Motion)
+    scene: dict[str, Any] = {}
+    validation: Validation = Field(default_factory=Validation)
+    checks: Checks = Field(default_factory=Checks)
+
+
+def load_campaign(name: str | Path) -> CampaignFile:
+    return load_settings(CampaignFile, name)

@@ -1,0 +1,116 @@
+"""How long a plan takes and how much disk it needs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...common.arrays import Array
+from ...labelling.dsp.fingerprint import CAPTURES, stencil_mm
+from ...rig.motion import move_time_s
+from ..devices.fleet import RUN_UP_MM
+from ..rig_file import RigFile, TableEntry
+from .campaign_file import CampaignFile
+from .fly_lines import find_lines
+from .fly_speed import rate_limit_mm_s, tolerance_limit_mm_s
+from .plan import Plan, choose_references, make_plan
+
+USUAL_SUBCARRIERS = 100
+USUAL_EXCHANGE_S = 0.015  # a capture, and the serial traffic around it
+HOMING_S = 12
+CALIBRATION_S = 16  # of flying
+LABEL_BYTES = 1000  # a sample's row in SQLite and in its shard, and what the live audit keeps of it
+
+
+@dataclass(frozen=True)
+class Estimate:
+    stops: int
+    samples: int
+    duration_s: float
+    checks_s: float  # the part of it spent on homing, surveying and references
+    disk_bytes: int  # with float32 CSI; int16 needs half
+
+
+def sample_bytes(antennas: int, subcarriers: int, value_bytes: int = 4) -> int:
+    return antennas * subcarriers * 2 * value_bytes + LABEL_BYTES
+
+
+def stop_times_s(
+    campaign: CampaignFile, rig: RigFile, plan: Plan, exchange_s: float = USUAL_EXCHANGE_S
+) -> Array:
+    """(stops,): each stop's move, settling and capture. The slowest table sets the pace."""
+    moves_s = np.zeros(len(plan))
+    for index, table in enumerate(rig.tables):
+        own_s = _moves_s(table, np.diff(plan.targets_mm[:, index], axis=0, prepend=0))
+        for stop, way_mm in plan.detours(index).items():
+            own_s[stop] = _moves_s(table, np.diff(way_mm, axis=0)).sum()
+        moves_s = np.maximum(moves_s, own_s)
+    times_s = moves_s + campaign.motion.settle_s + exchange_s
+    if plan.flown:
+        slowest = min(rig.tables, key=lambda table: table.speed_mm_s)
+        limits_mm_s = (
+            slowest.speed_mm_s,
+            rate_limit_mm_s(campaign, exchange_s),
+            tolerance_limit_mm_s(campaign),
+        )
+        step_mm, speed_mm_s, tables = campaign.grid.step_mm, min(limits_mm_s), list(range(len(rig.tables)))
+        for line in find_lines(plan, np.arange(len(plan)), tables, step_mm, speed_mm_s):
+            flight_s = move_time_s((len(line) - 1) * step_mm, speed_mm_s, slowest.acceleration_mm_s2)
+            times_s[line[1:]] = (flight_s + exchange_s) / (len(line) - 1)
+    return times_s
+
+
+def estimate(
+    campaign: CampaignFile,
+    rig: RigFile,
+    plan: Plan,
+    subcarriers: int = USUAL_SUBCARRIERS,
+    exchange_s: float = USUAL_EXCHANGE_S,
+) -> Estimate:
+    samples = int(plan.wanted.sum())
+    checks_s = _checks_s(rig, plan, campaign.motion.settle_s, exchange_s) + plan.flown * CALIBRATION_S
+    duration_s = float(stop_times_s(campaign, rig, plan, exchange_s).sum()) + checks_s
+    disk_bytes = samples * sample_bytes(len(rig.array.positions_mm()), subcarriers)
+    return Estimate(len(plan), samples, duration_s, checks_s, disk_bytes)
+
+
+def other_mode_s(campaign: CampaignFile, rig: RigFile) -> float | None:
+    """How long a stepped campaign would take flying, or a flown one stepping. None for a list of points."""
+    if campaign.grid.points:
+        return None
+    motion = campaign.motion.model_copy(update={"mode": "step" if campaign.motion.mode == "fly" else "fly"})
+    other = campaign.model_copy(update={"motion": motion})
+    return estimate(other, rig, make_plan(other, rig)).duration_s
+
+
+def _straight_s(table: TableEntry, distance_mm: Array | float) -> Array:
+    return np.asarray(move_time_s(distance_mm, table.speed_mm_s, table.acceleration_mm_s2))
+
+
+def _moves_s(table: TableEntry, steps_mm: Array) -> Array:
+    """Of (moves, 2). With backlash, a move that goes down an axis overshoots and comes back."""
+    if not table.one_sided:
+        return _straight_s(table, np.abs(steps_mm).max(1))
+    run_ups_mm = (steps_mm < 0) * (table.backlash_mm + RUN_UP_MM)
+    return _straight_s(table, np.abs(steps_mm - run_ups_mm).max(1)) + _straight_s(table, run_ups_mm.max(1))
+
+
+def _checks_s(rig: RigFile, plan: Plan, settle_s: float, exchange_s: float) -> float:
+    capture_s = settle_s + exchange_s
+    table = min(rig.tables, key=lambda table: table.speed_mm_s)
+    references_mm = plan.targets_mm[choose_references(plan)]
+    visit_s = capture_s + (CAPTURES - 1) * exchange_s + float(_straight_s(table, RUN_UP_MM))
+    stencil = stencil_mm(rig.station.carrier_hz)
+    site_s = len(stencil) * visit_s + (len(stencil) - 1) * _straight_s(table, np.abs(stencil).max())
+    tour_mm = np.abs(np.diff(references_mm, axis=0, prepend=0)).max((1, 2))
+    survey_s = 2 * _straight_s(table, tour_mm).sum() + len(references_mm) * (site_s + visit_s)
+    home_s = (
+        2 * HOMING_S
+        + _straight_s(table, references_mm[-1].max())
+        + _straight_s(table, plan.targets_mm[-1].max())
+    )
+    proof_s = len(rig.tables) * (3 * capture_s + 2 * _straight_s(table, 6 * np.abs(stencil).max()))
+    ends_mm, next_mm = (plan.targets_mm[(plan.leg_ends + n).clip(max=len(plan) - 1)] for n in (-1, 0))
+    nearest_mm = references_mm[np.abs(ends_mm[:, None] - references_mm).max((2, 3)).argmin(1)]
+    ways_mm = np.abs([nearest_mm - ends_mm, next_mm - nearest_mm, next_mm - ends_mm]).max((2, 3))
+    there_s, onward_s, direct_s = _straight_s(table, ways_mm)
+    return float(survey_s + home_s + proof_s + (there_s + visit_s + onward_s - direct_s).sum())

@@ -1,0 +1,224 @@
+"""A plan is a value: where every table stands at every stop, in order."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...common.arrays import Array
+from ...common.errors import InputError
+from ...common.spreadsheet import read_sheet
+from ..devices.keep_out import Floor
+from ..rig_file import RigFile
+from .campaign_file import CampaignFile
+
+MAX_STOPS = 4_000_000
+LATTICE_SIDE = 32  # points along a table in the coarse pass
+SWEEPS = 16  # more cover a table more evenly at any moment, but each crosses it once more
+FLYING_SWEEPS = 4  # at 15 s a row, each longer change of rows counts
+LEG_STOPS = 250  # between two references; a slip is caught within twice this
+MAX_REFERENCES = 24
+FEW_REFERENCES = 6  # the room's drift is learned from several
+APART_MM = 40  # closer references share their errors
+NEAR_MM = 80  # a reference this close to a leg's end needs no other beside it
+
+
+@dataclass(frozen=True)
+class Plan:
+    targets_mm: Array  # (stops, tables, 2), in table coordinates
+    wanted: Array  # bool (stops, tables); a table that is not wanted stands by
+    leg_ends: Array  # a leg runs up to, and not including, each of these stops
+    coarse_stops: int
+    floors: tuple[Floor, ...]
+    flown: bool = False  # a list of points never is
+
+    def __len__(self) -> int:
+        return len(self.targets_mm)
+
+    def digest(self) -> str:
+        content = hashlib.sha256()
+        for targets_mm in np.array_split(self.targets_mm, 64):
+            content.update(np.rint(targets_mm * 1e4).astype("<i8").tobytes())
+        content.update(self.wanted.tobytes())
+        return content.hexdigest()[:16]
+
+    def detours(self, table: int) -> dict[int, Array]:
+        """For each stop that this table cannot reach in a straight line: the whole way, (corners, 2)."""
+        floor, ends = self.floors[table], self.targets_mm[:, table]
+        if not len(floor.zones_mm):
+            return {}
+        starts = np.vstack([(0, 0), ends[:-1]])
+        ways: dict[int, Array] = {}
+        for stop in np.flatnonzero(floor.blocks(starts, ends)).tolist():
+            (x0, y0), (x1, y1) = starts[stop].tolist(), ends[stop].tolist()
+            ways[stop] = np.array([(x0, y0), *floor.route((x0, y0), (x1, y1))])
+        return ways
+
+
+def make_plan(campaign: CampaignFile, rig: RigFile) -> Plan:
+    floors = _floors(campaign, rig)
+    targets_mm, wanted, rows, coarse = (_listed if campaign.grid.points else _grid)(campaign, rig)
+    for table, floor in enumerate(floors):
+        allowed = floor.allows(targets_mm[:, table])
+        wanted[:, table] &= allowed
+        if not wanted[:, table].any() and not campaign.grid.points:
+            raise campaign.error("grid.keep_out", f"leaves table {rig.tables[table].name} no point")
+        if allowed.all():
+            continue
+        # A barred table waits at its last allowed point, or at home.
+        last_allowed = np.maximum.accumulate(np.where(allowed, np.arange(len(allowed)), -1))
+        targets_mm[:, table] = np.where(last_allowed[:, None] < 0, 0, targets_mm[last_allowed, table])
+    kept = np.asarray(wanted.any(1))
+    if not kept.any():
+        raise campaign.error("grid.keep_out", "leaves no point")
+    flown = campaign.motion.mode == "fly" and not campaign.grid.points
+    if not kept.all():
+        targets_mm, wanted, rows = targets_mm[kept], wanted[kept], rows[kept]
+    plan = Plan(targets_mm, wanted, _leg_ends(rows), int(kept[:coarse].sum()), floors, flown)
+    for table, entry in enumerate(rig.tables):
+        try:
+            plan.detours(table)
+        except InputError as error:
+            raise campaign.error("grid.keep_out", f"on table {entry.name}, {error}; leave a gap") from error
+    return plan
+
+
+def _floors(campaign: CampaignFile, rig: RigFile) -> tuple[Floor, ...]:
+    grid, names = campaign.grid, [table.name for table in rig.tables]
+    in_zones = [name for zone in grid.keep_out for name in zone.tables]
+    for key, named in (("table_areas_mm", grid.table_areas_mm), ("keep_out", in_zones)):
+        if unknown := set(named) - set(names):
+            raise campaign.error(f"grid.{key}", f"no table {unknown.pop()!r}; the rig has {', '.join(names)}")
+    floors = tuple(
+        Floor(
+            table.travel_mm, [zone.area_mm for zone in grid.keep_out if table.name in (zone.tables or names)]
+        )
+        for table in rig.tables
+    )
+    if not all(floor.allows(np.zeros(2)) for floor in floors):
+        raise campaign.error(
+            "grid.keep_out", "a zone covers (0, 0), where homing ends; keep that corner free"
+        )
+    return floors
+
+
+def _grid(campaign: CampaignFile, rig: RigFile) -> tuple[Array, Array, Array, int]:
+    """Tables keep in step, on the grid of the largest, so that neighbours see the gantries alike."""
+    grid = campaign.grid
+    areas = np.array(
+        [grid.table_areas_mm.get(t.name) or grid.area_mm or ((0, 0), t.travel_mm) for t in rig.tables]
+    )
+    for table, area in zip(rig.tables, areas, strict=True):
+        if not Floor(table.travel_mm).allows(area).all():
+            key = f"grid.table_areas_mm.{table.name}" if table.name in grid.table_areas_mm else "grid.area_mm"
+            travel = "{:g} x {:g} mm".format(*table.travel_mm)
+            raise campaign.error(
+                key, f"{area.tolist()} is past table {table.name}'s travel of {travel}; shrink it"
+            )
+    last = np.floor((areas[:, 1] - areas[:, 0]) / grid.step_mm + 1e-9).astype(int)
+    columns, rows = map(int, last.max(0) + 1)
+    if columns * rows > MAX_STOPS:
+        problem = f"gives {columns * rows:,} stops, past the limit of {MAX_STOPS:,}; is it in mm?"
+        raise campaign.error("grid.step_mm", problem)
+    lines: list[tuple[int, Array]]
+    if grid.order == "serpentine":
+        lines = [(row, np.arange(columns)) for row in range(rows)]
+        coarse = columns * math.ceil(rows / SWEEPS)
+    else:
+        lines, coarse = _coarse_to_fine(columns, rows, with_lattice=campaign.motion.mode == "step")
+    x = np.concatenate([line[:: -1 if number % 2 else 1] for number, (_, line) in enumerate(lines)])
+    sizes = [len(line) for _, line in lines]
+    cells = (x, np.repeat([row for row, _ in lines], sizes))
+    targets_mm, wanted = np.empty((len(x), len(areas), 2)), np.ones((len(x), len(areas)), bool)
+    for table, axis in np.ndindex(len(areas), 2):
+        (low_mm, high_mm), most = areas[table, :, axis], int(last[table, axis])
+        ticks_mm = np.minimum((low_mm + np.arange(most + 1) * grid.step_mm).round(6), high_mm)
+        targets_mm[:, table, axis] = ticks_mm.take(cells[axis], mode="clip")
+        wanted[:, table] &= cells[axis] <= most
+    return targets_mm, wanted, np.repeat(np.arange(len(lines)), sizes), coarse
+
+
+def _coarse_to_fine(columns: int, rows: int, with_lattice: bool) -> tuple[list[tuple[int, Array]], int]:
+    """A lattice, then sweeps of whole rows, each sweep halving the gaps that are left.
+
+    Refining a lattice in both directions would lengthen most moves; whole rows keep them one step long.
+    """
+    left = np.ones((rows, columns), bool)
+    lines: list[tuple[int, Array]] = []
+    if with_lattice:
+        stride = max(2, math.ceil(math.sqrt(columns * rows) / LATTICE_SIDE))
+        lattice_x, lattice_y = (np.unique([*range(0, count, stride), count - 1]) for count in (columns, rows))
+        lines = [(row, lattice_x) for row in lattice_y.tolist()]
+        left[np.ix_(lattice_y, lattice_x)] = False
+    coarse = int((~left).sum())
+    bits = int(math.log2(min(SWEEPS if with_lattice else FLYING_SWEEPS, max(1, rows // 4))))
+    for sweep in range(2**bits):
+        first_row = int(f"{sweep:0{bits}b}"[::-1], 2)
+        downwards = (sweep % 2 == 0) == with_lattice
+        for row in range(first_row, rows, 2**bits)[:: -1 if downwards else 1]:
+            if left[row].any():
+                lines.append((row, np.flatnonzero(left[row])))
+        coarse = coarse or sum(len(line) for _, line in lines)
+    return lines, coarse
+
+
+def _listed(campaign: CampaignFile, rig: RigFile) -> tuple[Array, Array, Array, int]:
+    assert campaign.grid.points
+    sheet = read_sheet(campaign.grid.points, ("x_mm", "y_mm"), ("table",))
+    points_mm = sheet.numbers("x_mm", "y_mm")
+    if len(points_mm) > MAX_STOPS:
+        raise InputError(f"{sheet.path}: more than the limit of {MAX_STOPS:,} points")
+    owners = np.array(
+        [name.casefold() for name in sheet.text("table")] if sheet.has("table") else [""] * len(points_mm)
+    )
+    names = [table.name.casefold() for table in rig.tables]
+    for row in np.flatnonzero(~np.isin(owners, ["", *names]))[:1]:
+        problem = f"no table {sheet.text('table')[row]!r}; the rig has {', '.join(names)}"
+        raise InputError(f"{sheet.path}, line {sheet.lines[row]}: {problem}")
+    own_rows = [np.flatnonzero((owners == "") | (owners == name)) for name in names]
+    stops = max(map(len, own_rows))
+    targets_mm, wanted = np.zeros((stops, len(names), 2)), np.zeros((stops, len(names)), bool)
+    for table, (entry, rows) in enumerate(zip(rig.tables, own_rows, strict=True)):
+        for row in rows[~Floor(entry.travel_mm).allows(points_mm[rows])][:1]:
+            problem = (
+                f"{points_mm[row].tolist()} is past table {entry.name}'s travel of {list(entry.travel_mm)} mm"
+            )
+            raise InputError(f"{sheet.path}, line {sheet.lines[row]}: {problem}")
+        if len(rows):
+            targets_mm[:, table] = points_mm[rows[np.arange(stops).clip(max=len(rows) - 1)]]
+            wanted[: len(rows), table] = True
+    return targets_mm, wanted, np.arange(stops), min(LATTICE_SIDE**2, math.ceil(stops / 4))
+
+
+def _leg_ends(rows: Array) -> Array:
+    """Legs end where rows do, near the references. A small plan has short legs, to show data early."""
+    size = min(LEG_STOPS, max(16, len(rows) // 12))
+    ends = [0]
+    for row_end in [*(np.flatnonzero(np.diff(rows)) + 1).tolist(), len(rows)]:
+        while row_end - ends[-1] > 1.6 * LEG_STOPS:
+            ends.append(ends[-1] + LEG_STOPS)
+        if row_end - ends[-1] >= 0.8 * size or row_end == len(rows):
+            ends.append(row_end)
+    return np.array(ends[1:])
+
+
+def choose_references(plan: Plan) -> list[int]:
+    """The ends of legs, thinned so that each is near a reference, in the order of a short tour."""
+    ends = plan.leg_ends - 1
+    ends_mm = plan.targets_mm[ends]
+    chosen, distance_mm = [0], np.full(len(ends), np.inf)
+    closer = 2 if plan.flown else 1  # the way to a reference is a larger share of a flown row
+    while True:
+        distance_mm = np.minimum(distance_mm, np.abs(ends_mm - ends_mm[chosen[-1]]).max((1, 2)))
+        enough_mm = NEAR_MM / closer if len(chosen) >= FEW_REFERENCES else APART_MM
+        if distance_mm.max() <= enough_mm or len(chosen) == closer * MAX_REFERENCES:
+            break
+        chosen.append(int(distance_mm.argmax()))
+    tour, here_mm = list[int](), np.zeros(2)
+    while chosen:
+        nearest = min(chosen, key=lambda leg: np.linalg.norm(ends_mm[leg] - here_mm))
+        chosen.remove(nearest)
+        tour.append(int(ends[nearest]))
+        here_mm = ends_mm[nearest]
+    return tour

@@ -1,0 +1,1 @@
+"""The queue of jobs, their time windows, and the scheduler that starts them."""

@@ -1,0 +1,91 @@
+"""The audit of a campaign while it is recorded."""
+
+import pickle
+import tempfile
+from collections.abc import Sequence
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from ...common.ahead import computed_ahead
+from ..dsp.local_fit import wavelength_mm
+from ..reading.disk_snapshot import Catalogue
+from ..store.metadata import Metadata
+from .one_area import AreaAudit
+from .patches import Patch, Strips, patches
+from .whole_dataset import THREADS, area_audit, judged_suspects, with_companions
+
+BATCH_SHARE = 0.05  # it waits until the dataset has grown by this much
+
+
+class _Known(NamedTuple):
+    """Of one patch, between steps."""
+
+    file: IO[bytes]  # its pickled AreaAudit; nameless, so that it goes with this process
+    seen: tuple[str, bool]  # which samples, and whether by the final rules
+    suspects: dict[int, str]
+
+
+class LiveAudit:
+    def __init__(self, folder: str | PathLike[str]) -> None:
+        self._metadata = Metadata(Path(folder))
+        self._strips = _planned_strips(self._metadata)
+        self._known: dict[tuple[int, int], _Known] = {}
+        self._also: list[int] = []
+        self._told: set[int] = set()
+        self._next_count = 0
+
+    def step(self, final: bool, also: Sequence[int] = ()) -> dict[int, str]:
+        """The new suspects with their reasons; when `final`, all that are still in the dataset.
+
+        Samples are audited in batches, once other rows lie on both sides of them, and again when nearer ones
+        arrive. Those in `also` are placed anew in the next batch. `final` waits for nothing.
+        """
+        self._also += also
+        if (count := self._metadata.stored_count()) < self._next_count and not final:
+            return {}
+        folder, suspects = self._metadata.folder, dict[int, str]()
+        with Catalogue.open(folder, scratch=folder) as data:
+            pieces = patches(folder, data.scan, lambda table, _: self._strips[table])
+            # Until the end, the other cores are the recorder's.
+            for reasons in computed_ahead(
+                partial(self._update, data, final), pieces, THREADS if final else 1
+            ):
+                suspects |= reasons
+            suspects = with_companions(data.scan, suspects)
+        self._next_count = (1 + BATCH_SHARE) * count
+        self._also, told, self._told = [], self._told, set(suspects)
+        return {sample: reason for sample, reason in suspects.items() if final or sample not in told}
+
+    def _update(self, data: Catalogue, final: bool, patch: Patch) -> dict[int, str]:
+        with data.subset(patch.rows) as samples:
+            known = self._known.get(patch.key)
+            if (
+                known
+                and known.seen == (samples.identity, final)
+                and not np.isin(self._also, samples.sample_id).any()
+            ):
+                return known.suspects
+            if known:
+                with known.file:
+                    known.file.seek(0)
+                    area: AreaAudit = pickle.load(known.file)
+            else:
+                area = area_audit(data.setup, patch.table)
+            area.update(samples, final, np.array(self._also))
+        file = tempfile.TemporaryFile(dir=data.path)  # noqa: SIM115
+        pickle.dump(area, file, pickle.HIGHEST_PROTOCOL)
+        suspects = judged_suspects(area, samples.sample_id[patch.judged])
+        self._known[patch.key] = _Known(file, (samples.identity, final), suspects)
+        return suspects
+
+
+def _planned_strips(metadata: Metadata) -> list[Strips]:
+    """By table. They come from the plan, so that they stay as the dataset grows."""
+    tables, length_mm = range(len(metadata.setup.tables)), wavelength_mm(metadata.setup.carrier_hz)
+    if not (plan := metadata.arrays("plan")):
+        return [Strips() for _ in tables]
+    return [Strips.over(plan["targets_mm"][plan["wanted"][:, table], table], length_mm) for table in tables]

@@ -1,0 +1,186 @@
+"""The audit of one user's samples in one room, which can follow a dataset as it grows."""
+
+import numpy as np
+
+from ...common.arrays import Array
+from ..dsp.features import Band
+from ..dsp.local_fit import wavelength_mm
+from ..dsp.room_drift import RoomDrift
+from ..reading.dataset import Dataset
+from ..records import LABELS
+from .blame import Evidence
+from .neighbours import ACROSS, ALONG, REACH, Neighbourhoods
+from .position_estimates import LOPSIDED_MM, OTHER_PASSES, VIEW, Placer
+
+TILE_VALUES = 2**17  # samples times antennas whose features are held at a time
+CLOSE = 0.1  # wavelengths; until the end, only new neighbours this near call for another look
+FEWEST_DRIFT_SAMPLES, DRIFT_SAMPLES = 48, 256
+IN_PLACE_MM = 0.55
+
+_STATE = np.dtype(
+    [
+        ("present", "?"),
+        ("suspect", "?"),
+        ("stale", "?"),  # new neighbours may have arrived since it was placed
+        ("bettered", "?"),  # a few have, and the end will place it anew
+        ("careful", "?"),  # placed with the room's drift discounted, which takes five times as long
+        ("nearest", "i4", ACROSS + ALONG),
+        ("remoteness_mm", "f4"),  # of the neighbours when it was placed; inf until then
+        ("views", VIEW, 2),
+    ]
+)
+
+
+class AreaAudit:
+    """Rows are in the order of recording, and are never removed. It can be pickled between updates."""
+
+    def __init__(self, band: Band, carrier_hz: float, antennas: int) -> None:
+        self.labels: Array = np.zeros(0, LABELS)
+        self.state: Array = np.zeros(0, _STATE)
+        self.reasons: dict[int, str] = {}  # by sample_id
+        self._band, self._carrier_hz = band, carrier_hz
+        self._wavelength_mm = wavelength_mm(carrier_hz)
+        self._antennas, self._judged_early = antennas, False
+        self._tile = int(np.clip(TILE_VALUES // antennas, 64, 4096))
+        # By epoch, with the rows it was learned from, and how many those were chosen among.
+        self._drifts: dict[int, tuple[Array, int, RoomDrift]] = {}
+
+    def update(self, samples: Dataset, final: bool, also: Array) -> None:
+        """Takes in the samples that there are now, and adds to `reasons`. `also` are ids to place anew."""
+        arrived = self._take_in(samples.labels)
+        placer = self._placer_of(samples)
+        state, around = self.state, self._neighbourhoods()
+        if len(arrived):
+            state["stale"] |= around.near(arrived, (REACH if final else CLOSE) * self._wavelength_mm)
+        forced = np.isin(self.labels["sample_id"], also) | self._relies_on_untrusted()
+        waiting = state["stale"] | (final & (state["bettered"] | np.isinf(state["remoteness_mm"])))
+        changed = self._place(placer, around, (waiting | forced) & self._trusted(), forced, final)
+        state["stale"] = False
+        evidence = Evidence(self.labels, self._wavelength_mm, self._antennas, early=not final)
+        changed |= self._place_carefully(placer, self._hard_to_place(changed, evidence))
+        if final and self._judged_early:  # leniently, and with less known of the drift
+            state["careful"] &= changed
+            changed = np.isfinite(state["remoteness_mm"]) & self._trusted()
+        self._judged_early = not final
+        while found := evidence.suspects(state["nearest"], state["views"], self._trusted(), changed):
+            doubted = np.zeros(len(state), bool)
+            doubted[np.concatenate([rows for rows, _ in found])] = True
+            # Nobody is blamed before a careful look at them and at their neighbours.
+            hasty = (doubted | self._neighbours_of(doubted)) & self._trusted() & ~state["careful"]
+            if not hasty.any():
+                self._blame(found)
+            changed = self._place_carefully(placer, hasty | self._relies_on_untrusted())
+
+    def _placer_of(self, samples: Dataset) -> Placer:
+        ids, order = self.labels["sample_id"], np.argsort(samples.sample_id)
+        # Only the rows that are present are ever read.
+        index = order.take(np.searchsorted(samples.sample_id, ids, sorter=order), mode="clip")
+        _, antennas, subcarriers = samples.csi.shape
+        return Placer(
+            lambda rows: samples.csi[index[rows]], self._band, self._carrier_hz, antennas * subcarriers
+        )
+
+    def _blame(self, found: list[tuple[Array, str]]) -> None:
+        for rows, reason in found:
+            rows = rows[self._trusted()[rows]]
+            self.state["suspect"][rows] = True
+            self.reasons |= dict.fromkeys(self.labels["sample_id"][rows].tolist(), reason)
+
+    def _neighbours_of(self, chosen: Array) -> Array:
+        found = np.zeros(len(chosen) + 1, bool)
+        found[self.state["nearest"][chosen]] = True
+        return found[:-1]
+
+    def _hard_to_place(self, placed: Array, evidence: Evidence) -> Array:
+        """Samples with no pass of their own, those at an edge, and those that may have been disturbed."""
+        views = self.state["views"]
+        seen = np.isfinite(views["sigma_mm"]) & placed[:, None]
+        fair = seen & (views["bias_mm"] < LOPSIDED_MM)
+        edge = seen[:, OTHER_PASSES] & ~fair[:, OTHER_PASSES]
+        return (
+            placed
+            & seen[:, OTHER_PASSES]
+            & (~fair.all(1) | self._neighbours_of(edge) | evidence.raised(views, self._trusted()))
+        )
+
+    def _take_in(self, labels: Array) -> Array:
+        known = len(self.labels)
+        new = labels[~np.isin(labels["sample_id"], self.labels["sample_id"])]
+        blank = np.zeros(len(new), _STATE)
+        blank["nearest"], blank["remoteness_mm"], blank["views"]["sigma_mm"] = -1, np.inf, np.inf
+        self.labels, self.state = np.concatenate([self.labels, new]), np.concatenate([self.state, blank])
+        self.state["present"] = np.isin(self.labels["sample_id"], labels["sample_id"])
+        for gone in self.labels["sample_id"][self.state["suspect"] & ~self.state["present"]].tolist():
+            self.reasons.pop(gone, None)
+        return np.arange(known, len(self.labels))
+
+    def _trusted(self) -> Array:
+        placed = np.isfinite(self.labels["position_mm"]).all(1)
+        return self.state["present"] & ~self.state["suspect"] & placed
+
+    def _neighbourhoods(self) -> Neighbourhoods:
+        return Neighbourhoods(self.labels, self._trusted(), self._wavelength_mm)
+
+    def _relies_on_untrusted(self) -> Array:
+        trusted = self._trusted()
+        return trusted & ~np.append(trusted, True)[self.state["nearest"]].all(1)
+
+    def _place(
+        self, placer: Placer, around: Neighbourhoods, candidates: Array, forced: Array, final: bool
+    ) -> Array:
+        """Places those that are forced or have better neighbours now, and says which they were."""
+        state, placed = self.state, np.zeros(len(self.state), bool)
+        for rows in around.tiles(np.flatnonzero(candidates), self._tile):
+            nearest = around.of(rows)
+            offsets_mm = around.offsets_mm(rows, nearest)
+            distances_mm = around.distances_mm(rows, nearest)
+            remoteness_mm = distances_mm.mean(1)
+            due = remoteness_mm < (0.95 if final else 0.85) * state["remoteness_mm"][rows]
+            if not final:
+                due &= self._flanked(offsets_mm, distances_mm)
+                bettered = remoteness_mm < 0.95 * state["remoteness_mm"][rows]
+                state["bettered"][rows[bettered]] = True
+            due |= forced[rows]
+            if due.any():
+                rows, nearest = rows[due], nearest[due]
+                state["nearest"][rows], state["remoteness_mm"][rows] = nearest, remoteness_mm[due]
+                state["views"][rows] = placer.place(rows, nearest, offsets_mm[due])
+                state["careful"][rows], state["bettered"][rows], placed[rows] = False, False, True
+        return placed
+
+    @staticmethod
+    def _flanked(offsets_mm: Array, distances_mm: Array) -> Array:
+        """Whether other passes lie on both sides, about as near as any neighbour."""
+        close = (distances_mm < 1.6 * distances_mm.min(1, keepdims=True))[:, :ACROSS]
+        sides = np.vecdot(offsets_mm[:, :ACROSS], offsets_mm[:, :1])
+        return np.asarray((close & (sides < -0.5 * distances_mm[:, :1] ** 2)).any(1))
+
+    def _place_carefully(self, placer: Placer, chosen: Array) -> Array:
+        state, around, epochs = self.state, self._neighbourhoods(), self.labels["epoch"]
+        state["careful"] |= chosen
+        for epoch in np.unique(epochs[chosen]).tolist():
+            drift = self._drift(placer, epoch)
+            for rows in around.tiles(np.flatnonzero(chosen & (epochs == epoch)), self._tile // 8):
+                state["nearest"][rows] = nearest = around.of(rows)
+                state["remoteness_mm"][rows] = around.distances_mm(rows, nearest).mean(1)
+                state["views"][rows] = placer.place(rows, nearest, around.offsets_mm(rows, nearest), drift)
+        return chosen
+
+    def _drift(self, placer: Placer, epoch: int) -> RoomDrift:
+        """Each epoch has its own, as the antennas' phases may differ.
+
+        A shift that was learned as drift could no longer be seen, so only samples beyond doubt teach it.
+        """
+        state, view = self.state, self.state["views"][:, OTHER_PASSES]
+        fair = np.isfinite(view["sigma_mm"]) & (self.labels["epoch"] == epoch) & ~state["careful"]
+        off_mm = np.linalg.norm(view["displacement_mm"], axis=1) * fair
+        fair &= (off_mm < IN_PLACE_MM) & ~self._neighbours_of(off_mm > 1.25 * IN_PLACE_MM)
+        rows = np.flatnonzero(fair & self._trusted() & ~self._relies_on_untrusted())
+        count = min(len(rows), DRIFT_SAMPLES)
+        teachers, among, drift = self._drifts.get(epoch, (rows[:0], 0, RoomDrift()))
+        if len(rows) > 1.5 * among or state["careful"][teachers].sum() > len(teachers) // 100:
+            teachers, drift = np.random.default_rng(0).choice(rows, count, replace=False), RoomDrift()
+            if count >= FEWEST_DRIFT_SAMPLES:
+                drift = placer.drift_among(teachers, state["nearest"][teachers], view["weights"][teachers])
+            self._drifts[epoch] = teachers, len(rows), drift
+        return drift

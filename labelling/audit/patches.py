@@ -1,0 +1,81 @@
+"""The pieces in which a dataset is audited, so that each fits the memory however large the whole is."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from ...common.arrays import Array
+from ..store import layout
+from ..store.metadata import Metadata
+from .neighbours import REACH
+
+NEW_ROOM = "room-changed"  # the reason of an epoch whose samples cannot be compared with earlier ones
+STRIP_SAMPLES = 2**16
+MARGIN_STEPS = 8  # twice the distance of a sample's farthest neighbour
+
+Scan = Callable[[Callable[[Array], Array]], Array]  # applies a function to all LABELS
+
+
+@dataclass(frozen=True)
+class Strips:
+    """Of one table. Each takes in a margin of the next, where it sees what that one sees."""
+
+    axis: int = 1
+    cuts_mm: tuple[float, ...] = ()
+    margin_mm: float = 0
+
+    @classmethod
+    def over(cls, places_mm: Array, wavelength_mm: float) -> "Strips":
+        places_mm = places_mm[np.isfinite(places_mm).all(axis=1)]
+        if (count := math.ceil(len(places_mm) / STRIP_SAMPLES)) < 2:
+            return cls()
+        sides_mm = np.ptp(places_mm, axis=0)
+        axis = int(sides_mm[0] < 2 * sides_mm[1])  # between the rows, unless there are few
+        step_mm = max(math.sqrt(sides_mm.prod() / len(places_mm)), sides_mm.max() / len(places_mm))
+        cuts_mm = np.unique(np.quantile(places_mm[:, axis], np.arange(1, count) / count))
+        return cls(axis, tuple(cuts_mm.tolist()), min(MARGIN_STEPS * step_mm, 2 * REACH * wavelength_mm))
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Samples that can vouch for each other: of one table, scenario, room and strip."""
+
+    key: tuple[int, int]
+    table: int
+    rows: Array
+    own: Array  # a mask; every sample is one patch's own
+    # Half the margin too. Where either of two rows may be the wrong one, no strip can leave it to the next.
+    judged: Array
+
+
+def places_mm(labels: Array) -> Array:
+    """On the table, where the rows run along x; in the room if the source does not say."""
+    return np.where(np.isfinite(labels["commanded_mm"]), labels["commanded_mm"], labels["position_mm"][:, :2])
+
+
+def patches(path: Path, scan: Scan, strips_of: Callable[[int, Array], Strips]) -> Iterator[Patch]:
+    """`strips_of` is given a table, and the places of its samples in one scenario and room."""
+    epochs = Metadata(path).epochs() if (path / layout.DATABASE).exists() else []
+    changes = [epoch["epoch"] for epoch in epochs if epoch["reason"] == NEW_ROOM]
+
+    def areas(labels: Array) -> Array:
+        rooms = np.searchsorted(changes, labels["epoch"], "right")
+        return rooms * 2**32 + labels["scenario"].astype(int) * 2**16 + labels["table"]
+
+    for area in np.unique(scan(lambda labels: np.unique(areas(labels)))).tolist():
+        rows = np.flatnonzero(scan(lambda labels, area=area: areas(labels) == area))
+        found_mm = scan(lambda labels, area=area: places_mm(labels[areas(labels) == area]))
+        strips = strips_of(table := area % 2**16, found_mm)
+        along_mm = np.nan_to_num(found_mm[:, strips.axis])
+        for strip, (low_mm, high_mm) in enumerate(pairwise((-math.inf, *strips.cuts_mm, math.inf))):
+            inside = (along_mm >= low_mm - strips.margin_mm) & (along_mm < high_mm + strips.margin_mm)
+            own, judged = (
+                (along_mm[inside] >= low_mm - more_mm) & (along_mm[inside] < high_mm + more_mm)
+                for more_mm in (0, strips.margin_mm / 2)
+            )
+            if own.any():
+                yield Patch((area, strip), table, rows[inside], own, judged)

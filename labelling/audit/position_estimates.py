@@ -1,0 +1,105 @@
+"""Places samples among their neighbours twice: by other passes, and by their own pass."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ...common.arrays import Array
+from ..dsp.differences import blind_rows, differences
+from ..dsp.features import Band, Features
+from ..dsp.local_fit import DRIFT, solve, wavelength_mm
+from ..dsp.room_drift import RoomDrift
+from .neighbours import ACROSS, ALONG
+
+READ_VALUES = 2**19  # of CSI at a time
+STEPS = 2
+DRIFT_IN_A_PASS = 1.5e-4
+MOST_BLUR = 0.06  # wavelengths; interpolation that is any coarser says nothing
+NO_CSI = 1e9  # the mismatch of a sample that is empty or not finite
+
+VIEW = np.dtype(
+    [
+        ("displacement_mm", "f4", 2),
+        ("sigma_mm", "f4"),  # inf if this view says nothing
+        ("spread", "f2", (2, 2)),
+        ("bias_mm", "f4"),
+        ("blur_mm", "f2"),
+        ("mismatch", "f4"),
+        ("misfit", "f4"),
+        ("discounted", "?"),  # whether the patterns of the room's drift were
+        ("weights", "f2", ACROSS + ALONG),
+    ]
+)
+OTHER_PASSES, OWN_PASS = 0, 1
+LOPSIDED_MM = 0.25  # a view with more bias has its neighbours to one side
+
+
+def _balanced(offsets_mm: Array, usable: Array) -> tuple[Array, Array]:
+    """Only the neighbours that face one another across the sample, if the nearest do; and whether they do."""
+    places = offsets_mm @ [1, 1j]
+    distances = np.where(usable, np.abs(places), np.inf)
+    facing = np.abs(places[:, :, None] + places[:, None]) < 0.2 * distances[:, :, None]
+    paired = (facing & usable[:, None]).any(2) & usable
+    enough = (paired & (distances < 1.5 * distances.min(1, keepdims=True))).any(1, keepdims=True)
+    return np.where(enough, paired, usable), enough[:, 0]
+
+
+class Placer:
+    """`read(indices)` gives complex64 (samples, antennas, subcarriers)."""
+
+    def __init__(self, read: Callable[[Array], Array], band: Band, carrier_hz: float, values: int) -> None:
+        self._read, self._band, self._carrier_hz = read, band, carrier_hz
+        self._batch = max(1, READ_VALUES // values)
+
+    def _features(self, samples: Array, nearest: Array) -> tuple[Features, Features, Array]:
+        """Of the samples and of all involved, and `nearest` as indices into the latter."""
+        involved = np.union1d(samples, nearest[nearest >= 0])
+        parts = np.split(involved, range(self._batch, len(involved), self._batch))
+        known = Features.join([self._band.features(self._read(part)) for part in parts])
+        local = np.where(nearest >= 0, np.searchsorted(involved, nearest), -1)
+        return known[np.searchsorted(involved, samples)], known, local
+
+    def place(
+        self, samples: Array, nearest: Array, offsets_mm: Array, drift: RoomDrift | None = None
+    ) -> Array:
+        """VIEW (samples, 2)."""
+        patterns = drift.patterns(self._band) if drift else None
+        query, known, local = self._features(samples, nearest)
+        found = differences(query, known, local, self._band, patterns)
+        usable, own = nearest >= 0, np.arange(ACROSS + ALONG) >= ACROSS
+        views = np.zeros((len(samples), 2), VIEW)
+        for view, (predictors, balanced), drift_share in (
+            (
+                views[:, OTHER_PASSES],
+                _balanced(offsets_mm, usable & ~own),
+                drift.left if drift and patterns is not None else DRIFT,
+            ),
+            (views[:, OWN_PASS], _balanced(offsets_mm, usable & own), DRIFT_IN_A_PASS),
+        ):
+            fit = solve(
+                found,
+                offsets_mm,
+                usable,
+                self._carrier_hz,
+                drift=drift_share,
+                predictors=predictors,
+                steps=STEPS,
+            )
+            valid = (predictors.sum(1) >= 2) & (fit.blur_mm < MOST_BLUR * wavelength_mm(self._carrier_hz))
+            view["sigma_mm"] = np.where(valid, fit.sigma_mm, np.inf)
+            view["mismatch"], view["misfit"] = fit.mismatch * valid, fit.misfit * valid
+            view["displacement_mm"], view["blur_mm"] = fit.displacement_mm, fit.blur_mm.clip(max=1e4)
+            # Echoes that favour one direction turn more of an unbalanced fit's blur into bias.
+            view["bias_mm"] = np.maximum(fit.bias_mm, 0.5 * fit.blur_mm * ~balanced)
+            view["spread"], view["weights"] = fit.spread, fit.weights * valid[:, None]
+        views["discounted"] = patterns is not None
+        for name in ("mismatch", "misfit"):
+            views[name][~query.energy.any(1)] = NO_CSI
+        return views
+
+    def drift_among(self, samples: Array, nearest: Array, weights: Array) -> RoomDrift:
+        """Learned from how samples of one epoch differ from what their neighbours predict."""
+        query, known, local = self._features(samples, nearest)
+        rows, _ = blind_rows(query, known[local], local >= 0, self._band)
+        changes = np.einsum("nm,nmka->nka", weights.astype(np.float32), rows[:, :-1])
+        return RoomDrift(np.stack([query.unit, changes], 1))

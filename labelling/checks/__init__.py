@@ -1,0 +1,1 @@
+"""Checks of each sample as it is recorded."""

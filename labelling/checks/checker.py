@@ -1,0 +1,148 @@
+"""Checks on each sample that need no model. docs/checks.md gives the methods."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...common.arrays import Array
+from ..dsp.features import TINY, Band
+from ..dsp.local_fit import wavelength_mm
+from ..findings import GOOD, NEVER_THE_CHANNEL, Finding
+from .continuity import Track, judge_tracks
+from .radio import Capture, SignalChecks, reduce_frame
+
+__all__ = ["NEVER_THE_CHANNEL", "Finding", "SampleChecker"]
+
+RETAKE_CHANGE = 1e-3  # share of the power by which two captures of one channel may differ, noise apart
+
+
+class _Verdict(NamedTuple):
+    capture: Capture
+    finding: Finding
+
+
+def _same_channel(first: Capture, second: Capture) -> bool:
+    """Up to a common phase and timing offset."""
+    total = first.energy + second.energy
+    change = total - 2 * abs(np.vdot(first.shapes, second.shapes))
+    size = first.shapes.size
+    noise = (first.noise + second.noise) * size * (1.5 + 8 / math.sqrt(size))
+    return bool(change <= (noise or 10 * RETAKE_CHANGE * total) + RETAKE_CHANGE * total / 2 + TINY)
+
+
+class _UserChecks:
+    def __init__(self, wavelength_mm: float, follows_table: bool, still_room: bool) -> None:
+        self.signal = SignalChecks(follows_table, still_room)
+        self.track = Track(wavelength_mm, still_room)
+        self.verdicts: list[_Verdict] = []  # the last two
+        self._echoes_fill_band = False  # so that no delay is free to measure the noise at
+        self._learned = False
+        self._applicable = ~GOOD if still_room else ~Finding.BREAK
+
+    def screen(self, capture: Capture) -> _Verdict:
+        """What the radio's checks say."""
+        self._echoes_fill_band |= self._was_no_noise(capture)
+        if self._echoes_fill_band:
+            capture = capture._replace(noise=0.0)
+        return _Verdict(capture, self.signal.unusable(capture) or self.signal.oddities(capture))
+
+    def conclude(self, screened: _Verdict, on_track: Finding) -> Finding:
+        finding = screened.finding or on_track & self._applicable  # a fault of the radio explains a break
+        self.verdicts = [*self.verdicts[-1:], _Verdict(screened.capture, finding)]
+        if not finding:
+            self.learn()
+        return finding
+
+    def _was_no_noise(self, capture: Capture) -> bool:
+        """With few subcarriers in a wide band a channel looks like noise, but noise does not come twice."""
+        if self._learned or not self.verdicts or self.verdicts[-1].finding != Finding.SILENT:
+            return False
+        before = self.verdicts[-1].capture
+        alike = abs(np.vdot(before.shapes, capture.shapes)) ** 2 > 0.95 * before.energy * capture.energy
+        return bool(alike) and before.digest != capture.digest
+
+    def learn(self) -> None:
+        self._learned = True
+        last = self.verdicts[-1]
+        self.signal.learn(last.capture, last.finding)
+        self.track.learn(broken=bool(last.finding))
+
+
+class SampleChecker:
+    """Judges each stop's captures against limits learned from the good ones before them.
+
+    With `still_room=False` people may move, and only the radio is checked. With `follows_tables=False` the
+    CSI is a replay, and nothing is concluded from the order of captures or the tables' positions.
+    `frequencies_hz` (subcarriers,) matters only where the subcarriers are unevenly spaced.
+    """
+
+    def __init__(
+        self,
+        tables: int,
+        *,
+        carrier_hz: float = 2.61e9,
+        frequencies_hz: Array | None = None,
+        follows_tables: bool = True,
+        still_room: bool = True,
+    ) -> None:
+        self._follows_tables, self._still_room = follows_tables, still_room
+        self._band = None if frequencies_hz is None else Band(frequencies_hz)
+        self._users = [
+            _UserChecks(wavelength_mm(carrier_hz), follows_tables, still_room) for _ in range(tables)
+        ]
+
+    def judge(self, csi: Array, positions_mm: Array, overload: bool = False) -> list[Finding]:
+        """Of (tables, antennas, subcarriers) taken at (tables, 2). A table at NaN is skipped."""
+        band = self._band or Band.even(csi.shape[-1])
+        captures = reduce_frame(np.ascontiguousarray(csi, np.complex64), band, overload)
+        users, places_mm = self._users, positions_mm.tolist()
+        screened = {
+            table: user.screen(capture)
+            for table, (user, capture, (x, y)) in enumerate(zip(users, captures, places_mm, strict=True))
+            if not math.isnan(x + y)
+        }
+        steps = {
+            table: (users[table].track, found.capture, places_mm[table])
+            for table, found in screened.items()
+            if self._follows_tables and not (found.finding and found.finding & NEVER_THE_CHANNEL)
+        }
+        on_track = dict(zip(steps, judge_tracks(list(steps.values())), strict=True))
+        return [
+            user.conclude(screened[table], on_track.get(table, GOOD)) if table in screened else GOOD
+            for table, user in enumerate(users)
+        ]
+
+    def repeats(self, table: int) -> bool:
+        """Whether its last two captures show the same oddity and the same channel."""
+        if len(self._users[table].verdicts) < 2:
+            return False
+        first, second = self._users[table].verdicts
+        if not second.finding or first.finding != second.finding:
+            return False
+        if not self._still_room:  # the channel never repeats while someone walks
+            return True
+        return bool(second.finding & NEVER_THE_CHANNEL) or _same_channel(first.capture, second.capture)
+
+    def accept(self, table: int) -> None:
+        """Take its last capture as the channel, and learn from it."""
+        user = self._users[table]
+        if user.verdicts and user.verdicts[-1].finding and not user.verdicts[-1].finding & NEVER_THE_CHANNEL:
+            user.learn()
+            user.verdicts = []
+
+    def standing(self, table: int) -> Finding:
+        """Accepted oddities that its last good capture still shows. They call for a flag, not a retake."""
+        return self._users[table].signal.standing
+
+    def restart_track(self) -> None:
+        """Forget the neighbours, but not the limits: after homing or a detour."""
+        for user in self._users:
+            user.track.restart()
+            user.verdicts = []
+
+    def restart_radio(self) -> None:
+        """Forget the levels too: in a new epoch the gains may differ."""
+        self.restart_track()
+        for user in self._users:
+            user.signal.restart()

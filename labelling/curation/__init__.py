@@ -1,0 +1,1 @@
+"""Judging, summarising and rejecting what a dataset holds."""

@@ -1,0 +1,1 @@
+"""Signal processing on CSI arrays. Nothing here reads a file or a device."""

@@ -1,0 +1,66 @@
+"""Each antenna's gain and phase offset, from line-of-sight samples and the known geometry.
+
+With the direct path divided out, every sample is the same vector of offsets, times a factor of its own,
+plus echoes that change from place to place. That vector is the samples' principal component.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.constants import speed_of_light
+
+from ...common.arrays import Array
+from ...common.errors import InputError
+from .features import TINY, Band
+
+LIGHT_MM_S = speed_of_light * 1000
+LEAST_SAMPLES = 16
+LEAST_SPAN_WAVELENGTHS = 3  # over less, echoes do not average out and pass for offsets
+LEAST_DIRECT_SHARE = 0.4
+MOST_DISAGREEMENT_DEG = 30
+
+
+@dataclass(frozen=True)
+class Calibration:
+    offsets: Array  # complex (antennas,): divide CSI by them. Antenna 0 has phase 0; the mean gain is 0 dB.
+    direct_share: float  # of the samples' energy, what the direct path with these offsets explains
+    disagreement_deg: float  # RMS, between estimates from two halves of the floor
+
+
+def without_direct_path(csi: Array, positions_mm: Array, antennas_mm: Array, frequencies_hz: Array) -> Array:
+    """(samples, antennas): the band's mean once the direct path and any timing offset are divided out."""
+    distance_mm = np.linalg.norm(positions_mm[:, None] - antennas_mm, axis=-1)[..., None]
+    inverse = distance_mm * np.exp(2j * np.pi * distance_mm * frequencies_hz / LIGHT_MM_S)
+    return Band(frequencies_hz).project((csi * inverse).astype(np.complex64))[0][:, 0]
+
+
+def _principal(residues: Array) -> tuple[Array, float]:
+    # Antennas and samples count alike, however strong they are.
+    levels = np.sqrt(np.mean(np.abs(residues) ** 2, axis=0)) + TINY
+    even = residues / levels
+    even /= np.linalg.norm(even, axis=1, keepdims=True) + TINY
+    _, strengths, directions = np.linalg.svd(even, full_matrices=False)
+    return directions[0] * levels, float(strengths[0] ** 2 / len(even))
+
+
+def estimate_offsets(residues: Array, positions_mm: Array, carrier_hz: float) -> Calibration:
+    """From the results of `without_direct_path`. Refuses samples that cannot support an estimate."""
+    least_mm = LEAST_SPAN_WAVELENGTHS * LIGHT_MM_S / carrier_hz
+    if len(residues) < LEAST_SAMPLES or (spans_mm := np.ptp(positions_mm, axis=0)).max() < least_mm:
+        raise InputError(f"it takes at least {LEAST_SAMPLES} samples, spread over {least_mm:.0f} mm or more")
+    residues = residues.astype(complex)
+    offsets, share = _principal(residues)
+    if share < LEAST_DIRECT_SHARE:
+        raise InputError(
+            f"a direct path explains only {share:.0%} of the CSI, so there is no line of sight, "
+            "or the antennas' positions or the carrier are wrong"
+        )
+    halves = np.array_split(np.argsort(positions_mm[:, spans_mm.argmax()]), 2)
+    ratio: Array = _principal(residues[halves[0]])[0] * _principal(residues[halves[1]])[0].conj()
+    turns_deg: Array = np.degrees(np.angle(ratio / ratio.mean()))
+    disagreement_deg = float(np.sqrt(np.mean(turns_deg**2)))
+    if disagreement_deg > MOST_DISAGREEMENT_DEG:
+        raise InputError(f"echoes are too strong: two halves of the floor differ by {disagreement_deg:.0f}°")
+    live = np.abs(offsets) > 1e-6 * np.abs(offsets).max()
+    reference = np.exp(np.log(np.abs(offsets[live])).mean() + 1j * np.angle(offsets[live][0]))
+    return Calibration(np.where(live, offsets / reference, 1), share, disagreement_deg)

@@ -1,0 +1,85 @@
+"""What may leave the laboratory.
+
+An export is built from numbers and from the few texts that pass through here. Configuration files,
+events, station settings, provenance and photos are never read.
+"""
+
+import getpass
+import platform
+import re
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, cast
+
+from ...records import Setup
+
+SCENE_KEYS = (
+    *("room", "condition", "blocker", "antennas", "antenna", "polarisation", "description", "notes"),
+    *("imported_from", "credit", "assumed"),  # written by imports
+)
+MAX_TEXT = 2000
+_LOCAL = re.compile(
+    r"""
+    (?<![\w/)])(~\w*|\.\.?)?/[\w.] | \\ | \b[a-z]:/ | \b(home|users|dev)/    # paths
+    | \w\.(jpe?g|png|heic|toml|csv|h5|npy|keras|log|key|pem)\b               # files
+    | :// | \w@\w | \b\d{1,3}(\.\d{1,3}){3}\b | [a-z][\w.-]*:\d{2,5}\b(?![./])  # addresses
+    | \b[a-z][\w-]+(\.[a-z][\w-]+){2,} | \w\.(local|lan|internal)\b          # hosts
+    | \bCOM\d+\b | \btty[a-z]+\d                                             # serial ports
+    | passw | passphrase | secret | token | api.?key | bearer | [a-z0-9_+=]{32}
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def _own_names() -> list[str]:
+    names = [platform.node(), platform.node().partition(".")[0]]
+    with suppress(OSError, KeyError):  # a container may run under a number that has no name
+        names.append(getpass.getuser())
+    return [name.lower() for name in names if name]
+
+
+def is_public(text: str) -> bool:
+    """False for anything like a path, an address or a secret, and for this computer's or user's name."""
+    if len(text) > MAX_TEXT or _LOCAL.search(text):
+        return False
+    return not any(re.search(rf"\b{re.escape(name)}\b", text, re.IGNORECASE) for name in _own_names())
+
+
+def public_name(name: str, fallback: str) -> str:
+    """A name is chosen to be shown, so `lab-los` stays even where the user is called `lab`."""
+    return fallback if _LOCAL.search(name) or name.lower() in _own_names() else " ".join(name.split())
+
+
+def _is_public_value(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(map(_is_public_value, cast(dict[str, Any], value).items()))
+    if isinstance(value, list | tuple):
+        return all(map(_is_public_value, cast(list[Any], value)))
+    return is_public(str(value))
+
+
+def public_setup(setup: Setup) -> Setup:
+    """Only the fields named here leave, so one that is added to Setup stays behind until it is listed."""
+    return Setup(
+        name=public_name(setup.name, "dataset"),
+        kind=setup.kind,
+        source=setup.source,
+        carrier_hz=setup.carrier_hz,
+        frequencies_hz=setup.frequencies_hz,
+        antenna_positions_mm=setup.antenna_positions_mm,
+        tables=tuple(
+            replace(table, name=public_name(table.name, f"table {number}"))
+            for number, table in enumerate(setup.tables)
+        ),
+        scenarios=tuple(
+            replace(scenario, name=public_name(scenario.name, f"scenario {number}"))
+            for number, scenario in enumerate(setup.scenarios)
+        ),
+        step_mm=setup.step_mm,
+        interval_s=setup.interval_s,
+        scene={
+            key.lower(): value
+            for key, value in setup.scene.items()
+            if key.lower() in SCENE_KEYS and _is_public_value(value)
+        },
+    )

@@ -1,0 +1,1 @@
+"""What every network shares: the backend, model files, options and samples."""

@@ -1,0 +1,56 @@
+"""What the training loop and a loaded model need of a network."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from ...common.arrays import Array
+
+
+class Network(Protocol):
+    model: Any  # a keras.Model
+    batch: int  # samples to locate in one call
+
+    def prepare(self, csi: Array) -> Array:
+        """The network's input, from the chosen antennas and subcarriers."""
+        ...
+
+    def locate(self, inputs: Array) -> tuple[Array, Array]:
+        """Positions (samples, 2) in mm, and the evidence (samples, any) for trusting each."""
+        ...
+
+    def arrays(self) -> dict[str, Array]:
+        """All that is needed to build it again."""
+        ...
+
+
+@dataclass(frozen=True)
+class Schedule:
+    batch: int
+    epochs: int
+    rate: float  # of Adam
+    anneals: bool  # the rate warms up, and falls to 0 by the end
+    patience: int | None  # epochs without a better validation error; the best weights are then kept
+
+
+class Course(Protocol):
+    """A network with the material that it learns from."""
+
+    size: int  # samples in an epoch
+    schedule: Schedule
+
+    @property
+    def network(self) -> Network: ...
+
+    def batch(self, indices: Array, rng: np.random.Generator) -> tuple[Array, ...]: ...
+
+    def losses(self, *batch: Any) -> Any:
+        """A tensor with each sample's loss."""
+        ...
+
+    def validation_error_mm(self) -> float: ...
+
+    def finish(self) -> dict[str, Array]:
+        """The arrays to save."""
+        ...

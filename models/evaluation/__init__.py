@@ -1,0 +1,1 @@
+"""Estimating positions with a model, and scoring the estimates."""

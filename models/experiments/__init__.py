@@ -1,0 +1,1 @@
+"""The paper's two experiments: other rooms, and people walking."""

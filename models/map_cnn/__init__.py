@@ -1,0 +1,1 @@
+"""The default network, which learns a map of the room."""

@@ -1,0 +1,50 @@
+"""The channel between the places where it was measured.
+
+Over the floor, a channel holds no detail finer than half a wavelength. Kriging with that spectrum restores it
+between the points of a coarse pass, and some way into holes.
+"""
+
+import numpy as np
+
+from ...common.arrays import Array
+from ..core.nearest_points import Places, by_square
+from .front_end import FrontEnd, unit
+
+# Lengths are in wavelengths.
+KNOWN_SPACING = 1 / 6  # closer samples add little
+BLOCK = 0.6  # targets in one such square share their neighbours
+NEIGHBOURS = 64
+FARTHEST = 2.2
+NUGGET = 0.01
+
+
+def likeness(distances: Array) -> Array:
+    """The correlation of a channel at two places, when waves leave in all directions."""
+    return np.sinc(2 * distances)
+
+
+def _kernel(first: Array, second: Array) -> Array:
+    return likeness(np.linalg.norm(first[:, None] - second, axis=-1))
+
+
+def _coherent_gains(features: Array, precision: Array) -> Array:
+    """Undoes each sample's own phase and gain: the phases are those that make the field smoothest."""
+    roughness = precision * (features.conj() @ features.T)
+    smoothest = np.linalg.eigh(roughness)[1][:, 0]
+    return np.exp(1j * np.angle(smoothest * smoothest[0].conj()))
+
+
+def interpolate(front_end: FrontEnd, shapes: Array, places: Array, targets: Array) -> Array:
+    """Shapes at `targets`, from `shapes` at `places`. Places are (count, 2), in wavelengths."""
+    flat = shapes.reshape(len(shapes), -1)
+    flat = flat / np.maximum(np.linalg.norm(flat @ front_end.mixing, axis=1, keepdims=True), 1e-3)
+    centres, members = by_square(targets, BLOCK)
+    distances, nearest = Places(places).several(centres, NEIGHBOURS)
+    found = np.empty((len(targets), flat.shape[1]), np.complex64)
+    for own, distance, near in zip(members, distances, nearest, strict=True):
+        near = near[distance <= max(FARTHEST, distance[0])]
+        precision = np.linalg.inv(_kernel(places[near], places[near]) + NUGGET * np.eye(len(near)))
+        gains = _coherent_gains(flat[near] @ front_end.mixing, precision)
+        weights = _kernel(targets[own], places[near]) @ precision * gains
+        found[own] = weights.astype(np.complex64) @ flat[near]
+    return unit(found).reshape(len(targets), *shapes.shape[1:])

@@ -1,0 +1,67 @@
+"""The square lattice over the floor, on which the default network keeps one filter for each node."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ...common.arrays import Array
+from ..core.nearest_points import Places
+
+PATCH = 5
+PATCH_STEPS = np.array(list(np.ndindex(PATCH, PATCH))) - PATCH // 2
+SHEET_STEPS = 2**24  # along x between sheets, so that no node of one is near a node of another
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """Samples whose channels disagree at the same places, as of two rooms, lie on separate sheets."""
+
+    step_mm: float
+    nodes: Array  # integer (nodes, 2), in steps, with the sheets side by side
+
+    @classmethod
+    def around(cls, places_mm: Array, step_mm: float, reach_mm: float) -> "Lattice":
+        """The corners of every square that holds a place, and all nodes within `reach_mm` of one."""
+        squares = _distinct(np.floor(places_mm / step_mm))
+        corners = _distinct(squares[:, None] + list(np.ndindex(2, 2)))
+        rings = int(reach_mm / step_mm) + 1
+        near = _distinct(corners[:, None] + np.array(list(np.ndindex(2 * rings + 1, 2 * rings + 1))) - rings)
+        distances_mm = Places(places_mm).nearest(near * step_mm)[0]
+        return cls(step_mm, _distinct(np.vstack([corners, near[distances_mm < reach_mm]])))
+
+    def joined(self, other: "Lattice") -> "Lattice":
+        return Lattice(self.step_mm, _distinct(np.vstack([self.nodes, other.nodes])))
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    @cached_property
+    def _places(self) -> Places:
+        return Places(self.nodes)
+
+    @property
+    def places_mm(self) -> Array:
+        return self.nodes * self.step_mm
+
+    @cached_property
+    def xy_mm(self) -> Array:
+        """In the room, whatever the sheet."""
+        return ((self.nodes + SHEET_STEPS // 2) % SHEET_STEPS - SHEET_STEPS // 2) * self.step_mm
+
+    def nearest(self, places_mm: Array) -> Array:
+        return self._places.nearest(places_mm / self.step_mm)[1]
+
+    def patches(self) -> tuple[Array, Array]:
+        """For each node, those round it (nodes, PATCH x PATCH), and whether each of these exists."""
+        distances, nearest = self._places.nearest(self.nodes[:, None] + PATCH_STEPS)
+        return nearest.astype(np.int32), distances == 0
+
+
+def on_sheets(xy_mm: Array, sheets: Array, step_mm: float) -> Array:
+    return xy_mm + np.outer(sheets, [SHEET_STEPS * step_mm, 0])
+
+
+def _distinct(nodes: Array) -> Array:
+    points = np.unique(nodes @ [1, 1j])
+    return np.column_stack([points.real, points.imag]).astype(np.int64)

@@ -1,0 +1,130 @@
+"""The default network: a bank of matched filters draws a map of the floor, and a small CNN reads its peak.
+
+Each node of a lattice has one complex filter. The size of its response does not depend on the sample's phase.
+The CNN sees the patch round the strongest node, and is the same everywhere, so what it learns on one table
+holds on another.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ...common.arrays import Array
+from ..core.backend import keras, tf
+from ..core.card import Saved, grouped, numbered
+from .confidence import Resemblance
+from .front_end import FrontEnd
+from .lattice import PATCH, PATCH_STEPS, Lattice
+
+CHANNELS = 16
+FIRST_SHARPNESS = 14.0
+ABSENT = -30.0  # the logit of a node that the lattice lacks
+TARGET_WIDTH = 0.6  # in steps
+MAP_VALUES = 2**20  # in one call, so that the maps stay in the processor's cache
+
+
+def _build(features: int, nodes: int) -> Any:
+    layers = keras.layers
+    pairs, patch = keras.Input((2 * features,)), keras.Input((PATCH, PATCH, 2))
+    bank = layers.Dense(nodes, use_bias=False, kernel_initializer="zeros", name="bank")
+    flow = layers.Conv2D(CHANNELS, 3, padding="same", activation="gelu")(patch)
+    flow = layers.Conv2D(CHANNELS, 3, activation="gelu")(flow)
+    flow = layers.Dense(PATCH**2, kernel_initializer="zeros")(layers.Flatten()(flow))
+    head = keras.Model(patch, flow, name="head")
+    model = keras.Model([pairs, patch], [bank(pairs), head(patch)])
+    head.log_sharpness = keras.Variable(np.float32(np.log(FIRST_SHARPNESS)))
+    return model
+
+
+def as_pairs(features: Array) -> Array:
+    return np.ascontiguousarray(features, np.complex64).view(np.float32)
+
+
+class MapNetwork:
+    """`channels` (nodes, features) is what was measured at the nodes.
+
+    The filters are stored divided by `pace`, so Adam moves them that much slower than the rest.
+    """
+
+    def __init__(self, front_end: FrontEnd, lattice: Lattice, channels: Array, pace: float) -> None:
+        self.front_end, self.lattice, self.channels, self._pace = front_end, lattice, channels, pace
+        features = front_end.mixing.shape[1]
+        self.model = _build(features, len(lattice))
+        self._bank, self.head = self.model.get_layer("bank"), self.model.get_layer("head")
+        self.batch = int(np.clip(MAP_VALUES // len(lattice), 64, 1024))
+        patches, present = lattice.patches()
+        self._patches, self._present = tf.constant(patches), tf.constant(present, tf.float32)
+        self._resemblance = Resemblance(channels, patches[:, np.abs(PATCH_STEPS).max(axis=1) <= 1])
+        self._steps = tf.constant(PATCH_STEPS, tf.float32)
+        self._read = tf.function(self._read_maps, input_signature=[tf.TensorSpec((None, 2 * features))])
+
+    @classmethod
+    def load(cls, saved: Saved) -> "MapNetwork":
+        own = saved.group("map")
+        lattice = Lattice(float(own["step_mm"]), own["nodes"])
+        network = cls(FrontEnd(**saved.group("front_end")), lattice, own["channels"], float(own["pace"]))
+        network.model.set_weights(list(saved.group("weights").values()))
+        return network
+
+    def arrays(self) -> dict[str, Array]:
+        own = {
+            "step_mm": np.array(self.lattice.step_mm),
+            "nodes": self.lattice.nodes,
+            "channels": self.channels,
+            "pace": np.array(self._pace),
+        }
+        weights = numbered("weights", self.model.get_weights())
+        return weights | grouped("map", own) | grouped("front_end", self.front_end.arrays())
+
+    def filters(self) -> Array:
+        """complex (nodes, features)."""
+        return np.ascontiguousarray(self._bank.kernel.numpy().T * np.float32(self._pace)).view(np.complex64)
+
+    def set_filters(self, filters: Array) -> None:
+        self._bank.kernel.assign(as_pairs(filters).T / self._pace)
+
+    def prepare(self, csi: Array) -> Array:
+        return as_pairs(self.front_end.features(self.front_end.shapes(csi)))
+
+    def locate(self, inputs: Array) -> tuple[Array, Array]:
+        """The evidence: the heights of the peak and of its best rival, and how the channel there fits."""
+        node, offset, heights = (part.numpy() for part in self._read(inputs))
+        xy_mm = self.lattice.xy_mm[node] + offset * self.lattice.step_mm
+        evidence = np.column_stack([heights, self._resemblance(inputs.view(np.complex64), node)])
+        return np.where(inputs.any(axis=1, keepdims=True), xy_mm, np.nan), evidence
+
+    def losses(self, inputs: Any, node: Any, offset: Any) -> Any:
+        """Cross-entropy raises the right part of the map, and the distance in steps tunes the place in it."""
+        maps = self._maps(inputs)
+        patch, present = self._patch(maps, node)
+        distances = tf.reduce_sum(tf.square(self._steps - offset[:, None]), axis=-1)
+        wanted = tf.nn.softmax(-distances / (2 * TARGET_WIDTH**2) + ABSENT * (1 - present))
+        sharpness = tf.exp(self.head.log_sharpness)
+        entropy = tf.reduce_logsumexp(sharpness * maps, 1) - sharpness * tf.reduce_sum(wanted * patch, 1)
+        return entropy + tf.sqrt(tf.reduce_sum(tf.square(self._offset(patch, present) - offset), 1) + 1e-5)
+
+    def _maps(self, inputs: Any) -> Any:
+        inputs = inputs * self._pace
+        real, imaginary = inputs[:, 0::2], inputs[:, 1::2]
+        turned = tf.reshape(tf.stack([imaginary, -real], axis=-1), tf.shape(inputs))
+        return tf.sqrt(tf.square(self._bank(inputs)) + tf.square(self._bank(turned)) + 1e-9)
+
+    def _patch(self, maps: Any, node: Any) -> tuple[Any, Any]:
+        present = tf.gather(self._present, node)
+        return tf.gather(maps, tf.gather(self._patches, node), batch_dims=1) * present, present
+
+    def _offset(self, patch: Any, present: Any) -> Any:
+        """From the middle of the patch, in steps."""
+        picture = tf.reshape(tf.stack([2 * patch, present], axis=-1), (-1, PATCH, PATCH, 2))
+        logits = tf.exp(self.head.log_sharpness) * patch + self.head(picture) + ABSENT * (1 - present)
+        return tf.nn.softmax(logits) @ self._steps
+
+    def _read_maps(self, inputs: Any) -> tuple[Any, Any, Any]:
+        maps = self._maps(inputs)
+        node = tf.argmax(maps, axis=1, output_type=tf.int32)
+        patch, present = self._patch(maps, node)
+        around = tf.gather(self._patches, node)
+        rows = tf.broadcast_to(tf.range(tf.shape(node)[0])[:, None], tf.shape(around))
+        elsewhere = tf.tensor_scatter_nd_update(maps, tf.stack([rows, around], -1), tf.zeros_like(patch))
+        heights = tf.stack([tf.reduce_max(patch, 1), tf.reduce_max(elsewhere, 1)], axis=1)
+        return node, self._offset(patch, present), heights

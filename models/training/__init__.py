@@ -1,0 +1,1 @@
+"""Training a network, on a finished dataset or while one is recorded."""

@@ -1,0 +1,138 @@
+"""Validation during a campaign: each confirmed sample is placed once, by a model that has not seen it."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from ...common.arrays import Array
+from ...common.errors import InputError
+from ...labelling.reading.dataset import open_samples
+from ...labelling.splits import TEST, TRAIN, random_parts
+from ...labelling.store.metadata import Metadata
+from ..core.card import Saved
+from ..core.model_file import write_model
+from ..core.options import Options
+from ..core.sample_pool import some_of
+from ..model import Model, load_model
+from .train import LEAST_SAMPLES, train
+
+MODEL_NAME = "validation.model"
+GROWTH = 4  # it learns anew when the dataset has grown so many times, which bounds the cost of a stop
+LEAST_GROWTH = 12_000  # samples; fewer do not pay for a training
+MOST_TAUGHT = 40_000
+TAUGHT_LISTS = (("split", "train"), ("split", "validation"), ("live", "earlier"))
+TAUGHT_ON_NEW_GROUND = 4  # one sample in so many
+BATCH_SHARE = 0.005  # each step reads all labels, so it waits until the dataset has grown by this much
+PIECE_SAMPLES = 2**15
+
+# What a step holds of every accepted sample.
+INDEX = np.dtype(
+    [("sample_id", "<i8"), ("table", "<i2"), ("on_table_mm", "<f4", 2), ("coarse", "?"), ("scored", "?")]
+)
+
+
+class LiveValidation:
+    """`model` is a file, or "auto" to learn the room as it is measured."""
+
+    def __init__(self, folder: Path, model: str) -> None:
+        for pool in ("INTRAOP", "INTEROP"):  # the other cores are the recorder's
+            os.environ.setdefault(f"TF_NUM_{pool}_THREADS", "1")
+        self._metadata, self._learns = Metadata(folder), model == "auto"
+        self._path = Path(folder) / MODEL_NAME
+        self._model = None if self._learns else load_model(model)
+        if self._learns:
+            with suppress(InputError):  # there is none yet, or a damaged one, which is learned again
+                self._model = load_model(self._path)
+        self._scored = self._metadata.prediction_log()[0]["sample_id"].copy()
+        self._next_count = 0
+
+    def step(self, final: bool) -> tuple[Array, Array] | None:
+        """The ids and estimated positions of samples that have not been placed yet."""
+        if (count := self._metadata.stored_count()) < self._next_count and not final:
+            return None
+        self._next_count = (1 + BATCH_SHARE) * count
+        index = self._read_index()
+        waiting = ~index["scored"] & ~self._taught(index)
+        if self._learns:
+            waiting &= self._learn_if_due(index, waiting, final) & ~self._taught(index)
+        if not self._model or not len(wanted := index["sample_id"][waiting]):
+            return None
+        self._scored = np.concatenate([self._scored, wanted])
+        pieces = np.split(wanted, range(PIECE_SAMPLES, len(wanted), PIECE_SAMPLES))
+        ids, xy_mm = zip(*(self._place(self._model, piece) for piece in pieces), strict=True)
+        return np.concatenate(ids), np.vstack(xy_mm)
+
+    def _read_index(self) -> Array:
+        blocks = [np.empty(0, INDEX)]
+        self._scored.sort(kind="stable")
+        for labels, _ in self._metadata.confirmed_blocks():
+            block, ids = np.empty(len(labels), INDEX), labels["sample_id"]
+            block["sample_id"], block["table"], block["on_table_mm"] = (
+                ids,
+                labels["table"],
+                labels["commanded_mm"],
+            )
+            block["coarse"] = labels["point"] < self._metadata.setup.coarse_points
+            block["scored"] = self._scored.searchsorted(ids) < self._scored.searchsorted(ids, "right")
+            blocks.append(block)
+        return np.concatenate(blocks)
+
+    def _place(self, model: Model, ids: Array) -> tuple[Array, Array]:
+        with open_samples(self._metadata, ids) as data:
+            xy_mm = model.estimate_dataset(data).xy_mm
+        placed = np.isfinite(xy_mm).all(axis=1)
+        return data.sample_id[placed], xy_mm[placed]
+
+    def _taught(self, index: Array) -> Array:
+        """Which samples the model, or one before it in this campaign, has learned from."""
+        arrays = self._model.saved.arrays if self._model else {}
+        names = (f"{name}/{self._metadata.uid}/{part}" for name, part in TAUGHT_LISTS)
+        ids = np.concatenate([arrays.get(name, []) for name in names]).astype(np.int64)
+        return np.isin(index["sample_id"], ids, kind="table")
+
+    def _learn_if_due(self, index: Array, waiting: Array, final: bool) -> Array:
+        """Gives which samples the model can then be asked about."""
+        taught, coarse = self._taught(index), index["coarse"]
+        if self._model is None and not coarse.all() and coarse.sum() >= LEAST_SAMPLES:
+            self._learn(index, taught := coarse)
+        known = _inside(index, taught)
+        ahead, size = waiting & ~known, int(self._model.saved.arrays["live/size"]) if self._model else 0
+        # A serpentine, or a list of points, leaves the ground that the model knows.
+        is_ahead = not coarse.all() and ahead.sum() >= max(size // 2, TAUGHT_ON_NEW_GROUND * LEAST_SAMPLES)
+        has_grown = self._model is not None and len(index) >= max(GROWTH * size, size + LEAST_GROWTH)
+        if not (ahead.any() if final else is_ahead or has_grown):
+            return known
+        lessons = taught | index["scored"]
+        count = max(int(ahead.sum()) // TAUGHT_ON_NEW_GROUND, LEAST_SAMPLES - int(lessons.sum()))
+        if count >= ahead.sum() > 0:  # none would be left to score
+            return known
+        lessons[some_of(np.flatnonzero(ahead), count)] = True
+        self._learn(index, lessons)
+        return waiting
+
+    def _learn(self, index: Array, lessons: Array) -> None:
+        with open_samples(self._metadata, some_of(index["sample_id"][lessons], MOST_TAUGHT)) as data:
+            # None are held out for a test: every later sample is one.
+            parts = random_parts(len(data), 0)
+            parts[parts == TEST] = TRAIN
+            saved = train([data], Options(brief=True), parts=parts)
+        notes = {
+            f"live/{data.uid}/earlier": index["sample_id"][self._taught(index)],
+            "live/size": np.array(len(index)),
+        }
+        saved = Saved(saved.card, saved.arrays | notes)
+        write_model(self._path, saved)
+        self._model = Model(saved, self._path)
+
+
+def _inside(index: Array, taught: Array) -> Array:
+    """Which samples lie within the rectangle that the taught ones span on their table."""
+    on_table_mm, inside = index["on_table_mm"], np.zeros(len(index), bool)
+    for table in np.unique(index["table"][taught]):
+        own = index["table"] == table
+        spanned_mm = on_table_mm[own & taught]
+        outside = (on_table_mm[own] < spanned_mm.min(axis=0)) | (on_table_mm[own] > spanned_mm.max(axis=0))
+        inside[own] = ~outside.any(axis=1)
+    return inside

@@ -1,0 +1,1 @@
+"""Simulated tables: their firmware, their motors, and their serial links."""

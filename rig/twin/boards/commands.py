@@ -1,0 +1,202 @@
+"""What each line does to a twin's board. A command is a generator of the times that it waits for."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from ....common.arrays import XY
+from .carriage import PULL_OFF_MM
+from .firmware import BUILD_INFO
+from .gcode import START_MODES, RefusedError, parse_block
+from .steppers import PLANNER_SLOTS
+
+if TYPE_CHECKING:
+    from .board import Board
+
+Waits = Iterator[float]
+UNTIL_A_CHANGE = math.inf
+MAX_LINE = 79
+DWELL_SLICE_S = 0.05
+_IGNORED = re.compile(r"[\x00- /]|\([^)]*\)?|;.*")
+
+
+class Interpreter:
+    """The state that a reset clears."""
+
+    def __init__(self, board: "Board") -> None:
+        self._board = board
+        self._modes = dict(START_MODES)
+        self._feed_mm_min = 0.0
+        self._temporary_offset_mm: XY = (0, 0)
+        self._planned_mm = board.steppers.position_mm(board.now_s)
+        self._repeating_error = 0
+
+    @property
+    def offset_mm(self) -> XY:
+        (x, y), (dx, dy) = self._board.firmware.stored_offset_mm, self._temporary_offset_mm
+        return x + dx, y + dy
+
+    def run(self, typed: str, echo: str = "") -> Waits:
+        board, line, error = self._board, _IGNORED.sub("", typed).upper(), 0
+        try:
+            if len(line) > MAX_LINE:
+                raise RefusedError(11)
+            if line.startswith("$"):
+                yield from self._system(line)
+            elif line and (board.state == "Alarm" or self._repeating_error):
+                raise RefusedError(self._repeating_error or 9)
+            elif line:
+                yield from self._block(line)
+        except RefusedError as refusal:
+            error = refusal.code
+            if board.firmware.dialect == "fluidnc" and not line.startswith("$"):
+                board.say(f"[MSG:ERR: Bad GCode: {line}]")
+        self._repeating_error = error if board.firmware.dialect == "grblhal" else 0
+        board.say(echo + (f"error:{error}" if error else "ok"))
+
+    def run_startup_lines(self) -> Waits:
+        for line in filter(None, self._board.firmware.startup_lines):
+            yield from self.run(line, f">{line}:")
+
+    def _system(self, line: str) -> Waits:
+        board, firmware = self._board, self._board.firmware
+        fluid = firmware.dialect == "fluidnc"
+        if line == "$":
+            board.say("[HLP:$$ $# $G $I $N $x=val $Nx=line $J=line $SLP $C $X $H ~ ! ? ctrl-x]")
+        elif line == "$G":
+            modes = " ".join(f"G{code}" for code in self._modes.values())
+            board.say(f"[GC:{modes} M5 M9 T0 F{self._feed_mm_min:.0f} S0]")
+        elif line == "$X":
+            if board.state == "Alarm":
+                board.say("[MSG:Caution: Unlocked]")
+                board.state = "Idle"
+        elif board.state not in ("Idle", "Alarm"):
+            raise RefusedError(8)
+        elif line.startswith("$J="):
+            yield from self._jog(line[3:])
+        elif line.startswith("$H"):
+            yield from self._home(line[2:])
+        elif line == "$$":
+            board.say(*firmware.listing())
+        elif line == "$I":
+            board.say(*BUILD_INFO[firmware.dialect])
+        elif line == "$#":
+            board.say(*firmware.offsets(self._temporary_offset_mm))
+        elif line == "$N" and not fluid:
+            board.say(*(f"$N{index}={text}" for index, text in enumerate(firmware.startup_lines)))
+        elif line == "$13" and fluid:
+            board.say(f"$13={firmware.settings[13]:.0f}")
+        else:
+            firmware.store(line)
+            if line.startswith("$13="):
+                board.reporter.until_offset = 0
+            board.lose_input()  # interrupts are off while the EEPROM is written
+
+    def _home(self, axes: str) -> Waits:
+        board, steppers, settings = self._board, self._board.steppers, self._board.firmware.settings
+        if not settings[22]:
+            raise RefusedError(5)
+        board.state = "Home"
+        if axes:
+            raise RefusedError(3)  # and the state stays Home, as Grbl's does
+        board.answers_reports = board.firmware.dialect == "fluidnc"
+        x_mm, y_mm = board.carriage.steady_mm(board.now_s)
+        to_switches = -max(x_mm + PULL_OFF_MM, 0), -max(y_mm + PULL_OFF_MM, 0)
+        back, forth = (-PULL_OFF_MM, -PULL_OFF_MM), (PULL_OFF_MM, PULL_OFF_MM)
+        for leg, (shift_mm, rate) in enumerate(((to_switches, 25), (forth, 25), (back, 24), (forth, 25))):
+            steppers.set_position((0, 0))
+            target_mm = steppers.outwards * shift_mm[0], steppers.outwards * shift_mm[1]
+            both_axes = math.hypot(*shift_mm) / (max(map(abs, shift_mm)) or 1)
+            yield steppers.start(board.now_s, target_mm, both_axes * settings[rate] / 60 or 1).end_s
+            steppers.halt(board.now_s)
+            if leg == 1 and board.homing_failures:
+                board.alarm(board.homing_failures.pop())
+                yield UNTIL_A_CHANGE
+            yield board.now_s + settings[26] / 1000
+        board.carriage.finish_homing(board.now_s)
+        x_mm, y_mm = (
+            settings[27] - settings[130 + axis] if int(settings[23]) >> axis & 1 else -settings[27]
+            for axis in range(2)
+        )
+        steppers.set_position((x_mm, y_mm))
+        self._planned_mm = steppers.position_mm(board.now_s)
+        board.answer_reports()
+        board.state = "Idle"
+        yield from self.run_startup_lines()
+
+    def _drain(self) -> Waits:
+        while self._board.steppers.queue or self._board.state in ("Run", "Hold", "Door"):
+            yield UNTIL_A_CHANGE
+
+    def _target_mm(self, words: dict[str, float], modes: dict[str, int], once: int | None) -> XY:
+        base_mm = (0, 0) if once == 53 else self._planned_mm if modes["distance"] == 91 else self.offset_mm
+        per_unit_mm = 25.4 if modes["units"] == 20 else 1
+        return (
+            base_mm[0] + words["X"] * per_unit_mm if "X" in words else self._planned_mm[0],
+            base_mm[1] + words["Y"] * per_unit_mm if "Y" in words else self._planned_mm[1],
+        )
+
+    def _breaks_soft_limits(self, target_mm: XY) -> bool:
+        settings = self._board.firmware.settings
+        return bool(settings[20]) and not all(-settings[130 + i] <= at <= 0 for i, at in enumerate(target_mm))
+
+    def _jog(self, line: str) -> Waits:
+        block = parse_block(line)
+        target_mm = self._target_mm(block.words, self._modes | block.codes, block.codes.get("once"))
+        if not block.words.get("F"):
+            raise RefusedError(22)
+        if self._breaks_soft_limits(target_mm):
+            raise RefusedError(15)
+        yield from self._queue(target_mm, block.words["F"] / 60)
+
+    def _block(self, line: str) -> Waits:
+        block = parse_block(line)
+        words, once = block.words, block.codes.pop("once", None)
+        modes = self._modes | block.codes
+        feed_mm_min = (
+            words["F"] * (25.4 if modes["units"] == 20 else 1) if "F" in words else self._feed_mm_min
+        )
+        moves = once not in (10, 92) and ("X" in words or "Y" in words)
+        if modes["motion"] == 1 and (moves or "motion" in block.codes) and not feed_mm_min:
+            raise RefusedError(22)
+        self._modes, self._feed_mm_min = modes, feed_mm_min
+        if once in (4, 10, 92):
+            yield from self._drain()
+        if once == 4:
+            for _ in range(math.ceil(min(words["P"], 600) / DWELL_SLICE_S)):
+                self._board.answers_reports = False
+                yield self._board.now_s + DWELL_SLICE_S
+                self._board.answer_reports()
+        elif once in (10, 92):
+            self._set_offset(words, once)
+        if moves:
+            speed_mm_s = feed_mm_min / 60 if modes["motion"] == 1 else math.inf
+            yield from self._queue(self._target_mm(words, modes, once), speed_mm_s)
+
+    def _set_offset(self, words: dict[str, float], once: int) -> None:
+        firmware = self._board.firmware
+        old_mm = self._temporary_offset_mm if once == 92 else firmware.stored_offset_mm
+        new_mm = list(old_mm)
+        for axis, letter in enumerate("XY"):
+            if letter in words:
+                here_mm = self._planned_mm[axis] - self.offset_mm[axis] + old_mm[axis]
+                new_mm[axis] = words[letter] if words.get("L") == 2 else here_mm - words[letter]
+        if once == 92:
+            self._temporary_offset_mm = new_mm[0], new_mm[1]
+        else:
+            firmware.stored_offset_mm = new_mm[0], new_mm[1]
+            firmware.writes += 1
+        self._board.reporter.until_offset = 0
+
+    def _queue(self, target_mm: XY, speed_mm_s: float) -> Waits:
+        board = self._board
+        if self._breaks_soft_limits(target_mm):
+            yield from self._drain()
+            board.alarm(2)
+            yield UNTIL_A_CHANGE
+        while len(board.steppers.queue) >= PLANNER_SLOTS:
+            yield UNTIL_A_CHANGE
+        self._planned_mm = target_mm
+        board.steppers.queue.append((target_mm, speed_mm_s))
+        board.start_cycle()

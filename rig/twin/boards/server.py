@@ -1,0 +1,103 @@
+"""The twin's tables, served from one thread."""
+
+import select
+import socket
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from ....common.arrays import Array
+from .faults import inject_table_fault
+from .pty import PtyWire, SocketWire, Wire
+from .spec import TwinTableSpec
+from .table import TwinTable
+
+LONGEST_SLEEP_S = 1.0
+
+
+class TwinTables:
+    """Any thread may call any method."""
+
+    def __init__(self, specs: Sequence[TwinTableSpec], realtime: bool = True, seed: int = 0) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="csirig-twin-")
+        self.tables = [
+            TwinTable(spec, self._wire(spec, index), realtime, f"{seed} {index}", time.monotonic())
+            for index, spec in enumerate(specs)
+        ]
+        self.ports = [table.wire.name for table in self.tables]
+        self._lock = threading.Lock()
+        self._bell, self._rope = socket.socketpair()
+        self._closing = False
+        self._thread = threading.Thread(target=self._serve, name="twin tables", daemon=True)
+        self._thread.start()
+
+    def _wire(self, spec: TwinTableSpec, index: int) -> Wire:
+        if spec.link == "socket" or sys.platform == "win32":
+            return SocketWire()
+        return PtyWire(Path(self._folder.name, f"table-{index + 1}"))
+
+    def _serve(self) -> None:
+        bell = self._bell.fileno()
+        ready: list[int] = []
+        while not self._closing:
+            now_s = time.monotonic()
+            wake_s, descriptors = now_s + LONGEST_SLEEP_S, [bell]
+            if bell in ready:
+                self._bell.recv(4096)
+            with self._lock:
+                for table in self.tables:
+                    for descriptor in table.wire.descriptors():
+                        if descriptor in ready:
+                            table.take(table.wire.read(descriptor), now_s)
+                for table in self.tables:
+                    if table.next_event_s <= now_s:
+                        table.serve(now_s)
+                for table in self.tables:
+                    wake_s = min(wake_s, table.next_event_s)
+                    descriptors += table.wire.descriptors()
+            try:
+                ready = select.select(descriptors, [], [], max(wake_s - time.monotonic(), 0))[0]
+            except OSError:  # an injected fault has just closed one of them
+                ready = []
+
+    def carriages_mm(self, monotonic_ns: int) -> Array:
+        """(tables, 2): where the antennas truly are. With instant moves there is only the present."""
+        with self._lock:
+            return np.array([table.carriage_mm(monotonic_ns / 1e9) for table in self.tables])
+
+    @property
+    def skipped_s(self) -> float:
+        """How much longer all this would have taken in real time."""
+        return max(table.skipped_s for table in self.tables)
+
+    def inject(self, kind: str, table_index: int, **parameters: Any) -> None:
+        """See TABLE_FAULTS."""
+        with self._lock:
+            table = self.tables[table_index]
+            table.serve(time.monotonic())
+            inject_table_fault(kind, table, self.tables, parameters)
+            for table in self.tables:
+                table.serve(time.monotonic())
+        self._rope.send(b"!")
+
+    def close(self) -> None:
+        if self._closing:
+            return
+        self._closing = True
+        self._rope.send(b"!")
+        self._thread.join()
+        for closable in (self._bell, self._rope, *(table.wire for table in self.tables)):
+            closable.close()
+        self._folder.cleanup()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,53 @@
+"""All that the twin's process is told: the true lab, with nothing left to look up in a rig file."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from .boards.spec import TwinTableSpec
+from .faults import Fault
+from .placement import Stand
+from .settings import TwinSettings
+
+
+class LabTable(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    spec: TwinTableSpec
+    stand: Stand
+    user: int
+    position_file: Path | None = None
+
+
+class Layout(BaseModel):
+    model_config = ConfigDict(defer_build=True, ser_json_inf_nan="constants")
+
+    settings: TwinSettings
+    carrier_hz: float
+    antennas_mm: list[tuple[float, float, float]]
+    users: int
+    tables: list[LabTable]
+    scratch: Path  # a folder that the twin removes when it ends, since its parent may have been killed
+
+    @property
+    def truth_log(self) -> Path:
+        return self.settings.truth_log or self.scratch / "truth"
+
+    def table_index(self, fault: Fault) -> int:
+        names = [table.spec.name for table in self.tables]
+        if fault.table in names:
+            return names.index(str(fault.table))
+        if isinstance(fault.table, int) and 0 <= fault.table < len(names):
+            return fault.table
+        raise ValueError(f"no table {fault.table!r}; the rig has {', '.join(names)}")
+
+    def check(self, fault: Fault) -> None:
+        """Raises ValueError if the fault names something that this lab does not have."""
+        self.table_index(fault)
+        given = fault.model_extra or {}
+        if int(given.get("antenna", 0)) >= len(self.antennas_mm):
+            raise ValueError(f"no antenna {given['antenna']}; they are 0 to {len(self.antennas_mm) - 1}")
+        if fault.kind == "swapped_users" and not set(fault.radio_parameters().users) <= set(
+            range(self.users)
+        ):
+            raise ValueError(f"users must be two of 0 to {self.users - 1}")

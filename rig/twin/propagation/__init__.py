@@ -1,0 +1,1 @@
+"""The simulated radio channel: the room, its drift, people, and the receiver."""

@@ -1,0 +1,279 @@
+"""Each fault of docs/faults.md, injected into a twin while it records."""
+
+import math
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import psutil
+import pytest
+from campaigns import (
+    after_samples,
+    assert_whole,
+    event_kinds,
+    injecting,
+    label_errors_mm,
+    rejected_reasons,
+    small_campaign,
+    soaking,
+    true_records,
+    wait_until,
+    write_settings,
+)
+from twin_data import twin_rig
+
+from csirig.acquisition.campaign.loop import run_campaign
+from csirig.acquisition.devices import interlock
+from csirig.acquisition.engine import control
+from csirig.acquisition.twin_rig import running_twin, with_twin
+from csirig.common.errors import DeviceError, InputError, SafetyStopError, StoreError
+from csirig.labelling import open_dataset
+from csirig.labelling.store.metadata import Metadata
+from csirig.rig.twin.faults import Fault
+
+STOPS = 21 * 13  # of small_campaign()
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def impatient(rig):
+    return rig.model_copy(update={"station": rig.station.model_copy(update={"timeout_s": 1.0})})
+
+
+def record_with(out, faults, /, *, tables=2, campaign=None, **twin_keys):
+    with running_twin(twin_rig(tables, **twin_keys)) as (rig, twin), injecting(twin, faults):
+        outcome = run_campaign(campaign or small_campaign(), impatient(rig), out)
+        return outcome, twin.truth()
+
+
+def one_after_another(*kinds):
+    spacing = STOPS // (len(kinds) + 1)
+    keys = [kind if isinstance(kind, dict) else {"kind": kind} for kind in kinds]
+    return {spacing * (number + 1): fault for number, fault in enumerate(keys)}
+
+
+FAULTS = {
+    "serial replies": (
+        one_after_another(
+            "garbled_reply", "wrong_number", "spliced_reply", "junk", "split_replies", "lost_reply"
+        ),
+        "ended",  # the driver gets over these alone
+    ),
+    "serial commands": (
+        one_after_another("false_idle", "dropped_digit", "lost_command", "frozen_position", "hold", "mute"),
+        "table-fault",
+    ),
+    "boards": (
+        one_after_another(
+            {"kind": "reboot", "during_move": True}, "silent_reboot", "alarm", "vanish", "blocked_writes"
+        ),
+        "table-fault",
+    ),
+    "station link": (
+        one_after_another(
+            "drop_reply",
+            {"kind": "late_reply", "delay_s": 1.5},
+            "repeat_reply",
+            "error_reply",
+            "short_frame",
+            {"kind": "stale_frames", "duration_captures": 12},
+            {"kind": "hang", "duration_s": 1.5},
+            "lost_lock",
+            "clock_step",
+        ),
+        "station-fault",
+    ),
+    "person": (
+        {150: {"kind": "person", "path_mm": [(-600, 700), (400, 700)], "duration_captures": 100}},
+        "disturbance",
+    ),
+    "creep": ({20: {"kind": "creep", "x_mm": 2, "y_mm": 1, "moves": 200}}, "slip"),
+    "far slip": ({150: {"kind": "slip", "x_mm": 25, "y_mm": 10}}, "slip"),
+    "slip on the last stop": ({STOPS - 1: {"kind": "slip", "x_mm": 0, "y_mm": 0.6}}, "slip"),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_run_recovers_and_no_label_is_wrong(out, name):
+    faults, event = FAULTS[name]
+    outcome, truth = record_with(out, faults)
+    assert outcome.state == "complete"
+    # Creep has no sharp beginning, and the search for one rules out 0.8 mm.
+    assert_whole(out, truth, within_mm=0.8 if name == "creep" else 0.5)
+    assert event in event_kinds(out)
+
+
+def test_bad_frames_are_kept_as_rejected_and_retaken(out):
+    kinds = ["nan", "empty", "silent_user", "clipping", "low_snr", "dead_antenna", "jumping_antenna"]
+    frozen = {"kind": "frozen_frame", "fresh_stamps": True}
+    _, truth = record_with(out, one_after_another(*kinds, frozen))
+    assert_whole(out, truth)
+    with open_dataset(out) as data:
+        assert not true_records(data.labels, truth)["damaged"][np.arange(len(data)), data.user].any()
+    assert len(set(rejected_reasons(out))) >= 7
+
+
+def test_an_oddity_that_repeats_is_accepted_and_flagged(out):
+    _, truth = record_with(out, {200: {"kind": "dead_antenna", "duration_s": math.inf}})
+    assert_whole(out, truth)
+    with open_dataset(out) as data:
+        assert data.labels["flags"][data.point > 200].all()
+    assert len(rejected_reasons(out)) < 20
+
+
+def test_slips_that_cancel_within_the_coarse_pass_are_found_by_the_audit(out):
+    faults = {35: {"kind": "cancelling_slips", "x_mm": 1.5, "y_mm": 1, "moves": 4}}
+    _, truth = record_with(out, faults)
+    assert_whole(out, truth)
+
+
+def test_a_restarted_radio_opens_an_epoch_with_its_corrections(out):
+    _, truth = record_with(out, {120: {"kind": "restart", "duration_s": 0.5}})
+    assert_whole(out, truth)
+    with Metadata(out) as metadata:
+        first, second = metadata.epochs()
+    assert second["reason"] == "radio-restarted"
+    assert np.angle(first["corrections"]).std() < 0.1 < np.angle(second["corrections"]).std()
+    assert event_kinds(out).count("proved") == 2
+
+
+def test_a_slip_just_before_a_crash_is_caught_after_it(out):
+    def crash():
+        raise KeyboardInterrupt
+
+    with running_twin(twin_rig(2)) as (rig, twin):
+        slip = Fault(kind="slip", x_mm=0.6)
+        with after_samples({30: lambda: twin.inject(slip), 36: crash}):
+            assert run_campaign(small_campaign(), rig, out).state == "stopped"
+        assert run_campaign(small_campaign(), rig, out).state == "complete"
+        assert_whole(out, twin.truth(), within_mm=0.5)
+
+
+def test_swapped_users_never_yield_a_label(out):
+    with pytest.raises(InputError, match="moving table t1 changed the channel of user 1, not 0"):
+        run_campaign(
+            small_campaign(), with_twin(twin_rig(2), tables={"t1": {"user": 1}, "t2": {"user": 0}}), out
+        )
+    with open_dataset(out) as data:
+        assert len(data) == 0
+
+
+def test_ports_that_come_back_swapped_never_yield_a_wrong_label(out):
+    with running_twin(twin_rig(2)) as (rig, twin), injecting(twin, {100: {"kind": "swap_ports", "other": 1}}):
+        with pytest.raises(InputError, match="swapped"):
+            run_campaign(small_campaign(), rig, out)
+        assert label_errors_mm(out, twin.truth()).max() < 0.1
+
+
+@pytest.mark.parametrize(
+    "fault", [{"kind": "dead"}, {"kind": "settings_lost"}, {"kind": "silent_user", "duration_s": math.inf}]
+)
+def test_when_one_table_is_lost_the_others_finish(out, fault):
+    outcome, truth = record_with(out, {100: {**fault, "table": 1}}, campaign=small_campaign(recovery_s=0))
+    assert outcome.state == "incomplete"
+    assert list(outcome.missing) == ["t2"]
+    assert label_errors_mm(out, truth).max() < 0.1
+
+
+def test_a_station_that_stays_away_ends_the_run(out):
+    with pytest.raises(DeviceError, match="did not come back"):
+        record_with(
+            out, {100: {"kind": "hang", "duration_s": math.inf}}, campaign=small_campaign(recovery_s=0)
+        )
+    with open_dataset(out) as data:
+        assert len(data) > 100
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        {50: {"kind": "estop"}},
+        {50: {"kind": "door"}},
+        {49: {"kind": "failed_homing"}, 50: {"kind": "reboot"}},
+        {50: {"kind": "snag", "every": 20}},
+        {50: {"kind": "alarm", "times": 20}},
+    ],
+    ids=lambda faults: next(iter(faults.values()))["kind"],
+)
+def test_a_safety_stop_holds_until_a_person_clears_it(out, faults):
+    with running_twin(twin_rig(1)) as (rig, twin), injecting(twin, faults):
+        with pytest.raises(SafetyStopError):
+            run_campaign(small_campaign(), rig, out)
+        assert label_errors_mm(out, twin.truth()).max() < 1
+        with pytest.raises(SafetyStopError, match="csirig clear"):
+            run_campaign(small_campaign(), rig, out)
+    assert interlock.clear(rig.name)
+    assert not interlock.latched(rig.name)
+
+
+def test_a_lasting_change_pauses_until_it_is_accepted_as_an_epoch(out):
+    def operator():
+        wait_until(lambda: (status := control.read_status(out)) and status.state == "room-changed")
+        control.request(out, "accept-change")
+
+    threading.Thread(target=operator, daemon=True).start()
+    campaign = small_campaign((200, 100), disturbance_s=0)
+    outcome, truth = record_with(out, {500: {"kind": "room_door"}}, tables=4, campaign=campaign)
+    assert outcome.state == "complete"
+    assert_whole(out, truth)
+    with open_dataset(out) as data:
+        changed = true_records(data.labels, truth)["door_opened"] > 0
+        assert (changed == (data.epoch == 1)).all()
+
+
+def test_a_table_without_switches_waits_for_a_person_and_its_zero_is_checked(csirig, tmp_path, out):
+    rig = twin_rig(2)
+    tables = (rig.tables[0].model_copy(update={"homing": "manual"}), rig.tables[1])
+    with running_twin(rig.model_copy(update={"tables": tables})) as (rig, twin):
+        rig_path = write_settings(tmp_path / "rig.toml", rig)
+
+        def zero_by_hand(off_mm):
+            x_mm, y_mm = off_mm - twin.carriages_mm()[0]
+            twin.inject(Fault(kind="slip", x_mm=x_mm, y_mm=y_mm))
+            csirig("clear", "--rig", rig_path, "--zeroed", "t1")
+
+        with injecting(twin, {100: {"kind": "reboot"}}):
+            assert list(run_campaign(small_campaign(), rig, out).missing) == ["t1"]
+        with pytest.raises(InputError, match="--zeroed t1"):
+            run_campaign(small_campaign(), rig, out)
+        zero_by_hand(np.array([2.0, 0]))
+        assert "mm off" in run_campaign(small_campaign(), rig, out).message
+        zero_by_hand(np.zeros(2))
+        assert run_campaign(small_campaign(), rig, out).state == "complete"
+        assert_whole(out, twin.truth(), within_mm=0.2)
+
+
+def test_a_filling_disk_stops_the_run_with_room_to_close_it(out, monkeypatch):
+    def fill():
+        monkeypatch.setattr(psutil, "disk_usage", lambda _: SimpleNamespace(free=10**8))
+
+    with running_twin(twin_rig(1)) as (rig, twin):
+        with after_samples({100: fill}), pytest.raises(StoreError, match="nearly full"):
+            run_campaign(small_campaign(), rig, out)
+        monkeypatch.undo()
+        assert run_campaign(small_campaign(), rig, out).state == "complete"
+        assert_whole(out, twin.truth())
+
+
+def test_a_dead_worker_is_replaced_and_recording_goes_on(out):
+    def kill_workers():
+        for child in psutil.Process().children():
+            if "spawn_main" in " ".join(child.cmdline()):
+                child.kill()
+
+    with after_samples({100: kill_workers}):
+        assert run_campaign(small_campaign(), twin_rig(1), out).state == "complete"
+    assert "worker-fault" in event_kinds(out)
+
+
+@pytest.mark.parametrize("synchronised", [True, False])
+def test_a_short_soak(out, synchronised):
+    with (
+        running_twin(twin_rig(synchronised=synchronised)) as (rig, twin),
+        soaking(twin, 13, 1300, seed=synchronised),
+    ):
+        assert run_campaign(small_campaign((250, 150)), impatient(rig), out).state == "complete"
+        assert_whole(out, twin.truth())
