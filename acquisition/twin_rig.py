@@ -23,7 +23,7 @@ from ..common.settings import read_text
 from ..rig.twin.boards.spec import TwinTableSpec
 from ..rig.twin.faults import Fault
 from ..rig.twin.lab_spec import LabTable, Layout
-from ..rig.twin.placement import Floor, Stand
+from ..rig.twin.placement import Stand, TablePlacement
 from ..rig.twin.settings import TableTruth, TwinSettings
 from ..rig.twin.truth import read_truth
 from .rig_file import RigFile, TableEntry
@@ -41,7 +41,7 @@ class TwinHandle:
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.floor = Floor([table.stand for table in layout.tables])
+        self.floor = TablePlacement([table.stand for table in layout.tables])
         # In a session of its own, Ctrl-C does not reach it, so the tables are still there to be braked.
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "csirig.rig.twin.process"],

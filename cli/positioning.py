@@ -20,7 +20,7 @@ app.add_typer(experiments, name="experiment")
 LOG_INTERVAL_S = 30
 
 
-class Network(StrEnum):
+class NetworkName(StrEnum):
     default = "default"
     paper = "paper"
 
@@ -34,7 +34,9 @@ Folders = Annotated[list[Path], typer.Argument(metavar="DIR...", help="One or mo
 ModelFile = Annotated[
     Path, typer.Argument(metavar="MODEL", help="From `csirig train`, or an .h5 of the paper's authors.")
 ]
-Kind = Annotated[Network | None, typer.Option("--model", case_sensitive=False, help="The network to train.")]
+Kind = Annotated[
+    NetworkName | None, typer.Option("--model", case_sensitive=False, help="The network to train.")
+]
 Split = Annotated[
     Splitting,
     typer.Option(case_sensitive=False, help="Hold out single samples, as the paper does, or tiles."),

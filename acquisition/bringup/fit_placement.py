@@ -40,7 +40,7 @@ UNITS_MM = {"metres": 1000, "centimetres": 10, "inches": 25.4}
 
 
 @dataclass(frozen=True)
-class Calibration:
+class PlacementFit:
     table: str
     placement: Placement
     lines: list[int]  # of the survey
@@ -50,7 +50,7 @@ class Calibration:
     notes: list[str]
 
 
-def calibrate(rig: RigFile, survey: Path, accuracy_mm: float | None = None) -> list[Calibration]:
+def calibrate(rig: RigFile, survey: Path, accuracy_mm: float | None = None) -> list[PlacementFit]:
     """Of the tables that the survey has. `accuracy_mm` is the instrument's, as a standard deviation."""
     if accuracy_mm is not None and not 0 < accuracy_mm <= 100:
         raise InputError("--accuracy-mm must be above 0 and at most 100")
@@ -71,7 +71,7 @@ def calibrate(rig: RigFile, survey: Path, accuracy_mm: float | None = None) -> l
         )
     if not measured.any():
         raise InputError(f"{survey}: no row has {' and '.join(IN_ROOM)}; fill in what you measured")
-    fits: list[Calibration] = []
+    fits: list[PlacementFit] = []
     for index, entry in enumerate(rig.tables):
         if (own := measured & (owners == index)).any():
             accuracy = accuracy_mm or entry.survey_accuracy_mm or TAPE_ACCURACY_MM
@@ -82,7 +82,7 @@ def calibrate(rig: RigFile, survey: Path, accuracy_mm: float | None = None) -> l
     return fits
 
 
-def save(rig: RigFile, calibrations: list[Calibration]) -> None:
+def save(rig: RigFile, calibrations: list[PlacementFit]) -> None:
     names = [table.name for table in rig.tables]
     changes = {
         ("tables", names.index(fit.table), key): getattr(fit.placement, key)
@@ -111,7 +111,9 @@ def _owners(rig: RigFile, sheet: Sheet) -> Array:
     return np.array(owners)
 
 
-def _fit(entry: TableEntry, table_mm: Array, room_mm: Array, lines: Array, accuracy_mm: float) -> Calibration:
+def _fit(
+    entry: TableEntry, table_mm: Array, room_mm: Array, lines: Array, accuracy_mm: float
+) -> PlacementFit:
     corners_mm = np.array([(0, 0), (1, 0), (0, 1), (1, 1)]) * entry.travel_mm
     _require_spread(table_mm, lines, corners_mm)
     design, heights_mm = _design(table_mm), room_mm[:, 2]
@@ -135,7 +137,7 @@ def _fit(entry: TableEntry, table_mm: Array, room_mm: Array, lines: Array, accur
     placement = placement.model_copy(update=stated)
     moved_mm = float(np.linalg.norm(placement.to_room(corners_mm) - entry.to_room(corners_mm), axis=1).max())
     notes = _notes(placement, float(np.ptp(_design(corners_mm) @ fitted[:, 2])), accuracy_mm)
-    return Calibration(entry.name, placement, lines.tolist(), table_mm, residuals_mm, moved_mm, notes)
+    return PlacementFit(entry.name, placement, lines.tolist(), table_mm, residuals_mm, moved_mm, notes)
 
 
 def _design(table_mm: Array) -> Array:
@@ -227,12 +229,12 @@ def _notes(placement: Placement, tilt_mm: float, accuracy_mm: float) -> list[str
     return notes
 
 
-def as_data(fit: Calibration) -> dict[str, Any]:
+def as_data(fit: PlacementFit) -> dict[str, Any]:
     uncertainty = {"relative_mm": fit.placement.relative_mm, "absolute_mm": fit.placement.absolute_mm}
     return vars(fit) | {"placement": fit.placement.model_dump()} | uncertainty
 
 
-def describe(fit: Calibration) -> str:
+def describe(fit: PlacementFit) -> str:
     placed = fit.placement
     lines = [
         f"Table {fit.table}: origin {list(placed.origin_mm)} mm, turned {placed.rotation_deg:.3f} degrees"

@@ -9,19 +9,19 @@ from ..engine.run import Run
 from ..engine.startup_checks import prove_users
 from ..engine.status_thread import WindDown
 from ..planning.plan import Plan
-from ..slips.reference_survey import Survey, take_survey
+from ..slips.reference_survey import Baseline, take_survey
 from ..slips.reference_visits import Look, References
 from .first_bad_sample import cut_tails
-from .remaining import Ledger
+from .remaining import Remaining
 
 SLIPS = 5  # in a row on one table: a cable is snagged, or a belt is loose
 CLEAN_SAMPLES = 100  # confirmed between two slips, so that they are not in a row
 
 
-class Guard:
-    def __init__(self, run: Run, plan: Plan, ledger: Ledger, accept_change: bool) -> None:
+class Confirmation:
+    def __init__(self, run: Run, plan: Plan, ledger: Remaining, accept_change: bool) -> None:
         self._run, self._plan, self._ledger = run, plan, ledger
-        survey = Survey.recall(run)
+        survey = Baseline.recall(run)
         self._references = References(run, survey) if survey else None
         self._slips: Counter[int] = Counter()
         self._confirmed_at_slip: Counter[int] = Counter()

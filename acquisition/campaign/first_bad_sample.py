@@ -12,13 +12,13 @@ from ..engine.run import Run
 from ..planning.plan import Plan
 from ..slips.reference_survey import Site, survey_site
 from ..slips.reference_visits import References
-from .remaining import Ledger, Unconfirmed
+from .remaining import Remaining, Unconfirmed
 
 LARGEST_RULED_OUT = 1.6  # times checks.slip_mm
 
 
 def cut_tails(
-    run: Run, plan: Plan, ledger: Ledger, references: References, seen_mm: dict[int, float]
+    run: Run, plan: Plan, ledger: Remaining, references: References, seen_mm: dict[int, float]
 ) -> None:
     """With the tables in place: surveys samples' places anew, and rejects from the first misplaced on.
 

@@ -13,8 +13,8 @@ from ...labelling.records import State
 from ..engine.control import RunStatus
 from ..engine.events import Event
 from ..engine.run import Run
-from ..engine.side_process import Sidecar
-from .remaining import Ledger
+from ..engine.side_process import SideProcess
+from .remaining import Remaining
 
 DEATHS = 3
 HUNG_S = 1800
@@ -26,7 +26,7 @@ RECENT_ERRORS = 1000
 class _Reviewer:
     """One step at a time, with a rest as long as the step took, and a bounded number of restarts."""
 
-    def __init__(self, run: Run, title: str, sidecar: Sidecar) -> None:
+    def __init__(self, run: Run, title: str, sidecar: SideProcess) -> None:
         self._run, self._title, self._sidecar = run, title, sidecar
         self._step: Future[Any] | None = None
         self._began_s = self._due_s = 0.0
@@ -77,18 +77,20 @@ class _Reviewer:
         self._sidecar.close()
 
 
-class Reviewers:
-    def __init__(self, run: Run, ledger: Ledger, model: str) -> None:
+class LiveChecks:
+    def __init__(self, run: Run, ledger: Remaining, model: str) -> None:
         self._run, self._ledger = run, ledger
         folder = run.watch.folder
         self._audit = self._cnn = None
         if run.follows_tables:
-            self._audit = _Reviewer(run, "audit", Sidecar("csirig.labelling.audit.live", "LiveAudit", folder))
+            self._audit = _Reviewer(
+                run, "audit", SideProcess("csirig.labelling.audit.live", "LiveAudit", folder)
+            )
         if model != "none":
             self._cnn = _Reviewer(
                 run,
                 "validator",
-                Sidecar("csirig.models.training.live_validation", "LiveValidation", folder, model),
+                SideProcess("csirig.models.training.live_validation", "LiveValidation", folder, model),
             )
         self._errors_mm = [deque[float](maxlen=RECENT_ERRORS) for _ in run.rig.tables]
         self._mean_errors_mm: dict[int, float] = {}

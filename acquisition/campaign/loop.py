@@ -21,11 +21,11 @@ from ..planning.estimate import stop_times_s
 from ..planning.fly_speed import refuse_unless_able
 from ..planning.plan import Plan, make_plan
 from ..rig_file import RigFile
-from .confirmation import Guard
+from .confirmation import Confirmation
 from .fly.flyer import Flyer
-from .live_checks import Reviewers
+from .live_checks import LiveChecks
 from .recorder import Recorder
-from .remaining import Ledger
+from .remaining import Remaining
 
 
 def run_campaign(
@@ -96,12 +96,12 @@ class _Campaign:
     def __init__(self, run: Run, campaign: CampaignFile, plan: Plan, accept_change: bool) -> None:
         self._run, self._plan = run, plan
         run.fleet.floors, run.settle_s = plan.floors, campaign.motion.settle_s
-        self._ledger = Ledger(plan, run.store)
+        self._ledger = Remaining(plan, run.store)
         self._recovery = Recovery(run, self._ledger.confirmed.total)
-        self._guard = Guard(run, plan, self._ledger, accept_change)
+        self._guard = Confirmation(run, plan, self._ledger, accept_change)
         flyer = Flyer(run, campaign, plan) if plan.flown else None
         self._recorder = Recorder(run, plan, self._ledger, self._guard, flyer)
-        self._reviewers = Reviewers(run, self._ledger, campaign.validation.model)
+        self._reviewers = LiveChecks(run, self._ledger, campaign.validation.model)
         self._stop_times_s = stop_times_s(campaign, run.rig, plan)
         self._expected_s = self._taken_s = 0.0  # over this run's legs, to correct the time left
         self._pace_began_s = time.monotonic()

@@ -14,15 +14,17 @@ from ..engine.labeller import Shot
 from ..engine.run import Run, UnusableCsiError
 from ..planning.fly_lines import tour
 from ..planning.plan import Plan
-from .confirmation import Guard
+from .confirmation import Confirmation
 from .fly.flyer import Flyer
-from .remaining import Ledger, Unconfirmed
+from .remaining import Remaining, Unconfirmed
 
 KEPT_FAILURES = 4  # of one stop; a long wait for a silent user would fill the disk with the rest
 
 
 class Recorder:
-    def __init__(self, run: Run, plan: Plan, ledger: Ledger, guard: Guard, flyer: Flyer | None) -> None:
+    def __init__(
+        self, run: Run, plan: Plan, ledger: Remaining, guard: Confirmation, flyer: Flyer | None
+    ) -> None:
         self._flyer = flyer
         self._run, self._plan, self._ledger, self._guard = run, plan, ledger, guard
         # A replay's CSI says nothing of slips, so the read-back is all the evidence there will be.

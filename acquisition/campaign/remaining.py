@@ -18,7 +18,7 @@ class Unconfirmed:
     readback_mm: Array
 
 
-class Ledger:
+class Remaining:
     def __init__(self, plan: Plan, store: Store) -> None:
         self._plan, self._store = plan, store
         self.missing = plan.wanted.copy()

@@ -15,7 +15,7 @@ from ...rig.motion import move_time_s
 from ...rig.table import MotionReport, PositionLostError, Table, TableError, TableFacts
 from ..rig_file import RigFile
 from . import interlock
-from .keep_out import Floor
+from .keep_out import FreeArea
 
 MOVE_TRIES = 4
 RUN_UP_MM = 0.5  # of a one-sided approach, on top of the known backlash
@@ -34,7 +34,7 @@ class Fleet:
     def __init__(self, rig: RigFile, drivers: Sequence[Table]) -> None:
         self.entries = rig.tables
         self.drivers = drivers
-        self.floors: Sequence[Floor] = [Floor(entry.travel_mm) for entry in rig.tables]
+        self.floors: Sequence[FreeArea] = [FreeArea(entry.travel_mm) for entry in rig.tables]
         self.facts: dict[int, TableFacts] = {}
         self.active = list(range(len(drivers)))
         self.lost: dict[int, str] = {}

@@ -12,7 +12,7 @@ from ...common.errors import InputError
 CLEARANCE_MM = 1.0  # of a detour from a zone's corner
 
 
-class Floor:
+class FreeArea:
     def __init__(self, travel_mm: XY, zones_mm: Sequence[tuple[XY, XY]] = ()) -> None:
         self.travel_mm = travel_mm
         self.zones_mm = np.array(zones_mm, float).reshape(-1, 2, 2)

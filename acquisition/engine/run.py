@@ -27,7 +27,7 @@ from .disk_space import require_room
 from .events import Event
 from .labeller import Labeller, Shot
 from .provenance import record_provenance
-from .status_thread import Watch, WindDown
+from .status_thread import StatusThread, WindDown
 
 HOMING_MM_S = 500 / 60  # GRBL's default, and slower than most tables home
 PICTURE_SIDE = 64
@@ -53,7 +53,7 @@ class Run:
         self,
         hardware: Hardware,
         store: Store,
-        watch: Watch,
+        watch: StatusThread,
         hooks: Hooks,
         checks: Checks,
         options: RunOptions,
@@ -264,7 +264,7 @@ def run_job(
             status = RunStatus(
                 name=setup.name, rig=rig.name, simulated=setup.source == "simulated", tables=tables
             )
-            watch = Watch(out, status, options.time_left_s, options.on_status)
+            watch = StatusThread(out, status, options.time_left_s, options.on_status)
             stack.callback(watch.close)
             record_provenance(store, rig, hardware, settings, files)
             return _work_to_the_end(Run(hardware, store, watch, hooks, checks, options), work)

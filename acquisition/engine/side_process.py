@@ -15,7 +15,7 @@ import psutil
 _worker: Any = None
 
 
-class Sidecar:
+class SideProcess:
     """Builds `module.name(*arguments)` in a process of its own, and calls its `step` method there."""
 
     def __init__(self, module: str, name: str, *arguments: object) -> None:

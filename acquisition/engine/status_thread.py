@@ -22,7 +22,7 @@ class WindDown(Exception):
         self.may_move = True
 
 
-class Watch:
+class StatusThread:
     """A thread does the file work, so that the recording thread only looks at flags."""
 
     def __init__(

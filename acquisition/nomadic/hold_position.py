@@ -7,13 +7,13 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...labelling.dsp.fingerprint import CAPTURES, CHANGED, Slip, antenna_corrections
-from ..devices.keep_out import Floor
+from ..devices.keep_out import FreeArea
 from ..engine.events import Event
 from ..engine.run import Run
 from ..planning.plan import Plan
 from ..rig_file import RigFile
 from ..slips.by_limit_switch import Gauges
-from ..slips.reference_survey import Site, Survey, take_survey
+from ..slips.reference_survey import Baseline, Site, take_survey
 from .session_file import SessionFile
 
 FIRST_SITE = "first-site"
@@ -21,7 +21,7 @@ FIRST_SITE = "first-site"
 
 def parking_plan(session: SessionFile, rig: RigFile) -> Plan:
     """A plan of one stop."""
-    floors = tuple(Floor(table.travel_mm) for table in rig.tables)
+    floors = tuple(FreeArea(table.travel_mm) for table in rig.tables)
     if unknown := session.positions_mm.keys() - {table.name for table in rig.tables}:
         raise session.error("positions_mm", f"rig {rig.name} has no table {unknown.pop()!r}")
     targets_mm = np.array(
@@ -37,7 +37,7 @@ def parking_plan(session: SessionFile, rig: RigFile) -> Plan:
 class Parking:
     def __init__(self, run: Run, plan: Plan, clear_the_floor: Callable[[], None]) -> None:
         self._run, self._plan, self._clear_the_floor = run, plan, clear_the_floor
-        self._survey: Survey | None = None
+        self._survey: Baseline | None = None
         self._aligned_epoch: int | None = None
         self.corrections: Array = np.ones(len(run.store.setup.antenna_positions_mm), np.complex64)
         self._sensitivity_mm: dict[str, float | None] = run.store.fact("slip_sensitivity_mm") or {}
@@ -94,7 +94,7 @@ class Parking:
     def note_kept(self) -> None:
         self._state_sensitivity(self._possible_mm, self._sensitivity_mm)
 
-    def _align(self, survey: Survey) -> None:
+    def _align(self, survey: Baseline) -> None:
         """Gives a later epoch the first one's antenna phases, so that one reference serves all takes."""
         run = self._run
         if first := run.store.arrays(FIRST_SITE):

@@ -13,7 +13,7 @@ from ...models.core.model_file import read_model
 from ...models.model import Estimates, load_model
 from ..engine.events import Event
 from ..engine.run import Run
-from ..engine.side_process import Sidecar
+from ..engine.side_process import SideProcess
 
 STILL_CAPTURES = 8
 LOADING_S = 300
@@ -31,7 +31,7 @@ class Estimator:
 class LiveDeviation:
     def __init__(self, run: Run, path: Path) -> None:
         self._run, self._path, self._card = run, path, read_model(path).card
-        self._sidecar = Sidecar(__name__, "Estimator", path)
+        self._sidecar = SideProcess(__name__, "Estimator", path)
         self._sidecar.step(np.empty((0, *self._card.shape), np.complex64))  # it loads while the tables home
         self._corrections: Array = np.ones((1, 1), np.complex64)
         self._still_mm: Array | None = None  # (tables, 2): the estimates with nobody moving

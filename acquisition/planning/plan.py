@@ -9,7 +9,7 @@ import numpy as np
 from ...common.arrays import Array
 from ...common.errors import InputError
 from ...common.spreadsheet import read_sheet
-from ..devices.keep_out import Floor
+from ..devices.keep_out import FreeArea
 from ..rig_file import RigFile
 from .campaign_file import CampaignFile
 
@@ -30,7 +30,7 @@ class Plan:
     wanted: Array  # bool (stops, tables); a table that is not wanted stands by
     leg_ends: Array  # a leg runs up to, and not including, each of these stops
     coarse_stops: int
-    floors: tuple[Floor, ...]
+    floors: tuple[FreeArea, ...]
     flown: bool = False  # a list of points never is
 
     def __len__(self) -> int:
@@ -84,14 +84,14 @@ def make_plan(campaign: CampaignFile, rig: RigFile) -> Plan:
     return plan
 
 
-def _floors(campaign: CampaignFile, rig: RigFile) -> tuple[Floor, ...]:
+def _floors(campaign: CampaignFile, rig: RigFile) -> tuple[FreeArea, ...]:
     grid, names = campaign.grid, [table.name for table in rig.tables]
     in_zones = [name for zone in grid.keep_out for name in zone.tables]
     for key, named in (("table_areas_mm", grid.table_areas_mm), ("keep_out", in_zones)):
         if unknown := set(named) - set(names):
             raise campaign.error(f"grid.{key}", f"no table {unknown.pop()!r}; the rig has {', '.join(names)}")
     floors = tuple(
-        Floor(
+        FreeArea(
             table.travel_mm, [zone.area_mm for zone in grid.keep_out if table.name in (zone.tables or names)]
         )
         for table in rig.tables
@@ -110,7 +110,7 @@ def _grid(campaign: CampaignFile, rig: RigFile) -> tuple[Array, Array, Array, in
         [grid.table_areas_mm.get(t.name) or grid.area_mm or ((0, 0), t.travel_mm) for t in rig.tables]
     )
     for table, area in zip(rig.tables, areas, strict=True):
-        if not Floor(table.travel_mm).allows(area).all():
+        if not FreeArea(table.travel_mm).allows(area).all():
             key = f"grid.table_areas_mm.{table.name}" if table.name in grid.table_areas_mm else "grid.area_mm"
             travel = "{:g} x {:g} mm".format(*table.travel_mm)
             raise campaign.error(
@@ -180,7 +180,7 @@ def _listed(campaign: CampaignFile, rig: RigFile) -> tuple[Array, Array, Array, 
     stops = max(map(len, own_rows))
     targets_mm, wanted = np.zeros((stops, len(names), 2)), np.zeros((stops, len(names)), bool)
     for table, (entry, rows) in enumerate(zip(rig.tables, own_rows, strict=True)):
-        for row in rows[~Floor(entry.travel_mm).allows(points_mm[rows])][:1]:
+        for row in rows[~FreeArea(entry.travel_mm).allows(points_mm[rows])][:1]:
             problem = (
                 f"{points_mm[row].tolist()} is past table {entry.name}'s travel of {list(entry.travel_mm)} mm"
             )

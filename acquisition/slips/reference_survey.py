@@ -61,7 +61,7 @@ def survey_name(run: Run) -> str:
     return f"references/{run.store.fact('room') or 0}/{','.join(map(str, run.fleet.active))}"
 
 
-class Survey:
+class Baseline:
     def __init__(self, run: Run, name: str) -> None:
         self._run, self.name = run, name
         stored = run.store.arrays(name)
@@ -71,7 +71,7 @@ class Survey:
         self.drift = RoomDrift(stored["changes"])
 
     @classmethod
-    def recall(cls, run: Run) -> "Survey | None":
+    def recall(cls, run: Run) -> "Baseline | None":
         name = survey_name(run)
         return cls(run, name) if run.store.arrays(name) else None
 
@@ -89,7 +89,7 @@ def _save(run: Run, name: str, stops: list[int], centres_mm: Array, drift: RoomD
     run.store.put_arrays(name, {"stops": stops, "centres_mm": centres_mm, "changes": drift.changes})
 
 
-def take_survey(run: Run, plan: Plan) -> Survey:
+def take_survey(run: Run, plan: Plan) -> Baseline:
     """Surveys, homes, and visits every point again: a slip during the survey would spoil the night."""
     problem = ""
     with run.watch.phase("surveying"):
@@ -146,7 +146,7 @@ def _still_warming(run: Run, drift_deg: float) -> bool:
     return drift_deg > max(WARM_DEG, 2 * scatter_deg)
 
 
-def _keep(run: Run, sites: dict[int, Site], visits: dict[int, dict[int, Comparison]]) -> Survey:
+def _keep(run: Run, sites: dict[int, Site], visits: dict[int, dict[int, Comparison]]) -> Baseline:
     name, drift = survey_name(run), RoomDrift()
     for stop, site in sites.items():
         run.store.put_arrays(f"{name}/{stop}", vars(site))
@@ -154,4 +154,4 @@ def _keep(run: Run, sites: dict[int, Site], visits: dict[int, dict[int, Comparis
             drift.learn(found.change)
     _save(run, name, list(sites), np.array([site.centre_mm for site in sites.values()]), drift)
     run.log(Event.SURVEYED, f"surveyed {len(sites)} reference points")
-    return Survey(run, name)
+    return Baseline(run, name)

@@ -21,7 +21,7 @@ from ...labelling.dsp.fingerprint import (
 from ..engine.run import Run
 from .by_homing import HomingGauge
 from .by_limit_switch import Gauges
-from .reference_survey import Survey, survey_name
+from .reference_survey import Baseline, survey_name
 
 SIGMAS_TO_SUSPECT = 3.5
 MOST_VISITS = 5  # for one verdict
@@ -47,7 +47,7 @@ class Look:
 
 
 class References:
-    def __init__(self, run: Run, survey: Survey) -> None:
+    def __init__(self, run: Run, survey: Baseline) -> None:
         self._run, self.survey = run, survey
         self._gauges, self._homing_gauge = Gauges(run), HomingGauge(run)
         self.corrections: Array | None = None  # from the antennas' gains now to those of the survey

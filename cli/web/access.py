@@ -46,7 +46,7 @@ def token_for(host: str) -> str | None:
     return token
 
 
-class Guard:
+class AccessControl:
     def __init__(self, token: str | None) -> None:
         self._token = token
 

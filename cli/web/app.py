@@ -13,7 +13,7 @@ from ...acquisition.monitoring.rendering import render
 from ...acquisition.monitoring.report import report_html
 from ...acquisition.queue.jobs import JobQueue
 from ...common.errors import CsirigError
-from .access import Guard
+from .access import AccessControl
 
 REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
 
@@ -45,7 +45,7 @@ def make_app(queue: JobQueue, token: str | None) -> FastAPI:
         return PlainTextResponse(str(error), 409)
 
     app = FastAPI(openapi_url=None, exception_handlers={CsirigError: refusal})
-    app.middleware("http")(Guard(token))
+    app.middleware("http")(AccessControl(token))
     app.get("/")(page)
     app.get("/page.js")(lambda: Response(script, media_type="text/javascript"))
     app.get("/style.css")(lambda: Response(style, media_type="text/css"))

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...common.arrays import Array
 from .position_estimates import LOPSIDED_MM, OTHER_PASSES, OWN_PASS
-from .shifted_runs import GROSS_MM, LEAST_SHIFT_MM, LONGEST_RUN, Run, ShiftedRuns
+from .shifted_runs import GROSS_MM, LEAST_SHIFT_MM, LONGEST_RUN, ShiftedRun, ShiftedRuns
 
 FOREIGN = "its CSI does not fit among its neighbours': the room was disturbed, or it was taken elsewhere"
 SHIFTED = "its neighbours place it away from its label"
@@ -37,7 +37,7 @@ class Evidence:
         step_mm = np.minimum(np.append(steps_mm, np.inf), np.append(np.inf, steps_mm))[: len(labels)]
         self._alike = np.maximum(DRIFT_LENGTH * wavelength_mm / (step_mm + 1e-3), 1)
         self._label_sigma_mm = np.nan_to_num(labels["uncertainty_mm"]) / 2
-        self._runs: dict[int, Run | None] = {}  # the best in each window
+        self._runs: dict[int, ShiftedRun | None] = {}  # the best in each window
         self._unscanned: set[int] = set()
 
     def suspects(
@@ -88,7 +88,7 @@ class Evidence:
         others = self._label_sigma_mm[rows] ** 2 + LEAST_SIGMA_MM**2 + (alike * bias_mm) ** 2
         return covariance * alike[:, None, None] + others[:, None, None] * np.eye(2)
 
-    def _shifted(self, nearest: Array, views: Array, seen: Array, trusted: Array) -> list[Run]:
+    def _shifted(self, nearest: Array, views: Array, seen: Array, trusted: Array) -> list[ShiftedRun]:
         """The strongest runs that cannot be echoes of one another."""
         rows, kinds = np.nonzero(seen)
         if not len(rows):
@@ -103,7 +103,7 @@ class Evidence:
         self._unscanned.clear()
         runs = sorted(filter(None, self._runs.values()), key=lambda run: -run.evidence)
         runs = [run for run in runs if trusted[run.first : run.stop].any()]
-        claimed, chosen = np.zeros(len(views) + 1, bool), list[Run]()
+        claimed, chosen = np.zeros(len(views) + 1, bool), list[ShiftedRun]()
         for run in (run for run in runs if run.evidence > runs[0].evidence / 4):
             around = np.union1d(np.arange(run.first, run.stop), nearest[run.first : run.stop])
             if not claimed[around[around >= 0]].any():

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...common.ahead import computed_ahead
 from ..dsp.local_fit import wavelength_mm
-from ..reading.disk_snapshot import Catalogue
+from ..reading.disk_snapshot import DiskSnapshot
 from ..store.metadata import Metadata
 from .one_area import AreaAudit
 from .patches import Patch, Strips, patches
@@ -48,7 +48,7 @@ class LiveAudit:
         if (count := self._metadata.stored_count()) < self._next_count and not final:
             return {}
         folder, suspects = self._metadata.folder, dict[int, str]()
-        with Catalogue.open(folder, scratch=folder) as data:
+        with DiskSnapshot.open(folder, scratch=folder) as data:
             pieces = patches(folder, data.scan, lambda table, _: self._strips[table])
             # Until the end, the other cores are the recorder's.
             for reasons in computed_ahead(
@@ -60,7 +60,7 @@ class LiveAudit:
         self._also, told, self._told = [], self._told, set(suspects)
         return {sample: reason for sample, reason in suspects.items() if final or sample not in told}
 
-    def _update(self, data: Catalogue, final: bool, patch: Patch) -> dict[int, str]:
+    def _update(self, data: DiskSnapshot, final: bool, patch: Patch) -> dict[int, str]:
         with data.subset(patch.rows) as samples:
             known = self._known.get(patch.key)
             if (

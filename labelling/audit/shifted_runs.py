@@ -25,7 +25,7 @@ LOOSE = 0.01  # per square mm: holds a run that no fit sees
 
 
 @dataclass(frozen=True)
-class Run:
+class ShiftedRun:
     first: int
     stop: int
     evidence: float  # the fall in chi-square
@@ -58,7 +58,7 @@ class ShiftedRuns:
             sums = np.pad(pairs[: LONGEST_RUN - 1], (1, 0)).cumsum(1).cumsum(0)
             yield (whole[:LONGEST_RUN, None] + whole - 2 * sums).astype(np.float32)
 
-    def best(self, window: int, slack_mm: float) -> Run | None:
+    def best(self, window: int, slack_mm: float) -> ShiftedRun | None:
         """Among the runs that begin in this window of LONGEST_RUN samples, and end in it or the next.
 
         `slack_mm` is how far off the labels say themselves that they may be.
@@ -87,4 +87,4 @@ class ShiftedRuns:
         )
         alike &= (first >= first[best] - MARGIN) & (stop <= stop[best] + MARGIN)
         ends = span.start + int(first[alike].min()), span.start + int(stop[alike].max())
-        return Run(*ends, float(evidence[best]))
+        return ShiftedRun(*ends, float(evidence[best]))

@@ -9,7 +9,7 @@ from ...common.arrays import Array
 from ..dsp.features import TINY, Band
 from ..dsp.local_fit import wavelength_mm
 from ..findings import GOOD, NEVER_THE_CHANNEL, Finding
-from .continuity import Track, judge_tracks
+from .continuity import Continuity, judge_tracks
 from .radio import Capture, SignalChecks, reduce_frame
 
 __all__ = ["NEVER_THE_CHANNEL", "Finding", "SampleChecker"]
@@ -34,7 +34,7 @@ def _same_channel(first: Capture, second: Capture) -> bool:
 class _UserChecks:
     def __init__(self, wavelength_mm: float, follows_table: bool, still_room: bool) -> None:
         self.signal = SignalChecks(follows_table, still_room)
-        self.track = Track(wavelength_mm, still_room)
+        self.track = Continuity(wavelength_mm, still_room)
         self.verdicts: list[_Verdict] = []  # the last two
         self._echoes_fill_band = False  # so that no delay is free to measure the noise at
         self._learned = False

@@ -102,7 +102,7 @@ def _beyond_noise(change: float, log_excess: float, noise: float, values: int) -
     return abs(change - expected) > SIGMAS * math.sqrt(2 * noise * (noise + 2 * expected) / values)
 
 
-def judge_tracks(steps: Sequence[tuple["Track", Capture, XY]]) -> list[Finding]:
+def judge_tracks(steps: Sequence[tuple["Continuity", Capture, XY]]) -> list[Finding]:
     """Each track's verdict on its capture at that position."""
     runs = [track.run_up_to(capture, position_mm) for track, capture, position_mm in steps]
     findings = [GOOD] * len(steps)
@@ -114,7 +114,7 @@ def judge_tracks(steps: Sequence[tuple["Track", Capture, XY]]) -> list[Finding]:
     return findings
 
 
-class Track:
+class Continuity:
     """The latest good samples of one user."""
 
     def __init__(self, wavelength_mm: float, still_room: bool) -> None:

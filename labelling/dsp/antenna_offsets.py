@@ -21,7 +21,7 @@ MOST_DISAGREEMENT_DEG = 30
 
 
 @dataclass(frozen=True)
-class Calibration:
+class AntennaOffsets:
     offsets: Array  # complex (antennas,): divide CSI by them. Antenna 0 has phase 0; the mean gain is 0 dB.
     direct_share: float  # of the samples' energy, what the direct path with these offsets explains
     disagreement_deg: float  # RMS, between estimates from two halves of the floor
@@ -43,7 +43,7 @@ def _principal(residues: Array) -> tuple[Array, float]:
     return directions[0] * levels, float(strengths[0] ** 2 / len(even))
 
 
-def estimate_offsets(residues: Array, positions_mm: Array, carrier_hz: float) -> Calibration:
+def estimate_offsets(residues: Array, positions_mm: Array, carrier_hz: float) -> AntennaOffsets:
     """From the results of `without_direct_path`. Refuses samples that cannot support an estimate."""
     least_mm = LEAST_SPAN_WAVELENGTHS * LIGHT_MM_S / carrier_hz
     if len(residues) < LEAST_SAMPLES or (spans_mm := np.ptp(positions_mm, axis=0)).max() < least_mm:
@@ -63,4 +63,4 @@ def estimate_offsets(residues: Array, positions_mm: Array, carrier_hz: float) ->
         raise InputError(f"echoes are too strong: two halves of the floor differ by {disagreement_deg:.0f}°")
     live = np.abs(offsets) > 1e-6 * np.abs(offsets).max()
     reference = np.exp(np.log(np.abs(offsets[live])).mean() + 1j * np.angle(offsets[live][0]))
-    return Calibration(np.where(live, offsets / reference, 1), share, disagreement_deg)
+    return AntennaOffsets(np.where(live, offsets / reference, 1), share, disagreement_deg)

@@ -21,7 +21,7 @@ from .folders import new_folder, refuse_existing
 from .formats.kuleuven_import import kuleuven_source
 from .formats.stuttgart_import import stuttgart_source
 from .parts import require_sound
-from .source import FARTHEST_MM, Source, Supplied, with_flags
+from .source import FARTHEST_MM, ImportSource, Supplied, with_flags
 
 ImportFormat = Literal["hdf5", "kuleuven", "dichasus", "espargos"]
 REASONS = (
@@ -82,7 +82,7 @@ def import_dataset(
     return Imported(folder, accepted, reasons, list(setup.scene.get("assumed", ())))
 
 
-def _open(source: Path, format: ImportFormat, supplied: Supplied) -> Source:
+def _open(source: Path, format: ImportFormat, supplied: Supplied) -> ImportSource:
     if format not in get_args(ImportFormat):
         raise InputError(
             f"there is no format {format!r}; the formats are {', '.join(get_args(ImportFormat))}"
@@ -97,10 +97,10 @@ def _open(source: Path, format: ImportFormat, supplied: Supplied) -> Source:
         raise InputError(f"{source}: not an hdf5 export, as it has no {layout.MANIFEST}; name its --format")
     data = open_dataset(source)
     require_sound(source)
-    return Source(data.setup, data.labels, data.pieces())
+    return ImportSource(data.setup, data.labels, data.pieces())
 
 
-def _append_all(store: Store, source: Source, verdicts: Array) -> Array:
+def _append_all(store: Store, source: ImportSource, verdicts: Array) -> Array:
     """Gives the new ids, and adds to `verdicts` what the CSI shows."""
     ids, done = list[Array](), 0
     scale: float | None = 1.0  # it only gets finer, because each change starts a shard

@@ -11,7 +11,7 @@ MAX_CELLS = 20_000_000
 
 
 @dataclass(frozen=True)
-class Lattice:
+class GridIndex:
     cells: Array  # (samples, 2) integers from 0, rising with the room's x and y
     corner_mm: Array  # (2,) of cell (0, 0), in the room
     steps_mm: Array  # (2, 2): one row for each of the lattice's axes
@@ -26,7 +26,7 @@ class Lattice:
         return line * length + np.where(line % 2, length - 1 - along, along)
 
 
-def lattice_of(labels: Array, step_mm: float | None) -> Lattice | None:
+def lattice_of(labels: Array, step_mm: float | None) -> GridIndex | None:
     """None unless the samples, all of one table, lie on a grid of this step."""
     if not step_mm or not len(labels):
         return None
@@ -42,4 +42,4 @@ def lattice_of(labels: Array, step_mm: float | None) -> Lattice | None:
     backwards = axes_mm.diagonal() < 0
     cells = np.where(backwards, cells.max(axis=0) - cells, cells)
     axes_mm = np.where(backwards[:, None], -axes_mm, axes_mm)
-    return Lattice(cells, (room_mm - cells @ axes_mm).mean(axis=0), axes_mm)
+    return GridIndex(cells, (room_mm - cells @ axes_mm).mean(axis=0), axes_mm)

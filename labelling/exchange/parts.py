@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 
 from ...common.arrays import Array
 from ...common.errors import InputError, StoreError
-from ..dsp.antenna_offsets import Calibration
-from ..reading.disk_snapshot import Catalogue
+from ..dsp.antenna_offsets import AntennaOffsets
+from ..reading.disk_snapshot import DiskSnapshot
 from ..reading.selection import matching
 from ..records import Samples, Setup
 from ..store import layout
@@ -43,7 +43,7 @@ class Part:
     """One dataset in an export. Its labels carry the export's ids and epochs, and are read as needed."""
 
     name: str  # safe in a file name
-    data: Catalogue  # after the filters
+    data: DiskSnapshot  # after the filters
     accepted: int  # before the filters
     setup: Setup  # without what must not leave
     antennas: Array  # their numbers in the source
@@ -52,7 +52,7 @@ class Part:
     first_id: int = 0  # the export's id for its sample 0
     first_epoch: int = 0  # the export's number for its epoch 0
     splits: dict[str, Array] = field(default_factory=dict[str, Array])
-    calibrations: dict[int, Calibration] = field(default_factory=dict[int, Calibration])  # by epoch
+    calibrations: dict[int, AntennaOffsets] = field(default_factory=dict[int, AntennaOffsets])  # by epoch
 
     def __len__(self) -> int:
         return len(self.data)
@@ -160,7 +160,7 @@ def open_parts(
         raise InputError(f"give --name once for each of the {len(folders)} datasets, or not at all")
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise InputError("the same dataset is named twice")
-    datasets = [stack.enter_context(Catalogue.open(folder)) for folder in folders]
+    datasets = [stack.enter_context(DiskSnapshot.open(folder)) for folder in folders]
     _require_known(filters.tables, [[t.name for t in data.setup.tables] for data in datasets], "table")
     _require_known(filters.scenarios, [_scenario_names(data) for data in datasets], "scenario")
     taken = set[str]()
@@ -199,11 +199,11 @@ def _require_known(given: Sequence[str | int], names: Sequence[Sequence[str]], w
             raise InputError(f"there is no {what} {one!r}; the {what}s are {known}")
 
 
-def _scenario_names(data: Catalogue) -> list[str]:
+def _scenario_names(data: DiskSnapshot) -> list[str]:
     return [scenario.name for scenario in data.setup.scenarios]
 
 
-def _part(data: Catalogue, filters: Filters, name: str, taken: set[str], stack: ExitStack) -> Part:
+def _part(data: DiskSnapshot, filters: Filters, name: str, taken: set[str], stack: ExitStack) -> Part:
     if not len(data):
         raise InputError(f"{data.path}: has no accepted samples yet")
     setup = public_setup(data.setup)
@@ -231,14 +231,14 @@ def _part(data: Catalogue, filters: Filters, name: str, taken: set[str], stack: 
     return Part(stem, chosen, len(data), setup, antennas, metadata, read_takes(data.subset(np.arange(1))))
 
 
-def _antennas(data: Catalogue, given: Sequence[int]) -> Array:
+def _antennas(data: DiskSnapshot, given: Sequence[int]) -> Array:
     count = len(data.setup.antenna_positions_mm)
     if len(set(given)) < len(given) or not all(0 <= antenna < count for antenna in given):
         raise InputError(f"{data.path}: its antennas are 0 to {count - 1}; name each at most once")
     return np.array(given if len(given) else range(count))
 
 
-def _on_coarser_grid(data: Catalogue, step_mm: float) -> Array:
+def _on_coarser_grid(data: DiskSnapshot, step_mm: float) -> Array:
     own_mm = data.setup.step_mm
     ratio = step_mm / own_mm if own_mm else 1
     if not 1 <= ratio < 1e9 or abs(ratio - round(ratio)) > 1e-6:

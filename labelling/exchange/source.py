@@ -40,7 +40,7 @@ class Supplied:
 
 
 @dataclass(frozen=True)
-class Source:
+class ImportSource:
     setup: Setup
     labels: Array  # in the source's order
     pieces: Iterable[Samples]  # the same samples, read as they are needed

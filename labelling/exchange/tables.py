@@ -40,7 +40,7 @@ INDEX_COLUMNS = {
 
 
 @dataclass
-class Placement:
+class ExportedPlacement:
     """Where a part's samples were written. Each file holds a run of them, in order."""
 
     files: list[str] = field(default_factory=list[str])
@@ -64,12 +64,12 @@ def _write(path: Path, header: Iterable[str], rows: Iterable[Sequence[Any]]) -> 
         writer.writerows(rows)
 
 
-def write_index(folder: Path, parts: list[Part], placements: dict[str, Placement]) -> None:
+def write_index(folder: Path, parts: list[Part], placements: dict[str, ExportedPlacement]) -> None:
     rows = (row for part in parts for row in _index_rows(part, placements[part.name]))
     _write(folder / INDEX, INDEX_COLUMNS, rows)
 
 
-def _index_rows(part: Part, placement: Placement) -> Iterator[Sequence[Any]]:
+def _index_rows(part: Part, placement: ExportedPlacement) -> Iterator[Sequence[Any]]:
     tables = np.array([as_text(table.name) for table in part.setup.tables], object)
     scenarios = np.array([as_text(scenario.name) for scenario in part.setup.scenarios], object)
     splits = np.array([*SPLIT_NAMES, ""], object)

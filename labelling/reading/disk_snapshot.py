@@ -10,14 +10,14 @@ import numpy as np
 from ...common.arrays import Array
 from ..records import LABELS, Setup
 from ..store.reader import SampleReader
-from ..store.sample_index import OPAQUE_LABELS, CsiFile, Places
+from ..store.sample_index import OPAQUE_LABELS, CsiFile, SampleIndex
 from .dataset import Dataset, listing_of
 
 BLOCK_ROWS = 2**14
 _ENTRY = np.dtype([("labels", OPAQUE_LABELS), ("file", "<i4"), ("row", "<i4")])
 
 
-class Catalogue:
+class DiskSnapshot:
     """Rows are in sample_id order, as in a Dataset. Safe to share between threads."""
 
     def __init__(
@@ -25,7 +25,7 @@ class Catalogue:
         path: Path,
         setup: Setup,
         uid: str,
-        contents: Iterable[tuple[Array, Places]],
+        contents: Iterable[tuple[Array, SampleIndex]],
         scratch: Path | None,
     ) -> None:
         self.path, self.setup, self.uid, self._scratch = path, setup, uid, scratch
@@ -75,10 +75,10 @@ class Catalogue:
         folder = self.path if self.path.is_dir() else self.path.parent
         return Dataset(self.path, labels[again], SampleReader(folder, self.setup, self.uid, places))
 
-    def keeping(self, mask: Array) -> "Catalogue":
+    def keeping(self, mask: Array) -> "DiskSnapshot":
         starts = range(0, len(self), BLOCK_ROWS)
         kept = (self._unpack(self._block(start)[mask[start : start + BLOCK_ROWS]]) for start in starts)
-        return Catalogue(self.path, self.setup, self.uid, kept, self._scratch)
+        return DiskSnapshot(self.path, self.setup, self.uid, kept, self._scratch)
 
     def _block(self, start: int) -> Array:
         count = min(BLOCK_ROWS, len(self) - start)
@@ -91,9 +91,9 @@ class Catalogue:
             entries[targets] = self._block(start)[rows[targets] - start]
         return entries
 
-    def _unpack(self, entries: Array) -> tuple[Array, Places]:
+    def _unpack(self, entries: Array) -> tuple[Array, SampleIndex]:
         labels = _labels(entries)
-        return labels, Places(
+        return labels, SampleIndex(
             self._files, labels["sample_id"].copy(), entries["file"].copy(), entries["row"].copy()
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 from ...common.arrays import Array
 from ...common.errors import InputError, StoreError
 from . import layout
-from .sample_index import Content, CsiFile, Places, joined, joined_blocks
+from .sample_index import Content, CsiFile, SampleIndex, joined, joined_blocks
 from .shards import open_shard, read_labels
 
 
@@ -70,13 +70,13 @@ class ExportFolder:
                 )
         self._heads = sorted(heads, key=lambda head: head.first_id)
 
-    def confirmed(self) -> tuple[Array, Places]:
+    def confirmed(self) -> tuple[Array, SampleIndex]:
         return self._each_once(joined(list(self._contents())))
 
-    def confirmed_blocks(self) -> Iterator[tuple[Array, Places]]:
+    def confirmed_blocks(self) -> Iterator[tuple[Array, SampleIndex]]:
         return map(self._each_once, joined_blocks(self._contents()))
 
-    def _each_once(self, samples: tuple[Array, Places]) -> tuple[Array, Places]:
+    def _each_once(self, samples: tuple[Array, SampleIndex]) -> tuple[Array, SampleIndex]:
         places = samples[1]
         if len(twice := np.flatnonzero(np.diff(places.sample_id) == 0)):
             first, second = (places.files[int(index)].name for index in places.file[twice[0] : twice[0] + 2])

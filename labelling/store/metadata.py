@@ -18,7 +18,7 @@ from ..records import LABELS, PREDICTIONS, REFERENCES, State
 from . import layout
 from .connection import reading, revision_of
 from .journal import Segment
-from .sample_index import Content, CsiFile, Places, Shard, join_labels, joined, joined_blocks
+from .sample_index import Content, CsiFile, SampleIndex, Shard, join_labels, joined, joined_blocks
 
 _LABELS = ", ".join(layout.LABEL_COLUMN_NAMES)
 _SHARD = ", ".join(field.name for field in fields(Shard))
@@ -78,12 +78,12 @@ class Metadata:
         blocks = self.label_blocks(state, int(after))
         return join_labels([block if table is None else block[block["table"] == table] for block in blocks])
 
-    def confirmed(self) -> tuple[Array, Places]:
+    def confirmed(self) -> tuple[Array, SampleIndex]:
         """The labels of the confirmed samples, and where their CSI is."""
         with reading(self.folder) as connection:
             return joined(list(self._confirmed(connection)))
 
-    def confirmed_blocks(self) -> Iterator[tuple[Array, Places]]:
+    def confirmed_blocks(self) -> Iterator[tuple[Array, SampleIndex]]:
         """As `confirmed`, about a shard at a time."""
         with reading(self.folder) as connection:
             yield from joined_blocks(self._confirmed(connection))
@@ -105,7 +105,7 @@ class Metadata:
                     labels = labels[rows]
                 yield Content(stored.first_id, _file_of(stored), labels, rows)
 
-    def locate(self, ids: ArrayLike) -> Places:
+    def locate(self, ids: ArrayLike) -> SampleIndex:
         """Where the CSI of samples in any state is now."""
         wanted, contents = np.unique(np.asarray(ids, np.int64)), list[tuple[CsiFile, Array, Array]]()
         with reading(self.folder) as connection:
@@ -121,7 +121,7 @@ class Metadata:
             for segment in _segments(connection):
                 inside = wanted[(found[:, 1] < 0) & (wanted >= segment.first_id) & (wanted < segment.end_id)]
                 contents.append((_file_of(segment), inside, inside - segment.first_id))
-        return Places.of(contents)
+        return SampleIndex.of(contents)
 
     def lookup(self, ids: ArrayLike) -> tuple[Array, Array]:
         """The LABELS and the states of these samples, in sample_id order."""

@@ -15,7 +15,7 @@ from ..records import Samples, Setup
 from . import layout
 from .journal import PIECE_BYTES, record_type
 from .metadata import Metadata
-from .sample_index import CsiFile, Places
+from .sample_index import CsiFile, SampleIndex
 
 Result = TypeVar("Result")
 SIDE = "side_channel/"
@@ -38,7 +38,7 @@ class SampleReader:
     unmap them again, so that a pass over a dataset of any size keeps its memory flat.
     """
 
-    def __init__(self, folder: Path, setup: Setup, uid: str, places: Places) -> None:
+    def __init__(self, folder: Path, setup: Setup, uid: str, places: SampleIndex) -> None:
         self.folder, self.setup, self.uid, self._places = folder.absolute(), setup, uid, places
         self.shape = (len(setup.antenna_positions_mm), setup.frequencies_hz.shape[-1], 2)
         self._mapped: dict[int, Array] = {}  # by index into the files, which stays as samples move
@@ -95,7 +95,7 @@ class SampleReader:
         for start in range(0, len(labels), step):
             yield self.samples(labels[start : start + step], encoding)
 
-    def _following(self, read: Callable[[Places], Result]) -> Result:
+    def _following(self, read: Callable[[SampleIndex], Result]) -> Result:
         while True:
             places = self._places
             try:
@@ -103,7 +103,7 @@ class SampleReader:
             except FileNotFoundError as error:
                 self._places = self._relocated(places, error)
 
-    def _relocated(self, places: Places, error: FileNotFoundError) -> Places:
+    def _relocated(self, places: SampleIndex, error: FileNotFoundError) -> SampleIndex:
         gone = [file for file in places.files_at(places.file) if not (self.folder / file.name).exists()]
         if gone and (self.folder / layout.DATABASE).exists():
             metadata = Metadata(self.folder)
@@ -116,7 +116,7 @@ class SampleReader:
                 return places.moved(now)
         raise StoreError(f"{error.filename}: missing; restore it from a mirror or a copy") from error
 
-    def _fill(self, out: Array, ids: Array, places: Places) -> None:
+    def _fill(self, out: Array, ids: Array, places: SampleIndex) -> None:
         found = places.index_of(ids)
         files, rows = places.file[found], places.row[found]
         if len(ids) == 1:  # only the previous read can tell whether it is one of a pass
@@ -186,7 +186,7 @@ class SampleReader:
                 raise StoreError(f"{path}: truncated; restore it from a mirror or a copy") from error
         return np.frombuffer(mapped, row, file.rows, offset)
 
-    def _read_context(self, ids: Array, places: Places) -> dict[str, Array]:
+    def _read_context(self, ids: Array, places: SampleIndex) -> dict[str, Array]:
         index = places.index_of(ids)
         context: dict[str, Array] = {}
         for number, targets in _by_file(places.file[index]):

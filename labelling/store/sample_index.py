@@ -48,7 +48,7 @@ class CsiFile:
 
 
 @dataclass(frozen=True)
-class Places:
+class SampleIndex:
     files: tuple[CsiFile, ...]
     sample_id: Array  # ascending
     file: Array  # index into `files`
@@ -75,21 +75,21 @@ class Places:
         starts = np.flatnonzero(np.diff(self.sample_id, prepend=-2) != 1)
         return starts, self.sample_id[starts]
 
-    def only(self, ids: Array) -> "Places":
+    def only(self, ids: Array) -> "SampleIndex":
         index = np.unique(self.index_of(ids))
         used, file = np.unique(self.file[index], return_inverse=True)
-        return Places(self.files_at(used), self.sample_id[index], file, self.row[index])
+        return SampleIndex(self.files_at(used), self.sample_id[index], file, self.row[index])
 
     def files_at(self, indices: Array) -> tuple[CsiFile, ...]:
         """Each of them once."""
         return tuple(self.files[int(index)] for index in np.unique(indices))
 
-    def moved(self, now: "Places") -> "Places":
+    def moved(self, now: "SampleIndex") -> "SampleIndex":
         """These places, with those of some of the samples replaced."""
         index = self.index_of(now.sample_id)
         file, row = self.file.copy(), self.row.copy()
         file[index], row[index] = now.file + len(self.files), now.row
-        return Places(self.files + now.files, self.sample_id, file, row)
+        return SampleIndex(self.files + now.files, self.sample_id, file, row)
 
 
 class Content(NamedTuple):
@@ -101,13 +101,13 @@ class Content(NamedTuple):
     rows: Array
 
 
-def joined(contents: Sequence[Content]) -> tuple[Array, Places]:
+def joined(contents: Sequence[Content]) -> tuple[Array, SampleIndex]:
     """Their LABELS in sample_id order, and their places."""
-    places = Places.of([(each.file, each.labels["sample_id"], each.rows) for each in contents])
+    places = SampleIndex.of([(each.file, each.labels["sample_id"], each.rows) for each in contents])
     return join_labels([each.labels for each in contents]), places
 
 
-def joined_blocks(contents: Iterable[Content]) -> Iterator[tuple[Array, Places]]:
+def joined_blocks(contents: Iterable[Content]) -> Iterator[tuple[Array, SampleIndex]]:
     """`joined`, a file at a time; or several, where their samples interleave. They come by `first_id`."""
     group, last_id = list[Content](), -1
     for content in contents:

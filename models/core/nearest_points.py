@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 from ...common.arrays import Array
 
 
-class Places:
+class NearestPoints:
     def __init__(self, points: Array) -> None:
         self._tree: Any = KDTree(points)
 

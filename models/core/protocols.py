@@ -34,7 +34,7 @@ class Schedule:
     patience: int | None  # epochs without a better validation error; the best weights are then kept
 
 
-class Course(Protocol):
+class Trainer(Protocol):
     """A network with the material that it learns from."""
 
     size: int  # samples in an epoch

@@ -6,7 +6,7 @@ from ...common.arrays import Array
 from ...labelling.dsp.features import Band, Features
 from ...labelling.dsp.local_fit import fit_positions, wavelength_mm
 from ..core.card import Card
-from ..core.nearest_points import Places
+from ..core.nearest_points import NearestPoints
 from ..core.sample_pool import Pool
 
 NEIGHBOURS = 16
@@ -24,7 +24,7 @@ def refine(card: Card, guess_mm: Array, queries: Pool, known: Pool) -> Array:
     """`guess_mm` (queries, 2), moved where a fit is possible. A sample is never its own neighbour."""
     wavelength = wavelength_mm(card.carrier_hz)
     band = Band(card.chosen_frequencies_hz(known.datasets[0].setup))
-    places, uids = Places(known.xy_mm), np.array([data.uid for data in known.datasets])
+    places, uids = NearestPoints(known.xy_mm), np.array([data.uid for data in known.datasets])
     same_dataset = (uids == queries.datasets[0].uid)[known.source]
 
     def features(pool: Pool, rows: Array) -> Features:

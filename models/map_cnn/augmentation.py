@@ -7,7 +7,7 @@ samples, and a shadow is a smooth band of loss and phase across the array.
 import numpy as np
 
 from ...common.arrays import Array
-from ..core.nearest_points import Places, by_square
+from ..core.nearest_points import NearestPoints, by_square
 from .front_end import FrontEnd
 
 DRIFT_RAD = np.radians(2.5)  # of each antenna, as a still radio shows over hours
@@ -52,7 +52,7 @@ class Disturbances:
         rng = np.random.default_rng(seed)
         self._shadows, self._delays = _shadows(np.nan_to_num(antennas_mm), rng), _delays(front_end, rng)
         centres, members = by_square(places, REGION)
-        self._regions = Places(centres)
+        self._regions = NearestPoints(centres)
         self._paths = np.zeros((len(centres), PATHS, shapes[0].size), np.complex64)
         for paths, rows in zip(self._paths, members, strict=True):
             own = shapes[rng.permutation(rows)[:48]]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...common.arrays import Array
-from ..core.nearest_points import Places, thinned
+from ..core.nearest_points import NearestPoints, thinned
 from ..core.sample_pool import some_of
 from .interpolation import likeness
 from .lattice import Lattice
@@ -27,7 +27,7 @@ class Coverage:
     @classmethod
     def of(cls, xy_mm: Array, wavelength_mm: float, finest_step: float) -> "Coverage":
         points_mm = xy_mm[thinned(xy_mm, GAP * wavelength_mm)]
-        apart_mm = Places(points_mm).several(points_mm, 2)[0][:, 1]
+        apart_mm = NearestPoints(points_mm).several(points_mm, 2)[0][:, 1]
         spacing_mm = float(np.median(np.nan_to_num(apart_mm, posinf=0)))
         dense = spacing_mm <= COARSEST_DENSE * wavelength_mm
         coverage = cls(finest_step * wavelength_mm if dense else spacing_mm, dense)
@@ -40,7 +40,7 @@ class Coverage:
         return Lattice.around(places_mm, self.step_mm, self.dense * REACH * wavelength_mm)
 
     def gaps_mm(self, places_mm: Array, wavelength_mm: float) -> Array:
-        """Places that have no sample, but are within reach of some."""
+        """NearestPoints that have no sample, but are within reach of some."""
         if not self.dense:
             return places_mm[:0]
         squares = self.lattice(places_mm[thinned(places_mm, GAP * wavelength_mm)], wavelength_mm).nodes
@@ -49,7 +49,7 @@ class Coverage:
         shifts = np.random.default_rng(0).random((len(squares), 1, 2))
         within = (np.array(list(np.ndindex(across, across))) + shifts) / across - 0.5
         gaps_mm = (squares[:, None] + within).reshape(-1, 2) * self.step_mm
-        distances = Places(places_mm).nearest(gaps_mm)[0] / wavelength_mm
+        distances = NearestPoints(places_mm).nearest(gaps_mm)[0] / wavelength_mm
         return gaps_mm[(distances > GAP / 2) & (distances < REACH)]
 
 
@@ -61,7 +61,7 @@ def sort_onto_sheets(groups: Array, places: Array, features: Callable[[Array], A
         others = np.flatnonzero(sheets == sheet)
         if not len(others):
             return True
-        distances, nearest = Places(places[others]).nearest(places[own])
+        distances, nearest = NearestPoints(places[others]).nearest(places[own])
         close = some_of(np.flatnonzero(distances <= 0.25), 256)
         alike = np.abs(np.vecdot(features(own[close]), features(others[nearest[close]])))
         return not len(close) or np.median(alike / likeness(distances[close])) > AGREEMENT

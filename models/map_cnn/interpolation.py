@@ -7,7 +7,7 @@ between the points of a coarse pass, and some way into holes.
 import numpy as np
 
 from ...common.arrays import Array
-from ..core.nearest_points import Places, by_square
+from ..core.nearest_points import NearestPoints, by_square
 from .front_end import FrontEnd, unit
 
 # Lengths are in wavelengths.
@@ -35,11 +35,11 @@ def _coherent_gains(features: Array, precision: Array) -> Array:
 
 
 def interpolate(front_end: FrontEnd, shapes: Array, places: Array, targets: Array) -> Array:
-    """Shapes at `targets`, from `shapes` at `places`. Places are (count, 2), in wavelengths."""
+    """Shapes at `targets`, from `shapes` at `places`. NearestPoints are (count, 2), in wavelengths."""
     flat = shapes.reshape(len(shapes), -1)
     flat = flat / np.maximum(np.linalg.norm(flat @ front_end.mixing, axis=1, keepdims=True), 1e-3)
     centres, members = by_square(targets, BLOCK)
-    distances, nearest = Places(places).several(centres, NEIGHBOURS)
+    distances, nearest = NearestPoints(places).several(centres, NEIGHBOURS)
     found = np.empty((len(targets), flat.shape[1]), np.complex64)
     for own, distance, near in zip(members, distances, nearest, strict=True):
         near = near[distance <= max(FARTHEST, distance[0])]

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ...common.arrays import Array
-from ..core.nearest_points import Places
+from ..core.nearest_points import NearestPoints
 
 PATCH = 5
 PATCH_STEPS = np.array(list(np.ndindex(PATCH, PATCH))) - PATCH // 2
@@ -27,7 +27,7 @@ class Lattice:
         corners = _distinct(squares[:, None] + list(np.ndindex(2, 2)))
         rings = int(reach_mm / step_mm) + 1
         near = _distinct(corners[:, None] + np.array(list(np.ndindex(2 * rings + 1, 2 * rings + 1))) - rings)
-        distances_mm = Places(places_mm).nearest(near * step_mm)[0]
+        distances_mm = NearestPoints(places_mm).nearest(near * step_mm)[0]
         return cls(step_mm, _distinct(np.vstack([corners, near[distances_mm < reach_mm]])))
 
     def joined(self, other: "Lattice") -> "Lattice":
@@ -37,8 +37,8 @@ class Lattice:
         return len(self.nodes)
 
     @cached_property
-    def _places(self) -> Places:
-        return Places(self.nodes)
+    def _places(self) -> NearestPoints:
+        return NearestPoints(self.nodes)
 
     @property
     def places_mm(self) -> Array:

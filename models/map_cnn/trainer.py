@@ -10,7 +10,7 @@ import numpy as np
 from ...common.arrays import Array
 from ...labelling.dsp.local_fit import wavelength_mm
 from ..core.card import Card, Saved, grouped
-from ..core.nearest_points import Places, thinned
+from ..core.nearest_points import NearestPoints, thinned
 from ..core.options import Options
 from ..core.protocols import Schedule
 from ..core.sample_pool import Pool, some_of
@@ -46,7 +46,7 @@ MOST_VALIDATED = 4000
 TOLERANCE = 0.25  # wavelengths
 
 
-class MapCourse:
+class MapTrainer:
     def __init__(
         self, card: Card, pool: Pool, train: Array, validation: Array, parent: Saved | None, options: Options
     ) -> None:
@@ -99,7 +99,7 @@ class MapCourse:
         measured_mm = on_sheets(pool.xy_mm[train], sheets, self._coverage.step_mm)
         even = thinned(measured_mm, KNOWN_SPACING * wavelength)
         self._known, self._known_mm = self._cache[even], measured_mm[even]
-        self._known_places = Places(self._known_mm)
+        self._known_places = NearestPoints(self._known_mm)
         gaps_mm = self._coverage.gaps_mm(measured_mm, wavelength)
         for start in range(0, len(gaps_mm), GAPS_AT_ONCE):
             self._cache.append(self._channel_at(gaps_mm[start : start + GAPS_AT_ONCE]))

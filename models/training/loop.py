@@ -13,7 +13,7 @@ from ...common.ahead import computed_ahead
 from ...common.arrays import Array
 from ...common.errors import CsirigError
 from ..core.backend import keras, strategy, tf
-from ..core.protocols import Course
+from ..core.protocols import Trainer
 from ..core.sample_pool import Progress
 from .checkpoints import Checkpoint
 
@@ -33,7 +33,7 @@ class Standing:
 
 class Fitting:
     def __init__(
-        self, course: Course, seed: int, limit_s: float | None, checkpoint: Checkpoint | None
+        self, course: Trainer, seed: int, limit_s: float | None, checkpoint: Checkpoint | None
     ) -> None:
         self._course, self._seed, self._checkpoint = course, seed, checkpoint
         self._limit_s, self._schedule, self._model = (

@@ -122,14 +122,14 @@ def train(
         seen = np.concatenate([seen, parent.arrays["seen"]])
 
     from ..core.backend import keras, strategy
-    from ..map_cnn.trainer import MapCourse
+    from ..map_cnn.trainer import MapTrainer
     from ..paper_cnn import PaperCourse
     from .loop import Fitting
 
     with strategy().scope():
         keras.utils.set_random_seed(options.seed)
         rows = pool.rows[parts == TRAIN], pool.rows[parts == VALIDATION]
-        course = (PaperCourse if card.kind == "paper" else MapCourse)(card, pool, *rows, parent, options)
+        course = (PaperCourse if card.kind == "paper" else MapTrainer)(card, pool, *rows, parent, options)
     standing = Fitting(course, options.seed, options.minutes and 60 * options.minutes, checkpoint).run(
         progress
     )

@@ -19,7 +19,7 @@ _SURE_POWER_RATIO = 4.0
 
 
 @dataclass(frozen=True)
-class Estimate:
+class ChannelEstimate:
     csi: Array  # complex (users, antennas, subcarriers)
     start: int  # the sample, modulo the period, at which a path of no delay begins
 
@@ -50,7 +50,7 @@ class Pilot:
     def frequencies_hz(self, carrier_hz: float, sample_rate_hz: float) -> Array:
         return carrier_hz + self.bins * sample_rate_hz / self.fft_size
 
-    def estimate(self, samples: Array, expected_start: int | None = None) -> Estimate:
+    def estimate(self, samples: Array, expected_start: int | None = None) -> ChannelEstimate:
         """Least squares, from (antennas, 2 periods) of samples.
 
         The strongest path is given no delay, unless it lies near `expected_start`: keeping that reference
@@ -69,7 +69,7 @@ class Pilot:
         received = spectrum[:, self.bins].transpose(1, 0, 2)
         self._require_pilots(received, spectrum[:, self._spare_bins], profiles, start)
         sent = self.symbols * np.exp(-2j * np.pi * self.bins * early / self.fft_size)
-        return Estimate(received / sent[:, None], start)
+        return ChannelEstimate(received / sent[:, None], start)
 
     def _delay_profiles(self, period: Array) -> Array:
         """(users, period): each user's power at each delay, over all antennas."""

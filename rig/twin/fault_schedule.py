@@ -19,7 +19,7 @@ class Spell:
     until_capture: float
 
 
-class Schedule:
+class FaultSchedule:
     def __init__(self) -> None:
         self._by_capture: list[Fault] = []
         self._by_time: list[Fault] = []

@@ -12,7 +12,7 @@ from ..radio import StationFacts
 from ..station.protocol import Measurement
 from ..station.server import StationServer
 from .boards.server import TwinTables
-from .fault_schedule import Schedule, Spell
+from .fault_schedule import FaultSchedule, Spell
 from .faults import RADIO_FAULTS, Fault
 from .lab_spec import Layout
 from .station import TwinRadio
@@ -26,7 +26,7 @@ class Lab:
     def __init__(self, layout: Layout) -> None:
         self._layout, settings = layout, layout.settings
         self._lock = threading.RLock()
-        self._schedule = Schedule()
+        self._schedule = FaultSchedule()
         self._captures = 0
         self._last_spells: Sequence[Spell] = ()
         self._started_ns = time.monotonic_ns()

@@ -28,7 +28,7 @@ class Stand:
         return cmath.rect(self.scale[0], x_bearing), cmath.rect(self.scale[1], y_bearing)
 
 
-class Floor:
+class TablePlacement:
     def __init__(self, stands: Sequence[Stand]) -> None:
         self._origins = np.array([stand.origin_mm for stand in stands], float)
         self._axes = np.array([[(a.real, a.imag, 0) for a in stand.axes()] for stand in stands])

@@ -15,7 +15,7 @@ from ..station.protocol import Measurement
 from . import radio_faults
 from .fault_schedule import Spell
 from .lab_spec import Layout
-from .placement import Floor
+from .placement import TablePlacement
 from .propagation.channel import Channel, Scene, subcarrier_frequencies_hz
 from .propagation.receiver import SCALE, Receiver
 from .propagation.room import CLEARANCE_MM
@@ -50,7 +50,7 @@ class TwinRadio:
         self._layout, self._settings = layout, layout.settings
         self._carriages_mm, self._lab_time_s = carriages_mm, lab_time_s
         self._users = [table.user for table in layout.tables]
-        self._floor = Floor([table.stand for table in layout.tables])
+        self._floor = TablePlacement([table.stand for table in layout.tables])
         settings, seed = layout.settings, layout.settings.seed
         frequencies = subcarrier_frequencies_hz(
             layout.carrier_hz, settings.bandwidth_hz, settings.subcarriers

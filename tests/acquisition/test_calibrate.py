@@ -13,7 +13,7 @@ from csirig.acquisition.campaign.loop import run_campaign
 from csirig.acquisition.rig_file import load_rig
 from csirig.acquisition.twin_rig import rig_text, running_twin
 from csirig.common.errors import InputError
-from csirig.rig.twin.placement import Floor, Stand
+from csirig.rig.twin.placement import Stand, TablePlacement
 
 RIG = """# Our lab
 name = "lab"
@@ -56,7 +56,9 @@ def fit(tmp_path_factory):
 
 @given(st.floats(-179, 179), st.booleans(), st.floats(0.9, 1.1), st.floats(-5, 5))
 def test_any_placement_is_found(fit, rotation_deg, mirrored, scale, skew_deg):
-    floor = Floor([Stand((100, -50, 400), (1250, 1250), rotation_deg, mirrored, (scale, 1), skew_deg)] * 9)
+    floor = TablePlacement(
+        [Stand((100, -50, 400), (1250, 1250), rotation_deg, mirrored, (scale, 1), skew_deg)] * 9
+    )
     found = fit(sheet_text(POINTS, floor.users_mm(POINTS)[:, :2])).placement
     assert found.mirrored == mirrored
     assert (found.rotation_deg, found.skew_deg, *found.scale) == pytest.approx(

@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
-from csirig.acquisition.devices.keep_out import Floor
+from csirig.acquisition.devices.keep_out import FreeArea
 from csirig.acquisition.planning.campaign_file import CampaignFile, load_campaign
 from csirig.acquisition.planning.estimate import stop_times_s
 from csirig.acquisition.planning.plan import make_plan
@@ -57,7 +57,7 @@ def test_coarse_to_fine_covers_evenly_for_under_a_tenth_more_time():
 
 @given(st.lists(zone, min_size=1, max_size=4), corner, corner)
 def test_no_route_enters_a_zone(zones, start, end):
-    floor = Floor((125, 125), zones)
+    floor = FreeArea((125, 125), zones)
     assume(floor.allows(np.array([start, end])).all())
     try:
         way = np.array([start, *floor.route(start, end)], float)

@@ -6,7 +6,7 @@ from store_data import csi_of, make_samples, make_setup
 
 from csirig.labelling import open_dataset
 from csirig.labelling.reading import disk_snapshot as catalogue
-from csirig.labelling.reading.disk_snapshot import Catalogue
+from csirig.labelling.reading.disk_snapshot import DiskSnapshot
 from csirig.labelling.records import State
 from csirig.labelling.store.writer import Store
 
@@ -41,7 +41,7 @@ def test_a_catalogue_holds_what_the_reader_does(tmp_path_factory, seed):
     random, folder = np.random.default_rng(seed), tmp_path_factory.mktemp("catalogue")
     with Store.open(folder, SETUP) as store:
         lived_through(store, random)
-        with Catalogue.open(folder) as listed, open_dataset(folder) as data:
+        with DiskSnapshot.open(folder) as listed, open_dataset(folder) as data:
             assert np.concatenate(list(listed.blocks())).tobytes() == data.labels.tobytes()
             mask = random.random(len(data)) < 0.7
             rows = random.integers(mask.sum(), size=30)
@@ -54,7 +54,7 @@ def test_it_stays_the_snapshot_that_it_was_while_the_run_goes_on(tmp_path):
     with Store.open(tmp_path, SETUP) as store:
         ids = store.append(make_samples(SETUP, np.arange(10)), State.CONFIRMED)
         store.flush()
-        with Catalogue.open(tmp_path) as listed:
+        with DiskSnapshot.open(tmp_path) as listed:
             store.reject(ids[:3], "test")
             store.append(make_samples(SETUP, np.arange(10, 20)), State.CONFIRMED)
             store.seal()
@@ -65,5 +65,5 @@ def test_it_stays_the_snapshot_that_it_was_while_the_run_goes_on(tmp_path):
 
 def test_an_empty_dataset_scans_to_nothing(tmp_path):
     Store.open(tmp_path, SETUP).close()
-    with Catalogue.open(tmp_path) as listed:
+    with DiskSnapshot.open(tmp_path) as listed:
         assert len(listed) == 0 and listed.scan(lambda labels: labels["position_mm"]).shape == (0, 3)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from twin_data import ORIGINS_MM, TwinRadio, antenna_positions_mm, frequencies_hz, twin_csi
 
 from csirig.labelling.geometry import Placement
-from csirig.rig.twin.placement import Floor, Stand
+from csirig.rig.twin.placement import Stand, TablePlacement
 from csirig.rig.twin.propagation.channel import LIGHT_MM_S, Channel, Scene
 from csirig.rig.twin.propagation.walker import walker_mm
 
@@ -155,7 +155,9 @@ def test_the_twin_and_the_labeller_agree_on_where_a_table_stands(rotation_deg, m
     keys = {"rotation_deg": rotation_deg, "mirrored": mirrored, "scale": (scale, 1.01), "skew_deg": skew_deg}
     at_mm = np.array([[300.0, 1100.0]])
     labelled_mm = Placement(origin_mm=(10, -20, 400), **keys).to_room(at_mm)
-    assert Floor([Stand((10, -20, 400), **keys)]).users_mm(at_mm) == pytest.approx(labelled_mm, abs=1e-6)
+    assert TablePlacement([Stand((10, -20, 400), **keys)]).users_mm(at_mm) == pytest.approx(
+        labelled_mm, abs=1e-6
+    )
 
 
 def test_the_walker_goes_back_and_forth():

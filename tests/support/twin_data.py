@@ -10,7 +10,7 @@ from csirig.acquisition.rig_file import RigFile, load_rig
 from csirig.labelling.geometry import AntennaArray
 from csirig.labelling.records import LABELS, Samples, Setup, State, TableSetup
 from csirig.labelling.store.writer import Store
-from csirig.rig.twin.placement import Floor, Stand
+from csirig.rig.twin.placement import Stand, TablePlacement
 from csirig.rig.twin.propagation.channel import Channel, Scene, subcarrier_frequencies_hz
 from csirig.rig.twin.propagation.receiver import SCALE, Receiver
 
@@ -55,7 +55,7 @@ class TwinRadio:
     ):
         self.antennas_mm = antenna_positions_mm(array)
         self.frequencies_hz = frequencies_hz(subcarriers)
-        self.floor = Floor([Stand(tuple(origin)) for origin in ORIGINS_MM[:tables]])
+        self.floor = TablePlacement([Stand(tuple(origin)) for origin in ORIGINS_MM[:tables]])
         self.channel = Channel(room, self.antennas_mm, self.frequencies_hz, self.floor.corners_mm(), seed)
         if snr_db is None:
             snr_db = SNR_DB[array if isinstance(array, str) else "ura"]

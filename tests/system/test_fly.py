@@ -144,7 +144,7 @@ def test_ctrl_c_in_flight_brakes_the_table(tmp_path):
     rig = twin_rig(1, realtime=True, table={"settings": QUICK_HOMING})
     with (
         running_twin(rig) as (wired, twin),
-        mock.patch("csirig.acquisition.campaign.confirmation.Guard.restore", lambda _: True),
+        mock.patch("csirig.acquisition.campaign.confirmation.Confirmation.restore", lambda _: True),
         mock.patch.object(flyer, "measure_station", lambda _: flyer.StationPace(0, 0, 0.1)),
         mock.patch.object(flyer.Flyer, "_calibrate", sweep_at_once),
         mock.patch.object(GrblTable, "poll_motion", interrupt),

@@ -22,7 +22,7 @@ from ...planning.fly_speed import (
     tolerance_limit_mm_s,
 )
 from ...planning.plan import Plan
-from ...slips.reference_survey import Survey, survey_name
+from ...slips.reference_survey import Baseline, survey_name
 from .measure_lag import CannotFly, calibrate, measure_station
 from .sweep import POLL_S, Swept, Timing, plan_profiles, sweep
 
@@ -87,7 +87,7 @@ class Flyer:
         """For the one that is least out of the way to the next row."""
         fleet, name = self._run.fleet, survey_name(self._run)
         if name not in self._references_mm:
-            self._references_mm[name] = Survey(self._run, name).centres_mm
+            self._references_mm[name] = Baseline(self._run, name).centres_mm
         ends_mm = np.array([fleet.target_mm] * 2)
         ends_mm[1, :, 1] = self._plan.targets_mm[next_stop, :, 1]
         ways_mm = np.abs(self._references_mm[name] - ends_mm[:, None])[:, :, fleet.active].max((2, 3))

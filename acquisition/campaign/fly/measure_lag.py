@@ -16,7 +16,7 @@ from ...engine.run import Run
 from ...planning.fly_speed import HEADROOM, StationPace
 from .lag_and_sway import Readings, Response, fit_response
 from .sweep import Timing, plan_profiles, sweep
-from .trajectory_fit import Course
+from .trajectory_fit import Trajectory
 
 PROBES = 30
 SWEEPS = 6  # an even number
@@ -35,7 +35,7 @@ class CannotFly(Exception):
 class _Pass:
     """One table's share of one sweep."""
 
-    course: Course
+    course: Trajectory
     delay_s: float
     times_s: Array
     features: Features

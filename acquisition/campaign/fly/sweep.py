@@ -16,7 +16,7 @@ from ...engine.events import Event
 from ...engine.low_latency import punctual
 from ...engine.run import Run
 from .lag_and_sway import Response
-from .trajectory_fit import MOST_RATE_ERROR, Course, Profile, fit_course
+from .trajectory_fit import MOST_RATE_ERROR, Profile, Trajectory, fit_course
 
 REPORT_EVERY_S = 0.04
 POLL_S = 0.002
@@ -40,7 +40,7 @@ class Swept:
     frames: list[Frame]  # those of one crossing are together, the nearest first
     crossings: list[int]  # of each frame; one that had passed before the station was free has none
     times_s: Array  # of the middle of each frame's capture
-    courses: dict[int, Course]  # by table; absent if its reports were of no use
+    courses: dict[int, Trajectory]  # by table; absent if its reports were of no use
     sent_s: dict[int, float]
 
 

@@ -74,7 +74,7 @@ class Profile:
 
 
 @dataclass(frozen=True)
-class Course:
+class Trajectory:
     """A profile as it was really run. Times are seconds on the monotonic clock."""
 
     profile: Profile
@@ -96,7 +96,7 @@ class Course:
         return np.where(vouched, np.interp(times_s, self.stretches_s, self.sigmas_s), np.inf)
 
 
-def fit_course(profile: Profile, reports: Sequence[MotionReport]) -> Course | None:
+def fit_course(profile: Profile, reports: Sequence[MotionReport]) -> Trajectory | None:
     """None if too few reports show the table under way."""
     asked_s = np.array([report.asked_ns for report in reports]) / 1e9
     trips_s = np.array([report.received_ns - report.wire_ns - report.asked_ns for report in reports]) / 1e9
@@ -123,7 +123,7 @@ def fit_course(profile: Profile, reports: Sequence[MotionReport]) -> Course | No
 
     stretches = np.array_split(np.arange(len(starts_s)), max(1, len(starts_s) // STRETCH))
     strays_s = np.array([np.quantile(starts_s[stretch], PROMPT) - start_s for stretch in stretches])
-    return Course(
+    return Trajectory(
         profile,
         start_s,
         1 / slowness,

@@ -13,7 +13,7 @@ from ..encoding import as_complex
 from ..parts import Part
 from ..publishing.quality import power_and_noise, snr_db
 from ..source import bandwidth_of
-from ..tables import Placement
+from ..tables import ExportedPlacement
 from .array_spec import spec_from_positions
 from .extras import write_sidecar
 from .hdf5_export import file_rows
@@ -22,8 +22,8 @@ from .tfrecord import encode_record
 SPEC = "spec.json"
 
 
-def write_dichasus(folder: Path, parts: list[Part]) -> dict[str, Placement]:
-    placements = {part.name: Placement() for part in parts}
+def write_dichasus(folder: Path, parts: list[Part]) -> dict[str, ExportedPlacement]:
+    placements = {part.name: ExportedPlacement() for part in parts}
     collections, rows_of = collections_of(parts), file_rows(parts)
     for collection in collections:
         home = folder / collection.name if len(collections) > 1 else folder

@@ -18,7 +18,7 @@ SAME_PLACE_MM = 0.1  # scenes that share one label may differ by this much
 
 
 @dataclass(frozen=True)
-class Sidecar:
+class Extras:
     setup: Setup
     keys: Array  # what the format knows each sample by
     labels: Array
@@ -28,7 +28,7 @@ class Sidecar:
         write_sidecar(folder, self.setup, len(order), [self.keys[order]], [self.labels[order]])
 
     @classmethod
-    def read(cls, folder: Path) -> "Sidecar | None":
+    def read(cls, folder: Path) -> "Extras | None":
         if not (path := folder / NAME).is_file():
             return None
         try:

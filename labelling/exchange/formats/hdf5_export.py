@@ -19,7 +19,7 @@ from ...store.shards import write_shard
 from ..collection import Collection, collections_of
 from ..encoding import as_int16, lossless_scale
 from ..parts import Part
-from ..tables import Placement
+from ..tables import ExportedPlacement
 
 ZENODO_FILES, ZENODO_BYTES = 100, 50_000_000_000
 FILE_BYTES = 1_000_000_000  # as complex64; Octave can only load a shard whole
@@ -48,8 +48,8 @@ def _even_runs(count: int, runs: int) -> Iterator[Array]:
     return (np.arange(count * run // runs, count * (run + 1) // runs) for run in range(runs))
 
 
-def write_hdf5(folder: Path, parts: list[Part]) -> dict[str, Placement]:
-    placements = {part.name: Placement() for part in parts}
+def write_hdf5(folder: Path, parts: list[Part]) -> dict[str, ExportedPlacement]:
+    placements = {part.name: ExportedPlacement() for part in parts}
     collections, rows_of = collections_of(parts), file_rows(parts)
     for collection in collections:
         shards: list[dict[str, Any]] = []

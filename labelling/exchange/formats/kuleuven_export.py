@@ -13,8 +13,8 @@ from ...records import Setup
 from ..encoding import as_complex
 from ..lattice import lattice_of
 from ..parts import Part, file_stem
-from ..tables import Placement
-from .extras import SAME_PLACE_MM, Sidecar
+from ..tables import ExportedPlacement
+from .extras import SAME_PLACE_MM, Extras
 from .kuleuven_folder import (
     MAX_USERS,
     PER_SCENARIO,
@@ -31,7 +31,7 @@ STILL_NAMES = ("static", "still", "reference")
 class _Writer:
     def __init__(self, folder: Path, parts: list[Part], release: Release) -> None:
         self.folder, self.release = folder, release
-        self.placements = {part.name: Placement() for part in parts}
+        self.placements = {part.name: ExportedPlacement() for part in parts}
         self._taken = {part.name.lower() for part in parts}
 
     def grid_scenes(self, parts: list[Part]) -> list[tuple[str, Part, Array]]:
@@ -52,7 +52,7 @@ class _Writer:
         named = part.name.endswith("_nomadic")
         return f"data/{part.name if named else file_stem(f'{part.name}_nomadic', self._taken)}"
 
-    def scene(self, name: str, part: Part, rows: Array, sidecar: Sidecar) -> Path:
+    def scene(self, name: str, part: Part, rows: Array, sidecar: Extras) -> Path:
         samples = f"{name}/{'samples' if self.release == 'dataport' else 'CSI_samples'}"
         (self.folder / samples).mkdir(parents=True)
         files = [f"{samples}/{sample_name(number)}" for number in sidecar.keys.tolist()]
@@ -70,7 +70,7 @@ class _Writer:
         return self.folder / name
 
 
-def write_kuleuven(folder: Path, parts: list[Part], release: Release) -> dict[str, Placement]:
+def write_kuleuven(folder: Path, parts: list[Part], release: Release) -> dict[str, ExportedPlacement]:
     writer = _Writer(folder, parts, release)
     grids = writer.grid_scenes(parts)
     sessions = [(part, _session(part, release), _user_positions(part)) for part in parts if _is_session(part)]
@@ -79,7 +79,7 @@ def write_kuleuven(folder: Path, parts: list[Part], release: Release) -> dict[st
     for name, part, rows in grids if release == "dataport" else ():
         labels = part.labels(rows)
         numbers = _dataport_numbers(labels, part.setup)
-        scene = writer.scene(f"ultra_dense/{name}", part, rows, Sidecar(part.setup, numbers, labels))
+        scene = writer.scene(f"ultra_dense/{name}", part, rows, Extras(part.setup, numbers, labels))
         np.save(scene / "user_positions.npy", _whole_if_exact(labels["position_mm"][np.argsort(numbers)]))
     for part, sidecar, users_mm in sessions:
         scene = writer.scene(writer.session_folder(part), part, np.arange(len(part)), sidecar)
@@ -141,7 +141,7 @@ def _write_paper_grids(writer: _Writer, grids: list[tuple[str, Part, Array]], se
     (writer.folder / "data").mkdir()
     np.save(writer.folder / "data/labels.npy", shared_mm)
     for (name, part, rows), own, labels in zip(grids, numbers, scenes, strict=True):
-        scene = writer.scene(f"data/{name}", part, rows, Sidecar(part.setup, own, labels))
+        scene = writer.scene(f"data/{name}", part, rows, Extras(part.setup, own, labels))
         np.save(scene / "bad_channels.npy", np.setdiff1d(np.arange(len(shared_mm)), own))
 
 
@@ -155,7 +155,7 @@ def _share(shared_mm: Array, claims: list[tuple[Array, Array]]) -> None:
         )
 
 
-def _session(part: Part, release: Release) -> Sidecar:
+def _session(part: Part, release: Release) -> Extras:
     """The still scenario is the first in the paper's layout, and the last in DataPort's."""
     scenarios, labels = part.setup.scenarios, part.labels(np.arange(len(part)))
     if labels["point"].max() >= PER_USER or labels["user"].max() >= MAX_USERS:
@@ -173,7 +173,7 @@ def _session(part: Part, release: Release) -> Sidecar:
     numbers = labels["scenario"].astype(np.int64) * PER_SCENARIO + labels["user"] * PER_USER + labels["point"]
     if len(np.unique(numbers)) < len(numbers):
         raise InputError(f"{part.data.path}: two of its tables have the same user; export it as hdf5")
-    return Sidecar(replace(part.setup, scenarios=tuple(scenarios[n] for n in order)), numbers, labels)
+    return Extras(replace(part.setup, scenarios=tuple(scenarios[n] for n in order)), numbers, labels)
 
 
 def _user_positions(part: Part) -> Array:

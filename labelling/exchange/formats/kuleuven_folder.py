@@ -133,7 +133,7 @@ def _folders_with_samples(folder: Path, depth: int) -> list[Path]:
 
 
 @dataclass(frozen=True)
-class Scene:
+class SceneFolder:
     """Sample files with their labels. The arrays but `all_positions_mm` have one row per file."""
 
     files: SampleFiles
@@ -148,7 +148,7 @@ class Scene:
     antenna_file: Path | None
 
 
-def open_scene(source: Path, labels: Path | None = None, kind: Kind | None = None) -> Scene:
+def open_scene(source: Path, labels: Path | None = None, kind: Kind | None = None) -> SceneFolder:
     files = find_samples(source)
     labels = labels or _label_file(files)
     positions_mm, numbers = read_positions(labels), files.numbers
@@ -174,7 +174,7 @@ def open_scene(source: Path, labels: Path | None = None, kind: Kind | None = Non
         )
     is_paper = files.folder.name.lower().startswith(SAMPLE_FOLDERS[1:]) or labels.name == "labels.npy"
     antennas = files.scene_folder / "antenna_positions.npy"
-    return Scene(
+    return SceneFolder(
         files,
         "paper" if is_paper else "dataport",
         kind,

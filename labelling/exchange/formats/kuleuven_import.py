@@ -12,7 +12,7 @@ from ...geometry import AntennaArray
 from ...records import Scenario, Setup, blank_labels
 from ..additions import NOMINAL_ANTENNAS
 from ..source import (
-    Source,
+    ImportSource,
     Supplied,
     assume,
     even_band,
@@ -21,8 +21,8 @@ from ..source import (
     read_antennas,
     table_around,
 )
-from .extras import Sidecar
-from .kuleuven_folder import SampleFiles, Scene, open_scene
+from .extras import Extras
+from .kuleuven_folder import SampleFiles, SceneFolder, open_scene
 
 USER_HEIGHT_MM = 400.0
 INTERVAL_S = 0.5
@@ -37,13 +37,13 @@ CREDIT = (
 )
 
 
-def kuleuven_source(path: Path, supplied: Supplied) -> Source:
+def kuleuven_source(path: Path, supplied: Supplied) -> ImportSource:
     scene = open_scene(path, supplied.labels, supplied.kind)
     files = scene.files
     if scene.bad.all():
         raise InputError(f"{files.folder}: every sample here is listed as bad")
     shape = files.read(int(np.argmin(scene.bad))).shape
-    if sidecar := Sidecar.read(files.scene_folder):
+    if sidecar := Extras.read(files.scene_folder):
         setup, labels = (
             sidecar.setup,
             sidecar.labels_of(files.numbers, scene.positions_mm, files.scene_folder),
@@ -55,7 +55,7 @@ def kuleuven_source(path: Path, supplied: Supplied) -> Source:
     setup = replace(setup, scene=setup.scene | {"imported_from": f"kuleuven-{scene.release}"})
     rows = np.array([row for row in range(len(files)) if not scene.bad[row] or _readable(files, row, shape)])
     pieces = in_blocks(labels[rows], _each_csi(files, rows, shape), shape)
-    return Source(setup, labels[rows], pieces, scene.bad[rows])
+    return ImportSource(setup, labels[rows], pieces, scene.bad[rows])
 
 
 def _readable(files: SampleFiles, row: int, shape: tuple[int, ...]) -> bool:
@@ -73,7 +73,7 @@ def _each_csi(files: SampleFiles, rows: Array, shape: tuple[int, ...]) -> Iterat
         yield csi
 
 
-def _labels(scene: Scene, supplied: Supplied) -> Array:
+def _labels(scene: SceneFolder, supplied: Supplied) -> Array:
     labels = blank_labels(len(scene.files))
     labels["position_mm"][:, 2] = USER_HEIGHT_MM if supplied.height_mm is None else supplied.height_mm
     labels["position_mm"][:, : scene.positions_mm.shape[1]] = scene.positions_mm
@@ -87,7 +87,7 @@ def _labels(scene: Scene, supplied: Supplied) -> Array:
     return labels
 
 
-def _setup(scene: Scene, labels: Array, shape: tuple[int, ...], supplied: Supplied) -> Setup:
+def _setup(scene: SceneFolder, labels: Array, shape: tuple[int, ...], supplied: Supplied) -> Setup:
     if not supplied.carrier_hz or not supplied.bandwidth_hz:
         raise InputError(
             f"{scene.files.scene_folder}: these files do not give the band; add --carrier-hz and "
@@ -118,7 +118,7 @@ def _setup(scene: Scene, labels: Array, shape: tuple[int, ...], supplied: Suppli
     return setup if scene.antenna_file else assume(setup, NOMINAL_ANTENNAS)
 
 
-def _antennas(scene: Scene, count: int, carrier_hz: float) -> Array:
+def _antennas(scene: SceneFolder, count: int, carrier_hz: float) -> Array:
     if scene.antenna_file:
         return read_antennas(scene.antenna_file, count)
     if count == 64:  # the paper's release has no such file

@@ -14,9 +14,9 @@ from ....common.errors import InputError
 from ....common.settings import explain, read_text
 from ...records import Scenario, Setup, blank_labels
 from ..additions import NOMINAL_ANTENNAS
-from ..source import Source, Supplied, assume, even_band, in_blocks, nominal_antennas, table_around
+from ..source import ImportSource, Supplied, assume, even_band, in_blocks, nominal_antennas, table_around
 from .array_spec import positions_from_spec
-from .extras import Sidecar
+from .extras import Extras
 from .tfrecord import Record, read_records
 
 Dialect = Literal["dichasus", "espargos"]
@@ -50,10 +50,10 @@ class _Survey:
     has_height: bool
 
 
-def stuttgart_source(path: Path, dialect: Dialect, supplied: Supplied) -> Source:
+def stuttgart_source(path: Path, dialect: Dialect, supplied: Supplied) -> ImportSource:
     files = _record_files(path)
     folder = files[0].parent
-    spec, sidecar = _spec(folder), Sidecar.read(folder)
+    spec, sidecar = _spec(folder), Extras.read(folder)
     carrier_hz, bandwidth_hz = spec.frequency or supplied.carrier_hz, spec.bandwidth or supplied.bandwidth_hz
     if not sidecar and not (carrier_hz and bandwidth_hz):
         raise InputError(
@@ -68,7 +68,7 @@ def stuttgart_source(path: Path, dialect: Dialect, supplied: Supplied) -> Source
         spec = spec.model_copy(update={"frequency": carrier_hz, "bandwidth": bandwidth_hz})
         setup = _noted(_setup(files, dialect, spec, survey, labels), dialect, spec, survey, supplied)
     shape = (len(setup.antenna_positions_mm), setup.frequencies_hz.shape[1])
-    return Source(setup, labels, in_blocks(labels, _each_csi(files, dialect, shape), shape))
+    return ImportSource(setup, labels, in_blocks(labels, _each_csi(files, dialect, shape), shape))
 
 
 def _record_files(path: Path) -> list[Path]:

@@ -19,7 +19,7 @@ from . import card_facts
 from .card_figures import draw_part
 from .citation import cite_as
 from .publication import Publication
-from .quality import Survey
+from .quality import QualitySummary
 
 CARD = "README.md"
 GAP_SAMPLES = 5000  # about so many test samples give the median distance to the training samples
@@ -84,7 +84,7 @@ def _median_gap_mm(parts: list[Part], name: str, tests: int) -> float:
 
 
 def _section(folder: Path, part: Part) -> dict[str, Any]:
-    survey, picture = Survey.of(part), f"{part.name}.png"
+    survey, picture = QualitySummary.of(part), f"{part.name}.png"
     draw_part(folder / picture, part, survey)
     notes = [part.setup.scene.get("credit"), *np.ravel(part.setup.scene.get("assumed", ()))]
     return {

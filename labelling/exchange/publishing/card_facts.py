@@ -14,7 +14,7 @@ from ...records import State
 from ..parts import Part
 from ..source import bandwidth_of
 from .privacy import is_public
-from .quality import Survey, decibels
+from .quality import QualitySummary, decibels
 
 Facts = Iterator[tuple[str, str]]
 MOST_REASONS = 12
@@ -79,7 +79,7 @@ def setup_facts(part: Part) -> Facts:
     )
 
 
-def quality_facts(part: Part, survey: Survey) -> Facts:
+def quality_facts(part: Part, survey: QualitySummary) -> Facts:
     known_mm = part.data.scan(lambda labels: labels["uncertainty_mm"][np.isfinite(labels["uncertainty_mm"])])
     yield (
         "Label uncertainty within a table (95%)",

@@ -10,14 +10,14 @@ from ....common.arrays import Array
 from ...drawing import colour, draw_room, new_figure, plain
 from ..additions import NO_SPLIT, SPLIT_NAMES
 from ..parts import Part
-from .quality import Survey, decibels
+from .quality import QualitySummary, decibels
 
 CELLS = 600  # along the coverage map: more than it has pixels
 MOST_WALKS = 8
 SPLIT_COLOURS = ("#b9d3e6", colour(1), colour(0))
 
 
-def draw_part(path: Path, part: Part, survey: Survey) -> None:
+def draw_part(path: Path, part: Part, survey: QualitySummary) -> None:
     figure, ((room, power), (levels, snr)) = new_figure(2, 2, size_in=(11, 8), height_ratios=(5, 2))
     simulated = " (simulated)" if part.setup.source == "simulated" else ""
     figure.suptitle(plain(part.name + simulated))
@@ -74,7 +74,7 @@ def _draw_coverage(axes: Any, part: Part) -> None:
     axes.set_title("Set-up and coverage" + (", with the blocked split" if blocked else ""))
 
 
-def _draw_power(axes: Any, survey: Survey) -> None:
+def _draw_power(axes: Any, survey: QualitySummary) -> None:
     x_mm, y_mm, _ = survey.positions_mm.T
     dots = axes.scatter(x_mm, y_mm, _dot_area(len(x_mm)), decibels(survey.power.mean(axis=1)), linewidths=0)
     axes.figure.colorbar(dots, ax=axes, label="dB, arbitrary reference", shrink=0.8)

@@ -29,7 +29,7 @@ def snr_db(power: Array, noise: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Survey:
+class QualitySummary:
     """A random choice of a part's samples."""
 
     positions_mm: Array
@@ -37,7 +37,7 @@ class Survey:
     snr_db: Array  # of those samples whose noise shows
 
     @classmethod
-    def of(cls, part: Part) -> "Survey":
+    def of(cls, part: Part) -> "QualitySummary":
         rows = part.some_rows(min(SURVEYED_SAMPLES, max(1, SURVEYED_BYTES // (8 * part.values_per_sample))))
         measured = [power_and_noise(as_complex(piece)) for piece in part.pieces(rows)]
         power, noise = map(np.concatenate, zip(*measured, strict=True))

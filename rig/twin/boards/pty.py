@@ -14,7 +14,7 @@ if sys.platform != "win32":
     import tty
 
 
-class Wire(Protocol):
+class SerialWire(Protocol):
     name: str  # for a rig file's `port`
 
     def descriptors(self) -> list[int]: ...

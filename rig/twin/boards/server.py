@@ -14,7 +14,7 @@ import numpy as np
 
 from ....common.arrays import Array
 from .faults import inject_table_fault
-from .pty import PtyWire, SocketWire, Wire
+from .pty import PtyWire, SerialWire, SocketWire
 from .spec import TwinTableSpec
 from .table import TwinTable
 
@@ -37,7 +37,7 @@ class TwinTables:
         self._thread = threading.Thread(target=self._serve, name="twin tables", daemon=True)
         self._thread.start()
 
-    def _wire(self, spec: TwinTableSpec, index: int) -> Wire:
+    def _wire(self, spec: TwinTableSpec, index: int) -> SerialWire:
         if spec.link == "socket" or sys.platform == "win32":
             return SocketWire()
         return PtyWire(Path(self._folder.name, f"table-{index + 1}"))

@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 from ....common.arrays import XY
 from .board import Board
-from .pty import Wire
+from .pty import SerialWire
 from .spec import TwinTableSpec
 
 BYTE_S = 10 / 115_200
@@ -32,7 +32,9 @@ def _damaged(text: str, pending: list[Damage]) -> str:
 
 
 class TwinTable:
-    def __init__(self, spec: TwinTableSpec, wire: Wire, realtime: bool, seed: str, now_s: float) -> None:
+    def __init__(
+        self, spec: TwinTableSpec, wire: SerialWire, realtime: bool, seed: str, now_s: float
+    ) -> None:
         self.spec, self.wire, self._realtime = spec, wire, realtime
         self.chance = random.Random(seed)
         self._jitter = random.Random(f"{seed} jitter")
