@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..common import clock
 from ..common.errors import CsirigError, InputError
 from ..labelling.store import layout
 from .engine.control import RunStatus, active_runs, read_status
@@ -83,13 +84,13 @@ class LiveViews:
         moment = status and (status.pid, status.state, status.alive)
         with self._lock:
             drawing = self._drawings.get(folder)
-            if not drawing or drawing.moment != moment or time.monotonic() > drawing.stale_s:
+            if not drawing or drawing.moment != moment or clock.monotonic() > drawing.stale_s:
                 began_s = time.thread_time()
                 overview = Overview(folder)
                 panels = {name: panel(name, overview) for name in ("room", "errors", "drift")}
                 rest_s = min((time.thread_time() - began_s) / SHARE_OF_A_CORE, 600)
                 drawing = _Drawing(
-                    overview, panels, moment, time.monotonic() + rest_s, str(time.monotonic_ns())
+                    overview, panels, moment, clock.monotonic() + rest_s, str(clock.monotonic_ns())
                 )
                 self._drawings = {path: kept for path, kept in self._drawings.items() if path in keep}
                 self._drawings[folder] = drawing

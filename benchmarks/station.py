@@ -22,10 +22,10 @@ from station_helpers import (
     succeeds,
 )
 
+from csirig.common.clock import sleep_until
 from csirig.rig.bridges.iq import PilotOptions, write_pilots
 from csirig.rig.bridges.pilots import Pilot
 from csirig.rig.radio import StationFacts
-from csirig.rig.station.client import sleep_until
 from csirig.rig.station.protocol import Measurement
 from csirig.rig.station.server import StationServer
 

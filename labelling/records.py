@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..common.arrays import XY, Array
+from .radio_traits import ClockGroups, RadioTraits
 
 # One row per sample. Table coordinates are NaN where a source has none.
 LABELS = np.dtype(
@@ -101,6 +102,12 @@ class Setup:
     identity: dict[str, Any] = field(
         default_factory=dict[str, Any]
     )  # the plan and geometry; resuming compares it
+    clock_groups: ClockGroups = ()  # see RadioTraits; empty if all antennas are on one clock
+    has_phase: bool = True
+
+    def radio(self, table: int = 0) -> RadioTraits:
+        groups = self.clock_groups or (tuple(range(len(self.antenna_positions_mm))),)
+        return RadioTraits(self.frequencies_hz[table], groups, self.has_phase)
 
 
 def blank_labels(count: int) -> Array:

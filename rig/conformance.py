@@ -4,12 +4,12 @@ Each goes through the entry point, as a rig file does, and gives one sentence fo
 """
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 
 import numpy as np
 
+from ..common import clock
 from ..common.arrays import XY
 from ..common.errors import CsirigError, InputError
 from .drivers import open_station, open_table
@@ -106,9 +106,9 @@ class _TableTrial:
                 return
 
     def _stopping(self, whole_move_s: float) -> Iterator[str]:
-        table, began_s = self._table, time.monotonic()
+        table, began_s = self._table, clock.monotonic()
         table.start_move((REACH_MM, 0), SLOW_MM_S)
-        if time.monotonic() - began_s > 0.9 * whole_move_s:
+        if clock.monotonic() - began_s > 0.9 * whole_move_s:
             yield "start_move() waits for the move, so tables would move one after another"
         table.start_stopping()
         stopped_mm = table.stop()
@@ -137,7 +137,7 @@ def _station_trial(station: Station) -> Iterator[str]:
             yield "frequencies_hz must be absolute, in Hz, and ascending"
         earlier: tuple[Frame, bytes] | None = None
         for wait_ns in (0, WAIT_NS, 0):
-            not_before_ns = time.monotonic_ns() + wait_ns
+            not_before_ns = clock.monotonic_ns() + wait_ns
             frame = station.capture(not_before_ns, {"probe": True})
             yield from _frame_problems(frame, facts, not_before_ns)
             if earlier:
@@ -149,8 +149,8 @@ def _station_trial(station: Station) -> Iterator[str]:
 def _frame_problems(frame: Frame, facts: StationFacts, not_before_ns: int) -> Iterator[str]:
     if frame.monotonic_ns < not_before_ns:
         yield "a frame began before not_before_ns; wait, and drop buffered frames"
-    if frame.monotonic_ns - frame.uncertainty_ns > time.monotonic_ns():
-        yield "a frame is stamped in the future; monotonic_ns is when it began, by time.monotonic_ns()"
+    if frame.monotonic_ns - frame.uncertainty_ns > clock.monotonic_ns():
+        yield "a frame is stamped in the future; monotonic_ns is when it began, by clock.monotonic_ns()"
     if frame.raw.shape != (*facts.shape, 2) or frame.raw.dtype.name not in ("int16", "float32"):
         yield f"raw is {frame.raw.dtype} {frame.raw.shape}, not int16 or float32 {(*facts.shape, 2)}"
     elif not frame.raw.flags.c_contiguous:

@@ -20,6 +20,7 @@ class StationLink(Settings):
     timeout_s: float = Field(default=5.0, gt=0, le=600)
     keys: LocalPath | None = None  # the controller's folder of CURVE keys
     options: dict[str, Any] = {}  # for drivers that plug in
+    clock_groups: tuple[tuple[int, ...], ...] | Literal["each"] | None = None  # else as the station says
 
 
 Origin = Literal["measured", "simulated", "replayed"]
@@ -36,6 +37,8 @@ class StationFacts:
     capture_ns: int | None = None
     time_uncertainty_ns: int | None = None
     settings: dict[str, Any] = field(default_factory=dict[str, Any])
+    clock_groups: tuple[tuple[int, ...], ...] = ()  # antennas that share a phase and a timing; empty: all
+    has_phase: bool = True
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -98,7 +98,7 @@ class Table(Protocol):
 
 @dataclass(frozen=True)
 class MotionReport:
-    """Where the step counters were at some moment between two readings of time.monotonic_ns."""
+    """Where the step counters were at some moment between two readings of clock.monotonic_ns."""
 
     asked_ns: int
     received_ns: int

@@ -1,12 +1,12 @@
 """The CNN and the audit, which read the dataset from processes of their own while it grows."""
 
-import time
 from collections import Counter, deque
 from concurrent.futures import Future, wait
 from typing import Any
 
 import numpy as np
 
+from ...common import clock
 from ...common.arrays import Array
 from ...common.errors import CsirigError
 from ...labelling.records import State
@@ -35,18 +35,18 @@ class _Reviewer:
 
     @property
     def ready(self) -> bool:
-        return self._step is None and self._deaths < DEATHS and time.monotonic() >= self._due_s
+        return self._step is None and self._deaths < DEATHS and clock.monotonic() >= self._due_s
 
     def start(self, *arguments: object) -> None:
-        self._began_s = time.monotonic()
+        self._began_s = clock.monotonic()
         self._step = self._sidecar.step(*arguments)
 
     def collect(self) -> list[Any]:
         """The finished step's result, if there is one."""
-        step, taken_s = self._step, time.monotonic() - self._began_s
+        step, taken_s = self._step, clock.monotonic() - self._began_s
         if step is None or not (step.done() or taken_s > HUNG_S):
             return []
-        self._step, self._due_s = None, time.monotonic() + min(taken_s, 60)
+        self._step, self._due_s = None, clock.monotonic() + min(taken_s, 60)
         try:
             return [step.result(timeout=0)]
         except Exception as error:

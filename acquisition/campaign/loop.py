@@ -1,11 +1,11 @@
 """Recording a campaign: the same call starts it, resumes it and retakes what was rejected."""
 
 import math
-import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
+from ...common import clock
 from ...common.errors import DeviceError, InputError
 from ...labelling.records import Setup
 from ...rig.radio import StationFacts
@@ -104,7 +104,7 @@ class _Campaign:
         self._reviewers = LiveChecks(run, self._ledger, campaign.validation.model)
         self._stop_times_s = stop_times_s(campaign, run.rig, plan)
         self._expected_s = self._taken_s = 0.0  # over this run's legs, to correct the time left
-        self._pace_began_s = time.monotonic()
+        self._pace_began_s = clock.monotonic()
         self._in_place = False
         run.watch.refreshers.append(self._refresh)
 
@@ -142,7 +142,7 @@ class _Campaign:
         if not self._guard.restore():
             return False
         self._recorder.restart()
-        self._in_place, self._pace_began_s = True, time.monotonic()
+        self._in_place, self._pace_began_s = True, clock.monotonic()
         try:
             while run.fleet.active:
                 if stops := ledger.next_leg(run.fleet.active):
@@ -163,7 +163,7 @@ class _Campaign:
             if not (self._recorder.record(stops) and self._guard.confirm()):
                 return False
         self._reviewers.exchange()
-        now_s = time.monotonic()
+        now_s = clock.monotonic()
         self._expected_s += float(self._stop_times_s[stops].sum())
         self._taken_s, self._pace_began_s = self._taken_s + now_s - self._pace_began_s, now_s
         return True

@@ -1,7 +1,6 @@
 """All tables of a rig, moved at once, and what is known of each."""
 
 import math
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import methodcaller
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...common import clock
 from ...common.arrays import XY, Array
 from ...common.errors import DeviceError, InputError, SafetyStopError
 from ...rig.motion import move_time_s
@@ -275,7 +275,7 @@ class Fleet:
 
     def _arrive(self, tables: list[int]) -> None:
         self._each(tables, methodcaller("wait_for_stop"))
-        self.stopped_ns = time.monotonic_ns()
+        self.stopped_ns = clock.monotonic_ns()
         self._read_back(tables)
 
     def _read_back(self, tables: list[int]) -> None:

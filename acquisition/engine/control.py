@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
@@ -10,6 +9,7 @@ from typing import Literal, get_args
 import psutil
 from pydantic import BaseModel, Field, ValidationError
 
+from ...common import clock
 from ...common.arrays import XY
 from ...common.errors import InputError
 from ...common.files import write_whole
@@ -50,7 +50,7 @@ class RunStatus(BaseModel):
     phase: str = "starting"
     message: str = ""
     pid: int = Field(default_factory=os.getpid)
-    published_s: float = Field(default_factory=time.monotonic)  # which all processes share
+    published_s: float = Field(default_factory=clock.monotonic)  # which all processes share
     updated_ns: int = 0  # UTC
     stalled_s: float = 0  # since the engine last came round its loop; a homing may take minutes
     time_left_s: float | None = None
@@ -73,7 +73,7 @@ class RunStatus(BaseModel):
             exists = psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
         except psutil.Error:
             return False
-        fresh = 0 <= time.monotonic() - self.published_s < SILENT_S  # else its pid may be another's by now
+        fresh = 0 <= clock.monotonic() - self.published_s < SILENT_S  # else its pid may be another's by now
         return exists and fresh and self.state not in ("ended", "failed")
 
 

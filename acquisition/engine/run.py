@@ -1,7 +1,6 @@
 """One run into one dataset: the rig, the store and the operator, as campaigns and sessions both need them."""
 
 import math
-import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from ...common import clock
 from ...common.arrays import XY, Array
 from ...common.errors import CsirigError, DeviceError, SafetyStopError, StoreError
 from ...labelling.checks.checker import NEVER_THE_CHANNEL, Finding, SampleChecker
@@ -37,7 +37,7 @@ PICTURE_SIDE = 64
 class RunOptions:
     time_left_s: Callable[[], float] = lambda: math.inf
     on_status: Callable[[RunStatus], None] | None = None
-    wall_ns: Callable[[], int] = time.time_ns
+    wall_ns: Callable[[], int] = clock.time_ns
 
 
 class UnusableCsiError(DeviceError):
@@ -150,7 +150,7 @@ class Run:
         if not self.hooks.has("after_move"):
             return self.fleet.stopped_ns + round(self.settle_s * 1e9)
         self.hooks.call("after_move", {self.name_of(t): self.fleet.target_mm[t] for t in self.fleet.active})
-        return max(self.fleet.stopped_ns + round(self.settle_s * 1e9), time.monotonic_ns())
+        return max(self.fleet.stopped_ns + round(self.settle_s * 1e9), clock.monotonic_ns())
 
     def shoot(self, point: int, not_before_ns: int, context: dict[str, Any] | None = None) -> Shot:
         """A capture with the tables at rest, read back once more after it."""
@@ -168,7 +168,7 @@ class Run:
         )
 
     def utc_ns(self, frame: Frame) -> int:
-        return self.wall_ns() - (time.monotonic_ns() - frame.monotonic_ns)
+        return self.wall_ns() - (clock.monotonic_ns() - frame.monotonic_ns)
 
     def side_channels(self) -> dict[str, float]:
         try:
@@ -208,10 +208,10 @@ class Run:
 
     def attempts(self, limit_s: float) -> Generator[int]:
         """Counts tries, with growing waits between them, until `limit_s` is over; at least three."""
-        began_s, attempt = time.monotonic(), 0
-        while attempt < 3 or time.monotonic() - began_s < limit_s:
+        began_s, attempt = clock.monotonic(), 0
+        while attempt < 3 or clock.monotonic() - began_s < limit_s:
             if attempt:
-                self.watch.sleep(min(0.02 + (time.monotonic() - began_s) / 10, 2))
+                self.watch.sleep(min(0.02 + (clock.monotonic() - began_s) / 10, 2))
             yield attempt
             attempt += 1
 

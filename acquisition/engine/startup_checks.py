@@ -1,11 +1,11 @@
 """Before any label: each table carries the user that the rig file says, and the radio is warm."""
 
-import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ...common import clock
 from ...common.arrays import XY, Array
 from ...common.errors import InputError
 from ...labelling.dsp.fingerprint import channel_change
@@ -96,19 +96,19 @@ def _wrong_user(run: "Run", table: int, user: int | None) -> InputError:
 
 def wait_until_warm(run: "Run", meanwhile: Callable[[], None]) -> None:
     """Waits while the antennas' phases drift apart. The first wait is spent on `meanwhile`."""
-    began_s = time.monotonic()
+    began_s = clock.monotonic()
     before = run.observe({}).csi
     meanwhile()
     while True:
         after = run.observe({}).csi
         drift_deg = radio_drift_deg(before, after, run.fleet.active)
-        if drift_deg < WARM_DEG or time.monotonic() - began_s >= run.checks.warm_up_s:
+        if drift_deg < WARM_DEG or clock.monotonic() - began_s >= run.checks.warm_up_s:
             break
         before = run.observe({}).csi
         if drift_deg < 2 * radio_drift_deg(after, before, run.fleet.active):
             break  # this radio's phases scatter as much from one capture to the next
         with run.watch.phase("warming up"):
-            run.watch.sleep(min(WARM_UP_WINDOW_S, time.monotonic() - began_s))
+            run.watch.sleep(min(WARM_UP_WINDOW_S, clock.monotonic() - began_s))
     run.log(Event.WARMED_UP, f"the antennas' phases hold within {drift_deg:.1f} degrees")
 
 

@@ -1,12 +1,12 @@
 """A run's link to the outside: its status, requests from the operator, and its time limit."""
 
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ...common import clock
 from .control import Ending, RunStatus, announce_run, publish_status, take_requests
 
 POLL_S = 0.2
@@ -38,7 +38,7 @@ class StatusThread:
         self.reserve_s = 0.0  # what winding down needs
         self.pause_asked = self.stop_asked = self.change_accepted = False
         self.folder, self._time_left_s, self._on_status = folder, time_left_s, on_status
-        self._phase_began_s = self._came_round_s = time.monotonic()
+        self._phase_began_s = self._came_round_s = clock.monotonic()
         self._closing = threading.Event()
         self._entry = announce_run(folder)
         self._thread = threading.Thread(target=self._follow, name="watch", daemon=True)
@@ -51,7 +51,7 @@ class StatusThread:
         self._entry.unlink(missing_ok=True)
 
     def wants_attention(self) -> bool:
-        self._came_round_s = time.monotonic()
+        self._came_round_s = clock.monotonic()
         return self.pause_asked or self.stop_asked or not self.has_time(self.reserve_s)
 
     def has_time(self, needed_s: float) -> bool:
@@ -59,17 +59,17 @@ class StatusThread:
 
     def end_if_due(self, needed_s: float = 0) -> None:
         """Raises WindDown if asked to stop, or if `needed_s` would leave no time to wind down."""
-        self._came_round_s = time.monotonic()
+        self._came_round_s = clock.monotonic()
         if self.stop_asked:
             raise WindDown("stopped", "stopped on request")
         if not self.has_time(needed_s + self.reserve_s):
             raise WindDown("paused", "paused: the time is up")
 
     def sleep(self, duration_s: float) -> None:
-        until_s = time.monotonic() + duration_s
-        while (left_s := until_s - time.monotonic()) > 0:
+        until_s = clock.monotonic() + duration_s
+        while (left_s := until_s - clock.monotonic()) > 0:
             self.end_if_due()
-            time.sleep(min(left_s, POLL_S))
+            clock.sleep(min(left_s, POLL_S))
 
     @contextmanager
     def phase(self, name: str) -> Generator[None]:
@@ -81,7 +81,7 @@ class StatusThread:
             self._switch_to(outer)
 
     def _switch_to(self, phase: str) -> str:
-        now_s, previous = time.monotonic(), self.status.phase
+        now_s, previous = clock.monotonic(), self.status.phase
         self.spent_s[previous] += now_s - self._phase_began_s
         self.status.phase, self._phase_began_s = phase, now_s
         return previous
@@ -100,8 +100,8 @@ class StatusThread:
             self._closing.wait(POLL_S)
 
     def _publish(self) -> None:
-        self.status.updated_ns, self.status.published_s = time.time_ns(), time.monotonic()
-        self.status.stalled_s = time.monotonic() - self._came_round_s
+        self.status.updated_ns, self.status.published_s = clock.time_ns(), clock.monotonic()
+        self.status.stalled_s = clock.monotonic() - self._came_round_s
         for refresh in self.refreshers:
             refresh(self.status)
         with suppress(OSError):  # a full disk or a closed terminal is no reason to stop

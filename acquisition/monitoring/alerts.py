@@ -4,7 +4,6 @@ import logging
 import os
 import queue
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Literal, Self
 
 import tomlkit
 
+from ...common import clock
 from ...common.errors import InputError
 from ...common.home import state_folder
 from ...common.settings import Settings, load_settings
@@ -119,7 +119,7 @@ def try_channels() -> dict[str, bool]:
 class Alerts:
     """Calls return at once and never raise. Each service has a thread, so a dead one delays no other."""
 
-    def __init__(self, channels: Channels, monotonic: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, channels: Channels, monotonic: Callable[[], float] = clock.monotonic) -> None:
         self._channels, self._monotonic = channels, monotonic
         self._sent: deque[tuple[float, Kind, str]] = deque()
         self._held_back = 0
@@ -175,8 +175,8 @@ class Alerts:
     def __exit__(self, *_: object) -> None:
         """Gives the last alerts a short while to leave."""
         self._closing.set()
-        deadline_s = time.monotonic() + 20
+        deadline_s = clock.monotonic() + 20
         for outbox in self._outboxes:
             outbox.put(None)
         for courier in self._couriers:
-            courier.join(max(0, deadline_s - time.monotonic()))
+            courier.join(max(0, deadline_s - clock.monotonic()))

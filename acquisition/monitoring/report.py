@@ -1,9 +1,9 @@
 """The morning report: one HTML file with no script and no link to anything else."""
 
-import time
 from collections import Counter
 from pathlib import Path
 
+from ...common import clock
 from ...common.files import write_whole
 from ..engine.control import read_status
 from .overview import EVENT_TONES, STANDINGS, Overview, radio_view
@@ -29,7 +29,7 @@ def report_html(folder: Path) -> str:
         fault_counts=Counter(event["kind"] for event in faults).most_common(),
         tones=EVENT_TONES,
         epochs=overview.metadata.epochs(),
-        now_ns=time.time_ns(),
+        now_ns=clock.time_ns(),
     )
 
 

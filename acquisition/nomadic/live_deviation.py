@@ -1,11 +1,11 @@
 """Each user's deviation, live: a model in a side process estimates whichever frame is newest."""
 
-import time
 from concurrent.futures import BrokenExecutor, Future
 from pathlib import Path
 
 import numpy as np
 
+from ...common import clock
 from ...common.arrays import Array
 from ...common.errors import CsirigError, InputError
 from ...labelling.dsp.local_fit import wavelength_mm
@@ -64,9 +64,9 @@ class LiveDeviation:
         if self._pending and self._pending[0].done():
             self._show(*self._pending)
             self._pending = None
-        due = self._pending is None and time.monotonic() >= self._next_s
+        due = self._pending is None and clock.monotonic() >= self._next_s
         if due and self._still_mm is not None and sample_ids:
-            self._next_s = time.monotonic() + ESTIMATE_EVERY_S
+            self._next_s = clock.monotonic() + ESTIMATE_EVERY_S
             self._pending = self._sidecar.step(csi[list(sample_ids)] * self._corrections), sample_ids
 
     def end_take(self) -> None:

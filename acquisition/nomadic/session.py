@@ -1,7 +1,6 @@
 """Recording a session. The same call resumes it, at its first unfinished scenario."""
 
 import math
-import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ...common import clock
 from ...common.errors import DeviceError
 from ...labelling.curation.summary_text import count_gaps
 from ...labelling.records import Setup, State
@@ -45,7 +45,7 @@ def run_session(
     operator: Operator = NOBODY,
     time_left_s: Callable[[], float] = lambda: math.inf,
     on_status: Callable[[RunStatus], None] | None = None,
-    wall_ns: Callable[[], int] = time.time_ns,
+    wall_ns: Callable[[], int] = clock.time_ns,
 ) -> Outcome:
     plan = parking_plan(session, rig)
 

@@ -1,12 +1,12 @@
 """One take of one scenario: captures at absolute deadlines. A slot that is missed stays a gap."""
 
 import dataclasses
-import time
 from collections import deque
 from statistics import median_low
 
 import numpy as np
 
+from ...common import clock
 from ...labelling.records import State
 from ...labelling.takes import Mark, TakeRecord
 from ...rig.radio import Station, StationError, StationRestartedError
@@ -33,9 +33,9 @@ def check_rate(session: SessionFile, station: Station) -> None:
     """A station must both finish within a slot and begin early in it."""
     spans_ns: list[tuple[int, int]] = []
     for _ in range(RATE_PROBES):
-        asked_ns = time.monotonic_ns()
+        asked_ns = clock.monotonic_ns()
         frame = station.capture(asked_ns, {"probe": True})
-        spans_ns.append((frame.monotonic_ns - asked_ns, time.monotonic_ns() - asked_ns))
+        spans_ns.append((frame.monotonic_ns - asked_ns, clock.monotonic_ns() - asked_ns))
     begins_s, ends_s = np.median(spans_ns, axis=0) / 1e9
     if session.interval_s < (needed_s := max(ends_s + OWN_WORK_S, begins_s / LATE_SHARE)):
         raise session.error(
@@ -71,9 +71,9 @@ class Taking:
         self._intake.restart()
         run.fleet.check_still()
         self._operator.forget_keys()
-        self._start_ns = max(run.settled_ns(), time.monotonic_ns()) + LEAD_NS
+        self._start_ns = max(run.settled_ns(), clock.monotonic_ns()) + LEAD_NS
         # The wall clock is read once, so that no step of it can reorder a take.
-        self._start_utc_ns = run.wall_ns() + self._start_ns - time.monotonic_ns()
+        self._start_utc_ns = run.wall_ns() + self._start_ns - clock.monotonic_ns()
         with run.watch.phase("recording"), punctual():
             for slot in range(session.slots):
                 due_ns = self._start_ns + round(slot * session.interval_s * 1e9)
@@ -99,13 +99,13 @@ class Taking:
         run, read_key = self._run, self._operator.read_key
         while not run.watch.pause_asked:
             run.watch.end_if_due()
-            wait_s = min(max(until_ns - time.monotonic_ns(), 0) / 1e9, POLL_S)
+            wait_s = min(max(until_ns - clock.monotonic_ns(), 0) / 1e9, POLL_S)
             if not read_key:
-                time.sleep(wait_s)
+                clock.sleep(wait_s)
             elif key := read_key(wait_s):
-                self._marks.append(mark := Mark(key=key, elapsed_s=self._elapsed_s(time.monotonic_ns())))
+                self._marks.append(mark := Mark(key=key, elapsed_s=self._elapsed_s(clock.monotonic_ns())))
                 run.log(Event.MARK, f"mark {key!r} at {mark.elapsed_s:.1f} s")
-            if time.monotonic_ns() >= until_ns:
+            if clock.monotonic_ns() >= until_ns:
                 return
 
     def _elapsed_s(self, monotonic_ns: int) -> float:
@@ -114,7 +114,7 @@ class Taking:
     def _capture(self, slot: int, due_ns: int, ask_ns: int) -> None:
         run, interval_s = self._run, self._session.interval_s
         last_ns = due_ns + 1e9 * max(LATE_SHARE * interval_s, min(USUAL_STALL_S, interval_s / 2))
-        if time.monotonic_ns() > last_ns:
+        if clock.monotonic_ns() > last_ns:
             return
         entry = self._session.scenarios[self._scenario]
         context = {"scenario": entry.name, "path_mm": entry.path_mm, "elapsed_s": self._elapsed_s(due_ns)}

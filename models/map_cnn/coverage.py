@@ -40,7 +40,7 @@ class Coverage:
         return Lattice.around(places_mm, self.step_mm, self.dense * REACH * wavelength_mm)
 
     def gaps_mm(self, places_mm: Array, wavelength_mm: float) -> Array:
-        """NearestPoints that have no sample, but are within reach of some."""
+        """Places that have no sample, but are within reach of some."""
         if not self.dense:
             return places_mm[:0]
         squares = self.lattice(places_mm[thinned(places_mm, GAP * wavelength_mm)], wavelength_mm).nodes

@@ -35,7 +35,7 @@ def _coherent_gains(features: Array, precision: Array) -> Array:
 
 
 def interpolate(front_end: FrontEnd, shapes: Array, places: Array, targets: Array) -> Array:
-    """Shapes at `targets`, from `shapes` at `places`. NearestPoints are (count, 2), in wavelengths."""
+    """Shapes at `targets`, from `shapes` at `places`. Places are (count, 2), in wavelengths."""
     flat = shapes.reshape(len(shapes), -1)
     flat = flat / np.maximum(np.linalg.norm(flat @ front_end.mixing, axis=1, keepdims=True), 1e-3)
     centres, members = by_square(targets, BLOCK)

@@ -18,6 +18,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
+from ...common import clock
 from ...common.arrays import Array
 from ...common.errors import DeviceError, InputError
 from ...common.spreadsheet import read_sheet
@@ -140,13 +141,13 @@ class _Doubt:
 
     def triggered(self) -> None:
         if not self.files_owed:
-            self.since_s = time.monotonic()
+            self.since_s = clock.monotonic()
         self.files_owed += 1
         self.idle_at_s = None
 
     def answered(self, timeout_s: float) -> None:
         """A slow testbed may take as long again over its next file."""
-        now_s = time.monotonic()
+        now_s = clock.monotonic()
         self.files_owed = max(self.files_owed - 1, 0)
         self.idle_at_s = now_s + timeout_s + min(now_s - self.since_s, 10 * timeout_s)
 
@@ -164,7 +165,7 @@ class FolderSource:
             settings={"bridge": "folder", "axes": list(options.axes)},
         )
         self._trigger = Trigger(options)
-        self._number = time.time_ns() // 10**6  # new after a restart, and exact as a double
+        self._number = clock.time_ns() // 10**6  # new after a restart, and exact as a double
         self._files_are_numbered = "{id}" in (options.pattern or "")
         self._old: _Listing | None = None
         self._doubt = _Doubt()
@@ -208,16 +209,16 @@ class FolderSource:
                 self._doubt.answered(self._options.timeout_s)
             elif self._doubt.idle_at_s is None:
                 self._measure()  # shows that it works again; the file may be the late one
-            elif time.monotonic() > self._doubt.idle_at_s:
+            elif clock.monotonic() > self._doubt.idle_at_s:
                 self._doubt = _Doubt()  # it has fallen idle, so the other triggers were lost
             else:
-                time.sleep(_POLL_S)
+                clock.sleep(_POLL_S)
 
     def _await_file(self, *, late: bool = False) -> Array:
         options = self._options
-        deadline_s = time.monotonic() + options.timeout_s
+        deadline_s = clock.monotonic() + options.timeout_s
         seen, since_s, problem = _Listing(), 0.0, "no new file; check --pattern, --message and --timeout-s"
-        while (now_s := time.monotonic()) < deadline_s:
+        while (now_s := clock.monotonic()) < deadline_s:
             if (new := self._new_files()) != seen:
                 seen, since_s, problem = new, now_s, f"{', '.join(new)} is still being written"
             elif len(new) > 1 and self._doubt.files_owed < len(new) and not late:
@@ -228,8 +229,8 @@ class FolderSource:
                     return self._take(name, new[name], now_s - since_s)
                 except (UnreadableError, OSError) as error:
                     problem = f"{name}: {error}"
-                    time.sleep(options.quiet_s)
-            time.sleep(_POLL_S)
+                    clock.sleep(options.quiet_s)
+            clock.sleep(_POLL_S)
         if seen:  # the trigger was answered, badly
             self._old = self._listing()
             self._doubt.answered(self._options.timeout_s)
@@ -251,7 +252,7 @@ class FolderSource:
             path.unlink()
         else:
             (path.parent / TAKEN).mkdir(exist_ok=True)
-            path.replace(path.parent / TAKEN / f"{time.time_ns()}-{name}")
+            path.replace(path.parent / TAKEN / f"{clock.time_ns()}-{name}")
         return raw
 
     def _new_files(self) -> _Listing:

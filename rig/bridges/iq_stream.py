@@ -15,6 +15,7 @@ from collections.abc import Sequence
 import numpy as np
 import zmq
 
+from ...common import clock
 from ...common.arrays import Array
 from ...common.errors import DeviceError, InputError
 from ..station.protocol import MAX_CSI_BYTES
@@ -159,7 +160,7 @@ class IqStream:
         """The first item's number and (antennas, count) samples, due here after `time_s` (perf_counter)."""
         deadline_s = time.perf_counter() + timeout_s
         while time.perf_counter() < deadline_s:
-            time.sleep(max(time_s - time.perf_counter(), 0.002))
+            clock.sleep(max(time_s - time.perf_counter(), 0.002))
             with self._lock:
                 if found := self._newest(time_s):
                     return found

@@ -9,6 +9,7 @@ from typing import Any, Self, cast
 import numpy as np
 from pydantic import Field, model_validator
 
+from ...common import clock
 from ...common.arrays import Array
 from ...common.errors import DeviceError, InputError
 from ...common.settings import Settings, load_settings
@@ -231,7 +232,7 @@ class VnaSource:
         for command in options.switch_commands():
             if self._switch:
                 self._switch.finish(command)
-                time.sleep(options.switch_settle_s)
+                clock.sleep(options.switch_settle_s)
             analyser.finish(self._dialect.sweep)
             sweeps.append(analyser.numbers(self._dialect.data, 2 * len(self._frequencies_hz)))
         analyser.require_no_error("a sweep")

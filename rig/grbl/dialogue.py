@@ -8,9 +8,9 @@ costs one try and not the whole wait.
 """
 
 import re
-import time
 from collections.abc import Callable
 
+from ...common import clock
 from ...common.errors import InputError, SafetyStopError
 from ..table import LimitAlarmError, PositionLostError, TableError, TableLink
 from .port import Port
@@ -74,7 +74,7 @@ class Dialogue:
             self.error = self.error or reply.error
             self.settings_lost |= reply.error == EEPROM_UNREADABLE
         elif isinstance(reply, Status):
-            self.status, self.status_ns = reply, time.monotonic_ns()
+            self.status, self.status_ns = reply, clock.monotonic_ns()
             self.work_offset = reply.work_offset or self.work_offset
         elif isinstance(reply, Info):
             self.info[reply.key] = reply.value
@@ -96,9 +96,9 @@ class Dialogue:
             raise self._alarm_error(self.alarm) if self.alarm else self.restart_error()
 
     def wait(self, done: Callable[[], object], wait_s: float = TRY_S) -> bool:
-        deadline = time.monotonic() + wait_s
+        deadline = clock.monotonic() + wait_s
         while not done():
-            left_s = deadline - time.monotonic()
+            left_s = deadline - clock.monotonic()
             self.listen(max(left_s, 0))
             if left_s <= 0:
                 return bool(done())

@@ -1,7 +1,6 @@
 """Homing, whose `ok` proves nothing: a failed homing gets one too, and so does a damaged `$H`."""
 
-import time
-
+from ...common import clock
 from ...common.arrays import XY
 from ...common.errors import SafetyStopError
 from ..table import PositionLostError
@@ -61,11 +60,11 @@ class Homing:
     def _wait(self) -> None:
         """Grbl says nothing until it ends, and then answers all `?` with one report."""
         board = self._board
-        deadline = time.monotonic() + self._machine.longest_homing_s
+        deadline = clock.monotonic() + self._machine.longest_homing_s
         reports_at_rest = 0
         board.wait(lambda: not board.owed)
         while board.owed:
-            late = time.monotonic() > deadline
+            late = clock.monotonic() > deadline
             board.status = None
             board.send(b"?")
             board.wait(lambda: not board.owed)

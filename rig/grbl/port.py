@@ -4,7 +4,6 @@ import errno
 import io
 import os
 import select
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 import serial
 from serial.tools import list_ports
 
+from ...common import clock
 from ...common.errors import InputError
 from ..table import PositionLostError, TableLink
 
@@ -69,15 +69,15 @@ class Port:
 
     def open(self) -> None:
         self.close()
-        deadline = time.monotonic() + RETURN_WAIT_S
+        deadline = clock.monotonic() + RETURN_WAIT_S
         pause_s = 0.02
         while True:
             try:
                 return self._open_once()
             except LINK_ERRORS as error:
                 may_return = self._was_open or "PermissionError" in str(error)
-                if may_return and time.monotonic() < deadline:
-                    time.sleep(pause_s := min(2 * pause_s, 0.5))
+                if may_return and clock.monotonic() < deadline:
+                    clock.sleep(pause_s := min(2 * pause_s, 0.5))
                     continue
                 link = self._link
                 kind = PositionLostError if self._was_open else InputError

@@ -6,9 +6,9 @@ refuses to move from a wrong origin.
 """
 
 import math
-import time
 from contextlib import suppress
 
+from ...common import clock
 from ...common.arrays import XY
 from ...common.errors import CsirigError, InputError, SafetyStopError
 from ..motion import move_time_s
@@ -136,10 +136,10 @@ class GrblTable:
         self._origin()
         if self._asked_ns is None:
             board.listen()
-            board.status, self._asked_ns = None, time.monotonic_ns()
+            board.status, self._asked_ns = None, clock.monotonic_ns()
             board.send(b"?")
         if not board.wait(lambda: board.status, wait_s):
-            if time.monotonic_ns() - self._asked_ns < TRY_S * 1e9:
+            if clock.monotonic_ns() - self._asked_ns < TRY_S * 1e9:
                 return None
             board.ask_status()  # the first question may yet be the one answered, so its time stands
         assert board.status
@@ -193,14 +193,14 @@ class GrblTable:
     def _checked(self, status: Status) -> Status:
         """Raises for a state that is not work, and sits out a hold that someone else began."""
         board = self._board
-        deadline = time.monotonic() + HOLD_PATIENCE_S
+        deadline = clock.monotonic() + HOLD_PATIENCE_S
         while True:
             board.check_inputs(status)
             if status.state in ("Idle", "Run"):
                 return status
             if status.state != "Hold":
                 raise self._lost(f"the board is in the state {status.state}")
-            late = time.monotonic() > deadline
+            late = clock.monotonic() > deadline
             board.wait(lambda: False, TRY_S / 4)
             status = board.ask_status()
             if late and status.state == "Hold":

@@ -5,25 +5,19 @@ clock, and accept only a frame stamped later than that reading: true for any epo
 The same readings keep the estimate that turns a frame's stamp into our own time.
 """
 
-import time
 from typing import Any, NoReturn
 
+from ...common import clock
+from ...common.clock import sleep_until
 from ..radio import Frame, StationError, StationFacts, StationLink, StationRestartedError
 from .clock import ClockTracker
 from .protocol import Measurement, Message, ProtocolError, read_clock, read_facts, read_measurement
 from .wire import Wire
 
 _FIRST_READINGS = 8
-_SHORTEST_SLEEP_NS = 50_000  # waking up takes longer than this, and far longer on a busy computer
 _LONGEST_TICK_S = 2.5
 _FINE_TICK_NS = 10_000  # shorter than any round trip, so a capture never shares a tick with a reading
 _MAX_RATE_ERROR = 2  # a clock is refused if it runs this many times too fast or too slowly
-
-
-def sleep_until(monotonic_ns: int) -> None:
-    while (left_ns := monotonic_ns - time.monotonic_ns()) > 0:
-        if left_ns > _SHORTEST_SLEEP_NS:
-            time.sleep(left_ns / 1e9)
 
 
 class ZmqStation:
@@ -65,9 +59,9 @@ class ZmqStation:
 
     def read_clock(self) -> tuple[int, int]:
         """When we asked, on our clock, and what the station's clock showed."""
-        sent_ns = time.monotonic_ns()
+        sent_ns = clock.monotonic_ns()
         reply, _ = self._ask({"op": "clock"})
-        received_ns = time.monotonic_ns()
+        received_ns = clock.monotonic_ns()
         reading_ns = read_clock(reply)
         if self.clock.reading_ns is not None and reading_ns < self.clock.reading_ns:
             self._restarted(f"its clock fell by {(self.clock.reading_ns - reading_ns) / 1e9:.6f} s")
@@ -77,14 +71,14 @@ class ZmqStation:
     def _synchronise(self) -> None:
         """Watch the clock tick, and refuse one that does not count nanoseconds."""
         began_ns, first_ns = self.read_clock()
-        answered_ns = time.monotonic_ns()
+        answered_ns = clock.monotonic_ns()
         for _ in range(_FIRST_READINGS):
             self.read_clock()
         sent_ns, last_ns = self._await_reading(first_ns)
         if self.clock.tick_ns > _FINE_TICK_NS:
             sent_ns, last_ns = self._await_reading(last_ns)
         counted_ns, tick_ns = last_ns - first_ns, self.clock.least_step_ns
-        least_ns, most_ns = sent_ns - answered_ns, time.monotonic_ns() - began_ns + 20_000_000
+        least_ns, most_ns = sent_ns - answered_ns, clock.monotonic_ns() - began_ns + 20_000_000
         if (
             counted_ns + tick_ns < least_ns / _MAX_RATE_ERROR
             or counted_ns - tick_ns > most_ns * _MAX_RATE_ERROR
@@ -92,15 +86,15 @@ class ZmqStation:
             raise ProtocolError(f"its clock counted {counted_ns:,} in {least_ns:,} ns; time_ns must be in ns")
 
     def _await_reading(self, after_ns: int) -> tuple[int, int]:
-        deadline_s = time.monotonic() + _LONGEST_TICK_S
+        deadline_s = clock.monotonic() + _LONGEST_TICK_S
         while True:
-            overdue = time.monotonic() > deadline_s
+            overdue = clock.monotonic() > deadline_s
             sent_ns, reading_ns = self.read_clock()
             if reading_ns > after_ns:
                 return sent_ns, reading_ns
             if overdue:
                 raise StationError(f"its clock stands still at {reading_ns}, so no frame can be shown fresh")
-            time.sleep(max(self.clock.tick_ns / 32e9, 1e-4))
+            clock.sleep(max(self.clock.tick_ns / 32e9, 1e-4))
 
     def _fresh_after_ns(self, not_before_ns: int, doubt_ns: int) -> int:
         """The stamp that a fresh frame must pass. Returns once a frame begun from now on would pass it."""
@@ -110,7 +104,7 @@ class ZmqStation:
         threshold_ns = reading_ns - max(run_on_ns, 0) + doubt_ns
         # An honest stamp may itself be early by the doubt.
         if (ahead_ns := threshold_ns + doubt_ns - reading_ns) >= 0:
-            sleep_until(time.monotonic_ns() + ahead_ns + ahead_ns // 500)
+            sleep_until(clock.monotonic_ns() + ahead_ns + ahead_ns // 500)
             if self.clock.tick_ns > _FINE_TICK_NS:
                 self._await_reading(threshold_ns + doubt_ns)
         return threshold_ns
@@ -120,7 +114,7 @@ class ZmqStation:
         threshold_ns = self._fresh_after_ns(not_before_ns, doubt_ns)
         request: Message = {"op": "capture", "context": context} if context else {"op": "capture"}
         duration_s = (facts.capture_ns or 0) / 1e9
-        deadline_s = time.monotonic() + self._link.timeout_s + duration_s
+        deadline_s = clock.monotonic() + self._link.timeout_s + duration_s
         while True:
             got = read_measurement(*self._ask(request, duration_s), facts)
             if self._is_new(got):
@@ -129,9 +123,9 @@ class ZmqStation:
                 fault = f"began {(threshold_ns - got.time_ns) / 1e6:.3f} ms too early"
             else:
                 fault = "repeated the one before it"
-                time.sleep(0.001)  # the next pilot is not there yet
+                clock.sleep(0.001)  # the next pilot is not there yet
             self.discarded += 1
-            if time.monotonic() > deadline_s:
+            if clock.monotonic() > deadline_s:
                 raise StationError(
                     f"no fresh frame in {self._link.timeout_s:g} s: the last (seq {got.seq}) {fault}. Check "
                     "that the radio is running, that seq rises, and that capture and clock use one clock"
@@ -144,7 +138,7 @@ class ZmqStation:
         return got.seq != previous
 
     def _frame(self, got: Measurement, not_before_ns: int, doubt_ns: int) -> Frame:
-        began_ns, now_ns = self.clock.to_monotonic_ns(got.time_ns), time.monotonic_ns()
+        began_ns, now_ns = self.clock.to_monotonic_ns(got.time_ns), clock.monotonic_ns()
         # A stamp from another clock, or from the future, would make every frame look fresh.
         if began_ns > now_ns + self.clock.uncertainty_ns + doubt_ns:
             ahead_ns = got.time_ns - self.read_clock()[1]

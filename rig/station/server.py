@@ -7,7 +7,6 @@ import logging
 import math
 import signal
 import threading
-import time
 import uuid
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,6 +15,7 @@ from typing import Any, Protocol, Self, cast
 
 import zmq
 
+from ...common import clock
 from ...common.errors import CsirigError, InputError
 from ..radio import StationFacts
 from .keys import secure_server
@@ -120,7 +120,7 @@ class StationServer:
     def serve_once(self, timeout_s: float = 0) -> None:
         """Answer a request if one comes in time, and send the delayed replies that are due."""
         if self._delayed:
-            timeout_s = max(0, min(timeout_s, self._delayed[0][0] - time.monotonic()))
+            timeout_s = max(0, min(timeout_s, self._delayed[0][0] - clock.monotonic()))
         self.socket.set(zmq.RCVTIMEO, math.ceil(timeout_s * 1000))
         try:
             parts = [part.bytes for part in receive_parts(self.socket)]
@@ -128,7 +128,7 @@ class StationServer:
             pass
         else:
             self._answer(parts)
-        while self._delayed and self._delayed[0][0] <= time.monotonic():
+        while self._delayed and self._delayed[0][0] <= clock.monotonic():
             *leading, last = heapq.heappop(self._delayed)[2]
             for part in leading:
                 self.socket.send(part, SEND_MORE)
@@ -151,7 +151,7 @@ class StationServer:
             reply, payload = {"error": text}, []
         header = encode({"id": request.get("id"), "boot_id": self.boot_id, **reply})
         for delay_s in self._reply_delays_s(str(request.get("op"))):
-            due_s = time.monotonic() + delay_s
+            due_s = clock.monotonic() + delay_s
             heapq.heappush(self._delayed, (due_s, next(self._order), [*envelope, header, *payload]))
 
     def _perform(self, request: Message) -> tuple[Message] | tuple[Message, Any]:

@@ -2,11 +2,11 @@
 
 import itertools
 import math
-import time
 from pathlib import Path
 
 import zmq
 
+from ...common import clock
 from ...common.errors import InputError
 from ..radio import StationError
 from .keys import secure_client
@@ -33,12 +33,12 @@ class Wire:
     def ask(self, request: Message, timeout_s: float) -> tuple[Message, list[memoryview]]:
         """The reply, which may be an error, and the binary frames after it."""
         socket = self._socket = self._socket or self._open()
-        request_id, deadline_s = next(self._ids), time.monotonic() + timeout_s
+        request_id, deadline_s = next(self._ids), clock.monotonic() + timeout_s
         unusable = ""
         try:
             socket.send(b"", SEND_MORE | DO_NOT_WAIT)
             socket.send(encode({**request, "id": request_id}), DO_NOT_WAIT)
-            while (left_s := deadline_s - time.monotonic()) > 0:
+            while (left_s := deadline_s - clock.monotonic()) > 0:
                 socket.set(zmq.RCVTIMEO, math.ceil(left_s * 1000))
                 try:
                     reply, payload = _unwrap(receive_parts(socket))

@@ -2,11 +2,11 @@
 
 import struct
 import threading
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from ...common import clock
 from ...common.arrays import Array
 from ..radio import StationFacts
 from ..station.protocol import Measurement
@@ -29,7 +29,7 @@ class Lab:
         self._schedule = FaultSchedule()
         self._captures = 0
         self._last_spells: Sequence[Spell] = ()
-        self._started_ns = time.monotonic_ns()
+        self._started_ns = clock.monotonic_ns()
         with ExitStack() as stack:
             specs = [table.spec for table in layout.tables]
             self.tables = stack.enter_context(
@@ -68,7 +68,7 @@ class Lab:
         return self._radio.describe()
 
     def clock(self) -> int:
-        return self._radio.clock(time.monotonic_ns())
+        return self._radio.clock(clock.monotonic_ns())
 
     def capture(self, context: dict[str, Any]) -> Measurement:
         with self._lock:
@@ -84,11 +84,11 @@ class Lab:
 
     def _spells(self) -> list[Spell]:
         with self._lock:
-            return list(self._schedule.in_force(self._lab_time_s(time.monotonic_ns()), self._captures))
+            return list(self._schedule.in_force(self._lab_time_s(clock.monotonic_ns()), self._captures))
 
     def _start_due(self, capture: int = -1) -> None:
         with self._lock:
-            time_s = self._lab_time_s(time.monotonic_ns())
+            time_s = self._lab_time_s(clock.monotonic_ns())
             for fault in self._schedule.take_due(time_s, capture):
                 table = self._layout.table_index(fault)
                 if fault.kind not in RADIO_FAULTS:

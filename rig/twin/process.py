@@ -8,10 +8,10 @@ import os
 import shutil
 import sys
 import threading
-import time
 from contextlib import closing
 from typing import Any
 
+from ...common import clock
 from ...common.errors import CsirigError
 from .faults import Fault
 from .lab import Lab
@@ -30,7 +30,7 @@ def _obey(lab: Lab, done: threading.Event) -> None:
                 lab.inject(Fault.model_validate(request["inject"]))
             elif "mend" in request:
                 lab.mend(request["mend"])
-            _say(carriages_mm=lab.carriages_mm(time.monotonic_ns()).tolist())
+            _say(carriages_mm=lab.carriages_mm(clock.monotonic_ns()).tolist())
     finally:
         done.set()
 

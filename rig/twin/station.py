@@ -1,6 +1,5 @@
 """The twin's base station: captures of the room from where the carriages really are."""
 
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -8,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ...common import clock
 from ...common.arrays import XY, Array
+from ...common.clock import sleep_until
 from ..radio import StationError, StationFacts
-from ..station.client import sleep_until
 from ..station.protocol import Measurement
 from . import radio_faults
 from .fault_schedule import Spell
@@ -119,7 +119,7 @@ class TwinRadio:
 
     def _observe(self, context: dict[str, Any], spells: Sequence[Spell]) -> _Moment:
         """A capture shows the room as it is halfway through."""
-        began_ns = time.monotonic_ns()
+        began_ns = clock.monotonic_ns()
         middle_ns = began_ns + round(self._settings.capture_s / 2 * 1e9) * self._settings.realtime
         sleep_until(middle_ns)
         carriages_mm, time_s = self._carriages_mm(middle_ns), self._lab_time_s(middle_ns)

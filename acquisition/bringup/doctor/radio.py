@@ -1,11 +1,11 @@
 """The station, its antennas, and which user rides on which table."""
 
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 
 import numpy as np
 
+from ....common import clock
 from ....common.arrays import XY, Array
 from ....common.errors import CsirigError
 from ....labelling.checks.radio import Capture, SignalChecks, reduce_frame
@@ -36,9 +36,9 @@ def examine_station(rig: RigFile) -> tuple[list[Diagnosis], StationFacts | None]
     try:
         with closing(open_station(rig.station)) as station:
             facts = describe_station(rig, station, len(rig.array.positions_mm()))
-            began_s = time.monotonic()
-            frames = [station.capture(time.monotonic_ns(), PROBE) for _ in range(FRAMES)]
-            capture_ms = 1000 * (time.monotonic() - began_s) / FRAMES
+            began_s = clock.monotonic()
+            frames = [station.capture(clock.monotonic_ns(), PROBE) for _ in range(FRAMES)]
+            capture_ms = 1000 * (clock.monotonic() - began_s) / FRAMES
     except CsirigError as error:
         return [Diagnosis.of_error("station", str(error).removeprefix(f"{rig.path}: "))], None
     shape = "{} users x {} antennas x {} subcarriers".format(*facts.shape)

@@ -1,10 +1,10 @@
 """The radio as a dial gauge: where each antenna is, to hundredths of a mm, near one point of its table."""
 
-import time
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from ....common import clock
 from ....common.arrays import XY, Array
 from ....common.errors import DeviceError
 from ....labelling.dsp.features import Band, Features
@@ -41,8 +41,8 @@ class Gauge:
 
     def capture(self, after_s: float) -> tuple[float, Array]:
         """Seconds since the tables stopped, no fewer than `after_s`, and the CSI of all users."""
-        frame = self._station.capture(max(self.fleet.stopped_ns + round(after_s * 1e9), time.monotonic_ns()))
-        self.capture_s, csi = (time.monotonic_ns() - frame.monotonic_ns) / 1e9, frame.csi()
+        frame = self._station.capture(max(self.fleet.stopped_ns + round(after_s * 1e9), clock.monotonic_ns()))
+        self.capture_s, csi = (clock.monotonic_ns() - frame.monotonic_ns) / 1e9, frame.csi()
         if not frame.locked or not np.isfinite(csi[self.users]).all():
             raise DeviceError("the station gave a frame that is unlocked or not finite; run `csirig doctor`")
         return (frame.monotonic_ns - self.fleet.stopped_ns) / 1e9, csi

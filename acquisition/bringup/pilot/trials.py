@@ -5,12 +5,12 @@ that are a second or two apart, combined so that a steady drift cancels.
 """
 
 import math
-import time
 from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
+from ....common import clock
 from ....common.arrays import Array
 from ....labelling.dsp.fingerprint import channel_change
 from ....rig.motion import move_time_s
@@ -22,8 +22,8 @@ GANTRY_ROUNDS = 3
 
 
 def _rounds(seconds: float, least: int) -> Iterator[int]:
-    deadline_s, count = time.monotonic() + seconds, 0
-    while count < least or time.monotonic() < deadline_s:
+    deadline_s, count = clock.monotonic() + seconds, 0
+    while count < least or clock.monotonic() < deadline_s:
         yield count
         count += 1
 
@@ -54,7 +54,7 @@ def _ring(
         for count in _rounds(seconds / 2, least=2):
             sign = 1 if count % 2 else -1
             gauge.go(-sign * step_mm * np.eye(2)[axis])
-            time.sleep(window_s / 2)
+            clock.sleep(window_s / 2)
             gauge.go()
             times_s, places_mm = _trace(gauge, window_s, rng)
             traces.append((times_s, sign * places_mm[..., axis]))
@@ -136,9 +136,9 @@ def measure_exchange_s(gauge: Gauge, step_mm: float, settle_s: float, seconds: f
     )
     gauge.go()
     for count in _rounds(seconds, least=4):
-        began_s = time.monotonic()
+        began_s = clock.monotonic()
         gauge.go((0 if count % 2 else step_mm, 0))
         gauge.capture(settle_s)
         fleet.check_still()
-        extra_s.append(time.monotonic() - began_s - move_s - settle_s)
+        extra_s.append(clock.monotonic() - began_s - move_s - settle_s)
     return max(float(np.mean(extra_s)), 0)  # an instant twin beats its own moves

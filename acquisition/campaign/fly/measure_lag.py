@@ -1,13 +1,13 @@
 """Measuring what flying needs: the station's pace, and lag and sway on a stretch swept to and fro."""
 
 import math
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
 
+from ....common import clock
 from ....common.arrays import Array
 from ....labelling.dsp.features import Band, Features
 from ....labelling.dsp.fingerprint import CAPTURES, CHANGED, STENCIL_STEP
@@ -47,10 +47,10 @@ def measure_station(run: Run) -> StationPace:
     exchanges_s: list[float] = []
     for share in np.linspace(0, 1, PROBES).tolist():
         run.checkpoint()
-        asked_ns = time.monotonic_ns() + round(1e9 * share * min(exchanges_s[-1:] or [0]))
+        asked_ns = clock.monotonic_ns() + round(1e9 * share * min(exchanges_s[-1:] or [0]))
         frame, _ = run.capture(asked_ns)
         waits_s.append((frame.monotonic_ns - asked_ns) / 1e9)
-        exchanges_s.append((time.monotonic_ns() - asked_ns) / 1e9)
+        exchanges_s.append((clock.monotonic_ns() - asked_ns) / 1e9)
     soon_s, late_s = np.quantile(waits_s, [0.1, 0.8]).tolist()
     return StationPace(
         float(np.median(waits_s)), (late_s - soon_s) / 1.4, float(np.quantile(exchanges_s, 0.8))

@@ -1,6 +1,5 @@
 """One sweep of all tables at once: starting them in step, following their reports, and timing captures."""
 
-import time
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,9 +7,10 @@ from statistics import median
 
 import numpy as np
 
+from ....common import clock
 from ....common.arrays import Array
+from ....common.clock import sleep_until
 from ....rig.radio import Frame, StationError, StationRestartedError
-from ....rig.station.client import sleep_until
 from ....rig.table import MotionReport
 from ...engine.events import Event
 from ...engine.low_latency import punctual
@@ -81,14 +81,14 @@ class _Follower:
 
     def launch(self) -> None:
         self._fleet.launch(self.table, *self.move)
-        self.sent_s = time.monotonic()
+        self.sent_s = clock.monotonic()
         self._starts_s.extend([self.sent_s + self._timing.delay_s] * FOLLOWED_REPORTS)
 
     def due_s(self, crossing: int) -> float:
         return sorted(self._starts_s)[-2] + self._crossings_s[crossing]
 
     def poll(self) -> None:
-        if time.monotonic() < self._ask_at_s:
+        if clock.monotonic() < self._ask_at_s:
             return
         if report := self._fleet.poll_motion(self.table):
             self.reports.append(report)
@@ -122,11 +122,11 @@ def sweep(
     count, half_s = len(next(iter(crossings_s.values()))), (run.hardware.radio.capture_ns or 0) / 2e9
     _launch(run, followers, count // 2)
     taken = _capture(run, followers, count, lead_s + half_s, early_s)
-    ended_s = time.monotonic()
-    while time.monotonic() < ended_s + LAST_REPORT_S and (
+    ended_s = clock.monotonic()
+    while clock.monotonic() < ended_s + LAST_REPORT_S and (
         waiting := [follower for follower in followers if not follower.reported_since(ended_s)]
     ):
-        _poll_until(waiting, time.monotonic() + 2 * POLL_S)
+        _poll_until(waiting, clock.monotonic() + 2 * POLL_S)
     run.fleet.finish_move()
     return Swept(
         [frame for _, frame in taken],
@@ -141,7 +141,7 @@ def _launch(run: Run, followers: list[_Follower], middle: int) -> None:
     """So that all reach the middle crossing together."""
     run.fleet.prepare_launch({follower.table: follower.move for follower in followers})
     sleep_until(run.settled_ns())
-    meeting_s = time.monotonic() + max(follower.way_s(middle) for follower in followers)
+    meeting_s = clock.monotonic() + max(follower.way_s(middle) for follower in followers)
     for follower in sorted(followers, key=lambda follower: -follower.way_s(middle)):
         sleep_until(round(1e9 * (meeting_s - follower.way_s(middle))))
         follower.launch()
@@ -152,14 +152,14 @@ def _capture(
 ) -> list[tuple[int, Frame]]:
     frames: list[tuple[int, Frame]] = []
     fault: StationError | None = None
-    latest_s = time.monotonic() + (1 + MOST_RATE_ERROR) * max(f.profile.total_s for f in followers)
+    latest_s = clock.monotonic() + (1 + MOST_RATE_ERROR) * max(f.profile.total_s for f in followers)
     for crossing in range(count):
         ask_s = min(median(follower.due_s(crossing) for follower in followers) - ahead_s, latest_s)
         taken: list[Frame] = []
         for try_s in (ask_s - early_s, ask_s) if early_s else (ask_s,):
             _poll_until(followers, try_s)
             try:
-                if time.monotonic() < ask_s + TOO_LATE_S:
+                if clock.monotonic() < ask_s + TOO_LATE_S:
                     taken.append(run.capture(round(try_s * 1e9))[0])
             except StationRestartedError:
                 raise
@@ -176,6 +176,6 @@ def _poll_until(followers: list[_Follower], time_s: float) -> None:
     while True:
         for follower in followers:
             follower.poll()
-        if time_s - time.monotonic() < 1.5 * POLL_S:
+        if time_s - clock.monotonic() < 1.5 * POLL_S:
             return
-        time.sleep(POLL_S)
+        clock.sleep(POLL_S)

@@ -3,9 +3,9 @@
 import itertools
 import time
 
+from csirig.common.clock import sleep_until
 from csirig.common.errors import InputError
 from csirig.rig.radio import Frame, StationError, StationFacts
-from csirig.rig.station.client import sleep_until
 from csirig.rig.station.protocol import as_pairs
 
 from . import vendor

@@ -5,13 +5,13 @@ import socket
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from ....common import clock
 from ....common.arrays import Array
 from .faults import inject_table_fault
 from .pty import PtyWire, SerialWire, SocketWire
@@ -27,7 +27,7 @@ class TwinTables:
     def __init__(self, specs: Sequence[TwinTableSpec], realtime: bool = True, seed: int = 0) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="csirig-twin-")
         self.tables = [
-            TwinTable(spec, self._wire(spec, index), realtime, f"{seed} {index}", time.monotonic())
+            TwinTable(spec, self._wire(spec, index), realtime, f"{seed} {index}", clock.monotonic())
             for index, spec in enumerate(specs)
         ]
         self.ports = [table.wire.name for table in self.tables]
@@ -46,7 +46,7 @@ class TwinTables:
         bell = self._bell.fileno()
         ready: list[int] = []
         while not self._closing:
-            now_s = time.monotonic()
+            now_s = clock.monotonic()
             wake_s, descriptors = now_s + LONGEST_SLEEP_S, [bell]
             if bell in ready:
                 self._bell.recv(4096)
@@ -62,7 +62,7 @@ class TwinTables:
                     wake_s = min(wake_s, table.next_event_s)
                     descriptors += table.wire.descriptors()
             try:
-                ready = select.select(descriptors, [], [], max(wake_s - time.monotonic(), 0))[0]
+                ready = select.select(descriptors, [], [], max(wake_s - clock.monotonic(), 0))[0]
             except OSError:  # an injected fault has just closed one of them
                 ready = []
 
@@ -80,10 +80,10 @@ class TwinTables:
         """See TABLE_FAULTS."""
         with self._lock:
             table = self.tables[table_index]
-            table.serve(time.monotonic())
+            table.serve(clock.monotonic())
             inject_table_fault(kind, table, self.tables, parameters)
             for table in self.tables:
-                table.serve(time.monotonic())
+                table.serve(clock.monotonic())
         self._rope.send(b"!")
 
     def close(self) -> None:
