@@ -63,7 +63,8 @@ def setup_from_json(text: str) -> Setup:
         TableSetup(**table | {"outline_mm": _points(table["outline_mm"])}) for table in given["tables"]
     )
     given["scenarios"] = tuple(Scenario(s["name"], _points(s["path_mm"])) for s in given["scenarios"])
-    given["clock_groups"] = tuple(map(tuple, given.get("clock_groups", ())))
+    groups: list[list[int]] = given.get("clock_groups", [])
+    given["clock_groups"] = tuple(tuple(group) for group in groups)
     return Setup(**given)
 
 
