@@ -21,6 +21,11 @@ Timeout = Annotated[float, typer.Option(help="How long to wait for the radio.")]
 Users = Annotated[int, typer.Option(help="How many users transmit.")]
 Antennas = Annotated[int, typer.Option(help="How many antennas receive.")]
 Subcarriers = Annotated[int, typer.Option(help="How many subcarriers each user has.")]
+ClockGroups = Annotated[
+    str | None,
+    typer.Option(help="Antennas, from 0, that share a phase and a timing: '0-3;4-7', or each. Default: all."),
+]
+HasPhase = Annotated[bool, typer.Option("--phase/--no-phase", help="--no-phase: only amplitudes are valid.")]
 
 
 @station.command()
@@ -43,6 +48,8 @@ def folder(
     big_endian: Annotated[bool, typer.Option("--big-endian", help="As LabVIEW writes raw files.")] = False,
     quiet_s: Annotated[float, typer.Option(help="How long a file must stay unchanged.")] = 0.05,
     delete: Annotated[bool, typer.Option("--delete", help="Delete used files, not move to taken/.")] = False,
+    clock_groups: ClockGroups = None,
+    has_phase: HasPhase = True,
     timeout_s: Timeout = 4.0,
     source: Source = "measured",
     endpoint: Endpoint = LOOPBACK,
@@ -76,6 +83,8 @@ def iq(
     stream_rate_hz: Annotated[
         float | None, typer.Option(help="Samples a second that arrive, if the flowgraph keeps only some.")
     ] = None,
+    clock_groups: ClockGroups = None,
+    has_phase: HasPhase = True,
     timeout_s: Timeout = 4.0,
     source: Source = "measured",
     endpoint: Endpoint = LOOPBACK,
@@ -128,6 +137,8 @@ def vna(
     first_port: Annotated[int, typer.Option(help="The switch's number for the first of each.")] = 1,
     switch_settle_s: Annotated[float, typer.Option(help="The wait after switching.")] = 0.02,
     visa_library: Annotated[str, typer.Option(help="Such as @py, or FILE.yaml@sim.")] = "",
+    clock_groups: ClockGroups = None,
+    has_phase: HasPhase = True,
     timeout_s: Timeout = 4.0,
     source: Source = "measured",
     endpoint: Endpoint = LOOPBACK,

@@ -161,8 +161,8 @@ class FolderSource:
             options.users,
             options.antennas,
             _frequencies_hz(options),
-            options.source,
             settings={"bridge": "folder", "axes": list(options.axes)},
+            **options.radio_facts(options.antennas),
         )
         self._trigger = Trigger(options)
         self._number = clock.time_ns() // 10**6  # new after a restart, and exact as a double

@@ -1,9 +1,9 @@
 """A station made of any Python function that returns CSI."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ...common.arrays import Array
 from ...common.errors import DeviceError, InputError
 from ..radio import Origin, StationFacts
-from ..station.protocol import Measurement, as_pairs
+from ..station.protocol import Measurement, as_pairs, read_clock_groups
 from ..station.server import DEFAULT_ENDPOINT, serve
 
 
@@ -28,15 +28,20 @@ def serve_station(
     capture_ns: int | None = None,
     time_uncertainty_ns: int | None = None,
     settings: dict[str, Any] | None = None,
+    clock_groups: Sequence[Sequence[int]] | Literal["each"] | None = None,
+    has_phase: bool = True,
 ) -> None:
     """Serve `capture` as a station until Ctrl-C or SIGTERM.
 
     `capture()` measures now and returns complex (users, antennas, subcarriers), or (antennas, subcarriers)
     for one user. If the radio hands out up to N old frames first, set `buffered_frames` to N. Unless both
     `users` and `antennas` are given, one capture is spent to count them.
+
+    `clock_groups` lists the antennas, counted from 0, that share a phase and a timing; by default all do.
+    With `has_phase=False`, `capture()` may return real amplitudes.
     """
     if users is None or antennas is None:
-        found = _read(capture).shape
+        found = _read(capture, has_phase).shape
         users, antennas = users or found[0], antennas or found[1]
     facts = StationFacts(
         users or 0,
@@ -46,6 +51,8 @@ def serve_station(
         capture_ns,
         time_uncertainty_ns,
         settings or {},
+        read_clock_groups(clock_groups, antennas or 0),
+        has_phase,
     )
     serve(
         FunctionSource(capture, facts, buffered_frames), endpoint, Path(keys).expanduser() if keys else None
@@ -72,7 +79,7 @@ class FunctionSource:
         began_ns = self.clock()
         for _ in range(self._buffered_frames):
             self._capture()
-        csi = _read(self._capture)
+        csi = _read(self._capture, self._facts.has_phase)
         if csi.shape != self._facts.shape:
             raise DeviceError(
                 f"capture() returned the shape {csi.shape}, but (users, antennas, subcarriers) "
@@ -81,10 +88,11 @@ class FunctionSource:
         return Measurement(as_pairs(csi), began_ns)
 
 
-def _read(capture: Callable[[], ArrayLike]) -> Array:
+def _read(capture: Callable[[], ArrayLike], has_phase: bool) -> Array:
     csi = np.asarray(capture())
-    if csi.dtype.kind != "c" or csi.ndim not in (2, 3):
+    if csi.dtype.kind not in ("c" if has_phase else "cfiu") or csi.ndim not in (2, 3):
         raise DeviceError(
-            f"capture() must return complex (users, antennas, subcarriers), not {csi.dtype} {csi.shape}"
+            f"capture() must return complex (users, antennas, subcarriers), not {csi.dtype} {csi.shape}. "
+            "For a radio that gives amplitudes alone, pass has_phase=False"
         )
     return csi.reshape(-1, *csi.shape[-2:])

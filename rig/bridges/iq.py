@@ -59,7 +59,6 @@ class IqSource:
             options.users,
             options.antennas,
             pilot.frequencies_hz(options.carrier_hz, options.sample_rate_hz),
-            options.source,
             capture_ns=round(pilot.fft_size / options.sample_rate_hz * 1e9),
             settings={
                 "bridge": "iq",
@@ -67,6 +66,7 @@ class IqSource:
                 "fft_size": pilot.fft_size,
                 "latency_s": self._latency_s,
             },
+            **options.radio_facts(options.antennas),
         )
 
     def clock(self) -> int:

@@ -186,9 +186,9 @@ class VnaSource:
             options.users,
             options.antennas,
             self._frequencies_hz[None],
-            options.source,
             capture_ns=self._capture_ns,
             settings={"bridge": "vna", "parameter": options.parameter, **self._settings},
+            **options.radio_facts(options.antennas),
         )
 
     def clock(self) -> int:

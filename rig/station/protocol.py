@@ -64,6 +64,8 @@ class _Description(_Reply):
     capture_ns: _Duration | None = None
     time_uncertainty_ns: _Duration | None = None
     settings: Any = None
+    clock_groups: str | list[list[_Whole] | _Whole] | _Whole | None = None
+    has_phase: bool = True
 
 
 class _Clock(_Reply):
@@ -132,7 +134,27 @@ def read_facts(reply: Message) -> StationFacts:
         given.capture_ns,
         given.time_uncertainty_ns,
         cast(Message, settings) if isinstance(settings, dict) else {"settings": settings},
+        read_clock_groups(given.clock_groups, given.antennas),
+        given.has_phase,
     )
+
+
+def read_clock_groups(given: Any, antennas: int) -> tuple[tuple[int, ...], ...]:
+    """From "each" or lists of antenna numbers. Nothing given means one group, which is written as ()."""
+    if isinstance(given, str):
+        if given != "each":
+            raise ProtocolError(f'clock_groups: write [[0, 1], [2, 3]] or "each", not {given!r:.40}')
+        return tuple((antenna,) for antenna in range(antennas))
+    listed: list[Any] = [] if given is None else list(_listed(given))
+    if len(listed) > 1 and not any(np.ndim(group) for group in listed):
+        raise ProtocolError(
+            'clock_groups: a flat list could be one group or many; write [[0, 1], [2, 3]], or "each"'
+        )
+    groups = tuple(tuple(np.atleast_1d(group).tolist()) for group in listed)
+    members = sorted(antenna for group in groups for antenna in group)
+    if groups and (members != list(range(antennas)) or not all(groups)):
+        raise ProtocolError(f"clock_groups must name each antenna once, counting from 0 to {antennas - 1}")
+    return groups
 
 
 def _read_frequencies(given: list[Any], users: int) -> Array:
@@ -175,6 +197,7 @@ def read_measurement(reply: Message, payload: list[memoryview], facts: StationFa
 
 def write_facts(facts: StationFacts) -> Message:
     reply = {"protocol": VERSION, **vars(facts), "frequencies_hz": facts.frequencies_hz.tolist()}
+    reply["clock_groups"] = facts.clock_groups or None
     return {key: value for key, value in reply.items() if value is not None}
 
 
