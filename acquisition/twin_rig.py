@@ -99,20 +99,23 @@ class TwinHandle:
 def running_twin(rig: RigFile) -> Generator[tuple[RigFile, TwinHandle]]:
     """Gives the rig as if it were hardware, with the twin's ports and endpoint, and a handle on the twin."""
     with tempfile.TemporaryDirectory(prefix="csirig-twin-") as folder:
-        twin = TwinHandle(_layout(rig, Path(folder)))
+        twin = TwinHandle(lab_layout(rig, Path(folder)))
         try:
             links = twin.ask(twin.layout.model_dump())
             if "error" in links:
                 raise InputError(f"the twin of {rig.path or rig.name} cannot start: {links['error']}")
-            tables = tuple(
-                entry if true.position_file else entry.model_copy(update={"port": port, "driver": "grbl"})
-                for entry, true, port in zip(rig.tables, twin.layout.tables, links["ports"], strict=True)
-            )
-            link = {"endpoint": links["endpoint"], "driver": "zeromq", "keys": None}
-            wiring = {"tables": tables, "station": rig.station.model_copy(update=link), "twin": None}
-            yield rig.model_copy(update=wiring), twin
+            yield wired_rig(rig, twin.layout, links["ports"], links["endpoint"]), twin
         finally:
             twin.close()
+
+
+def wired_rig(rig: RigFile, layout: Layout, ports: list[str], endpoint: str) -> RigFile:
+    tables = tuple(
+        entry if true.position_file else entry.model_copy(update={"port": port, "driver": "grbl"})
+        for entry, true, port in zip(rig.tables, layout.tables, ports, strict=True)
+    )
+    station = rig.station.model_copy(update={"endpoint": endpoint, "driver": "zeromq", "keys": None})
+    return rig.model_copy(update={"tables": tables, "station": station, "twin": None})
 
 
 def with_twin(rig: RigFile, **changes: Any) -> RigFile:
@@ -139,7 +142,7 @@ def serve_twin(rig: RigFile, out: Path | None, announce: Callable[[str], None]) 
         raise DeviceError(f"the twin's process ended with status {twin.process.wait()}")
 
 
-def _layout(rig: RigFile, folder: Path) -> Layout:
+def lab_layout(rig: RigFile, folder: Path) -> Layout:
     settings, names = rig.twin or TwinSettings(), [table.name for table in rig.tables]
     for name in settings.tables.keys() - set(names):
         raise rig.error("twin.tables", f"no table {name!r}; the rig has {', '.join(names)}")
@@ -152,6 +155,11 @@ def _layout(rig: RigFile, folder: Path) -> Layout:
         raise rig.error("twin", f"is limited to {MAX_USERS} users and {MAX_FRAME_VALUES:,} values a capture")
     if settings.bandwidth_hz > rig.station.carrier_hz:
         raise rig.error("twin.bandwidth_hz", "is wider than station.carrier_hz; both are in Hz")
+    grouped = sorted(antenna for group in settings.groups_of(len(antennas_mm)) for antenna in group)
+    if grouped and grouped != list(range(len(antennas_mm))):
+        raise rig.error(
+            "twin.clock_groups", f"must hold each of the antennas 0 to {len(antennas_mm) - 1} once"
+        )
     layout = Layout(
         settings=settings,
         carrier_hz=rig.station.carrier_hz,

@@ -30,6 +30,10 @@ class Stale(Frozen):
     behind: int = Field(default=3, ge=1, le=MAX_FRAMES_BEHIND)
 
 
+class Leak(Settings):
+    level_db: float = Field(default=-20, ge=-100, le=0)
+
+
 class Restart(Settings):
     announced: bool = True  # by a new boot_id; otherwise only seq and the clock fall
 
@@ -82,6 +86,9 @@ RADIO_FAULTS: dict[str, tuple[type[Settings], float | None]] = {
     "short_frame": (_Plain, None),
     "stale_frames": (Stale, None),
     "frozen_frame": (Frozen, None),
+    "frozen_estimate": (_Plain, None),
+    "leaked_pilot": (Leak, None),
+    "new_phases": (_Plain, 0),
     "hang": (_Plain, 3),
     "restart": (Restart, 0),
     "clock_step": (ClockStep, 0),
@@ -105,7 +112,7 @@ class Fault(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow", ser_json_inf_nan="constants", defer_build=True)
 
     kind: str
-    table: str | int = 0  # a name or an index; for table faults and silent_user
+    table: str | int = 0  # a name or an index; for table faults, silent_user and leaked_pilot
     at_capture: int | None = Field(default=None, ge=0)  # just before this capture, counted from 0
     at_s: float | None = Field(default=None, ge=0)  # since the twin started
     duration_captures: int | None = Field(default=None, ge=1)

@@ -46,12 +46,12 @@ class Lab:
     def serve(self, until: threading.Event) -> None:
         while not until.is_set():
             self.server.serve_once(TICK_S)
-            self._start_due()
+            self.start_due()
 
     def inject(self, fault: Fault) -> None:
         with self._lock:
             self._schedule.add(fault)
-            self._start_due()
+            self.start_due()
 
     def mend(self, kind: str | None) -> None:
         with self._lock:
@@ -73,7 +73,7 @@ class Lab:
     def capture(self, context: dict[str, Any]) -> Measurement:
         with self._lock:
             number = self._captures
-            self._start_due(number)
+            self.start_due(number)
             self._last_spells = self._spells()
             self._captures += 1
             return self._radio.capture(number, context, self._last_spells)
@@ -86,7 +86,7 @@ class Lab:
         with self._lock:
             return list(self._schedule.in_force(self._lab_time_s(clock.monotonic_ns()), self._captures))
 
-    def _start_due(self, capture: int = -1) -> None:
+    def start_due(self, capture: int = -1) -> None:
         with self._lock:
             time_s = self._lab_time_s(clock.monotonic_ns())
             for fault in self._schedule.take_due(time_s, capture):
@@ -97,6 +97,8 @@ class Lab:
                 spell = self._schedule.begin(fault, self._layout.tables[table].user, time_s, self._captures)
                 if spell.kind == "clock_step":
                     self._radio.step_clock(spell.parameters.step_s)
+                elif spell.kind == "new_phases":
+                    self._radio.relock()
                 elif spell.kind == "restart":
                     self._radio.restart(time_s)
                     if spell.parameters.announced:

@@ -47,6 +47,8 @@ class Layout(BaseModel):
         given = fault.model_extra or {}
         if int(given.get("antenna", 0)) >= len(self.antennas_mm):
             raise ValueError(f"no antenna {given['antenna']}; they are 0 to {len(self.antennas_mm) - 1}")
+        if fault.kind == "leaked_pilot" and len(self.tables) < 2:
+            raise ValueError("leaked_pilot needs a second table, whose pilot leaks")
         if fault.kind == "swapped_users" and not set(fault.radio_parameters().users) <= set(
             range(self.users)
         ):

@@ -1,11 +1,14 @@
 """A rig file's `[twin]`: what the simulated lab is really like."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from ...common.arrays import XY
 from ...common.settings import LocalPath, Settings
 from .boards.spec import TwinTableOptions
 from .faults import Fault
+from .propagation.channel import DRIFT_SOURCES
 from .propagation.receiver import DEFAULT_SNR_DB
 from .propagation.room import RoomName
 
@@ -34,6 +37,9 @@ class TwinSettings(Settings):
     subcarriers: int = Field(default=100, ge=1, le=4096)
     snr_db: float = Field(default=DEFAULT_SNR_DB, ge=-10, le=60)
     synchronised: bool = True
+    clock_groups: tuple[tuple[int, ...], ...] | Literal["each"] = ()  # antennas on one clock; empty: all
+    has_phase: bool = True
+    drift_sources: int = Field(default=DRIFT_SOURCES, ge=0, le=4096)  # they share the same total power
     radio_boot: int = Field(default=0, ge=0)  # the same number gives the same antenna phases
     powered_s: float = Field(default=0, ge=0)  # how long the radio has been warming up
     capture_s: float = Field(default=0.001, ge=0, le=60)
@@ -45,3 +51,6 @@ class TwinSettings(Settings):
     tables: dict[str, TableTruth] = {}  # by name
     faults: tuple[Fault, ...] = ()
     truth_log: LocalPath | None = None
+
+    def groups_of(self, antennas: int) -> tuple[tuple[int, ...], ...]:
+        return tuple((n,) for n in range(antennas)) if self.clock_groups == "each" else self.clock_groups

@@ -34,11 +34,12 @@ class _Moment:
 
 
 @dataclass(frozen=True)
-class _Shot:
+class _Frame:
     moment: _Moment
     measurement: Measurement
     positions_mm: Array  # (users, 3)
     damaged: Array  # (users,)
+    signal: Array  # (users, antennas, subcarriers), before noise
 
 
 class TwinRadio:
@@ -56,13 +57,18 @@ class TwinRadio:
             layout.carrier_hz, settings.bandwidth_hz, settings.subcarriers
         )
         antennas_mm, corners_mm = np.array(layout.antennas_mm), self._floor.corners_mm()
-        self._channel = Channel(settings.room, antennas_mm, frequencies, corners_mm, seed)
+        self._channel = Channel(
+            settings.room, antennas_mm, frequencies, corners_mm, seed, settings.drift_sources
+        )
+        self._clock_groups = settings.groups_of(len(antennas_mm))
         self._receiver = Receiver(
             self._channel,
             len(self._users),
             seed=seed,
             snr_db=settings.snr_db,
             synchronised=settings.synchronised,
+            clock_groups=self._clock_groups,
+            has_phase=settings.has_phase,
         )
         self._boot = settings.radio_boot
         self._receiver.boot(self._boot, -settings.powered_s)
@@ -70,15 +76,15 @@ class TwinRadio:
         self._offset_ns = round(settings.clock_offset_s * 1e9)
         self._doubt_ns = round(settings.time_uncertainty_s * 1e9) * settings.realtime
         self._seq = 0
-        self._last: _Shot | None = None
-        self._buffer: deque[_Shot] = deque()
+        self._last: _Frame | None = None
+        self._buffer: deque[_Frame] = deque()
         self._truth = TruthLog(layout.truth_log, layout.users, len(self._users))
 
     def close(self) -> None:
         self._truth.close()
 
     def describe(self) -> StationFacts:
-        kept = {"room", "seed", "realtime", "synchronised", "snr_db", "radio_boot"}
+        kept = {"room", "seed", "realtime", "synchronised", "snr_db", "radio_boot", "drift_sources"}
         return StationFacts(
             self._layout.users,
             len(self._layout.antennas_mm),
@@ -87,6 +93,8 @@ class TwinRadio:
             round(self._settings.capture_s * 1e9),
             self._doubt_ns,
             {"twin": self._settings.model_dump(include=kept)},
+            self._clock_groups,
+            self._settings.has_phase,
         )
 
     def clock(self, monotonic_ns: int) -> int:
@@ -94,6 +102,11 @@ class TwinRadio:
 
     def step_clock(self, step_s: float) -> None:
         self._offset_ns += round(step_s * 1e9)
+
+    def relock(self) -> None:
+        """New antenna phases, which nothing announces."""
+        self._boot += 1
+        self._receiver.lock(self._boot)
 
     def restart(self, time_s: float) -> None:
         self._boot += 1
@@ -107,14 +120,14 @@ class TwinRadio:
         if "error_reply" in faults:
             raise StationError("no pilot was received")
         moment = self._observe(context, spells)
-        shot = self._held_back(moment, spells, faults)
-        self._last = shot
-        self._log(number, shot)
+        frame = self._held_back(moment, spells, faults)
+        self._last = frame
+        self._log(number, frame)
         if self._settings.realtime:
             sleep_until(
                 moment.monotonic_ns + round((self._settings.capture_s + self._settings.readout_s) * 1e9)
             )
-        measurement = shot.measurement
+        measurement = frame.measurement
         return replace(measurement, raw=measurement.raw[:, :-1]) if "short_frame" in faults else measurement
 
     def _observe(self, context: dict[str, Any], spells: Sequence[Spell]) -> _Moment:
@@ -140,49 +153,63 @@ class TwinRadio:
         y_mm = room.centre_mm[1]
         return (room.high_mm[0] - CLEARANCE_MM, y_mm), (room.low_mm[0] + CLEARANCE_MM, y_mm)
 
-    def _held_back(self, moment: _Moment, spells: Sequence[Spell], faults: dict[str, Any]) -> _Shot:
+    def _held_back(self, moment: _Moment, spells: Sequence[Spell], faults: dict[str, Any]) -> _Frame:
         """The frame that leaves the radio: the one of this moment, unless it is frozen or buffers."""
         stale, frozen, last = faults.get("stale_frames"), faults.get("frozen_frame"), self._last
         if not stale:
             self._buffer.clear()
         if frozen and last:
             return self._restamped(last, moment) if frozen.fresh_stamps else last
+        if "frozen_estimate" in faults and last:
+            return self._restamped(
+                self._digitised(last.moment, last.signal, last.positions_mm, spells), moment
+            )
         if not stale or not last:
-            return self._shoot(moment, spells)
+            return self._measure(moment, spells)
         while len(self._buffer) < stale.behind:
             earlier = (self._buffer[-1] if self._buffer else last).moment
             later = replace(earlier, monotonic_ns=earlier.monotonic_ns + PILOT_GAP_NS)
-            self._buffer.append(self._shoot(later, spells))
-        self._buffer.append(self._shoot(moment, spells))
+            self._buffer.append(self._measure(later, spells))
+        self._buffer.append(self._measure(moment, spells))
         oldest = self._buffer.popleft()
         return self._restamped(oldest, moment) if stale.fresh_stamps else oldest
 
-    def _shoot(self, moment: _Moment, spells: Sequence[Spell]) -> _Shot:
+    def _measure(self, moment: _Moment, spells: Sequence[Spell]) -> _Frame:
         by_table = self._receiver.amplify(self._channel.response(moment.scene), moment.scene.time_s)
-        users, reported = self._users, set[str]()
+        users = self._users
         for spell in spells:
             if spell.kind == "swapped_users":
                 first, second = spell.parameters.users
                 users = [{first: second, second: first}.get(user, user) for user in users]
-            if getattr(spell.parameters, "reported", False):
-                reported.add(spell.kind)
         signal = np.zeros((self._layout.users, *by_table.shape[1:]), np.complex64)
         positions_mm = np.full((self._layout.users, 3), np.nan)
         signal[users], positions_mm[users] = by_table, moment.scene.users_mm
-        raw, damaged = radio_faults.digitise(signal, spells, self._receiver, self._rng)
+        for spell in spells:
+            if spell.kind == "leaked_pilot":
+                other = users[(users.index(spell.user) + 1) % len(users)]
+                signal[spell.user] = signal[other] * 10 ** (spell.parameters.level_db / 20)
+                positions_mm[spell.user] = positions_mm[other]
+        return self._restamped(self._digitised(moment, signal, positions_mm, spells), moment)
+
+    def _digitised(
+        self, moment: _Moment, signal: Array, positions_mm: Array, spells: Sequence[Spell]
+    ) -> _Frame:
+        reported = {spell.kind for spell in spells if getattr(spell.parameters, "reported", False)}
+        given = signal.copy() if spells else signal  # faults change it in place
+        raw, damaged = radio_faults.digitise(given, spells, self._receiver, self._rng)
         measurement = Measurement(
             raw, 0, SCALE, overload="clipping" in reported, locked="lost_lock" not in reported
         )
-        return self._restamped(_Shot(moment, measurement, positions_mm, damaged), moment)
+        return _Frame(moment, measurement, positions_mm, damaged, signal)
 
-    def _restamped(self, shot: _Shot, moment: _Moment) -> _Shot:
+    def _restamped(self, frame: _Frame, moment: _Moment) -> _Frame:
         self._seq += 1
         error_ns = int(self._rng.integers(-self._doubt_ns, self._doubt_ns + 1)) if self._doubt_ns else 0
         time_ns = self.clock(moment.monotonic_ns) + error_ns
-        return replace(shot, measurement=replace(shot.measurement, time_ns=time_ns, seq=self._seq - 1))
+        return replace(frame, measurement=replace(frame.measurement, time_ns=time_ns, seq=self._seq - 1))
 
-    def _log(self, number: int, shot: _Shot) -> None:
-        moment, scene, sent = shot.moment, shot.moment.scene, shot.measurement
+    def _log(self, number: int, frame: _Frame) -> None:
+        moment, scene, sent = frame.moment, frame.moment.scene, frame.measurement
         times = (number, sent.seq, sent.time_ns, moment.monotonic_ns, scene.time_s)
-        room = (shot.positions_mm, moment.carriages_mm, scene.person_mm or np.nan, scene.door_opened)
-        self._truth.write(np.array((*times, *room, shot.damaged), self._truth.dtype))
+        room = (frame.positions_mm, moment.carriages_mm, scene.person_mm or np.nan, scene.door_opened)
+        self._truth.write(np.array((*times, *room, frame.damaged), self._truth.dtype))

@@ -18,6 +18,7 @@ class Leg(NamedTuple):
     stroke: Stroke
     motor_mm: XY  # at its start
     belt_mm: XY  # likewise: the motor's position plus the play that is taken up
+    powered: XY = (1, 1)  # 0 for a motor that does not turn
 
 
 class Carriage:
@@ -25,6 +26,8 @@ class Carriage:
         self._spec = spec
         self._scatter = scatter
         self.homings = 0
+        self.powered: XY = (1, 1)
+        self.pulls: list[tuple[XY, float, XY]] = []  # a spot, its radius, and how far the mast bends there
         self.switch_mm = spec.backlash_mm - PULL_OFF_MM  # that much of the pull-off moves nothing
         start_mm = spec.start_mm or ((5.0, 3.5) if spec.homing == "switches" else (0.0, 0.0))
         self._legs = deque([Leg(Stroke(0, (0, 0), 1, 1), start_mm, start_mm)], REMEMBERED_STROKES)
@@ -33,11 +36,12 @@ class Carriage:
     def _driven_mm(self, leg: Leg, time_s: float) -> tuple[XY, XY]:
         """The motor, and the belt, which follows it at once outwards and after the backlash inwards."""
         (dx, dy), play_mm = leg.stroke.shift_mm(time_s), self._spec.backlash_mm
-        x, y = leg.motor_mm[0] + dx, leg.motor_mm[1] + dy
+        x, y = leg.motor_mm[0] + dx * leg.powered[0], leg.motor_mm[1] + dy * leg.powered[1]
         return (x, y), (min(max(leg.belt_mm[0], x), x + play_mm), min(max(leg.belt_mm[1], y), y + play_mm))
 
     def follow(self, stroke: Stroke) -> None:
-        self._legs.append(Leg(stroke, *self._driven_mm(self._legs[-1], stroke.phases[0].start_s)))
+        start_mm = self._driven_mm(self._legs[-1], stroke.phases[0].start_s)
+        self._legs.append(Leg(stroke, *start_mm, self.powered))
 
     def slip(self, time_s: float, x_mm: float, y_mm: float) -> None:
         _, net_x_mm, net_y_mm = self._slips[-1]
@@ -81,6 +85,13 @@ class Carriage:
         x_mm, y_mm = self.steady_mm(time_s)
         return "X" * (x_mm <= self.switch_mm) + "Y" * (y_mm <= self.switch_mm)
 
+    def pulled_mm(self, at_mm: XY) -> XY:
+        """Where the antenna is when the carriage is there. The switches feel nothing of it."""
+        for spot_mm, radius_mm, (x_mm, y_mm) in self.pulls:
+            if math.dist(at_mm, spot_mm) <= radius_mm:
+                return at_mm[0] + x_mm, at_mm[1] + y_mm
+        return at_mm
+
     def swaying_mm(self, time_s: float) -> XY:
         """With the belt's lag, and the antenna's response to each recent change of acceleration."""
         time_s -= self._spec.belt_lag_s
@@ -99,6 +110,6 @@ class Carriage:
                 step_mm = (phase.acceleration_mm_s2 - before_mm_s2) / natural**2
                 sway_mm -= step_mm * (1 - math.exp(-decay * age_s) * swing)
                 before_mm_s2 = phase.acceleration_mm_s2
-            x_mm += sway_mm * leg.stroke.heading[0]
-            y_mm += sway_mm * leg.stroke.heading[1]
+            x_mm += sway_mm * leg.stroke.heading[0] * leg.powered[0]
+            y_mm += sway_mm * leg.stroke.heading[1] * leg.powered[1]
         return x_mm, y_mm

@@ -78,6 +78,27 @@ def snag(
 
 
 @_fault
+def pulled_aside(
+    table: TwinTable,
+    at_x_mm: float = 20,
+    at_y_mm: float = 20,
+    radius_mm: float = 3,
+    x_mm: float = 3,
+    y_mm: float = 0,
+) -> None:
+    """A cable bends the mast at one spot, on every visit. No step is lost."""
+    table.board.carriage.pulls.append(((at_x_mm, at_y_mm), radius_mm, (x_mm, y_mm)))
+
+
+@_fault
+def dead_motor(table: TwinTable, axis: int = 1) -> None:
+    """The motor of axis 0 (x) or 1 (y) stops for good. The board counts on, and homing finds no switch."""
+    x, y = table.board.carriage.powered
+    table.board.carriage.powered = (x, 0) if axis else (0, y)
+    table.board.homing_failures += [9] * 1000
+
+
+@_fault
 def reboot(table: TwinTable) -> None:
     table.board.reboot()
 

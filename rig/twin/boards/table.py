@@ -59,7 +59,8 @@ class TwinTable:
 
     def carriage_mm(self, time_s: float) -> XY:
         carriage = self.board.carriage
-        return carriage.swaying_mm(time_s) if self._realtime else carriage.steady_mm(self.board.now_s)
+        at_mm = carriage.swaying_mm(time_s) if self._realtime else carriage.steady_mm(self.board.now_s)
+        return carriage.pulled_mm(at_mm)
 
     def take(self, data: bytes | None, now_s: float) -> None:
         if data is None:

@@ -23,7 +23,8 @@ PERSON_STRENGTH_MM = 110.0
 PERSON_HEIGHTS_MM = (450.0, 1000.0, 1450.0)
 DOOR_STRENGTH_MM = 220.0
 # No real room is quite still: weak scatterers wander, by as much as in the KU Leuven static recording.
-RESTLESS_SCATTERERS = 32
+# The more of them share that power, the harder the drift is to tell from a move.
+DRIFT_SOURCES = 32
 RESTLESS_MINUTES, RESTLESS_HOURS = 0.2, 0.09
 
 
@@ -57,7 +58,13 @@ class Channel:
     """`extent_mm` (points, 3) is what the room must hold besides the antennas. `seed` sets only its drift."""
 
     def __init__(
-        self, room: RoomName, antennas_mm: Array, frequencies_hz: Array, extent_mm: Array, seed: int = 0
+        self,
+        room: RoomName,
+        antennas_mm: Array,
+        frequencies_hz: Array,
+        extent_mm: Array,
+        seed: int = 0,
+        drift_sources: int = DRIFT_SOURCES,
     ) -> None:
         self.room = Room(room, antennas_mm, extent_mm)
         self.antennas_mm, self.frequencies_hz = antennas_mm, frequencies_hz
@@ -68,7 +75,9 @@ class Channel:
         self._choose_nodes(2.5 * float(np.linalg.norm(self.room.high_mm - self.room.low_mm)) + 6000)
 
         fixed = self.room.furniture(self.room.design.scatterers, stream=0)
-        restless = self.room.furniture(RESTLESS_SCATTERERS, stream=1)
+        self._absorbing = not self.room.design.strength_mm
+        drift_sources = 0 if self._absorbing else drift_sources
+        restless = self.room.furniture(drift_sources, stream=1)
         self._entries = np.hstack([fixed.entry_mm, restless.entry_mm]).astype(np.float32)
         self._exits = np.hstack([fixed.exit_mm, restless.exit_mm]).astype(np.float32)
         detours = np.hstack([fixed.detour_mm, restless.detour_mm]).astype(np.float32)
@@ -79,11 +88,14 @@ class Channel:
             mirrored = plate.mirror(self._exits)
             arriving -= self._to_antennas(mirrored, []) - self._to_antennas(mirrored, [plate])
         self._from_furniture = arriving * onward[:, :, None]
-        wandering = self._from_furniture[:, -RESTLESS_SCATTERERS:]
-        levels = np.linalg.norm(wandering, axis=(0, 2))
-        wandering *= (np.median(levels) / levels)[:, None]  # no single one leads the drift
+        self._wandering = slice(self.room.design.scatterers, None)
+        if drift_sources:
+            wandering = self._from_furniture[:, self._wandering]
+            levels = np.linalg.norm(wandering, axis=(0, 2))
+            level = np.median(levels) * math.sqrt(DRIFT_SOURCES / drift_sources)
+            wandering *= (level / levels)[:, None]  # no single one leads the drift
         rng = np.random.default_rng([seed, 1])
-        self._restless = Drift(rng, 2 * RESTLESS_SCATTERERS, RESTLESS_MINUTES, RESTLESS_HOURS)
+        self._restless = Drift(rng, 2 * drift_sources, RESTLESS_MINUTES, RESTLESS_HOURS)
 
     def response(self, scene: Scene) -> Array:
         """complex64 (users, antennas, subcarriers). A free path of d mm has the amplitude 1 / d."""
@@ -150,7 +162,7 @@ class Channel:
 
     def _furniture(self, users: Array, people: Sequence[Person], time_s: float) -> Array:
         incoming = self._from_users(users, self._entries, [*self.room.blockers, *people])
-        incoming[..., -RESTLESS_SCATTERERS:] *= self._restless.at(time_s).view(complex).astype("c8")
+        incoming[..., self._wandering] *= self._restless.at(time_s).view(complex).astype("c8")
         if not people:
             return incoming @ self._from_furniture
         passed = self._passed(self._exits[:, :, None], self._antennas[:, None], people)
@@ -160,7 +172,8 @@ class Channel:
         """The door, the person and the other users' gantries."""
         count = users.shape[1]
         points = [self.room.door_mm(scene.door_opened)]
-        strengths = [np.full((count, points[0].shape[1]), DOOR_STRENGTH_MM)]
+        door_mm = DOOR_STRENGTH_MM * (scene.door_opened if self._absorbing else 1)  # its inside absorbs too
+        strengths = [np.full((count, points[0].shape[1]), door_mm)]
         if scene.person_mm:
             points.append(np.array([(*scene.person_mm, height) for height in PERSON_HEIGHTS_MM]).T)
             strengths.append(np.full((count, len(PERSON_HEIGHTS_MM)), PERSON_STRENGTH_MM))

@@ -1,5 +1,6 @@
 """What a real base station makes of a channel. The figures are those of the KU Leuven recordings."""
 
+from collections.abc import Sequence
 from functools import cache
 from statistics import NormalDist
 
@@ -41,9 +42,15 @@ class Receiver:
         seed: int = 0,
         snr_db: float = DEFAULT_SNR_DB,
         synchronised: bool = True,
+        clock_groups: Sequence[Sequence[int]] = (),
+        has_phase: bool = True,
     ) -> None:
         antennas, subcarriers = len(channel.antennas_mm), len(channel.frequencies_hz)
-        self._users, self._synchronised = users, synchronised
+        self._users, self._synchronised = users, synchronised and len(clock_groups) < 2
+        self._has_phase, self._groups = has_phase, max(len(clock_groups), 1)
+        self._group_of = np.zeros(antennas if self._groups > 1 else 1, int)
+        for group, members in enumerate(clock_groups[1:], 1):
+            self._group_of[list(members)] = group
         self._rng = np.random.Generator(np.random.SFC64([seed, 2]))
         self._antenna_phase = Drift(self._rng, antennas, np.radians(0.35), np.radians(2.0))
         self._antenna_level = Drift(self._rng, antennas, 0.002, 0.006)
@@ -66,10 +73,15 @@ class Receiver:
 
     def boot(self, number: int, time_s: float) -> None:
         """Switch on at `time_s`: the oscillators lock at new phases, and then warm up."""
-        rng = np.random.default_rng([number, 4])
-        self._phases = rng.uniform(0, 2 * np.pi, len(self._levels))
+        rng = self.lock(number)
         self._cold = 0.02 + 1j * np.radians(rng.normal(8, 3, len(self._levels)))  # log of the gain when cold
         self._booted_s = time_s
+
+    def lock(self, number: int) -> np.random.Generator:
+        """The oscillators take the phases of that boot. Gives its random numbers, for what else it sets."""
+        rng = np.random.default_rng([number, 4])
+        self._phases = rng.uniform(0, 2 * np.pi, len(self._levels))
+        return rng
 
     def amplify(self, response: Array, time_s: float) -> Array:
         """Turn a channel's response, in place, into a capture before noise, in steps of SCALE."""
@@ -80,8 +92,9 @@ class Receiver:
         response *= self._filters
         response *= np.outer(np.exp(1j * users), antennas).astype(np.complex64)[:, :, None]
         if not self._synchronised:
-            turns, taps = rng.uniform(-1, 1, (2, self._users, 1, 1))
-            response *= np.exp(2j * np.pi * (turns + UNSYNCHRONISED_TAPS * taps * self._band)).astype("c8")
+            turns, taps = rng.uniform(-1, 1, (2, self._users, self._groups, 1))
+            clocks = np.exp(2j * np.pi * (turns + UNSYNCHRONISED_TAPS * taps * self._band)).astype("c8")
+            response *= clocks[:, self._group_of]
         return response
 
     def digitise(self, signal: Array, noise_factor: float = 1.0) -> Array:
@@ -90,6 +103,8 @@ class Receiver:
         values = _normal_quantiles().take(bits[: 2 * signal.size]).reshape(*signal.shape, 2)
         values *= noise_factor * NOISE_RMS / SCALE / 2**0.5
         values += signal[..., None].view(np.float32)
+        if not self._has_phase:
+            values[..., 0], values[..., 1] = np.hypot(values[..., 0], values[..., 1]), 0
         return np.rint(values, out=values).clip(-32767, 32767, out=values).astype(np.int16)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ....common.arrays import Array
 from .diffraction import Plate
 
-RoomName = Literal["boardroom", "lab-los", "lab-nlos"]
+RoomName = Literal["boardroom", "lab-los", "lab-nlos", "anechoic"]
 CLEARANCE_MM = 500.0  # the walls move out to leave this much round a rig
 BLOCKER_DISTANCE_MM = 600.0
 BLOCKER_OVERHANG_MM = 750.0  # past the outermost antennas
@@ -30,6 +30,8 @@ class Design:
 
 BOARDROOM = Design((-3050, -600, 0), (3100, 6500, 2700), ((0.4, 0.5), (0.45, 0.6), (0.3, 0.25)), 96, 150, 11)
 LAB = Design((-3400, -900, 0), (3650, 5650, 3000), ((0.5, 0.55), (0.5, 0.85), (0.3, 0.35)), 224, 190, 12)
+ANECHOIC = Design(LAB.low_mm, LAB.high_mm, ((0.003, 0.003),) * 3, 0, 0, 13)  # its absorbers give -50 dB
+DESIGNS = {"boardroom": BOARDROOM, "anechoic": ANECHOIC}
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Room:
     """The same for a name on every run. It grows if `extent_mm` (points, 3) does not fit."""
 
     def __init__(self, name: RoomName, antennas_mm: Array, extent_mm: Array) -> None:
-        self.design = BOARDROOM if name == "boardroom" else LAB
+        self.design = DESIGNS.get(name, LAB)
         inside = np.vstack([antennas_mm, extent_mm])
         margin = np.array([CLEARANCE_MM, CLEARANCE_MM, 0])
         self.low_mm = np.minimum(self.design.low_mm, inside.min(0) - margin)

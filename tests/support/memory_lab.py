@@ -1,0 +1,256 @@
+"""The twin in this process, on a simulated clock.
+
+The real GRBL driver and the real station client talk to it, through wires that are only buffers. Moves,
+settling, lag and sway are those of the real-time twin, but a wait costs nothing and no result depends on how
+busy the computer is. `lab.clock.elapsed_s` is the rig time.
+
+    with memory_lab(small_rig(tables=2, antennas=4, drift_sources=512)) as (rig, lab):
+        run_campaign(small_campaign(), rig, out)
+        assert_whole(out, lab.truth())
+"""
+
+import io
+import tempfile
+import threading
+import time
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import serial
+
+from csirig.acquisition.rig_file import RigFile
+from csirig.acquisition.twin_rig import lab_layout, wired_rig, with_twin
+from csirig.common import clock
+from csirig.rig.radio import StationError
+from csirig.rig.station.protocol import decode, encode
+from csirig.rig.twin.boards.faults import inject_table_fault
+from csirig.rig.twin.boards.table import TwinTable
+from csirig.rig.twin.lab import Lab
+from csirig.rig.twin.placement import TablePlacement
+from csirig.rig.twin.truth import read_truth
+
+READING_NS = 2000  # what a look at the clock costs, so that a loop which only looks comes to an end
+ONE_WAY_S = 0.0001  # to the station
+
+
+class SimulatedClock:
+    """Only the thread that made it moves it. Others see its time, and really sleep, briefly."""
+
+    def __init__(self):
+        self._now_ns = self._began_ns = 10**12
+        self._utc_ns = time.time_ns() - self._now_ns
+        self._owner = threading.get_ident()
+
+    @property
+    def elapsed_s(self):
+        return (self._now_ns - self._began_ns) / 1e9
+
+    def monotonic_ns(self):
+        if threading.get_ident() == self._owner:
+            self._now_ns += READING_NS
+        return self._now_ns
+
+    def time_ns(self):
+        return self._utc_ns + self._now_ns
+
+    def sleep(self, duration_s):
+        if threading.get_ident() == self._owner:
+            self._now_ns += max(round(duration_s * 1e9), 0)
+        else:
+            time.sleep(min(duration_s, 0.01))
+
+    def step_utc(self, step_s):
+        self._utc_ns += round(step_s * 1e9)
+
+
+class _Cable:
+    """The board's end is a SerialWire."""
+
+    def __init__(self, name):
+        self.name, self.to_host, self.plugged, self.blocked, self.pluggings = name, b"", True, False, 0
+
+    def write(self, data):
+        self.to_host += data
+
+    def block(self, blocked):
+        self.blocked = blocked
+
+    def plug(self):
+        self.plugged = True
+
+    def unplug(self):
+        self.plugged, self.to_host, self.pluggings = False, b"", self.pluggings + 1
+
+
+class _Serial:
+    """The host's end, as much of pyserial as the driver uses."""
+
+    out_waiting = 0
+
+    def __init__(self, tables, port, timeout):
+        self._tables, self.port, self.timeout, self.write_timeout = tables, port, timeout, None
+        self._cable = next(table.wire for table in tables.tables if table.wire.name == port)
+        tables.catch_up()
+        self._pluggings = self._cable.pluggings
+        table = self._table()
+        self._cable.to_host = b""
+        table.take(None, clock.monotonic())
+
+    def _table(self):
+        self._tables.catch_up()
+        if not self._cable.plugged or self._cable.pluggings != self._pluggings:
+            raise serial.SerialException("the device is gone")
+        return next(table for table in self._tables.tables if table.wire is self._cable)
+
+    def fileno(self):
+        raise io.UnsupportedOperation
+
+    @property
+    def in_waiting(self):
+        self._table()
+        return len(self._cable.to_host)
+
+    def read(self, size):
+        until_s = clock.monotonic() + self.timeout
+        table = self._table()
+        while size and not self._cable.to_host and (now_s := clock.monotonic()) < until_s:
+            clock.sleep(min(table.next_event_s, until_s) - now_s)
+            table = self._table()
+        data, self._cable.to_host = self._cable.to_host[:size], self._cable.to_host[size:]
+        return data
+
+    def write(self, data):
+        table = self._table()
+        if self._cable.blocked:
+            clock.sleep(self.write_timeout or 0)
+            raise serial.SerialTimeoutException("it takes no more bytes")
+        table.take(bytes(data), clock.monotonic())
+        return len(data)
+
+    def reset_input_buffer(self):
+        self._cable.to_host = b""
+
+    def close(self):
+        pass
+
+
+class _Tables:
+    """In place of TwinTables, with no thread: the boards catch up whenever someone looks."""
+
+    skipped_s = 0.0
+
+    def __init__(self, specs, realtime, seed):
+        self.ports = [f"memory://table-{index + 1}" for index in range(len(specs))]
+        self.tables = [
+            TwinTable(spec, _Cable(port), True, f"{seed} {index}", clock.monotonic())
+            for index, (spec, port) in enumerate(zip(specs, self.ports, strict=True))
+        ]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
+
+    def catch_up(self):
+        now_s = clock.monotonic()
+        for table in self.tables:
+            while (event_s := table.next_event_s) <= now_s:
+                table.serve(max(event_s, table.now_s))
+
+    def carriages_mm(self, monotonic_ns):
+        self.catch_up()
+        return np.array([table.carriage_mm(monotonic_ns / 1e9) for table in self.tables])
+
+    def inject(self, kind, table_index, **parameters):
+        self._serve()
+        inject_table_fault(kind, self.tables[table_index], self.tables, parameters)
+        self._serve()
+
+    def _serve(self):
+        self.catch_up()
+        for table in self.tables:
+            table.serve(clock.monotonic())
+
+
+class _StationWire:
+    def __init__(self, lab):
+        self._lab, self._id = lab, 0
+
+    def ask(self, request, timeout_s):
+        self._id += 1
+        server = self._lab.server
+        clock.sleep(ONE_WAY_S)
+        self._lab.start_due()
+        server._answer([b"host", b"", encode({**request, "id": self._id})])
+        replies, server._delayed = server._delayed, []
+        if not replies or (wait_s := replies[0][0] - clock.monotonic() + ONE_WAY_S) > timeout_s:
+            clock.sleep(timeout_s)
+            raise StationError(f"no reply to {request['op']} in {timeout_s:.3g} s")
+        clock.sleep(wait_s)
+        _, _, header, *payload = replies[0][2]
+        return decode(header), [memoryview(bytes(memoryview(part))) for part in payload]
+
+    def close(self):
+        pass
+
+
+class MemoryLab:
+    """What TwinHandle offers, and the clock and the boards themselves."""
+
+    def __init__(self, lab, layout, simulated):
+        self._lab, self.layout, self.clock, self.tables = lab, layout, simulated, lab.tables.tables
+        self.floor = TablePlacement([table.stand for table in layout.tables])
+        self.mend = lambda kind=None: lab.mend(kind)
+
+    def inject(self, fault):
+        self.layout.check(fault)
+        self._lab.inject(fault)
+
+    def carriages_mm(self):
+        return self._lab.carriages_mm(clock.monotonic_ns())
+
+    def truth(self):
+        return read_truth(self.layout.truth_log)
+
+
+@contextmanager
+def memory_lab(rig, **twin_keys):
+    """As `running_twin`: gives the rig as if it were hardware, and a handle on the lab."""
+    rig, simulated = with_twin(rig, **twin_keys | {"realtime": True}), SimulatedClock()
+    with ExitStack() as stack:
+        layout = lab_layout(rig, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        stack.enter_context(clock.using(simulated))
+        with mock.patch("csirig.rig.twin.lab.TwinTables", _Tables):
+            lab = stack.enter_context(closing(Lab(layout)))
+
+        def open_port(url, *_, timeout=0, **__):
+            return _Serial(lab.tables, url, timeout)
+
+        stack.enter_context(mock.patch("serial.serial_for_url", open_port))
+        stack.enter_context(mock.patch("csirig.rig.station.client.Wire", lambda *_: _StationWire(lab)))
+        yield wired_rig(rig, layout, lab.tables.ports, "tcp://memory:1"), MemoryLab(lab, layout, simulated)
+
+
+def small_rig(tables=2, antennas=64, *, travel_mm=(400, 400), table=(), **twin_keys):
+    """Tables before a square array, in the paper's places. `table` holds keys for every table."""
+    side = round(antennas**0.5)
+    origins_mm = [(-1437, 1155, 400), (107, 1155, 400), (-1437, 2779, 400), (107, 2779, 400)]
+    return RigFile(
+        name="memory",
+        station={"carrier_hz": 2.61e9},
+        array={"rows": side, "columns": antennas // side, "centre_mm": (70, 0, 1035)},
+        tables=[
+            {
+                "name": f"t{n + 1}",
+                "user": n,
+                "origin_mm": origins_mm[n],
+                "travel_mm": travel_mm,
+                **dict(table),
+            }
+            for n in range(tables)
+        ],
+        twin={"powered_s": 3600, **twin_keys},
+    )
