@@ -1,6 +1,6 @@
 """The values that go into a dataset and come out of it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Literal
@@ -8,27 +8,17 @@ from typing import Any, Literal
 import numpy as np
 
 from ..common.arrays import XY, Array
+from .columns import COLUMNS, Column
 from .radio_traits import ClockGroups, RadioTraits
 
-# One row per sample. Table coordinates are NaN where a source has none.
-LABELS = np.dtype(
-    [
-        ("sample_id", "<i8"),
-        ("table", "<i2"),  # index into Setup.tables
-        ("user", "<i2"),
-        ("scenario", "<i2"),  # index into Setup.scenarios
-        ("point", "<i4"),  # the stop of the plan, or the slot of a session
-        ("epoch", "<i4"),
-        ("time_ns", "<i8"),  # UTC
-        ("station_time_ns", "<i8"),
-        ("seq", "<i8"),
-        ("position_mm", "<f8", 3),  # in the room
-        ("commanded_mm", "<f8", 2),  # on the table
-        ("readback_mm", "<f8", 2),  # on the table
-        ("uncertainty_mm", "<f4"),  # 95%, relative to the table's other samples
-        ("flags", "<u2"),  # oddities that repeated, and so are the channel: bits of checks.Finding
-    ]
-)
+
+def label_type(columns: Iterable[Column]) -> np.dtype[Any]:
+    return np.dtype([(each.name, each.dtype, (len(each.parts),) if each.parts else ()) for each in columns])
+
+
+LABELS = label_type(COLUMNS)  # one row per sample
+# For copying: NumPy copies named fields one at a time, ten times as slowly.
+OPAQUE_LABELS = np.dtype((np.void, LABELS.itemsize))
 
 # One row per visit to a reference point.
 REFERENCES = np.dtype(
@@ -97,7 +87,7 @@ class Setup:
     scenarios: tuple[Scenario, ...] = (Scenario("still"),)
     step_mm: float | None = None  # of a regular grid
     interval_s: float | None = None  # of a session
-    coarse_points: int = 0  # stops in the first pass, which covers every table
+    coarse_points: int = 0  # points in the first pass, which covers every table
     scene: dict[str, Any] = field(default_factory=dict[str, Any])
     identity: dict[str, Any] = field(
         default_factory=dict[str, Any]
@@ -110,9 +100,19 @@ class Setup:
         return RadioTraits(self.frequencies_hz[table], groups, self.has_phase)
 
 
+_BLANK = np.array([tuple(column.fill for column in COLUMNS)], LABELS).view(OPAQUE_LABELS)
+
+
 def blank_labels(count: int) -> Array:
-    """LABELS with every measurement unknown."""
-    labels = np.zeros(count, LABELS)
-    for name in ("position_mm", "commanded_mm", "readback_mm", "uncertainty_mm"):
-        labels[name] = np.nan
+    """LABELS with nothing known. Start from these: a zero is a measurement."""
+    return _BLANK.repeat(count).view(LABELS)
+
+
+def as_labels(stored: Array) -> Array:
+    """LABELS, from labels as any release stored them. Columns that they lack take their fill value."""
+    if stored.dtype == LABELS:
+        return stored
+    labels = blank_labels(len(stored))
+    shared = [column.name for column in COLUMNS if column.name in (stored.dtype.names or ())]
+    labels[shared] = stored[shared]
     return labels

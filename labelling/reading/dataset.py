@@ -63,6 +63,8 @@ class Dataset:
     sample_id = _column("sample_id")
     positions_mm = _column("position_mm")
     uncertainty_mm = _column("uncertainty_mm")
+    evidence = _column("evidence")  # bits of evidence.Claim
+    orientations = _column("orientation")  # unit quaternions (x, y, z, w); NaN if unknown
     table = _column("table")
     user = _column("user")
     scenario = _column("scenario")

@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 
 from ...common.arrays import Array
-from ..records import LABELS, Setup
+from ..records import LABELS, OPAQUE_LABELS, Setup
 from ..store.reader import SampleReader
-from ..store.sample_index import OPAQUE_LABELS, CsiFile, SampleIndex
+from ..store.sample_index import CsiFile, SampleIndex
 from .dataset import Dataset, listing_of
 
 BLOCK_ROWS = 2**14

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .dataset import Dataset
 
 CHUNK_BYTES = 64 * 2**20
-PER_SAMPLE = ("sample_id", "user", "point", "epoch", "uncertainty_mm")
+PER_SAMPLE = ("sample_id", "user", "point", "epoch", "uncertainty_mm", "evidence")
 
 
 def to_xarray(data: "Dataset", reader: SampleReader, chunk_samples: int | None) -> Any:
@@ -22,7 +22,9 @@ def to_xarray(data: "Dataset", reader: SampleReader, chunk_samples: int | None) 
         import dask.array
         import xarray
     except ImportError as error:
-        raise InputError("to_xarray() needs xarray and Dask: pip install 'csirig[xarray]'") from error
+        raise InputError(
+            "to_xarray() needs xarray and Dask: in csirig's clone, pip install '.[xarray]'"
+        ) from error
     _, antennas, subcarriers = data.csi.shape
     size = chunk_samples or max(1, CHUNK_BYTES // (antennas * subcarriers * data.csi.dtype.itemsize))
     chunks = data.batch_indices(size) or [np.empty(0, int)]
@@ -41,11 +43,13 @@ def to_xarray(data: "Dataset", reader: SampleReader, chunk_samples: int | None) 
         "scenario": ("sample", np.array(data.scenario_names)[data.scenario]),
         "time": ("sample", data.time_ns.astype("datetime64[ns]")),
         "position_mm": (("sample", "xyz"), data.positions_mm),
+        "orientation": (("sample", "xyzw"), data.orientations),
         "antenna_position_mm": (("antenna", "xyz"), data.antenna_positions_mm),
         "frequency_hz": ("subcarrier", data.frequencies_hz[0])
         if shared
         else (("carriage", "subcarrier"), data.frequencies_hz),
         "xyz": ["x", "y", "z"],
+        "xyzw": ["x", "y", "z", "w"],
         "carriage": table_names,
     }
     coordinates |= {f"{axis}_mm": ("sample", data.positions_mm[:, n]) for n, axis in enumerate("xy")}

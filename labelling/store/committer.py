@@ -23,7 +23,7 @@ GATHER_S = 0.1  # one pair of disk syncs serves every stop of this long
 DISK_TIMEOUT_S = 600
 IDS_AHEAD = 4096  # so many ids are put by in each commit; a kill skips those that were left
 
-_COLUMNS = (*layout.LABEL_COLUMN_NAMES, "state", "reason", "side_channels")
+_COLUMNS = (*layout.SQL_COLUMNS, "state", "reason", "side_channels")
 _ROW = f"({', '.join('?' * len(_COLUMNS))})"
 _SAVE_SEGMENT = insert(schema.segments).prefix_with("OR REPLACE")
 _UPDATE_DATASET = update(schema.dataset)
@@ -169,7 +169,7 @@ def _insert_samples(connection: Connection, appends: list[Append]) -> None:
     """Many rows to a statement: executemany would take the GIL back for each one."""
     rows: list[tuple[Any, ...]] = []
     for append in appends:
-        labels = np.asarray(append.records["labels"]).view(layout.LABEL_COLUMNS).tolist()
+        labels = np.asarray(append.records["labels"]).view(layout.SQL_LABELS).tolist()
         verdict = (int(append.state), append.reason)
         rows += [(*row, *verdict, side) for row, side in zip(labels, append.side_channels, strict=True)]
     start = 0

@@ -1,7 +1,6 @@
 """Creating, upgrading and connecting to metadata.sqlite for writing."""
 
 import sqlite3
-import time
 import uuid
 from pathlib import Path
 
@@ -20,11 +19,13 @@ from sqlalchemy import (
     select,
 )
 
+from ...common import clock
+from ...common.errors import StoreError
 from ...common.files import publish
 from ..records import Setup
 from . import layout, schema
-from .connection import BUSY_TIMEOUT_S
-from .metadata import id_list
+from .connection import BUSY_TIMEOUT_S, reading
+from .metadata import id_list, sample_columns
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 
@@ -58,7 +59,7 @@ def create(folder: Path, setup: Setup) -> None:
         connection.execute(
             insert(schema.dataset).values(
                 uid=str(uuid.uuid4()),
-                created_ns=time.time_ns(),
+                created_ns=clock.time_ns(),
                 unused_id=0,
                 is_mirror=False,
                 setup=layout.to_json(setup),
@@ -79,6 +80,21 @@ def upgrade(folder: Path) -> None:
     with writing_engine(folder / layout.DATABASE).begin() as connection:
         config.attributes["connection"] = connection
         command.upgrade(config, "head")
+
+
+def add_label_columns(folder: Path) -> None:
+    """Gives the samples table every column of LABELS. Stored rows read as the fill, and are not rewritten."""
+    with reading(folder) as connection:
+        present = sample_columns(connection)
+    if unknown := [name for name in present if name not in schema.samples.c]:  # sealing would drop them
+        raise StoreError(
+            f"{folder}: written by a newer csirig (labels have `{unknown[0]}`). Upgrade csirig to change it."
+        )
+    if absent := [each for each in schema.samples.c if each.name not in present]:
+        with writing_engine(folder / layout.DATABASE).begin() as connection:
+            for each in absent:
+                fill = layout.sql_fill(each.name)
+                connection.exec_driver_sql(f"ALTER TABLE samples ADD {each.name} {each.type} DEFAULT {fill}")
 
 
 def among(ids: ArrayLike) -> ColumnElement[bool]:

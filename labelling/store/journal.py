@@ -11,7 +11,7 @@ from isal import isal_zlib
 
 from ...common.arrays import Array
 from ...common.files import sync_folder
-from ..records import LABELS, Samples, Setup
+from ..records import Samples, Setup
 from . import layout
 
 SEGMENT_BYTES = 64 * 2**20  # and so of a shard, which a later rejection rewrites
@@ -20,15 +20,16 @@ PIECE_BYTES = 2 * 2**20  # how much is held in memory at once
 SHORT_SEGMENTS = 3  # this many changes of dtype or scale in a row, and float32 takes over
 
 
-def record_type(setup: Setup, dtype: Any) -> np.dtype[Any]:
+def record_type(setup: Setup, dtype: Any, label_layout: str | None = layout.LABEL_LAYOUT) -> np.dtype[Any]:
+    labels = layout.stored_label_type(label_layout)
     antennas, subcarriers = len(setup.antenna_positions_mm), setup.frequencies_hz.shape[-1]
     return np.dtype(
         [
             ("csi", np.dtype(dtype).newbyteorder("<"), (antennas, subcarriers, 2)),
             ("tables_mm", "<f8", (len(setup.tables), 2)),
             ("gain_db", "<f4", (antennas,)),
-            ("labels", LABELS),
-            ("padding", "u1", (-LABELS.itemsize % 4,)),  # keeps the next record's CSI aligned
+            ("labels", labels),
+            ("padding", "u1", (-labels.itemsize % 4,)),  # keeps the next record's CSI aligned
             ("crc32", "<u4"),
         ]
     )
@@ -62,6 +63,7 @@ class Segment:
     samples: int
     dtype: str
     scale: float
+    label_layout: str | None = None
 
     @property
     def name(self) -> str:
@@ -71,12 +73,15 @@ class Segment:
     def end_id(self) -> int:
         return self.first_id + self.samples
 
+    def record_type(self, setup: Setup) -> np.dtype[Any]:
+        return record_type(setup, self.dtype, self.label_layout)
+
     def size_bytes(self, setup: Setup) -> int:
-        return self.samples * record_type(setup, self.dtype).itemsize
+        return self.samples * self.record_type(setup).itemsize
 
     def damaged_ids(self, folder: Path, setup: Setup) -> Array:
         """The samples whose records are altered or cut off."""
-        record = record_type(setup, self.dtype)
+        record = self.record_type(setup)
         sound = np.zeros(self.samples, bool)
         step = max(1, PIECE_BYTES // record.itemsize)
         with suppress(FileNotFoundError), (folder / self.name).open("rb") as file:
@@ -127,7 +132,7 @@ class JournalWriter:
         self.end_segment()
         record_bytes = record_type(self._setup, encoding[0]).itemsize
         self._capacity = max(1, min(SEGMENT_SAMPLES, SEGMENT_BYTES // record_bytes))
-        self._segment = Segment(first_id, 0, *encoding)
+        self._segment = Segment(first_id, 0, *encoding, layout.LABEL_LAYOUT)
         self._file = (self._folder / self._segment.name).open("xb")
         sync_folder(self._folder / layout.JOURNAL)
         return self._segment

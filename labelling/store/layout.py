@@ -2,13 +2,16 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 from typing import Any, cast
 
 import numpy as np
 
-from ..records import LABELS, Scenario, Setup, TableSetup
+from ..columns import COLUMNS, FIRST_RELEASE, Column
+from ..records import LABELS, Scenario, Setup, TableSetup, label_type
 
 DATABASE = "metadata.sqlite"
 LOCK = ".lock"
@@ -19,26 +22,38 @@ CHECKSUMS = "SHA256SUMS"  # of an export
 MANIFEST = "dataset.json"  # of an export
 
 APPLICATION_ID = int.from_bytes(b"CSIR")
-REVISIONS = ("0001",)  # Alembic's, oldest first
+REVISIONS = ("0001", "0002")  # Alembic's, oldest first
 SHARD_VERSION = 1
 MANIFEST_VERSION = 1
 
-_RENAMED = {"table": "table_index", "user": "user_index"}
+# Stored with each journal segment and each shard's packed labels, so that LABELS can grow.
+LABEL_LAYOUT = json.dumps(LABELS.descr)
+_RENAMED = {"table": "table_index", "user": "user_index"}  # both are words of SQL
 
 
-def _columns() -> Iterator[tuple[str, np.dtype[Any]]]:
-    for name in LABELS.names or ():
-        field = LABELS[name]
-        if field.shape:
-            for axis in "xyz"[: field.shape[0]]:
-                yield name.replace("_mm", f"_{axis}_mm"), field.base
-        else:
-            yield _RENAMED.get(name, name), field
+@cache
+def stored_label_type(label_layout: str | None) -> np.dtype[Any]:
+    """The dtype that a LABEL_LAYOUT describes. The first release stored none."""
+    if label_layout is None:
+        return label_type(FIRST_RELEASE)
+    return np.dtype([tuple(field) for field in json.loads(label_layout)])
 
 
+def _sql_names(column: Column) -> list[str]:
+    """A vector takes one SQL column for each part: `position_x_mm`, `orientation_w`."""
+    stem = column.name.removesuffix(f"_{column.units}")
+    names = [f"{stem}_{part}{column.name.removeprefix(stem)}" for part in column.parts]
+    return names or [_RENAMED.get(column.name, column.name)]
+
+
+SQL_COLUMNS = {name: column for column in COLUMNS for name in _sql_names(column)}
 # The same bytes as LABELS, with one field for each column of the samples table.
-LABEL_COLUMNS = np.dtype(list(_columns()))
-LABEL_COLUMN_NAMES: tuple[str, ...] = LABEL_COLUMNS.names or ()
+SQL_LABELS = np.dtype([(name, column.dtype) for name, column in SQL_COLUMNS.items()])
+
+
+def sql_fill(name: str) -> str:
+    fill = SQL_COLUMNS[name].fill
+    return "NULL" if math.isnan(fill) else repr(fill)
 
 
 def _plain(value: Any) -> Any:
@@ -55,25 +70,35 @@ def _points(listed: list[list[float]]) -> tuple[tuple[float, float], ...]:
     return tuple((x, y) for x, y in listed)
 
 
+def _known(kind: type[Any], given: dict[str, Any]) -> dict[str, Any]:
+    return {field.name: given[field.name] for field in dataclasses.fields(kind) if field.name in given}
+
+
 def setup_from_json(text: str) -> Setup:
+    """Keys that an earlier release did not write take their defaults; those of a later one are left out."""
     given = json.loads(text)
     given["frequencies_hz"] = np.array(given["frequencies_hz"], float)
     given["antenna_positions_mm"] = np.array(given["antenna_positions_mm"], float)
     given["tables"] = tuple(
-        TableSetup(**table | {"outline_mm": _points(table["outline_mm"])}) for table in given["tables"]
+        TableSetup(**_known(TableSetup, table) | {"outline_mm": _points(table["outline_mm"])})
+        for table in given["tables"]
     )
     given["scenarios"] = tuple(Scenario(s["name"], _points(s["path_mm"])) for s in given["scenarios"])
     groups: list[list[int]] = given.get("clock_groups", [])
     given["clock_groups"] = tuple(tuple(group) for group in groups)
-    return Setup(**given)
+    return Setup(**_known(Setup, given))
 
 
 def setup_differences(stored: Setup, given: Setup) -> list[str]:
     """What keeps `given` from continuing `stored`. The name and the scene's description may change."""
-    old, new = (json.loads(to_json(dataclasses.replace(s, name="", scene={}))) for s in (stored, given))
-    for setup in (old, new):
-        setup |= {"": setup.pop("identity")}  # its keys are the ones that users type
-    return list(_differences(old, new, ""))
+    return list(_differences(_comparable(stored), _comparable(given), ""))
+
+
+def _comparable(setup: Setup) -> dict[str, Any]:
+    groups = setup.clock_groups if len(setup.clock_groups) > 1 else ()  # one group may go unsaid
+    plain = json.loads(to_json(dataclasses.replace(setup, name="", scene={}, clock_groups=groups)))
+    identity = plain.pop("identity")
+    return plain | {"": identity}  # its keys are the ones that users type
 
 
 def _differences(old: Any, new: Any, key: str) -> Iterator[str]:

@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import fields
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,15 +15,14 @@ from numpy.typing import ArrayLike
 
 from ...common.arrays import Array
 from ...common.errors import InputError, StoreError
-from ..records import LABELS, PREDICTIONS, REFERENCES, State
+from ..records import LABELS, PREDICTIONS, REFERENCES, State, as_labels
 from . import layout
 from .connection import reading, revision_of
 from .journal import Segment
 from .sample_index import Content, CsiFile, SampleIndex, Shard, join_labels, joined, joined_blocks
 
-_LABELS = ", ".join(layout.LABEL_COLUMN_NAMES)
 _SHARD = ", ".join(field.name for field in fields(Shard))
-_LISTED = "sample_id IN (SELECT value FROM json_each(?))"
+LISTED = "sample_id IN (SELECT value FROM json_each(?))"
 # The + has SQLite search by id, not by state.
 IN_JOURNAL = "FROM samples WHERE sample_id >= ? AND sample_id < ? AND shard IS NULL AND +state = ?"
 
@@ -109,7 +109,7 @@ class Metadata:
         """Where the CSI of samples in any state is now."""
         wanted, contents = np.unique(np.asarray(ids, np.int64)), list[tuple[CsiFile, Array, Array]]()
         with reading(self.folder) as connection:
-            sql = f"SELECT sample_id, coalesce(shard, -1) FROM samples WHERE {_LISTED} ORDER BY sample_id"
+            sql = f"SELECT sample_id, coalesce(shard, -1) FROM samples WHERE {LISTED} ORDER BY sample_id"
             found = np.array(connection.execute(sql, [id_list(wanted)]).fetchall(), np.int64).reshape(-1, 2)
             self._require_all(wanted, found[:, 0])
             for shard in _shards(connection, np.unique(found[:, 1])):
@@ -126,7 +126,7 @@ class Metadata:
     def lookup(self, ids: ArrayLike) -> tuple[Array, Array]:
         """The LABELS and the states of these samples, in sample_id order."""
         wanted = np.unique(np.asarray(ids, np.int64))
-        where, listed = f"FROM samples WHERE {_LISTED} ORDER BY sample_id", id_list(wanted)
+        where, listed = f"FROM samples WHERE {LISTED} ORDER BY sample_id", id_list(wanted)
         with reading(self.folder) as connection:
             labels = label_rows(connection, where, listed)
             states = np.array(connection.execute(f"SELECT state {where}", [listed]).fetchall(), int).ravel()
@@ -139,7 +139,7 @@ class Metadata:
 
     def side_channels(self, ids: Array) -> dict[str, Array]:
         """Each sensor's readings for these samples, NaN where there was none."""
-        sql = f"SELECT sample_id, side_channels FROM samples WHERE {_LISTED} AND side_channels IS NOT NULL"
+        sql = f"SELECT sample_id, side_channels FROM samples WHERE {LISTED} AND side_channels IS NOT NULL"
         read = {sample_id: json.loads(text) for sample_id, text in self.query(sql, id_list(ids))}
         names = sorted({name for values in read.values() for name in values})
         return {name: np.array([read.get(i, {}).get(name) for i in ids.tolist()], float) for name in names}
@@ -262,16 +262,28 @@ class Metadata:
             copy.execute("PRAGMA journal_mode = DELETE")
 
 
+def sample_columns(connection: sqlite3.Connection) -> tuple[str, ...]:
+    return tuple(column[0] for column in connection.execute("SELECT * FROM samples LIMIT 0").description)
+
+
+@cache
+def _label_terms(present: tuple[str, ...]) -> str:
+    """Readers never upgrade a database, so they supply the columns that it lacks."""
+    return ", ".join(name if name in present else layout.sql_fill(name) for name in layout.SQL_COLUMNS)
+
+
 def label_rows(connection: sqlite3.Connection, source: str, *parameters: Any) -> Array:
-    rows = connection.execute(f"SELECT {_LABELS} {source}", parameters)
-    return np.fromiter(rows, layout.LABEL_COLUMNS).view(LABELS)  # SQLite's NULL is NaN
+    rows = connection.execute(f"SELECT {_label_terms(sample_columns(connection))} {source}", parameters)
+    return np.fromiter(rows, layout.SQL_LABELS).view(LABELS)  # SQLite's NULL is NaN
 
 
 def packed_labels(connection: sqlite3.Connection, shard: Shard) -> Array:
-    row = connection.execute("SELECT labels FROM shard_labels WHERE shard = ?", [shard.id]).fetchone()
-    if not row or len(row[0]) != shard.samples * LABELS.itemsize:
-        raise sqlite3.DatabaseError(f"the labels of {shard.name} are damaged")
-    return np.frombuffer(row[0], LABELS)
+    row = connection.execute("SELECT * FROM shard_labels WHERE shard = ?", [shard.id]).fetchone()
+    try:
+        _, packed, label_layout = (*row, None)[:3]  # the first release's table ends after `labels`
+        return as_labels(np.frombuffer(packed, layout.stored_label_type(label_layout)).reshape(shard.samples))
+    except (TypeError, ValueError) as error:
+        raise sqlite3.DatabaseError(f"the labels of {shard.name} are damaged") from error
 
 
 def _shards(connection: sqlite3.Connection, ids: ArrayLike | None = None) -> list[Shard]:
@@ -282,8 +294,7 @@ def _shards(connection: sqlite3.Connection, ids: ArrayLike | None = None) -> lis
 
 
 def _segments(connection: sqlite3.Connection) -> list[Segment]:
-    sql = "SELECT first_id, samples, dtype, scale FROM segments ORDER BY first_id"
-    return [Segment(*row) for row in connection.execute(sql)]
+    return [Segment(*row) for row in connection.execute("SELECT * FROM segments ORDER BY first_id")]
 
 
 def _withdrawn(connection: sqlite3.Connection) -> dict[int, list[int]]:
@@ -296,7 +307,6 @@ def _withdrawn(connection: sqlite3.Connection) -> dict[int, list[int]]:
 
 
 def _file_of(stored: Shard | Segment) -> CsiFile:
-    offset = stored.csi_offset if isinstance(stored, Shard) else 0
-    return CsiFile(
-        stored.name, stored.samples, stored.dtype, stored.scale, offset, isinstance(stored, Segment)
-    )
+    if isinstance(stored, Shard):
+        return CsiFile(stored.name, stored.samples, stored.dtype, stored.scale, stored.csi_offset)
+    return CsiFile(stored.name, stored.samples, stored.dtype, stored.scale, 0, True, stored.label_layout)

@@ -2,7 +2,6 @@
 
 import shutil
 import tempfile
-import time
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from sqlite3 import connect
 
 import numpy as np
 
+from ...common import clock
 from ...common.errors import InputError, StoreError
 from ...common.files import drop_from_cache, publish, sha256_of
 from ..records import LIVE
@@ -88,9 +88,9 @@ def _snapshot(source: Metadata, scratch: Path) -> Metadata:
     """On a local disk, where SQLite is safe."""
     path = scratch / layout.DATABASE
     path.unlink(missing_ok=True)
-    deadline = time.monotonic() + REWRITE_WAIT_S
-    while source.stale_shards() and is_held(source.folder) and time.monotonic() < deadline:
-        time.sleep(0.2)
+    deadline = clock.monotonic() + REWRITE_WAIT_S
+    while source.stale_shards() and is_held(source.folder) and clock.monotonic() < deadline:
+        clock.sleep(0.2)
     source.snapshot(path)
     with closing(connect(path)) as connection, connection:
         if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):

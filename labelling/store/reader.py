@@ -167,7 +167,7 @@ class SampleReader:
         if keep and (stored := self._mapped.get(index)) is not None:
             return stored
         if file.is_journal:
-            stored = self._map(file, record_type(self.setup, file.dtype))["csi"]
+            stored = self._map(file, record_type(self.setup, file.dtype, file.label_layout))["csi"]
         else:
             stored = self._map(file, np.dtype((np.dtype(file.dtype).newbyteorder("<"), self.shape)))
         if keep and len(self._mapped) < _map_limit():
@@ -201,7 +201,7 @@ class SampleReader:
         from .shards import open_shard, read_context
 
         if file.is_journal:
-            records = self._map(file, record_type(self.setup, file.dtype))
+            records = self._map(file, record_type(self.setup, file.dtype, file.label_layout))
             side = Metadata(self.folder).side_channels(ids)
             context = {name: records[name][rows] for name in ("tables_mm", "gain_db")}
             return context | {SIDE + name: values for name, values in side.items()}

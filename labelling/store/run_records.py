@@ -1,8 +1,8 @@
 """What a store keeps beside its samples: epochs, events, references, facts and provenance."""
 
 import io
+import json
 import platform
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,10 +12,12 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sqlalchemy import Table, insert, update
+from sqlalchemy import Connection, Table, insert, select, update
 
+from ...common import clock
 from ...common.arrays import Array
 from ...common.errors import InputError
+from ..evidence import Claim, Result, claim_fact
 from ..records import PREDICTIONS
 from . import schema
 from .committer import Change
@@ -56,7 +58,9 @@ class Notes(ABC):
     def start_epoch(self, reason: str, **details: Any) -> int:
         """Gives its number. The first is 0."""
         epoch, self._next_epoch = self._next_epoch, self._next_epoch + 1
-        self._put(schema.epochs, epoch=epoch, time_ns=time.time_ns(), reason=reason, details=to_json(details))
+        self._put(
+            schema.epochs, epoch=epoch, time_ns=clock.time_ns(), reason=reason, details=to_json(details)
+        )
         return epoch
 
     def set_corrections(self, epoch: int, gains: ArrayLike) -> None:
@@ -66,10 +70,25 @@ class Notes(ABC):
 
     def log(self, kind: str, message: str, table: int | str | None = None, **details: Any) -> None:
         texts = {"kind": kind, "message": message, "table_ref": to_json(table), "details": to_json(details)}
-        self._put(schema.events, time_ns=time.time_ns(), **texts)
+        self._put(schema.events, time_ns=clock.time_ns(), **texts)
 
     def set_fact(self, name: str, value: Any) -> None:
         self._put(schema.facts, name=name, content=to_json(value))
+
+    def record_claim(self, claim: Claim, table: int | str, result: Result, detail: str = "") -> None:
+        """What the latest check of this claim found, for a table given by index or by name.
+
+        `detail` is a sentence for people: what showed it, what is wrong, or why nothing could tell.
+        """
+        name = table if isinstance(table, str) else self.metadata.setup.tables[table].name
+        key, entry = claim_fact(claim), {name: {"result": Result(result), "detail": detail}}
+
+        def merge(connection: Connection) -> None:
+            stored = connection.scalar(select(schema.facts.c.content).filter_by(name=key))
+            values = {"name": key, "content": to_json(json.loads(stored or "{}") | entry)}
+            connection.execute(insert(schema.facts).prefix_with("OR REPLACE"), values)
+
+        self._submit(merge)
 
     def fact(self, name: str) -> Any:
         self.flush()
@@ -115,11 +134,11 @@ class Notes(ABC):
     def add_predictions(self, ids: ArrayLike, xy_mm: ArrayLike) -> None:
         predictions = np.empty(np.size(ids), PREDICTIONS)
         predictions["sample_id"], predictions["xy_mm"] = ids, np.reshape(xy_mm, (-1, 2))
-        self._put(schema.predictions, time_ns=time.time_ns(), packed=predictions.tobytes())
+        self._put(schema.predictions, time_ns=clock.time_ns(), packed=predictions.tobytes())
 
     def add_provenance(self, content: Mapping[str, Any]) -> None:
         self._put(
-            schema.provenance, time_ns=time.time_ns(), content=to_json({"versions": versions(), **content})
+            schema.provenance, time_ns=clock.time_ns(), content=to_json({"versions": versions(), **content})
         )
 
     def attach(self, name: str, content: bytes) -> None:

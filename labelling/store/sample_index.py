@@ -8,10 +8,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from ...common.arrays import Array
-from ..records import LABELS
-
-# For copying: NumPy copies named fields one at a time, ten times as slowly.
-OPAQUE_LABELS = np.dtype((np.void, LABELS.itemsize))
+from ..records import LABELS, OPAQUE_LABELS
 
 
 @dataclass(frozen=True)
@@ -45,6 +42,7 @@ class CsiFile:
     scale: float
     offset: int | None  # None if compressed
     is_journal: bool = False
+    label_layout: str | None = None  # of a segment
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
-"""The tables of metadata.sqlite. A change here needs a migration, and may only add."""
+"""The tables of metadata.sqlite. A change here needs a migration, and may only add.
+
+The columns of a label are the exception: `database.add_label_columns` adds those.
+"""
 
 from typing import Any
 
 from sqlalchemy import Boolean, Column, Float, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
 from ..records import State
-from .layout import LABEL_COLUMN_NAMES, LABEL_COLUMNS
+from .layout import SQL_COLUMNS, SQL_LABELS
 
 SCHEMA = MetaData()
 
@@ -29,7 +32,7 @@ dataset = _table(
 samples = _table(
     "samples",
     "sample_id",
-    **{name: Float if LABEL_COLUMNS[name].kind == "f" else Integer for name in LABEL_COLUMN_NAMES},
+    **{name: Float if SQL_LABELS[name].kind == "f" else Integer for name in SQL_COLUMNS},
     state=Integer,
     reason=Text,
     side_channels=Text,
@@ -44,7 +47,9 @@ Index(
     unique=True,
     sqlite_where=text(f"state != {State.REJECTED:d}"),
 )
-segments = _table("segments", "first_id", first_id=Integer, samples=Integer, dtype=Text, scale=Float)
+segments = _table(
+    "segments", "first_id", first_id=Integer, samples=Integer, dtype=Text, scale=Float, label_layout=Text
+)
 shards = _table(
     "shards",
     "id",
@@ -61,7 +66,7 @@ shards = _table(
     sha256=Text,
 )
 # The same labels as in `samples`, packed: a reader gets them twenty times as fast.
-shard_labels = _table("shard_labels", "shard", shard=Integer, labels=LargeBinary)
+shard_labels = _table("shard_labels", "shard", shard=Integer, labels=LargeBinary, label_layout=Text)
 epochs = _table(
     "epochs", "epoch", epoch=Integer, time_ns=Integer, reason=Text, details=Text, corrections=LargeBinary
 )

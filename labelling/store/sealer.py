@@ -205,5 +205,6 @@ class Sealer:
 def _record(connection: Connection, written: list[Written]) -> None:
     for file in written:
         shard = connection.execute(insert(schema.shards), file.row).lastrowid
-        connection.execute(insert(schema.shard_labels), {"shard": shard, "labels": file.labels.tobytes()})
+        packed = {"shard": shard, "labels": file.labels.tobytes(), "label_layout": layout.LABEL_LAYOUT}
+        connection.execute(insert(schema.shard_labels), packed)
         connection.execute(update(schema.samples).where(among(file.labels["sample_id"])).values(shard=shard))

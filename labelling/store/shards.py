@@ -17,7 +17,8 @@ from isal import isal_zlib
 
 from ...common.arrays import Array
 from ...common.errors import StoreError
-from ..records import LABELS, Samples, Setup
+from ..columns import COLUMNS, FIRST_RELEASE
+from ..records import Samples, Setup, blank_labels
 from . import layout
 
 FORMAT = "csirig-shard"
@@ -28,20 +29,7 @@ SMALL_COLUMN_BYTES = 8000  # compressing less saves less than its chunk index co
 # name: (axes, units, description)
 VARIABLES = {
     "csi": ("sample antenna subcarrier part", "1", "real and imaginary part; multiply by `scale`"),
-    "sample_id": ("sample", "", "never reused; splits refer to it"),
-    "table": ("sample", "", "index into the `table_names` attribute"),
-    "user": ("sample", "", "the station's number for the user"),
-    "scenario": ("sample", "", "index into the `scenario_names` attribute"),
-    "point": ("sample", "", "the stop of the plan, or the slot of a session"),
-    "epoch": ("sample", "", "antenna phases and furniture may differ between epochs"),
-    "time_ns": ("sample", "ns", "UTC, from 1970-01-01"),
-    "station_time_ns": ("sample", "ns", "on the station's own clock"),
-    "seq": ("sample", "", "the station's count of pilots"),
-    "position_mm": ("sample xyz", "mm", "the label: the user's antenna in the room, right-handed, z up"),
-    "commanded_mm": ("sample xy", "mm", "on the table"),
-    "readback_mm": ("sample xy", "mm", "on the table, as its controller reported"),
-    "uncertainty_mm": ("sample", "mm", "95%, relative to the table's other samples"),
-    "flags": ("sample", "", "bits for oddities that repeated on a retake, and so are the channel"),
+    **{each.name: (f"sample {each.parts}", each.units, each.description) for each in COLUMNS},
     "tables_mm": ("sample carriage xy", "mm", "where every carriage was on its own table; NaN if unknown"),
     "gain_db": ("sample antenna", "dB", "as the station reported it; not applied to `csi`"),
     "side_channel": ("sample channel", "", "other sensors, named by the `names` attribute"),
@@ -156,7 +144,7 @@ def _columns(pieces: list[Samples], setup: Setup) -> dict[str, Array]:
         )
 
     labels = np.concatenate([piece.labels for piece in pieces])
-    columns = {name: labels[name] for name in LABELS.names or ()}
+    columns = {column.name: labels[column.name] for column in COLUMNS}
     columns["tables_mm"] = joined([piece.tables_mm for piece in pieces], len(setup.tables), 2)
     if any(piece.gain_db is not None and not np.isnan(piece.gain_db).all() for piece in pieces):
         gains = joined([piece.gain_db for piece in pieces], len(setup.antenna_positions_mm))
@@ -208,9 +196,10 @@ def open_shard(path: Path) -> Generator[Any]:
 
 
 def read_labels(file: Any) -> Array:
-    labels = np.empty(len(file["sample_id"]), LABELS)
-    for name in LABELS.names or ():
-        labels[name] = file[name][()]
+    labels = blank_labels(len(file["sample_id"]))
+    for column in COLUMNS:
+        if column in FIRST_RELEASE or column.name in file:
+            labels[column.name] = file[column.name][()]
     return labels
 
 

@@ -12,12 +12,12 @@ import numpy as np
 from ...common.arrays import Array
 from ...common.errors import InputError, StoreError
 from ...common.files import sha256_of
-from ..records import LABELS, LIVE, State
+from ..records import LABELS, LIVE, State, as_labels
 from . import layout
 from .connection import reading
 from .export_folder import ExportFolder, listed_checksums, shard_names
 from .integrity import file_problem
-from .journal import Segment, record_type
+from .journal import Segment
 from .lock import is_held
 from .metadata import IN_JOURNAL, Metadata, label_rows, packed_labels
 from .sample_index import Shard
@@ -78,8 +78,9 @@ def _rows_in_files(connection: sqlite3.Connection) -> int:
     ).fetchone()[0]
 
 
-def _same_labels(one: Array, other: Array) -> bool:
-    return all(np.array_equal(one[name], other[name], equal_nan=True) for name in LABELS.names or ())
+def _same_labels(one: Array, other: Array, *, but: tuple[str, ...] = ()) -> bool:
+    names = [name for name in LABELS.names or () if name not in but]
+    return all(np.array_equal(one[name], other[name], equal_nan=True) for name in names)
 
 
 def _shard_problem(metadata: Metadata, shard: Shard) -> str | None:
@@ -115,12 +116,13 @@ def _segment_problem(metadata: Metadata, segment: Segment) -> str | None:
         return f"{segment.name} is missing, truncated or altered: the next run retakes {damaged:,} samples"
     if not len(rows):
         return None
-    record, path = record_type(metadata.setup, segment.dtype), metadata.folder / segment.name
+    record, path = segment.record_type(metadata.setup), metadata.folder / segment.name
     try:
         labels = np.memmap(path, record, "r", shape=path.stat().st_size // record.itemsize)["labels"]
     except FileNotFoundError:  # sealed just now
         return None
-    if _same_labels(labels[rows["sample_id"] - segment.first_id], rows):
+    as_appended = as_labels(labels[rows["sample_id"] - segment.first_id])
+    if _same_labels(as_appended, rows, but=("evidence", "uncertainty_mm")):  # confirming sets these
         return None
     return (
         f"{segment.name} and {layout.DATABASE} disagree about its samples. Restore the database from a mirror"

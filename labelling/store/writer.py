@@ -9,18 +9,19 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sqlalchemy import update
+from sqlalchemy import Connection, update
 from sqlalchemy.exc import SQLAlchemyError
 
 from ...common.arrays import Array
 from ...common.errors import InputError, StoreError
+from ..evidence import Claim
 from ..records import LABELS, LIVE, Samples, Setup, State
 from . import database, disk, journal, layout, schema, takeover
 from .committer import IDS_AHEAD, Append, Barrier, Change, Committer, write_failure
 from .connection import revision_of
 from .integrity import file_problem
 from .lock import holding
-from .metadata import Metadata
+from .metadata import LISTED, Metadata, id_list
 from .occupancy import MAX_POINTS, Occupancy
 from .reader import SampleReader
 from .run_records import Notes, storable
@@ -73,8 +74,6 @@ class Store(Notes):
     def _load(self, setup: Setup | None) -> None:
         if setup and not (self.folder / layout.DATABASE).exists():
             database.create(self.folder, setup)
-        if revision_of(self.folder) != layout.REVISIONS[-1]:
-            database.upgrade(self.folder)
         self.metadata = Metadata(self.folder)
         self.setup = self.metadata.setup
         if setup and (differences := layout.setup_differences(self.setup, setup)):
@@ -82,6 +81,10 @@ class Store(Notes):
                 f"{self.folder}: was recorded with another set-up: {'; '.join(differences[:6])}. "
                 "Restore that set-up to continue it, or give a new folder."
             )
+        if self.metadata.revision != layout.REVISIONS[-1]:
+            database.upgrade(self.folder)
+            self.metadata = Metadata(self.folder)
+        database.add_label_columns(self.folder)
         ((self._next_id, self._next_epoch),) = self.metadata.query(
             "SELECT unused_id, (SELECT coalesce(max(epoch) + 1, 0) FROM epochs) FROM dataset"
         )
@@ -164,12 +167,33 @@ class Store(Notes):
             samples, scale = replace(samples, raw=journal.as_float32(raw, scale)), 1.0
         return journal.pack(samples, record), scale
 
-    def confirm(self, ids: ArrayLike) -> None:
-        """Shows provisional samples to readers. A rejected sample stays rejected."""
-        provisional = schema.samples.c.state + 0 == int(State.PROVISIONAL)  # + 0: search by id, not by state
-        self._submit(
-            update(schema.samples).where(database.among(ids), provisional).values(state=State.CONFIRMED)
-        )
+    def confirm(
+        self, ids: ArrayLike, *, evidence: Claim | int = 0, uncertainty_mm: ArrayLike | None = None
+    ) -> None:
+        """Shows provisional samples to readers, in one step with what is now known about their labels.
+
+        `evidence` is added to what each has. `uncertainty_mm`, one value or one for each id, replaces theirs.
+        The labels are then final: a sample that is already confirmed, or rejected, stays as it is.
+        """
+        ids = np.asarray(ids, np.int64).ravel()
+        change = f"UPDATE samples SET state = {State.CONFIRMED:d}, evidence = evidence | {int(evidence)}"
+        provisional = f"+state = {State.PROVISIONAL:d}"  # the + has SQLite search by id, not by state
+        if uncertainty_mm is None:
+            sql, rows = f"{change} WHERE {LISTED} AND {provisional}", [(id_list(ids),)]
+        else:
+            values_mm = np.broadcast_to(np.asarray(uncertainty_mm, np.float32), ids.shape)
+            if (values_mm < 0).any():
+                raise ValueError("an uncertainty is negative")
+            distinct_mm, group = np.unique(values_mm, return_inverse=True)
+            groups = np.split(ids[np.argsort(group)], np.cumsum(np.bincount(group))[:-1])
+            sql = f"{change}, uncertainty_mm = ? WHERE {LISTED} AND {provisional}"
+            rows = list(zip(distinct_mm.tolist(), map(id_list, groups), strict=False))
+
+        def commit(connection: Connection) -> None:
+            connection.exec_driver_sql(sql, rows)
+
+        if len(ids):
+            self._submit(commit)
 
     def reject(self, ids: ArrayLike, reason: str) -> None:
         """Frees their points for a retake. Their shards are rewritten in the background."""

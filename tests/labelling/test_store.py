@@ -299,11 +299,9 @@ def test_the_schema_changes_only_with_a_migration(folder):
     columns = Metadata(write_dataset(folder, shards=1)).query(
         "SELECT t.name, c.name, c.type FROM sqlite_master t, pragma_table_info(t.name) c ORDER BY 1, 2"
     )
-    hashes = {"0001": 1151087558}
-    assert (
-        zlib.crc32(repr((columns, journal.record_type(SETUP, "int16").descr)).encode())
-        == hashes[layout.REVISIONS[-1]]
-    )
+    columns = [each for each in columns if each[0] != "samples" or each[1] not in layout.SQL_COLUMNS]
+    record = journal.record_type(SETUP, "int16", None).descr
+    assert zlib.crc32(repr((columns, record)).encode()) == {"0002": 3253837528}[layout.REVISIONS[-1]]
 
 
 def test_heavy_libraries_load_only_when_needed(folder):
