@@ -42,4 +42,5 @@ COLUMNS = [
         "bits for the claims that passed a check: 1 fresh CSI, 2 position, 4 geometry, 8 same room",
     ),
     Column("orientation", "<f4", "unit quaternion from the user's frame to the room's", "1", "xyzw", nan),
+    Column("speed_mm_s", "<f4", "of the user during the capture; 0 at rest", "mm/s", fill=nan),
 ]
