@@ -1,33 +1,23 @@
 """Export and import."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
+from ..common.number_lists import parse_numbers
 from .shared import Json, report
 
 app = typer.Typer()
 
 ExportFormat = Literal["hdf5", "kuleuven", "dichasus"]
-ImportFormat = Literal["hdf5", "kuleuven", "dichasus", "espargos"]
+ImportFormat = Literal["arrays", "hdf5", "kuleuven", "dichasus", "espargos"]
 Layout = Literal["dataport", "paper"]
 Kind = Literal["grid", "nomadic"]
 
 
 def _option(help: str, *names: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, case_sensitive=False)
-
-
-def _antennas(text: str) -> list[int]:
-    numbers: list[int] = []
-    for item in filter(None, re.split(r"[,;\s]+", re.sub(r"\s*-\s*", "-", text))):
-        ends = re.fullmatch(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", item)
-        if not ends or int(ends[1]) > int(ends[2] or ends[1]):
-            raise typer.BadParameter(f"write it like 0-7,16,24, not {item!r}", param_hint="--antennas")
-        numbers += range(int(ends[1]), int(ends[2] or ends[1]) + 1)
-    return numbers
 
 
 @app.command()
@@ -70,7 +60,9 @@ def export(
         out,
         format,
         publication=load_publication(metadata, title=title, authors=author, license=license),
-        filters=Filters(table or (), scenario or (), corners_mm, step_mm, _antennas(antennas)),
+        filters=Filters(
+            table or (), scenario or (), corners_mm, step_mm, parse_numbers("--antennas", antennas)
+        ),
         names=name or (),
         release=layout or "dataport",
         calibrated=calibrate,
@@ -90,24 +82,48 @@ def export(
 
 @app.command("import")
 def import_(
-    source: Annotated[Path, typer.Argument(metavar="SOURCE", help="A folder, or one .tfrecords file.")],
+    source: Annotated[
+        Path, typer.Argument(metavar="SOURCE", help="A file of arrays, or a dataset's folder.")
+    ],
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The new dataset.")],
-    format: Annotated[ImportFormat, _option("What SOURCE is.")] = "hdf5",
+    format: Annotated[ImportFormat | None, _option("What SOURCE is; arrays and exports need none.")] = None,
+    labels: Annotated[Path | None, _option("Each sample's position: .npy in mm, or CSV.")] = None,
     carrier_hz: Annotated[float | None, _option("Such as 2.61e9.")] = None,
     bandwidth_hz: Annotated[float | None, _option("The subcarriers' count times their spacing.")] = None,
-    labels: Annotated[Path | None, _option("KU Leuven: the label file, .npy or CSV, in mm.")] = None,
     antennas: Annotated[Path | None, _option("The antennas' positions, .npy or CSV, in mm.")] = None,
     height_mm: Annotated[float | None, _option("z for labels that have only x and y.")] = None,
+    clock_groups: Annotated[
+        str | None, _option("Antennas that share a clock: one, each or 0-3/4-7. Else found from the data.")
+    ] = None,
+    phase: Annotated[
+        bool | None, _option("Whether the CSI's phase means anything.", "--phase/--no-phase")
+    ] = None,
+    array: Annotated[list[str] | None, _option("An array's name in the file, as in csi=H.")] = None,
+    axes: Annotated[str | None, _option("The order of csi's axes, as in subcarrier,antenna,sample.")] = None,
     kind: Annotated[Kind | None, _option("KU Leuven: needed only if the folder does not show it.")] = None,
     name: Annotated[str | None, _option("What to call the dataset.")] = None,
+    credit: Annotated[str | None, _option("Who measured it. The data card of every export says so.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Make a dataset from KU Leuven, DICHASUS or ESPARGOS files, or from an export."""
+    """Make a dataset from plain arrays, from KU Leuven, DICHASUS or ESPARGOS files, or from an export."""
     from ..labelling.exchange.importing import import_dataset
     from ..labelling.exchange.source import Supplied
 
-    supplied = Supplied(carrier_hz, bandwidth_hz, labels, antennas, height_mm, kind, name)
+    supplied = Supplied(
+        carrier_hz=carrier_hz,
+        bandwidth_hz=bandwidth_hz,
+        labels=labels,
+        antennas=antennas,
+        height_mm=height_mm,
+        kind=kind,
+        name=name,
+        credit=credit,
+        clock_groups=clock_groups,
+        has_phase=phase,
+        arrays=tuple(array or ()),
+        axes=axes,
+    )
     done = import_dataset(source, folder, format, supplied)
     lines = [f"Imported {done.samples:,} samples into {folder}."]
     lines += [f"Set aside {count:,}: {reason}." for reason, count in done.rejected.items()]
-    report(vars(done), "\n".join([*lines, *done.assumed]), as_json)
+    report(vars(done), "\n".join([*lines, *done.found, *done.assumed]), as_json)

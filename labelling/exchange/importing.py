@@ -1,29 +1,43 @@
 """Other people's datasets, and csirig's own exports, made into datasets that every command takes."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError
 from ..findings import Finding
+from ..radio_traits import ClockGroups
 from ..reading.dataset import open_dataset
-from ..records import Samples, State
+from ..records import Samples, Setup, State
 from ..store import layout
 from ..store.writer import Store
 from ..takes import exported_takes, save_record, save_walker
 from .encoding import as_int16, lossless_scale
 from .folders import new_folder, refuse_existing
+from .formats.array_files import is_array_file, reading
+from .formats.arrays_import import arrays_source
 from .formats.kuleuven_import import kuleuven_source
 from .formats.stuttgart_import import stuttgart_source
 from .parts import require_sound
-from .source import FARTHEST_MM, ImportSource, Supplied, with_flags
+from .radio import with_radio
+from .source import FARTHEST_MM, ImportSource, Supplied, table_around, with_flags
 
-ImportFormat = Literal["hdf5", "kuleuven", "dichasus", "espargos"]
+ImportFormat = Literal["arrays", "hdf5", "kuleuven", "dichasus", "espargos"]
+FORMATS = {
+    "arrays": "csi, frequency_hz and position_mm in an .npz, .npy, .mat (v5 or v7.3), NetCDF or HDF5 file",
+    "hdf5": f"an export of csirig's: a folder with a {layout.MANIFEST}",
+    "kuleuven": "a folder of channel_measurement_*.npy files",
+    "dichasus": "DICHASUS .tfrecords files",
+    "espargos": "ESPARGOS .tfrecords files",
+}
+# The published sets in these formats come from one phase-coherent receiver.
+ONE_RADIO = {"kuleuven": "KU Leuven", "dichasus": "DICHASUS", "espargos": "ESPARGOS"}
 REASONS = (
     "",
     "listed as bad by the source",
@@ -40,28 +54,32 @@ class Imported:
     samples: int
     rejected: dict[str, int]  # kept with their reasons, and hidden from readers
     assumed: list[str]
+    found: list[str]  # what the data showed
+    clock_groups: ClockGroups
+    has_phase: bool
 
 
 def import_dataset(
     source: str | PathLike[str],
     folder: str | PathLike[str],
-    format: ImportFormat = "hdf5",
+    format: ImportFormat | None = None,
     supplied: Supplied | None = None,
 ) -> Imported:
     """Makes the new dataset `folder`, whole or not at all. The samples keep their source's order."""
     source, folder, supplied = Path(source).expanduser(), Path(folder).expanduser(), supplied or Supplied()
     refuse_existing(folder)
-    opened = _open(source, format, supplied)
-    setup, labels = with_flags(opened.setup, supplied), opened.labels
-    verdicts = np.where((np.abs(labels["position_mm"]) < FARTHEST_MM).all(axis=1), GOOD, NO_POSITION)
-    if opened.listed_bad is not None:
-        verdicts[opened.listed_bad] = LISTED_BAD
-    planned = np.bincount(labels["table"][verdicts == GOOD], minlength=len(setup.tables)).tolist()
-    setup = replace(
-        setup, tables=tuple(replace(t, planned=n) for t, n in zip(setup.tables, planned, strict=True))
-    )
-    least_bytes = 4 * len(labels) * len(setup.antenna_positions_mm) * setup.frequencies_hz.shape[1]
-    with new_folder(folder, least_bytes) as draft, Store.open(draft, setup) as store:
+    format = format or _format_of(source)
+    with ExitStack() as resources:
+        opened = _open(source, format, supplied, resources)
+        setup, labels = with_flags(opened.setup, supplied), opened.labels
+        verdicts = np.where((np.abs(labels["position_mm"]) < FARTHEST_MM).all(axis=1), GOOD, NO_POSITION)
+        if opened.listed_bad is not None:
+            verdicts[opened.listed_bad] = LISTED_BAD
+        setup = _with_tables(setup, labels[verdicts == GOOD])
+        setup, found = with_radio(setup, opened, verdicts == GOOD, supplied, ONE_RADIO.get(format))
+        least_bytes = 4 * len(labels) * len(setup.antenna_positions_mm) * setup.frequencies_hz.shape[1]
+        draft = resources.enter_context(new_folder(folder, least_bytes))
+        store = resources.enter_context(Store.open(draft, setup))
         store.add_provenance({"command": "import", "format": format, "source": str(source.absolute())})
         for _ in range(labels["epoch"].max() + 1):
             store.start_epoch("imported")
@@ -77,27 +95,65 @@ def import_dataset(
             if take.walker is not None:
                 save_walker(store, take.record, take.walker)
         accepted, *rejected = np.bincount(verdicts, minlength=len(REASONS)).tolist()
-        store.log("import", f"Imported {accepted:,} samples from the {format} format")
+        store.log("import", " ".join([f"Imported {accepted:,} samples from the {format} format.", *found]))
     reasons = {reason: count for reason, count in zip(REASONS[1:], rejected, strict=True) if count}
-    return Imported(folder, accepted, reasons, list(setup.scene.get("assumed", ())))
+    assumed = list(setup.scene.get("assumed", ()))
+    return Imported(folder, accepted, reasons, assumed, found, setup.radio().clock_groups, setup.has_phase)
 
 
-def _open(source: Path, format: ImportFormat, supplied: Supplied) -> ImportSource:
-    if format not in get_args(ImportFormat):
-        raise InputError(
-            f"there is no format {format!r}; the formats are {', '.join(get_args(ImportFormat))}"
-        )
+def _format_of(source: Path) -> ImportFormat:
+    if not source.exists():
+        raise InputError(f"{source}: no such file or folder")
+    if source.name.endswith(layout.MANIFEST) or any(source.glob(f"*{layout.MANIFEST}")) or _is_shard(source):
+        return "hdf5"
+    if is_array_file(source):
+        return "arrays"
+    listing = "".join(f"\n  {name:<9} {description}" for name, description in FORMATS.items())
+    raise InputError(f"{source}: csirig cannot tell what this is; name its --format. The formats:{listing}")
+
+
+def _is_shard(path: Path) -> bool:
+    import h5py
+
+    from ..store.shards import FORMAT
+
+    if not path.is_file() or not h5py.is_hdf5(path):
+        return False
+    with reading(path), h5py.File(path, "r") as file:
+        return str(file.attrs.get("format")) == FORMAT
+
+
+def _open(source: Path, format: ImportFormat, supplied: Supplied, resources: ExitStack) -> ImportSource:
+    if format not in FORMATS:
+        raise InputError(f"there is no format {format!r}; the formats are {', '.join(FORMATS)}")
+    if format != "arrays" and (supplied.arrays or supplied.axes):
+        raise InputError(f"--array and --axes are for plain arrays, not for {format} files")
     if format == "kuleuven":
         return kuleuven_source(source, supplied)
-    if supplied.labels or supplied.kind:
-        raise InputError(f"--labels and --kind are for the kuleuven format; {format} files hold their own")
+    if supplied.kind:
+        raise InputError("--kind is for the kuleuven format")
+    if format == "arrays":
+        return arrays_source(source, supplied, resources)
+    if supplied.labels:
+        raise InputError(
+            f"--labels is for plain arrays and the kuleuven format; {format} files hold their own"
+        )
     if format != "hdf5":
         return stuttgart_source(source, format, supplied)
-    if source.is_dir() and not any(source.glob(f"*{layout.MANIFEST}")):
-        raise InputError(f"{source}: not an hdf5 export, as it has no {layout.MANIFEST}; name its --format")
-    data = open_dataset(source)
+    if _format_of(source) != "hdf5":
+        raise InputError(
+            f"{source}: not an export of csirig's; leave out --format to read it as plain arrays"
+        )
+    data = resources.enter_context(open_dataset(source))
     require_sound(source)
     return ImportSource(data.setup, data.labels, data.pieces())
+
+
+def _with_tables(setup: Setup, usable: Array) -> Setup:
+    """An import is whole if it holds all of its source's usable samples."""
+    tables = setup.tables or (table_around("t1", 0, usable["position_mm"]),)
+    planned = np.bincount(usable["table"], minlength=len(tables)).tolist()
+    return replace(setup, tables=tuple(replace(t, planned=n) for t, n in zip(tables, planned, strict=True)))
 
 
 def _append_all(store: Store, source: ImportSource, verdicts: Array) -> Array:

@@ -1,6 +1,6 @@
 """What every import has in common: the flags, and how they complete what the files say."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -29,6 +29,12 @@ class Supplied:
     height_mm: float | None = None  # of users whose labels have two columns
     kind: Kind | None = None
     name: str | None = None
+    credit: str | None = None  # whom the data card names as the source
+    clock_groups: str | None = None  # as `parse_clock_groups` takes them; None finds them from the data
+    has_phase: bool | None = None
+    arrays: tuple[str, ...] = ()  # such as "csi=H": the file's own names
+    axes: str | None = None  # the order of the CSI's axes
+    trajectory: None = None
 
     def __post_init__(self) -> None:
         if self.carrier_hz is not None and not 1e6 <= self.carrier_hz <= 1e13:
@@ -44,6 +50,9 @@ class ImportSource:
     setup: Setup
     labels: Array  # in the source's order
     pieces: Iterable[Samples]  # the same samples, read as they are needed
+    # Complex (rows, antennas, subcarriers) of rising rows. None if csirig wrote the source, and so `setup`
+    # already says what the radio is.
+    read_rows: Callable[[Array], Array] | None = None
     listed_bad: Array | None = None  # a mask
 
 
@@ -89,13 +98,18 @@ def with_flags(setup: Setup, supplied: Supplied) -> Setup:
     if subcarriers == 1:
         given = (given[0], 0.0)
     if not np.allclose(given, own, rtol=1e-6):
-        frequencies_hz = np.tile(even_band(*given, subcarriers), (len(setup.tables), 1))
+        if np.isclose(given[1], own[1], rtol=1e-6):  # uneven subcarriers stay as they are spaced
+            frequencies_hz = setup.frequencies_hz + (given[0] - own[0])
+        else:
+            frequencies_hz = np.tile(even_band(*given, subcarriers), (len(setup.frequencies_hz), 1))
         setup = replace(setup, carrier_hz=given[0], frequencies_hz=frequencies_hz)
         setup = assume(setup, f"Flags replaced the source's {own[1] / 1e6:g} MHz at {own[0] / 1e9:g} GHz.")
     if supplied.antennas:
         assumed = [text for text in setup.scene.get("assumed", ()) if text != NOMINAL_ANTENNAS]
         positions_mm = read_antennas(supplied.antennas, antennas)
         setup = replace(setup, antenna_positions_mm=positions_mm, scene=setup.scene | {"assumed": assumed})
+    if supplied.credit:
+        setup = replace(setup, scene=setup.scene | {"credit": " ".join(supplied.credit.split())})
     return replace(setup, name=supplied.name or setup.name)
 
 

@@ -55,7 +55,11 @@ def kuleuven_source(path: Path, supplied: Supplied) -> ImportSource:
     setup = replace(setup, scene=setup.scene | {"imported_from": f"kuleuven-{scene.release}"})
     rows = np.array([row for row in range(len(files)) if not scene.bad[row] or _readable(files, row, shape)])
     pieces = in_blocks(labels[rows], _each_csi(files, rows, shape), shape)
-    return ImportSource(setup, labels[rows], pieces, scene.bad[rows])
+
+    def read_rows(wanted: Array) -> Array:
+        return np.array(list(_each_csi(files, rows[wanted], shape)))
+
+    return ImportSource(setup, labels[rows], pieces, None if sidecar else read_rows, scene.bad[rows])
 
 
 def _readable(files: SampleFiles, row: int, shape: tuple[int, ...]) -> bool:

@@ -1,0 +1,116 @@
+"""Which antennas share a clock, found from labelled CSI.
+
+Two samples taken at nearly one place have nearly one channel, but each clock gives its antennas a new
+phase and delay in every sample. Between antennas on one clock these cancel, so the pair's relative phase
+repeats from one sample to the other. Between antennas on different clocks it is random.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...common.arrays import Array
+from ...common.errors import InputError
+from ...common.number_lists import parse_numbers, show_numbers
+from ..radio_traits import ClockGroups
+
+MOST_PAIRS, FEWEST_PAIRS = 200, 12
+MOST_BYTES = 200_000_000  # of CSI that is read for this
+CANDIDATES = 2000  # samples whose neighbours are looked up
+NEIGHBOURS = 16
+NEAR_WAVELENGTHS = 1 / 8  # so near that the move itself turns no relative phase by over 90 degrees
+# The mean cosine of the change in relative phase is 1 on one clock at one place, and 0 on two clocks.
+SHARED_WHEN_NEAR, SHARED_WHEN_FAR = 0.6, 0.3
+SIGMAS = 5
+
+
+@dataclass(frozen=True)
+class FoundGroups:
+    groups: ClockGroups  # antennas that were shown to share a clock
+    conclusive: bool  # False if separate groups may only mean that the samples lie too far apart
+
+
+def find_clock_groups(
+    read_rows: Callable[[Array], Array], labels: Array, shape: tuple[int, int], wavelength_mm: float
+) -> FoundGroups:
+    """`read_rows` gives complex (rows, *shape) for rising rows of `labels`. Unusable labels are NaN."""
+    from scipy.sparse.csgraph import connected_components
+
+    antennas, subcarriers = shape
+    if antennas == 1:
+        return FoundGroups(((0,),), conclusive=True)
+    most = int(np.clip(MOST_BYTES // (16 * antennas * subcarriers), FEWEST_PAIRS, MOST_PAIRS))
+    pairs, near = _pairs(labels, NEAR_WAVELENGTHS * wavelength_mm, most)
+    rows, where = np.unique(pairs, return_inverse=True)
+    csi = read_rows(rows) if len(rows) else np.empty((0, *shape), np.complex64)
+    agreement, used = _agreement(csi, where.reshape(-1, 2))
+    by_chance = SIGMAS / np.sqrt(2 * np.maximum(used, 1))
+    shared = agreement > np.clip(by_chance, SHARED_WHEN_NEAR if near else SHARED_WHEN_FAR, 0.95)
+    shared &= used >= FEWEST_PAIRS
+    components: Any = connected_components(shared, directed=False)
+    groups = tuple(tuple(np.flatnonzero(components[1] == n).tolist()) for n in range(components[0]))
+    return FoundGroups(groups, len(groups) == 1 or (near and bool(used.max() >= FEWEST_PAIRS)))
+
+
+def _pairs(labels: Array, near_mm: float, most: int) -> tuple[Array, bool]:
+    """(pairs, 2) rows of one user's neighbouring samples, and whether they are within `near_mm`."""
+    from scipy.spatial import KDTree
+
+    rows = np.flatnonzero(np.isfinite(labels["position_mm"]).all(axis=1))
+    if len(rows) < 2:
+        return np.empty((0, 2), int), False
+    # Another user or epoch is as good as another place.
+    places = np.column_stack([labels["position_mm"], labels["table"] * 1e7, labels["epoch"] * 1e7])[rows]
+    asked = np.unique(np.linspace(0, len(rows) - 1, CANDIDATES).astype(int))
+    found: Any = KDTree(places, balanced_tree=False).query(places[asked], min(NEIGHBOURS, len(rows)))
+    apart_mm: Array = np.where(found[1] == asked[:, None], np.inf, found[0])
+    # Free clocks can stay together for a moment, so of the near samples take the one furthest in time.
+    later = np.where(apart_mm <= near_mm / 2, np.abs(found[1] - asked[:, None]), 0)
+    chosen = np.arange(len(asked)), np.where(later.any(axis=1), later.argmax(axis=1), apart_mm.argmin(axis=1))
+    pairs, first = np.unique(np.sort([asked, found[1][chosen]], axis=0).T, axis=0, return_index=True)
+    apart_mm = apart_mm[chosen][first]
+    near = bool(np.sum(apart_mm <= near_mm) >= FEWEST_PAIRS)
+    pairs = pairs[apart_mm <= (near_mm if near else 1e6)]
+    return rows[pairs[:: len(pairs) // most + 1]], near
+
+
+def _agreement(csi: Array, pairs: Array) -> tuple[Array, Array]:
+    """For each two antennas: the mean cosine of their relative phase's change, and over how many pairs."""
+    total, used = np.zeros((2, csi.shape[1], csi.shape[1]))
+    for first, second in pairs:
+        if np.array_equal(csi[first], csi[second]):  # one packet, logged twice
+            continue
+        change = np.nan_to_num(csi[first].astype(complex) * csi[second].conj(), posinf=0, neginf=0)
+        relative = change @ change.conj().T
+        heard = relative != 0
+        total[heard] += np.cos(np.angle(relative[heard]))
+        used += heard
+    return total / np.maximum(used, 1), used
+
+
+def parse_clock_groups(text: str, antennas: int) -> ClockGroups:
+    """`one`, `each`, or lists such as `0-3/4-7` and `[[0, 1], [2, 3]]`."""
+    word = text.strip().lower()
+    if word in ("one", "each"):
+        return (tuple(range(antennas)),) if word == "one" else tuple((n,) for n in range(antennas))
+    lists = (parse_numbers("--clock-groups", part, antennas) for part in re.split(r"[/;|\[\]]", word))
+    groups = tuple(tuple(sorted(group)) for group in lists if group)
+    if sorted(n for group in groups for n in group) != list(range(antennas)):
+        raise InputError(
+            f"--clock-groups: put each of the antennas 0 to {antennas - 1} in exactly one group, as in "
+            "0-3/4-7; or write one or each"
+        )
+    return groups
+
+
+def describe_groups(groups: ClockGroups) -> str:
+    antennas = sum(map(len, groups))
+    if len(groups) == 1:
+        return f"all {antennas} antennas share one clock"
+    if len(groups) == antennas:
+        return f"each of the {antennas} antennas has its own clock"
+    shown = " / ".join(show_numbers(group) for group in groups[:16]) + (" / ..." if groups[16:] else "")
+    return f"the antennas are on {len(groups)} clocks ({shown})"
