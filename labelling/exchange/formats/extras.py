@@ -10,7 +10,7 @@ import numpy as np
 
 from ....common.arrays import Array
 from ....common.errors import InputError
-from ...records import LABELS, Setup
+from ...records import LABELS, Setup, as_labels
 from ...store import layout
 
 NAME = "csirig.npz"
@@ -34,7 +34,7 @@ class Extras:
         try:
             with np.load(path, allow_pickle=False) as arrays:
                 setup = layout.setup_from_json(arrays["setup"].tobytes().decode())
-                return cls(setup, arrays["keys"], arrays["labels"].astype(LABELS))
+                return cls(setup, arrays["keys"], as_labels(arrays["labels"]))
         except (BadZipFile, ZlibError, EOFError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path}: damaged ({error}); fetch it again, or remove it") from error
 
