@@ -1,25 +1,45 @@
-"""Training, validation and test sets of 85, 5 and 10 per cent.
+"""Training, validation and test sets of 85, 5 and 10 per cent, drawn so that a test sample is really new.
 
-On a dense grid, a random split leaves every test sample between training samples, and so measures
-interpolation. A blocked split holds out whole squares of the floor.
+Two samples from one place, or from one moment of a walk, are nearly copies. With one on each side of a
+split, any method looks perfect. So a split draws whole groups of samples:
+
+- The random split draws places. Where the radio or a person moves all the time, it draws takes or stretches
+  of time.
+- The blocked split draws square tiles of the floor.
+
+Samples at the edge of a held-out tile or stretch form a guard band, and belong to no set.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..common.arrays import Array
 from ..common.errors import InputError
-from .reading.dataset import Dataset
+from .places import is_path, place_numbers, spacing_mm, tree_of
+from .records import Setup
+from .store import layout
 
-TRAIN, VALIDATION, TEST = range(3)
+if TYPE_CHECKING:
+    from .reading.dataset import Dataset
+
+TRAIN, VALIDATION, TEST, GUARD = range(4)
+PART_NAMES = ("train", "validation", "test", "guard")
 VALIDATION_SHARE, TEST_SHARE = 0.05, 0.10
+TILES_MM = (100, 50, 20, 10, 5, 2, 1)  # without a tile size, the first of these that can be split
+STRETCHES = 60  # into which a recording is cut
+SHORTEST_STRETCH = 10  # samples
+GUARD_SHARE = 0.1  # of a tile's side, or of a stretch
+DRAWS = 20  # a tile at the floor's edge may be all guard band; the tiles are then drawn again
 
 
 @dataclass(frozen=True)
 class Split:
-    """Ascending sample ids."""
+    """Ascending sample ids. Samples in the guard band are in none of the three."""
 
     train: Array
     validation: Array
@@ -30,6 +50,17 @@ class Split:
         return cls(*(np.sort(sample_id[parts == part]) for part in (TRAIN, VALIDATION, TEST)))
 
 
+@dataclass(frozen=True)
+class Draw:
+    """A split, with one entry for each sample in the order given."""
+
+    parts: Array  # uint8: TRAIN, VALIDATION, TEST or GUARD
+    groups: Array  # samples with one number stay together, also in any validation within the training set
+    held_out: str  # what the groups are, in words: "places", "takes", "stretches of time", "100 mm tiles"
+    tile_mm: float | None = None
+    guard_mm: float | None = None  # no held-out sample is this near to a training sample
+
+
 def random_parts(count: int, seed: int) -> Array:
     """TRAIN, VALIDATION or TEST for each of `count` things. From three things on, no part is empty."""
     least = 1 if count >= 3 else 0
@@ -38,6 +69,166 @@ def random_parts(count: int, seed: int) -> Array:
         [count - validation - test, validation, test]
     )
     return np.random.default_rng(seed).permutation(parts)
+
+
+@dataclass(frozen=True)
+class _Recording:
+    rows: slice
+    held_out: str
+    time_ns: Array  # empty if it is split by place
+    take: Array
+
+
+class Splitter:
+    """Splits the samples of one or more datasets together, so that a place held out of one is out of all.
+
+    Each source is a dataset's set-up and its labels, in one block or several.
+    """
+
+    def __init__(self, sources: Iterable[tuple[Setup, Iterable[Array]]]) -> None:
+        self._recordings: list[_Recording] = []
+        positions_mm, start = [np.empty((0, 2))], 0
+        for setup, blocks in sources:
+            columns = [_columns(labels) for labels in blocks]
+            if not columns:
+                continue
+            xy_mm, time_ns, take, on_table = map(np.concatenate, zip(*columns, strict=True))
+            rows, start = slice(start, start + len(xy_mm)), start + len(xy_mm)
+            if setup.kind == "nomadic" and len(np.unique(take)) >= 3:
+                self._recordings.append(_Recording(rows, "takes", time_ns, take))
+            elif setup.kind == "nomadic" or (not on_table.any() and is_path(xy_mm, time_ns)):
+                self._recordings.append(_Recording(rows, "stretches of time", time_ns, take))
+            else:
+                self._recordings.append(_Recording(rows, "places", np.empty(0), np.empty(0)))
+            positions_mm.append(xy_mm)
+        self._xy_mm = np.concatenate(positions_mm)
+
+    @classmethod
+    def of(cls, datasets: Sequence["Dataset"]) -> "Splitter":
+        return cls((data.setup, [data.labels]) for data in datasets)
+
+    @cached_property
+    def _places(self) -> Array:
+        return place_numbers(self._xy_mm)
+
+    def random(self, seed: int = 0) -> Draw:
+        """With fewer than three groups, every sample is for training."""
+        parts, groups = np.zeros(len(self._xy_mm), np.uint8), np.zeros(len(self._xy_mm), np.int64)
+        by_place = np.zeros(len(parts), bool)
+        for recording in self._recordings:
+            by_place[recording.rows] = recording.held_out == "places"
+        if by_place.any():
+            places, groups[by_place] = np.unique(self._places[by_place], return_inverse=True)
+            parts[by_place] = random_parts(len(places), seed)[groups[by_place]]
+        for recording in self._recordings:
+            if recording.held_out != "places":
+                parts[recording.rows], own = _by_time(recording, seed)
+                groups[recording.rows] = groups.max(initial=-1) + 1 + own
+        held_out = " and ".join(sorted({recording.held_out for recording in self._recordings}))
+        return Draw(parts, groups, held_out or "places")
+
+    def blocked(self, tile_mm: float | None = None, seed: int = 0) -> Draw:
+        """Raises InputError if the samples cover too few tiles."""
+        if tile_mm is None:
+            draws = (self._tiled(size_mm, seed) for size_mm in TILES_MM)
+            if draw := next(filter(None, draws), None):
+                return draw
+            raise InputError("the samples lie at too few places for a blocked split")
+        if not 0 < tile_mm < np.inf:
+            raise InputError(f"the tile size must be above 0 mm, not {tile_mm}")
+        if draw := self._tiled(tile_mm, seed):
+            return draw
+        raise InputError(
+            f"the samples cover too few tiles of {tile_mm:g} mm for a blocked split, which needs 3; "
+            "choose smaller tiles"
+        )
+
+    def _tiled(self, tile_mm: float, seed: int) -> Draw | None:
+        places_mm = self._xy_mm[np.unique(self._places, return_index=True)[1]]
+        # Read-back jitter must not scatter a grid line that lies on a tile's edge over both tiles.
+        margin_mm = min(0.25, tile_mm / 100)
+        cells = np.floor((places_mm - places_mm.min(axis=0, initial=np.inf) + margin_mm) / tile_mm) @ [1, 1j]
+        tiles, tile = np.unique(cells, return_inverse=True)
+        if len(tiles) < 3:
+            return None
+        guard_mm = min(max(GUARD_SHARE * tile_mm, 1.5 * spacing_mm(places_mm)), tile_mm / 4)
+        for attempt in range(DRAWS):
+            parts = random_parts(len(tiles), seed + attempt * 2**32)[tile]
+            for held_out in (TEST, VALIDATION):
+                rows = np.flatnonzero(parts == held_out)
+                apart_mm = tree_of(places_mm[parts < held_out]).query(
+                    places_mm[rows], distance_upper_bound=guard_mm + margin_mm
+                )[0]
+                parts[rows[np.isfinite(apart_mm)]] = GUARD
+            if TEST in parts and VALIDATION in parts:
+                name = f"{tile_mm:g} mm tiles"
+                return Draw(parts[self._places], tile[self._places], name, tile_mm, guard_mm)
+        return None
+
+
+def _columns(labels: Array) -> tuple[Array, ...]:
+    """Copies, so that the block itself can be let go."""
+    on_table = np.isfinite(labels["commanded_mm"][:, 0])
+    return labels["position_mm"][:, :2].copy(), labels["time_ns"].copy(), labels["scenario"].copy(), on_table
+
+
+def _by_time(recording: _Recording, seed: int) -> tuple[Array, Array]:
+    """Each sample's part and group. Users that were captured together stay together."""
+    if recording.held_out == "takes":
+        takes, take = np.unique(recording.take, return_inverse=True)
+        return random_parts(len(takes), seed)[take], take
+    clock = recording.time_ns if np.ptp(recording.time_ns) else np.arange(len(recording.time_ns))
+    moments, moment = np.unique(clock, return_inverse=True)
+    count = int(np.clip(len(moments) // SHORTEST_STRETCH, 3, STRETCHES))
+    stretch = np.arange(len(moments)) * count // len(moments)
+    drawn = random_parts(count, seed)[stretch] if len(moments) >= 3 else np.zeros(len(moments), np.uint8)
+    guard = round(GUARD_SHARE * len(moments) / count)
+    around = np.pad(drawn, guard, mode="edge")
+    parts = np.where(np.minimum(around[: len(drawn)], around[2 * guard :]) < drawn, GUARD, drawn)
+    return parts[moment], stretch[moment]
+
+
+def random_split(dataset: "Dataset", seed: int = 0) -> Split:
+    return Split.of(dataset.sample_id, Splitter.of([dataset]).random(seed).parts)
+
+
+def blocked_split(dataset: "Dataset", tile_mm: float = 100, seed: int = 0) -> Split:
+    return Split.of(dataset.sample_id, Splitter.of([dataset]).blocked(tile_mm, seed).parts)
+
+
+def splits_of(dataset: "Dataset") -> dict[str, Split]:
+    """ "random" and "blocked": those that an export was published with, or else those of the seed 0.
+
+    One that the samples are too few for is left out.
+    """
+    found = dict(_published(dataset))
+    if not found:
+        splitter = Splitter.of([dataset])
+        found["random"] = splitter.random().parts
+        with suppress(InputError):
+            found["blocked"] = splitter.blocked().parts
+    return {name: Split.of(dataset.sample_id, parts) for name, parts in found.items() if TEST in parts}
+
+
+def _published(dataset: "Dataset") -> Iterator[tuple[str, Array]]:
+    if (dataset.path / layout.DATABASE).exists():
+        return
+    from .store.export_folder import shard_names
+    from .store.shards import open_shard
+
+    folder = dataset.path if dataset.path.is_dir() else dataset.path.parent
+    columns: dict[str, list[Any]] = {"sample_id": [], "split_random": [], "split_blocked": []}
+    for name in shard_names(dataset.path):
+        with open_shard(folder / name) as shard:
+            if any(column not in shard for column in columns):  # a campaign's own shard
+                return
+            for column, values in columns.items():
+                values.append(shard[column][()])
+    ids = np.concatenate(columns.pop("sample_id"))
+    order = np.argsort(ids)
+    rows = order[np.searchsorted(ids, dataset.sample_id, sorter=order)]
+    for column, values in columns.items():
+        yield column.removeprefix("split_"), np.concatenate(values)[rows]
 
 
 def blocked_parts(positions_mm: Array, tile_mm: float, seed: int) -> Array:
@@ -64,11 +255,3 @@ def streamed_blocked_parts(blocks_mm: Callable[[], Iterable[Array]], tile_mm: fl
         )
     parts = random_parts(len(tiles), seed)
     return np.concatenate([parts[np.searchsorted(tiles, block)] for block in cells()])
-
-
-def random_split(dataset: Dataset, seed: int = 0) -> Split:
-    return Split.of(dataset.sample_id, random_parts(len(dataset.sample_id), seed))
-
-
-def blocked_split(dataset: Dataset, tile_mm: float = 100, seed: int = 0) -> Split:
-    return Split.of(dataset.sample_id, blocked_parts(dataset.positions_mm, tile_mm, seed))
