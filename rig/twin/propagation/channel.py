@@ -13,9 +13,9 @@ import numpy as np
 from ....common.arrays import XY, Array
 from .diffraction import Obstacle, Person
 from .drift import Drift
-from .room import Room, RoomName
+from .room import LIGHT_MM_S, Room, RoomName
+from .traced import TracedPaths, trace
 
-LIGHT_MM_S = 299_792_458e3
 BACK_LOBE = 0.3  # of an array element, in amplitude
 NEAR_MM = 250.0  # no scatterer is a point: its field stops growing at about this distance
 GANTRY_STRENGTH_MM = 18.0  # about the cross-section of a resonant dipole
@@ -55,7 +55,10 @@ def _lengths(rays: Array) -> Array:
 
 
 class Channel:
-    """`extent_mm` (points, 3) is what the room must hold besides the antennas. `seed` sets only its drift."""
+    """`extent_mm` (points, 3), the tables' corners, is what the room must hold besides the antennas.
+
+    `seed` sets only its drift.
+    """
 
     def __init__(
         self,
@@ -73,6 +76,10 @@ class Channel:
         self._wavelength_mm = LIGHT_MM_S / float(frequencies_hz.mean())
         self._signs, self._shifts, self._reflection = (a.astype(np.float32) for a in self.room.images())
         self._choose_nodes(2.5 * float(np.linalg.norm(self.room.high_mm - self.room.low_mm)) + 6000)
+        self._traced = None
+        if room == "traced":
+            corners_mm = extent_mm.reshape(4, -1, 3)
+            self._traced = trace(self.room, antennas_mm, corners_mm, float(frequencies_hz.mean()))
 
         fixed = self.room.furniture(self.room.design.scatterers, stream=0)
         self._absorbing = not self.room.design.strength_mm
@@ -101,7 +108,10 @@ class Channel:
         """complex64 (users, antennas, subcarriers). A free path of d mm has the amplitude 1 / d."""
         users = scene.users_mm.T.astype(np.float32)
         people = [Person(scene.person_mm)] if scene.person_mm else []
-        at_nodes = self._specular(users, [*self.room.blockers, *people])
+        if self._traced:
+            at_nodes = self._along_traced(self._traced, users, people)
+        else:
+            at_nodes = self._specular(users, [*self.room.blockers, *people])
         at_nodes += self._furniture(users, people, scene.time_s) + self._movers(users, scene)
         flat = np.matmul(at_nodes.reshape(len(self._nodes), -1).T, self._interpolation)
         return flat.reshape(*at_nodes.shape[1:], -1)
@@ -159,6 +169,13 @@ class Channel:
             amplitudes = np.abs(amplitudes)
         real, imaginary = (np.einsum("npua,pua->nua", part(phases), amplitudes) for part in (np.cos, np.sin))
         return real + 1j * imaginary
+
+    def _along_traced(self, paths: TracedPaths, users: Array, people: Sequence[Person]) -> Array:
+        tables, ends = paths.tables_of(users.T), users[:, :, None, None]
+        images = paths.images_mm[:, tables]
+        lengths = _lengths(images - ends)
+        amplitudes = paths.strengths[tables] / lengths * self._passed(ends, images, people)
+        return np.einsum("nupa,upa->nua", _phasors(self._nodes[:, None, None, None] * lengths), amplitudes)
 
     def _furniture(self, users: Array, people: Sequence[Person], time_s: float) -> Array:
         incoming = self._from_users(users, self._entries, [*self.room.blockers, *people])

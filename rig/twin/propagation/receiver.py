@@ -7,9 +7,9 @@ from statistics import NormalDist
 import numpy as np
 
 from ....common.arrays import Array
-from .channel import LIGHT_MM_S, Channel, Scene
+from .channel import Channel, Scene
 from .drift import Drift
-from .room import BLOCKER_LOSS_DB
+from .room import BLOCKER_LOSS_DB, LIGHT_MM_S
 
 SCALE = 1 / 256
 NOISE_RMS = 0.017  # complex

@@ -1,7 +1,7 @@
 """The twin's rooms: walls, furniture, a door and the metal blocker. Points are (3, ...) arrays in mm."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -9,7 +9,8 @@ import numpy as np
 from ....common.arrays import Array
 from .diffraction import Plate
 
-RoomName = Literal["boardroom", "lab-los", "lab-nlos", "anechoic"]
+RoomName = Literal["boardroom", "lab-los", "lab-nlos", "anechoic", "traced"]
+LIGHT_MM_S = 299_792_458e3
 CLEARANCE_MM = 500.0  # the walls move out to leave this much round a rig
 BLOCKER_DISTANCE_MM = 600.0
 BLOCKER_OVERHANG_MM = 750.0  # past the outermost antennas
@@ -31,7 +32,8 @@ class Design:
 BOARDROOM = Design((-3050, -600, 0), (3100, 6500, 2700), ((0.4, 0.5), (0.45, 0.6), (0.3, 0.25)), 96, 150, 11)
 LAB = Design((-3400, -900, 0), (3650, 5650, 3000), ((0.5, 0.55), (0.5, 0.85), (0.3, 0.35)), 224, 190, 12)
 ANECHOIC = Design(LAB.low_mm, LAB.high_mm, ((0.003, 0.003),) * 3, 0, 0, 13)  # its absorbers give -50 dB
-DESIGNS = {"boardroom": BOARDROOM, "anechoic": ANECHOIC}
+TRACED = replace(LAB, scatterers=0)  # a ray tracer gives its echoes
+DESIGNS = {"boardroom": BOARDROOM, "anechoic": ANECHOIC, "traced": TRACED}
 
 
 @dataclass(frozen=True)
