@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 from channel_statistics import (
@@ -15,29 +17,61 @@ from twin_data import ORIGINS_MM, TwinRadio, antenna_positions_mm, frequencies_h
 
 from csirig.labelling.geometry import Placement
 from csirig.rig.twin.placement import Stand, TablePlacement
-from csirig.rig.twin.propagation.channel import LIGHT_MM_S, Channel, Scene
+from csirig.rig.twin.propagation.channel import Channel, Scene
+from csirig.rig.twin.propagation.room import LIGHT_MM_S
 from csirig.rig.twin.propagation.walker import walker_mm
 
 CENTRES = np.full((4, 2), 625.0)
 SHAPE_CHANGE = "change of shape in 10 mm, % of power"
+SPREAD = "strongest minus weakest antenna, dB"
+ECHOES = ("delay tap 2, dB", "delay tap 3, dB", "second singular value, dB")
+
+
+@pytest.fixture(scope="module")
+def statistics(reference_data):
+    return cache(
+        lambda array: (grid_statistics(real_grid(reference_data, array)), grid_statistics(twin_grid(array)))
+    )
 
 
 @pytest.mark.parametrize("array", ["ura", "ula", "distributed"])
-def test_statistics_are_those_of_the_real_grid(reference_data, array):
-    real, twin = grid_statistics(real_grid(reference_data, array)), grid_statistics(twin_grid(array))
+def test_statistics_are_those_of_the_real_grid(statistics, array):
+    real, twin = statistics(array)
     assert twin["noise RMS"] == pytest.approx(real["noise RMS"], rel=0.12)
     assert twin["SNR, dB"] == pytest.approx(real["SNR, dB"], abs=1.5)
     assert twin["lowest subcarrier, dB"] == pytest.approx(real["lowest subcarrier, dB"], abs=0.5)
     for name in (name for name in real if name.startswith("correlation")):
         assert 0.5 < (1 - twin[name]) / (1 - real[name]) < 1.7, name
-    # The room is fitted to the URA's recording; docs/twin.md gives where the other arrays differ.
-    for name in ("delay tap 2, dB", "delay tap 3, dB", "second singular value, dB"):
-        assert twin[name] == pytest.approx(real[name], abs=2 if array == "ura" else 8.5), name
-    if array != "distributed":
-        name = "strongest minus weakest antenna, dB"
-        assert twin[name] == pytest.approx(real[name], abs=2)
-    if array != "ula":
-        assert 0.7 < twin[SHAPE_CHANGE] / real[SHAPE_CHANGE] < 1.1
+
+
+def each_array(names, misses):
+    """The room is fitted to the square array's recording. docs/twin.md gives where the others differ."""
+    miss = pytest.mark.xfail(strict=True, raises=AssertionError, reason="the twin differs from the recording")
+    cases = [(array, name) for array in ("ura", "ula", "distributed") for name in names]
+    return pytest.mark.parametrize(
+        ("array", "name"), [pytest.param(*case, marks=[miss] * (case in misses)) for case in cases]
+    )
+
+
+@each_array(
+    [*ECHOES, SPREAD],
+    misses={(array, name) for array in ("ula", "distributed") for name in ECHOES} | {("distributed", SPREAD)},
+)
+def test_its_levels_are_within_2_db_of_the_real_grid(statistics, array, name):
+    real, twin = statistics(array)
+    assert twin[name] == pytest.approx(real[name], abs=2)
+
+
+@pytest.mark.parametrize("array", ["ula", "distributed"])
+def test_where_its_echoes_differ_they_are_within_the_stated_gap(statistics, array):
+    real, twin = statistics(array)
+    assert max(abs(twin[name] - real[name]) for name in ECHOES) < 8.5
+
+
+@each_array([SHAPE_CHANGE], misses={("ula", SHAPE_CHANGE)})
+def test_a_move_changes_it_as_much_as_the_real_grid(statistics, array, name):
+    real, twin = statistics(array)
+    assert 0.7 < twin[name] / real[name] < 1.1
 
 
 def test_a_still_room_is_no_steadier_than_the_real_one(reference_data):

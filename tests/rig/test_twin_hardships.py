@@ -30,10 +30,12 @@ def likeness(a, b):
 
 @contextmanager
 def capturing(**keys):
-    with memory_lab(small_rig(antennas=4, snr_db=40, **keys)) as (rig, lab):
-        with closing(open_station(rig.station)) as station:
-            facts = station.connect()
-            yield lambda: station.capture(clock.monotonic_ns()).csi(), lab, facts
+    with (
+        memory_lab(small_rig(antennas=4, snr_db=40, **keys)) as (rig, lab),
+        closing(open_station(rig.station)) as station,
+    ):
+        facts = station.connect()
+        yield lambda: station.capture(clock.monotonic_ns()).csi(), lab, facts
 
 
 def test_more_drift_sources_share_the_same_power():

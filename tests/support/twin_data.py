@@ -8,7 +8,7 @@ from csirig.acquisition.planning.campaign_file import CampaignFile
 from csirig.acquisition.planning.plan import make_plan
 from csirig.acquisition.rig_file import RigFile, load_rig
 from csirig.labelling.geometry import AntennaArray
-from csirig.labelling.records import LABELS, Samples, Setup, State, TableSetup
+from csirig.labelling.records import Samples, Setup, State, TableSetup, blank_labels
 from csirig.labelling.store.writer import Store
 from csirig.rig.twin.placement import Stand, TablePlacement
 from csirig.rig.twin.propagation.channel import Channel, Scene, subcarrier_frequencies_hz
@@ -52,14 +52,27 @@ class TwinRadio:
         boot=0,
         snr_db=None,
         synchronised=True,
+        drift_sources=32,
+        clock_groups=(),
+        has_phase=True,
     ):
         self.antennas_mm = antenna_positions_mm(array)
         self.frequencies_hz = frequencies_hz(subcarriers)
         self.floor = TablePlacement([Stand(tuple(origin)) for origin in ORIGINS_MM[:tables]])
-        self.channel = Channel(room, self.antennas_mm, self.frequencies_hz, self.floor.corners_mm(), seed)
+        self.channel = Channel(
+            room, self.antennas_mm, self.frequencies_hz, self.floor.corners_mm(), seed, drift_sources
+        )
         if snr_db is None:
             snr_db = SNR_DB[array if isinstance(array, str) else "ura"]
-        self.receiver = Receiver(self.channel, tables, seed=seed, snr_db=snr_db, synchronised=synchronised)
+        self.receiver = Receiver(
+            self.channel,
+            tables,
+            seed=seed,
+            snr_db=snr_db,
+            synchronised=synchronised,
+            clock_groups=clock_groups,
+            has_phase=has_phase,
+        )
         self.receiver.boot(boot, time_s=0)
 
     def raw(self, carriages_mm, time_s=0.0, person_mm=None, door_opened=0.0):
@@ -158,6 +171,8 @@ def write_twin_dataset(
         coarse_points=plan.coarse_stops,
         scene={"room": options.get("room", "lab-los")},
         identity={"plan": plan.digest()},
+        clock_groups=tuple(map(tuple, options.get("clock_groups", ()))),
+        has_phase=options.get("has_phase", True),
     )
     with Store.open(folder, setup) as store:
         store.start_epoch("start")
@@ -172,7 +187,7 @@ def write_twin_dataset(
 
 
 def _labels(rig, points, targets_mm):
-    labels = np.zeros(targets_mm.shape[:2], LABELS)
+    labels = blank_labels(targets_mm[..., 0].size).reshape(targets_mm.shape[:2])
     labels["table"] = labels["user"] = np.arange(len(rig.tables))
     labels["point"] = labels["seq"] = points[:, None]
     labels["station_time_ns"] = np.rint(labels["point"] * STOP_S * 1e9)
