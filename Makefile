@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: install demo test lint benchmarks
+.PHONY: install demo test test-system lint benchmarks
 
 install: .venv/installed
 
@@ -14,7 +14,10 @@ demo: install
 	$(BIN)/csirig demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --ignore tests/system
+
+test-system: install
+	$(BIN)/pytest --numprocesses 2 --dist worksteal tests/system
 
 lint: install
 	$(BIN)/ruff check .
