@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 NAMES = (
+    "matrix",
     "stops",
     "flying",
     "recording",

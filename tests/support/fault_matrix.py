@@ -1,0 +1,216 @@
+"""Every kind of rig, crossed with every kind of fault, under default settings.
+
+A cell is one small campaign in the memory lab. `run_cell` compares what it leaves with the twin's truth.
+"""
+
+import itertools
+import zlib
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from unittest import mock
+
+import numpy as np
+from campaigns import true_records
+from memory_lab import memory_lab, small_rig
+
+from csirig.acquisition.campaign.loop import run_campaign
+from csirig.acquisition.planning.campaign_file import CampaignFile
+from csirig.common.errors import CsirigError
+from csirig.labelling import open_dataset
+from csirig.labelling.curation.judgement import judge
+from csirig.labelling.evidence import Claim, Result
+from csirig.labelling.store.writer import Store
+from csirig.rig.twin.faults import Fault
+
+LIMIT_MM = 0.5
+FOR_GOOD = {"duration_s": float("inf")}
+ROOMS = {
+    "still": {"drift_sources": 0},
+    "drift32": {"drift_sources": 32},
+    "drift512": {"drift_sources": 512},
+    "anechoic": {"room": "anechoic"},
+    "traced": {"room": "traced"},
+}
+AREAS_MM = {("step", 5): (70, 45), ("step", 50): (400, 400), ("fly", 5): (250, 20), ("fly", 50): (400, 400)}
+
+
+@dataclass(frozen=True)
+class Trouble:
+    fault: dict | None = None  # injected in mid-run
+    truth: dict = field(default_factory=dict)  # how the table differs from its rig file, from the start
+    # A lasting one may end in a refusal or an incomplete run, whose message has one of these words.
+    named_by: tuple[str, ...] = ()
+
+
+BEHIND = ("behind", "late", "stale", "fresh")
+TROUBLES = {
+    "none": Trouble(),
+    "slip": Trouble({"kind": "slip", "x_mm": 0.42, "y_mm": -0.42}),
+    "far-slip": Trouble({"kind": "slip", "x_mm": 3, "y_mm": 20}),
+    "creep": Trouble({"kind": "creep", "x_mm": 1.2, "y_mm": 0.8, "moves": 150}),
+    "cancelling-slips": Trouble({"kind": "cancelling_slips", "x_mm": 2, "y_mm": 1, "moves": 12}),
+    "reboot": Trouble({"kind": "reboot", "during_move": True}),
+    "limit-alarm": Trouble({"kind": "alarm", "during_move": True}),
+    "unplugged": Trouble({"kind": "vanish", "during_move": True}),
+    "dropped-digit": Trouble({"kind": "dropped_digit"}),
+    "late-frames": Trouble(
+        {"kind": "stale_frames", "behind": 1, "fresh_stamps": True, "duration_captures": 40}
+    ),
+    "frozen-estimate": Trouble({"kind": "frozen_estimate", "duration_captures": 5}),
+    "leaked-pilot": Trouble({"kind": "leaked_pilot", "duration_captures": 12}),
+    "silent-user": Trouble({"kind": "silent_user", "duration_captures": 6}),
+    "radio-restart": Trouble({"kind": "restart", "duration_s": 2}),
+    "new-phases": Trouble({"kind": "new_phases"}),
+    "person": Trouble({"kind": "person", "duration_s": 8}),
+    "late-for-good": Trouble(
+        {"kind": "stale_frames", "behind": 1, "fresh_stamps": True, **FOR_GOOD}, {}, BEHIND
+    ),
+    "leak-for-good": Trouble({"kind": "leaked_pilot", **FOR_GOOD}, {}, ("leak", "user")),
+    "swapped-users": Trouble({"kind": "swapped_users"}, {}, ("user",)),
+    "door": Trouble({"kind": "room_door"}, {}, ("room",)),
+    "dead-motor": Trouble({"kind": "dead_motor"}, {}, ("motor", "axis", "homing")),
+    "dead-table": Trouble({"kind": "dead"}, {}, ("t1",)),
+    "snag": Trouble({"kind": "snag", "every": 15}, {}, ("snag", "out of place")),
+    "pulled-aside": Trouble({"kind": "pulled_aside"}, {}, ("audit", "neighbour", "cable")),
+    "backlash": Trouble(None, {"backlash_mm": 0.6}, ("backlash",)),
+    "mirrored": Trouble(None, {"mirrored": True}, ("mirror",)),
+    "exchanged": Trouble(None, {"mirrored": True, "rotation_deg": 90}, ("exchang",)),
+    "halved": Trouble(None, {"scale": (0.5, 0.5)}, ("half", "halved")),
+    "doubled": Trouble(None, {"scale": (2, 2)}, ("twice", "double")),
+}
+GEOMETRY = ("mirrored", "exchanged", "halved", "doubled")
+
+
+@dataclass(frozen=True)
+class Cell:
+    antennas: int
+    step_mm: int
+    phase: str  # "locked" or "random"
+    room: str
+    mode: str
+    trouble: str
+
+    def __str__(self):
+        return f"{self.antennas}ant-{self.step_mm}mm-{self.phase}-{self.room}-{self.mode}-{self.trouble}"
+
+
+def all_cells(rooms=("still", "drift32", "drift512", "anechoic")):
+    axes = (1, 4, 64), (5, 50), ("locked", "random"), rooms, ("step", "fly"), TROUBLES
+    return list(itertools.starmap(Cell, itertools.product(*axes)))
+
+
+@dataclass
+class Observed:
+    ending: str  # the outcome's state, or "refused"
+    message: str
+    rig_s: float
+    samples: int = 0
+    retaken: int = 0
+    worst_mm: float = 0.0
+    worst_stated_mm: float = 0.0
+    covered: float = 1.0  # the share of errors within their stated uncertainty
+    unchecked: tuple[str, ...] = ()  # what the dataset says that it cannot tell of the table with the trouble
+    mixed_epoch: bool = False
+
+
+@contextmanager
+def after_stored(count, action):
+    """Calls `action` once, when so many samples have gone into a store."""
+    append, left = Store.append, count
+
+    def counting(store, samples, *arguments, **keys):
+        nonlocal left
+        before, left = left, left - len(samples.labels)
+        if left <= 0 < before:
+            action()
+        return append(store, samples, *arguments, **keys)
+
+    with mock.patch.object(Store, "append", counting):
+        yield
+
+
+def run_cell(cell, out, seed=0, area_mm=None):
+    trouble, area_mm = TROUBLES[cell.trouble], area_mm or AREAS_MM[cell.mode, cell.step_mm]
+    seed = zlib.crc32(f"{cell} {seed}".encode())
+    rig = small_rig(2, cell.antennas, travel_mm=(max(area_mm[0], 400), 400), seed=seed, **ROOMS[cell.room])
+    campaign = CampaignFile(
+        name="matrix",
+        grid={"step_mm": cell.step_mm, "area_mm": [[0, 0], area_mm]},
+        motion={"mode": cell.mode},
+        validation={"model": "none"},
+        checks={"pause_s": 60},  # nobody comes to accept a changed room
+    )
+    samples = 2 * np.prod(np.array(area_mm) // cell.step_mm + 1)
+    moment = int(samples * np.random.default_rng(seed).uniform(0.2, 0.7))
+    injected = []
+    with memory_lab(rig, synchronised=cell.phase == "locked", tables={"t1": trouble.truth}) as (rig, lab):
+
+        def inject():
+            injected.append(len(lab.truth()))
+            lab.inject(Fault(**keys))
+
+        if (keys := trouble.fault) and keys["kind"] == "pulled_aside":  # it is there from the start
+            x_mm, y_mm = (side // 2 // cell.step_mm * cell.step_mm for side in area_mm)
+            lab.inject(Fault(**keys, at_x_mm=x_mm, at_y_mm=y_mm))
+            keys = None
+        try:
+            with after_stored(moment, inject if keys else lambda: None):
+                outcome = run_campaign(campaign, rig, out)
+            seen = Observed(outcome.state, outcome.message, lab.clock.elapsed_s)
+        except CsirigError as error:
+            seen = Observed("refused", str(error), lab.clock.elapsed_s)
+        truth = lab.truth()
+    assert injected or not keys or seen.ending != "complete", "the fault was never injected"
+    if (out / "metadata.sqlite").exists():
+        _compare(seen, cell, out, truth, injected)
+    return seen
+
+
+def _compare(seen, cell, out, truth, injected):
+    with open_dataset(out) as data:
+        labels = data.labels
+    judgement = judge(out)
+    seen.samples, seen.retaken = len(labels), judgement.counts.retaken
+    if not len(labels):
+        return
+    true = true_records(labels, truth)
+    true_mm = true["position_mm"][np.arange(len(labels)), labels["user"]]
+    errors_mm = np.linalg.norm(labels["position_mm"] - true_mm, axis=1)
+    seen.worst_mm, seen.worst_stated_mm = float(errors_mm.max()), float(labels["uncertainty_mm"].max())
+    seen.covered = float(np.mean(errors_mm <= labels["uncertainty_mm"]))
+    results = {claim.name.lower(): judgement.claims[claim].result for claim in Claim}
+    results["audit"] = judgement.audit.result
+    seen.unchecked = tuple(name for name, result in results.items() if result == Result.CANNOT_TELL)
+    if injected and cell.trouble in ("door", "radio-restart", "new-phases"):
+        after = true["capture"] >= injected[0]
+        seen.mixed_epoch = bool(set(labels["epoch"][after]) & set(labels["epoch"][~after]))
+
+
+def beyond_evidence(cell):
+    """What the dataset must call unchecked, where nothing that this rig measures could show the trouble."""
+    if cell.trouble == "pulled-aside" and cell.step_mm == 50:
+        return "audit"
+    if cell.trouble in GEOMETRY and cell.antennas == 1 and cell.phase == "random":
+        return "geometry"
+    return None
+
+
+def shortfalls(cell, seen):
+    """Each promise that the cell broke."""
+    trouble, found = TROUBLES[cell.trouble], []
+    if cell.mode == "fly" and seen.ending == "refused" and not seen.samples and "mode" in seen.message:
+        return []  # this rig cannot be flown, and says so
+    if beyond_evidence(cell) not in seen.unchecked:
+        if seen.worst_mm > LIMIT_MM:
+            found.append(f"a label is {seen.worst_mm:.2f} mm off")
+        if seen.covered < 0.95:
+            found.append(f"only {seen.covered:.0%} of errors are within their uncertainty")
+    if not seen.worst_stated_mm <= LIMIT_MM:
+        found.append(f"an uncertainty of {seen.worst_stated_mm:.2f} mm is stated")
+    # One antenna with a new phase in every capture has no phase to lose.
+    has_phases = cell.antennas > 1 or cell.phase == "locked" or cell.trouble != "new-phases"
+    if seen.mixed_epoch and has_phases and "same_room" not in seen.unchecked:
+        found.append("one epoch holds samples from before and after the change")
+    if seen.ending != "complete" and not any(word in seen.message.lower() for word in trouble.named_by):
+        found.append(f"it ended {seen.ending}: {seen.message}")
+    return found
