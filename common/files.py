@@ -2,7 +2,12 @@
 
 import hashlib
 import os
+import threading
+import time
 from pathlib import Path
+
+_OPEN_FILES_BLOCK_RENAMES = os.name == "nt"
+_RENAME_WAITS_S = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, *[0.1] * 30)
 
 
 def sha256_of(path: Path) -> str:
@@ -29,19 +34,30 @@ def drop_from_cache(path: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def replace(source: Path, target: Path) -> None:
+    """Rename. Windows refuses while a reader or a virus scanner has either open, so wait for them."""
+    for wait_s in _RENAME_WAITS_S if _OPEN_FILES_BLOCK_RENAMES else ():
+        try:
+            source.replace(target)
+            return
+        except PermissionError:
+            time.sleep(wait_s)  # they take real time, whatever clock csirig is on
+    source.replace(target)
+
+
 def publish(draft: Path, path: Path) -> None:
     """Give a finished file its name, durably."""
     with draft.open("r+b") as file:
         os.fsync(file.fileno())
-    draft.replace(path)
+    replace(draft, path)
     sync_folder(path.parent)
 
 
 def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
     """Replace `path`, so that a reader sees the old content or the new."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
+    draft = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_native_id()}.draft")
     draft.write_bytes(content)
     if durable:
         publish(draft, path)
     else:
-        draft.replace(path)
+        replace(draft, path)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 MAX_DRIFT = 1e-3  # assumed until measured; a crystal is within 1e-4
 WANDER = 2e-6  # how far the drift may move within a baseline, as a crystal warms
 BASELINE_NS = 30 * 10**9
-_OUR_TICK_NS = round(time.get_clock_info("monotonic").resolution * 1e9)
+_OUR_TICK_NS = round(time.get_clock_info("perf_counter").resolution * 1e9)
 
 
 class _Offset(NamedTuple):
