@@ -39,8 +39,8 @@ def test_the_root_imports_nothing():
     assert not list(imports_of(ROOT / "__init__.py"))
 
 
-def test_every_package_is_installed():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+def test_every_layer_is_installed_whole():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
     for layer in MAY_IMPORT:
-        for marker in (ROOT / layer).rglob("__init__.py"):
-            assert ".".join(["csirig", *marker.parent.relative_to(ROOT).parts]) in listed
+        assert f"csirig.{layer}" in settings["packages"]
+        assert settings["package-data"][f"csirig.{layer}"] == ["**/*"]
