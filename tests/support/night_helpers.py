@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import psutil
 import tomlkit
 
 from csirig.common.files import write_whole
@@ -19,6 +20,13 @@ def until(condition, timeout_s=150):
         assert time.monotonic() < deadline_s, "waited in vain"
         time.sleep(0.03)
     return result
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 class Inbox(ThreadingHTTPServer):
