@@ -24,7 +24,7 @@ def info(folder: Folder, as_json: Json = False) -> None:
 def verify(
     folder: Folder,
     complete: Annotated[
-        bool, typer.Option("--complete", help="Also fail if a planned sample is missing.")
+        bool, typer.Option("--complete", help="Also fail unless the dataset is judged complete.")
     ] = False,
     repair: Annotated[
         bool, typer.Option("--repair", help="First finish what a killed run left undone.")
@@ -32,11 +32,14 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Check every file of a dataset or an export. Exits 1 if any is damaged."""
-    from ..labelling.curation.completeness import judge_dataset
+    from ..acquisition.monitoring.report import refresh_report
+    from ..labelling.curation.verification import verify_dataset
 
-    verdict = judge_dataset(folder, repair=repair)
-    report(vars(verdict), verdict.text, as_json)
-    if not verdict.sound or (complete and not verdict.complete):
+    result = verify_dataset(folder, repair=repair)
+    if repair:
+        refresh_report(folder)
+    report(vars(result), result.text, as_json)
+    if not result.sound or (complete and not result.complete):
         raise typer.Exit(1)
 
 
@@ -68,10 +71,13 @@ def reject(
     as_json: Json = False,
 ) -> None:
     """Reject the samples that meet every condition. The next run retakes only those."""
+    from ..acquisition.monitoring.report import refresh_report
     from ..labelling.curation.rejection import Choice, describe_rejection, reject_samples
 
     choice = Choice(since, until, zone, table or (), scenario or (), area, table_area, ids or (), shard)
     result = reject_samples(folder, choice, reason, dry_run=dry_run)
+    if not dry_run:
+        refresh_report(folder)
     report(result, describe_rejection(result, dry_run=dry_run), as_json)
 
 
@@ -82,8 +88,10 @@ def mirror(
     as_json: Json = False,
 ) -> None:
     """Bring a verified second copy of a dataset up to date."""
+    from ..acquisition.monitoring.report import refresh_report
     from ..labelling.store.mirror import mirror as update_mirror
 
     done = update_mirror(folder, target)
+    refresh_report(target, original=folder)
     copied = f"{done.copied_files:,} of {done.files:,} files ({done.copied_bytes / 1e6:,.1f} MB)"
     report(vars(done), f"{target} is up to date: copied the database and {copied}.", as_json)

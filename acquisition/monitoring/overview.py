@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...labelling.curation.summary_text import describe_take
-from ...labelling.records import State
+from ...labelling.records import LIVE, State
 from ...labelling.store.metadata import Metadata
 from ...labelling.takes import excused, stored_takes
 from ..engine.control import RunStatus
@@ -61,9 +61,7 @@ class Overview:
         tally = Tally(metadata)
         rejected, reasons = metadata.rejected()
         references = metadata.references()
-        self.room = RoomMap(
-            setup, lambda: (labels for _, labels in metadata.live_blocks()), rejected, metadata.arrays("plan")
-        )
+        self.room = RoomMap(setup, lambda: metadata.label_blocks(*LIVE), rejected, metadata.arrays("plan"))
         self.reasons = Counter(
             re.sub(r"(?<![\w.])-?\d[\d.,]*", "…", reason) for reason in reasons
         ).most_common()

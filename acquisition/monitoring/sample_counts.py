@@ -18,7 +18,7 @@ class Tally:
         self.by_scenario = np.zeros(scenarios, int)
         predicted_mm, stride = metadata.predicted_mm(), metadata.stored_count() // MOST_POINTS + 1
         times_ns, errors = [np.empty(0, np.int64)], [np.empty(0, ERROR_POINT)]
-        for state, labels in metadata.live_blocks():
+        for state, labels in ((s, block) for s in LIVE for block in metadata.label_blocks(s)):
             if len(labels):
                 self.by_table[state] += np.bincount(labels["table"], minlength=tables)
                 self.by_scenario += np.bincount(labels["scenario"], minlength=scenarios)

@@ -12,9 +12,10 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError
+from ...common.number_lists import parse_ranges
 from ...common.times import parse_zone, readings, show_time
 from ..reading.selection import inside, matching
-from ..records import State
+from ..records import LIVE
 from ..store.metadata import Metadata
 from ..store.sample_index import join_labels
 
@@ -79,7 +80,7 @@ def choose(metadata: Metadata, choice: Choice) -> Array:
     """The LABELS of the chosen samples that are not yet rejected. There is at least one."""
     if not any(value for name, value in vars(choice).items() if name != "zone"):
         raise InputError("say which samples: give --from, --until, --table, --scenario, --area or --id")
-    labels = join_labels([metadata.labels(State.CONFIRMED), metadata.labels(State.PROVISIONAL)])
+    labels = join_labels(list(metadata.label_blocks(*LIVE)))
     if not len(labels):
         raise InputError(f"{metadata.folder}: has no samples to reject")
     tables, scenarios = list(choice.tables) or None, list(choice.scenarios) or None
@@ -123,14 +124,12 @@ def _among_ids(metadata: Metadata, ids: Array, text: str) -> Array:
     mask, singles = np.zeros(len(ids), bool), list[int]()
     if re.search(r"\d,0\d", text):
         raise InputError(f"--id {text!r}: write ids without thousands separators")
-    for part in re.findall(r"[^\s,;\[\]]+", re.sub(r"\s*(-|\N{EN DASH}|\.\.)\s*", "-", text)):
-        span = re.fullmatch(r"(\d{1,18})(?:-(\d{1,18}))?", part)
-        if not span or int(span[1]) > int(span[2] or span[1]):
-            raise InputError(f"--id {part!r}: give sample ids and rising ranges, as in 7,12,100-200")
-        if span[2]:
-            mask[np.searchsorted(ids, int(span[1])) : np.searchsorted(ids, int(span[2]), "right")] = True
+    for numbers in parse_ranges("--id", text):
+        if len(numbers) == 1:
+            singles.append(numbers.start)
         else:
-            singles.append(int(span[1]))
+            within = slice(*np.searchsorted(ids, (numbers.start, numbers.stop)))
+            mask[within] |= (ids[within] - numbers.start) % numbers.step == 0
     metadata.lookup(singles)  # refuses one that never was
     return mask | np.isin(ids, singles)
 

@@ -1,13 +1,23 @@
 """A dataset's summary, for a terminal."""
 
+import textwrap
 from typing import Any
 
+from .wording import counted, in_words, printable
+
+WIDTH = 110
 MAX_LINES = 8  # of one list; the JSON has them all
 SOURCES = {
     "simulated": "SIMULATED data: no radio measured it.",
     "replayed": "REPLAYED data: its CSI was recorded earlier, and need not follow its labels.",
 }
-COUNTS = {"user": "user", "samples": "accepted", "planned": "planned", "rejected": "rejected"}
+COUNTS = {
+    "user": "user",
+    "samples": "recorded",
+    "missing": "missing",
+    "rejected": "rejected",
+    "retaken": "retaken",
+}
 LENGTHS = {
     "cnn_error_mm": "CNN error",
     "recent_cnn_error_mm": "lately",
@@ -20,7 +30,8 @@ LENGTHS = {
 
 def describe(summary: dict[str, Any]) -> str:
     lines = [SOURCES[summary["source"]]] if summary["source"] in SOURCES else []
-    lines += [_headline(summary), *_facts(summary), "", *_tables(summary["tables"])]
+    lines += describe_judgement(summary["judgement"], summary["name"])
+    lines += ["", "Contents", *_facts(summary), "", *_tables(summary["tables"])]
     if summary["kind"] == "nomadic":
         notes = {take["scenario"]: describe_take(take) for take in summary["takes"]}
         scenarios = {f"{name}  {notes.get(name, '')}": n for name, n in summary["scenarios"].items()}
@@ -31,25 +42,33 @@ def describe(summary: dict[str, Any]) -> str:
     }
     lines += _listing("Epochs", epochs)
     lines += _listing("Rejected", summary["rejections"])
-    lines += _listing("Accepted, with an oddity that repeated", summary["oddities"])
-    # Names and reasons are users' text: none of it may steer the terminal.
-    return "\n".join("".join(c if c.isprintable() else " " for c in line).rstrip() for line in lines)
+    return "\n".join(map(printable, lines))
 
 
-def progress(summary: dict[str, Any]) -> str:
-    if summary["is_export"]:
-        return f"{summary['samples']:,} samples, exported"
-    if summary["complete"]:
-        gaps = sum(take["gap_count"] for take in summary["takes"])
-        return f"{summary['samples']:,} samples, complete" + (f", with {count_gaps(gaps)}" if gaps else "")
-    waiting = f", of which {summary['provisional']:,} await a reference" if summary["provisional"] else ""
-    return (
-        f"{summary['samples']:,} of {summary['planned']:,} samples; {summary['missing']:,} missing{waiting}"
+def describe_judgement(judgement: dict[str, Any], name: str = "") -> list[str]:
+    """Lines, from `Judgement.as_json`."""
+    lines = [f"{name}: {judgement['line']}" if name else judgement["line"]]
+    for title, key in (("What went wrong", "problems"), ("What to do", "next_steps")):
+        if judgement[key]:  # not wrapped, so that a command can be copied
+            lines += ["", title, *(f"  - {text}" for text in judgement[key])]
+    lines += ["", "Checks", *(line for row in judgement["rows"].items() for line in _row(*row))]
+    return list(map(printable, lines))
+
+
+def _row(title: str, text: str) -> list[str]:
+    first = f"  {title:<12} "
+    return textwrap.wrap(
+        text,
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=" " * len(first),
+        break_long_words=False,
+        break_on_hyphens=False,
     )
 
 
 def count_gaps(count: int) -> str:
-    return f"{count:,} gap{'' if count == 1 else 's'}"
+    return counted(count, "gap")
 
 
 def describe_take(take: dict[str, Any]) -> str:
@@ -63,22 +82,25 @@ def describe_take(take: dict[str, Any]) -> str:
     return "; ".join(parts)
 
 
-def _headline(summary: dict[str, Any]) -> str:
-    return f"{summary['name']}: {progress(summary)}"
-
-
 def _facts(summary: dict[str, Any]) -> list[str]:
     low_hz, high_hz = summary["frequency_range_hz"]
     facts = {
         "CSI": f"{summary['antennas']} antennas x {summary['subcarriers']} subcarriers, "
         f"{low_hz / 1e6:,.2f} to {high_hz / 1e6:,.2f} MHz, {summary['source']}",
+        "Radio": _radio(summary),
         "Grid": summary["step_mm"] and f"{summary['step_mm']:g} mm steps",
         "Session": summary["interval_s"] and f"a sample every {summary['interval_s']:g} s",
         "Taken": summary["first"] and f"{summary['first']} to {summary['last']}",
         "Shards": summary.get("shards") and f"{summary['shards']}, {summary['shard_bytes'] / 1e6:,.1f} MB",
-        "Scene": ", ".join(f"{key} = {value}" for key, value in summary["scene"].items()),
+        "Scene": ", ".join(f"{key} = {in_words(value)}" for key, value in summary["scene"].items()),
     }
-    return [f"  {name:<8} {text}" for name, text in facts.items() if text]
+    return [line for name, text in facts.items() if text for line in _row(name, text)]
+
+
+def _radio(summary: dict[str, Any]) -> str:
+    groups = len(summary["clock_groups"])
+    traits = [f"{groups} clock groups"] * (groups > 1) + ["amplitudes only"] * (not summary["has_phase"])
+    return ", ".join(traits)
 
 
 def _tables(tables: list[dict[str, Any]]) -> list[str]:
@@ -90,7 +112,7 @@ def _tables(tables: list[dict[str, Any]]) -> list[str]:
     lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
     return [
         *lines,
-        "Lengths in mm; - is unknown. Slip limit: the smallest slip that the references could show.",
+        "Lengths in mm; - is unknown. Slip limit: the smallest slip that the checks could have shown.",
         "Absolute: of the table's place in the room. Relative: of a label against others on its table (95%).",
     ]
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from ...common.ahead import ahead
 from ...common.arrays import Array
 from ..records import Samples, State
+from ..splits import Split, splits_of
 from ..store import layout
 from ..store.metadata import Metadata
 from ..store.reader import SampleReader
@@ -111,6 +112,11 @@ class Dataset:
     def identity(self) -> str:
         """A hash of the samples' ids and positions."""
         return hashlib.sha256(self.sample_id.tobytes() + self.positions_mm.tobytes()).hexdigest()
+
+    @cached_property
+    def splits(self) -> dict[str, Split]:
+        """The sample ids of the "random" and the "blocked" split. An export gives those it came with."""
+        return splits_of(self)
 
     def raw(self, index: Any) -> tuple[Array, float]:
         """As stored: (..., antennas, subcarriers, 2) and its scale. Mixed encodings come as float32."""

@@ -55,6 +55,12 @@ def shard_names(path: Path) -> list[str]:
     return names
 
 
+def export_sources(path: Path) -> list[dict[str, Any]]:
+    """How the datasets that an export was made from were judged. A shard alone does not say."""
+    manifest = path / layout.MANIFEST if path.is_dir() else path
+    return json.loads(manifest.read_bytes()).get("sources", []) if manifest.suffix == ".json" else []
+
+
 class ExportFolder:
     """Raises StoreError for shards that are missing, or do not belong together."""
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ...common.files import sha256_of
+from .metadata import Metadata
 from .sample_index import Shard
 
 
@@ -23,3 +24,21 @@ def file_problem(folder: Path, shard: Shard, *, quick: bool = False) -> str | No
         f"{shard.name} is {fault}. Restore it from a mirror or a copy, or give its samples up with "
         f"`csirig reject DIR --shard {path.name} --reason damaged`"
     )
+
+
+def missing_files(metadata: Metadata) -> list[str]:
+    """A sentence for each file of live samples that is missing or of the wrong size. It reads none."""
+    folder, (shards, segments) = metadata.folder, metadata.files()
+    found = {each.name: file_problem(folder, each, quick=True) for each in shards if each.kind == "confirmed"}
+    for segment in segments:
+        if _size_bytes(folder / segment.name) < segment.size_bytes(metadata.setup):
+            found[segment.name] = f"{segment.name} is missing or truncated. The next run retakes its samples"
+    current = {file.name for files in metadata.files() for file in files}  # a run retires files meanwhile
+    return [problem for name, problem in found.items() if problem and name in current]
+
+
+def _size_bytes(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0

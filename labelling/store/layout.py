@@ -89,6 +89,12 @@ def setup_from_json(text: str) -> Setup:
     return Setup(**_known(Setup, given))
 
 
+def setup_changes(old: Setup, new: Setup) -> list[str]:
+    """Every way in which two copies of one set-up differ."""
+    before, after = to_json(old), to_json(new)
+    return [] if before == after else list(_differences(json.loads(before), json.loads(after), ""))
+
+
 def setup_differences(stored: Setup, given: Setup) -> list[str]:
     """What keeps `given` from continuing `stored`. The name and the scene's description may change."""
     return list(_differences(_comparable(stored), _comparable(given), ""))

@@ -3,7 +3,7 @@
 import io
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import fields
 from functools import cache
@@ -44,7 +44,12 @@ class Metadata:
         self.uid: str = uid
         self.created_ns: int = created_ns
         self.is_mirror = bool(is_mirror)
-        self.setup = layout.setup_from_json(setup)
+        try:
+            self.setup = layout.setup_from_json(setup)
+        except (ValueError, KeyError, TypeError) as error:
+            raise StoreError(
+                f"{self.folder / layout.DATABASE}: damaged set-up ({error!r}); restore it from a mirror"
+            ) from error
 
     def __enter__(self) -> Self:
         return self
@@ -56,26 +61,22 @@ class Metadata:
         with reading(self.folder) as connection:
             return connection.execute(sql, parameters).fetchall()
 
-    def label_blocks(self, state: State | None = None, after: int = -1) -> Iterator[Array]:
-        """LABELS, about a shard at a time and in no set order, for passes that keep memory flat."""
-        with reading(self.folder) as connection:
-            if state in (None, State.CONFIRMED):
-                yield from (content.labels for content in self._confirmed(connection, after))
-            for other in (State.PROVISIONAL, State.REJECTED):
-                if state in (None, other):
-                    yield label_rows(
-                        connection, "FROM samples WHERE state = ? AND sample_id > ?", other, after
-                    )
+    def label_blocks(self, *states: State, after: int = -1) -> Iterator[Array]:
+        """The LABELS in these states (or in all) at one moment, for passes that keep memory flat.
 
-    def live_blocks(self) -> Iterator[tuple[State, Array]]:
-        """The confirmed LABELS in blocks and then the provisional ones, all of one moment."""
+        The states come in turn: the confirmed about a shard at a time, and each other one as one block.
+        """
         with reading(self.folder) as connection:
-            yield from ((State.CONFIRMED, content.labels) for content in self._confirmed(connection))
-            yield State.PROVISIONAL, label_rows(connection, "FROM samples WHERE state = ?", State.PROVISIONAL)
+            for state in states or State:
+                if state == State.CONFIRMED:
+                    yield from (content.labels for content in self._confirmed(connection, after))
+                else:
+                    where = "FROM samples WHERE state = ? AND sample_id > ?"
+                    yield label_rows(connection, where, state, after)
 
     def labels(self, state: State | None = None, table: int | None = None, after: int = -1) -> Array:
         """LABELS in sample_id order, of the samples whose id is above `after`."""
-        blocks = self.label_blocks(state, int(after))
+        blocks = self.label_blocks(*([] if state is None else [state]), after=int(after))
         return join_labels([block if table is None else block[block["table"] == table] for block in blocks])
 
     def confirmed(self) -> tuple[Array, SampleIndex]:
@@ -146,10 +147,13 @@ class Metadata:
 
     def rejected(self) -> tuple[Array, list[str]]:
         """LABELS, and a reason for each."""
-        where = f"FROM samples WHERE state = {State.REJECTED:d} ORDER BY sample_id"
-        with reading(self.folder) as connection:
-            reasons = [reason for (reason,) in connection.execute(f"SELECT reason {where}")]
-            return label_rows(connection, where), reasons
+        labels = self.labels(State.REJECTED)
+        return labels, self.reasons(labels["sample_id"])
+
+    def reasons(self, ids: ArrayLike) -> list[str]:
+        """Why each of these samples was rejected, in sample_id order."""
+        rows = self.query(f"SELECT reason FROM samples WHERE {LISTED} ORDER BY sample_id", id_list(ids))
+        return [reason for (reason,) in rows]
 
     def counts(self) -> dict[State, Array]:
         """How many samples each table has in each state."""
@@ -169,10 +173,14 @@ class Metadata:
         sql = "SELECT total(samples) FROM (SELECT samples FROM shards UNION ALL SELECT samples FROM segments)"
         return int(self.query(sql)[0][0])
 
-    def events(self, after: int = 0, limit: int | None = None) -> list[dict[str, Any]]:
+    def events(
+        self, after: int = 0, limit: int | None = None, kinds: Sequence[str] = ()
+    ) -> list[dict[str, Any]]:
         """Those whose `id` is above `after`, oldest first. With a limit, the newest of them."""
         sql = "SELECT id, time_ns, kind, message, table_ref, details FROM events WHERE id > ?"
-        rows = self.query(f"{sql} ORDER BY id DESC LIMIT ?", after, -1 if limit is None else limit)
+        if kinds:
+            sql += f" AND kind IN ({', '.join('?' * len(kinds))})"
+        rows = self.query(f"{sql} ORDER BY id DESC LIMIT ?", after, *kinds, -1 if limit is None else limit)
         names = ("id", "time_ns", "kind", "message", "table", "details")
         return [dict(zip(names, (*row[:4], *map(json.loads, row[4:])), strict=True)) for row in rows[::-1]]
 
@@ -184,17 +192,14 @@ class Metadata:
         )
         return np.array([(*row[:4], row[4:6], *row[6:]) for row in rows], REFERENCES)
 
-    def prediction_log(self, after: int = 0) -> tuple[Array, int]:
-        """PREDICTIONS in the order they were added, and the `after` that gives only later ones."""
-        rows = self.query("SELECT id, packed FROM predictions WHERE id > ? ORDER BY id", after)
-        return np.frombuffer(b"".join(packed for _, packed in rows), PREDICTIONS), rows[-1][
-            0
-        ] if rows else after
+    def prediction_log(self) -> tuple[Array]:
+        return (self.predictions(),)
 
     def predictions(self) -> Array:
-        """PREDICTIONS in sample_id order: the latest for each sample that has one."""
-        newest_first = self.prediction_log()[0][::-1]
-        return newest_first[np.unique(newest_first["sample_id"], return_index=True)[1]]
+        """`predicted_mm` as PREDICTIONS, of the samples that have an estimate."""
+        by_id = self.predicted_mm()
+        ids = np.flatnonzero(np.isfinite(by_id[:, 0]))
+        return np.asarray(np.rec.fromarrays([ids, by_id[ids]], PREDICTIONS))
 
     def predicted_mm(self) -> Array:
         """The latest estimate at each sample_id, NaN where there is none. Its last row is always NaN."""
@@ -220,6 +225,9 @@ class Metadata:
         rows = self.query("SELECT content FROM facts WHERE name = ?", name)
         return json.loads(rows[0][0]) if rows else None
 
+    def facts(self) -> dict[str, Any]:
+        return {name: json.loads(content) for name, content in self.query("SELECT name, content FROM facts")}
+
     def arrays(self, name: str) -> dict[str, Array] | None:
         rows = self.query("SELECT npz FROM arrays WHERE name = ?", name)
         return dict(np.load(io.BytesIO(rows[0][0]))) if rows else None
@@ -227,9 +235,9 @@ class Metadata:
     def attachments(self) -> dict[str, bytes]:
         return dict(self.query("SELECT name, content FROM attachments ORDER BY name"))
 
-    def provenance(self) -> list[dict[str, Any]]:
-        """One entry a run, with its `time_ns` and `versions`."""
-        rows = self.query("SELECT time_ns, content FROM provenance ORDER BY id")
+    def provenance(self, limit: int = -1) -> list[dict[str, Any]]:
+        """One entry a run, oldest first, with its `time_ns` and `versions`."""
+        rows = self.query("SELECT time_ns, content FROM provenance ORDER BY id LIMIT ?", limit)
         return [{"time_ns": time_ns} | json.loads(content) for time_ns, content in rows]
 
     def shards(self) -> list[Shard]:

@@ -44,7 +44,7 @@ def verify(folder: Path | str) -> list[str]:
             }
         found |= {segment.name: _segment_problem(metadata, segment) for segment in segments}
         current = {file.name for files in metadata.files() for file in files}  # a run retires files meanwhile
-        problems += [problem for name, problem in found.items() if problem and name in current]
+        problems += dict.fromkeys(problem for name, problem in found.items() if problem and name in current)
         if not is_held(folder):
             problems += _unfinished_work(metadata)
     except StoreError as error:
@@ -97,8 +97,14 @@ def _shard_problem(metadata: Metadata, shard: Shard) -> str | None:
         with open_shard(metadata.folder / shard.name) as file:
             csi, labels = file["csi"], read_labels(file)
             encoding = (csi.dtype.name, csi.attrs["scale"], csi.id.get_offset(), len(csi))
+            uid, setup = file.attrs["dataset_uid"], layout.setup_from_json(file.attrs["setup"])
     except (StoreError, FileNotFoundError) as error:
         return f"{shard.name} cannot be read: {error}"
+    if changes := layout.setup_changes(setup, metadata.setup) or ["its uid"] * (uid != metadata.uid):
+        return (
+            f"{layout.DATABASE} and the shards disagree about the dataset: {'; '.join(changes[:3])}. "
+            "Restore the database from a mirror"
+        )
     described = encoding == (shard.dtype, shard.scale, shard.csi_offset, shard.samples)
     if described and _same_labels(labels, rows) and _same_labels(labels, packed):
         return None

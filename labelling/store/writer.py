@@ -3,7 +3,6 @@
 import math
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -122,7 +121,7 @@ class Store(Notes):
         occupancy, self._occupancy = self._occupancy, None
         if not occupancy:
             self.flush()
-            occupancy = Occupancy(self.setup, chain.from_iterable(map(self.metadata.label_blocks, LIVE)))
+            occupancy = Occupancy(self.setup, self.metadata.label_blocks(*LIVE))
         return occupancy
 
     def append(self, samples: Samples, state: State = State.PROVISIONAL, reason: str = "") -> Array:

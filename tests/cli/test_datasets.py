@@ -173,7 +173,7 @@ def test_reject_frees_only_what_was_chosen(folder, options, ids):
         ([], "say which samples"),
         (["--table", "t9"], "the tables are t1, t2"),
         (["--id", "40"], "no sample 40"),
-        (["--id", "9-3"], "rising ranges"),
+        (["--id", "9-3"], "write it like"),
         (["--id", "1,024"], "thousands"),
         (["--id", ""], "no accepted sample matches"),
         (["--area", "0,5,0,5,10"], "two opposite corners"),

@@ -167,6 +167,7 @@ def test_notes_come_back(folder):
         store.set_fact("spent", {"moving": 2})
         store.put_arrays("survey", {"file": np.eye(2) * 1j})
         store.add_reference(5, 0, 1, 7, [0.25, np.nan], np.inf, 1.5, "steady")
+        store.append(make_samples(SETUP, range(3)))
         store.add_predictions([4, 2], [[1, 1], [2, 2]])
         store.add_predictions([4], [[3, 3]])
         store.add_provenance({"rig": "bench"})
@@ -187,7 +188,6 @@ def test_notes_come_back(folder):
         metadata.references().tolist(), [(5, 0, 1, 7, [0.25, np.nan], np.inf, 1.5, "steady")]
     )
     assert metadata.predictions()["xy_mm"].tolist() == [[2, 2], [3, 3]]
-    assert metadata.prediction_log(after=1)[0]["sample_id"].tolist() == [4]
     assert metadata.provenance()[0]["versions"]["numpy"] == np.__version__
     assert metadata.attachments() == {"rig.toml": b"name = 1"}
 

@@ -1,0 +1,241 @@
+"""The one judgement of a dataset: can it be trusted, what went wrong, and what to do now.
+
+A run's last line and exit status, `info`, `verify`, the page, the report, the alerts and the data card all
+print this. None of them counts for itself.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from functools import reduce
+from operator import add
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+from ..evidence import Claim, Result
+from ..records import Setup
+from ..store import layout
+from ..store.metadata import Metadata
+from ..takes import Take
+from . import remarks
+from .claims import TITLES, Check, check_audit, check_claim, is_audited, suspects_left, worst_of
+from .history import PastRun
+from .inputs import Inputs, read_dataset, read_export
+from .totals import Counts, Totals, Uncertainty, uncertainty_of
+from .wording import counted, millimetres, printable
+
+
+class Verdict(StrEnum):
+    """The first that applies."""
+
+    DAMAGED = "damaged"  # a file is not as it was written
+    SUSPECT = "suspect"  # readers see labels that a check contradicts
+    INCOMPLETE = "incomplete"
+    UNAUDITED = "unaudited"  # every sample is there, but the run ended before its final audit
+    COMPLETE = "complete"
+
+
+@dataclass(frozen=True)
+class TableJudgement:
+    name: str
+    counts: Counts
+    claims: dict[Claim, Check]
+    audit: Check
+    suspects: int
+    uncertainty: Uncertainty
+    slip_sensitivity_mm: float | None  # the smallest slip that its checks could have shown
+    lost: str | None  # why the last run gave it up, if it still lacks samples
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """Make one with `judge`."""
+
+    inputs: Inputs = field(repr=False)
+    tables: list[TableJudgement]
+    counts: Counts
+    claims: dict[Claim, Check]
+    audit: Check
+    uncertainty: Uncertainty
+    flags: dict[str, int]  # samples, by kind
+
+    @property
+    def setup(self) -> Setup:
+        return self.inputs.setup
+
+    @property
+    def totals(self) -> Totals:
+        return self.inputs.totals
+
+    @property
+    def takes(self) -> list[Take]:
+        return self.inputs.takes
+
+    @property
+    def runs(self) -> list[PastRun]:
+        return self.inputs.runs
+
+    @property
+    def rejections(self) -> dict[str, int]:
+        """Samples by reason, most first."""
+        return dict(Counter(self.inputs.reasons).most_common())
+
+    @property
+    def suspects(self) -> int:
+        return sum(table.suspects for table in self.tables)
+
+    @property
+    def verdict(self) -> Verdict:
+        inputs = self.inputs
+        if inputs.damage:
+            return Verdict.DAMAGED
+        # Where a claim fails, a run rejects the samples and leaves their table unfinished.
+        finished = [table for table in self.tables if table.counts.recorded and not table.counts.missing]
+        failed = any(check.result == Result.FAILED for table in finished for check in table.claims.values())
+        if failed or self.suspects or Verdict.SUSPECT in inputs.source_verdicts:
+            return Verdict.SUSPECT
+        if self.counts.missing:
+            return Verdict.INCOMPLETE
+        return Verdict.UNAUDITED if self.owes_audit else Verdict.COMPLETE
+
+    @property
+    def owes_audit(self) -> bool:
+        inputs = self.inputs
+        own = zip(self.setup.tables, self.totals.tables, strict=True)
+        audited = all(is_audited(inputs.audits.get(table.name), totals) for table, totals in own)
+        return (inputs.audit_due and not audited) or Verdict.UNAUDITED in inputs.source_verdicts
+
+    @property
+    def complete(self) -> bool:
+        return self.verdict == Verdict.COMPLETE
+
+    @property
+    def problems(self) -> list[str]:
+        """Why it is not complete."""
+        return [remark.sentence for remark in remarks.problems(self)]
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a user of the data should know, although it leaves the dataset complete."""
+        return [remark.sentence for remark in remarks.warnings(self)]
+
+    @property
+    def next_steps(self) -> list[str]:
+        return list(remarks.next_steps(self))
+
+    @property
+    def tone(self) -> Literal["good", "warn", "bad"]:
+        return "bad" if not self.complete else "warn" if self.warnings else "good"
+
+    @property
+    def title(self) -> str:
+        if self.complete:
+            return "Complete, with warnings" if self.warnings else "Complete"
+        return "Not audited" if self.verdict == Verdict.UNAUDITED else self.verdict.capitalize()
+
+    @property
+    def line(self) -> str:
+        counts = self.counts
+        held = counted(counts.recorded, "sample")
+        if counts.missing:
+            held = f"{counts.recorded:,} of {counted(counts.planned, 'sample')}"
+        said = remarks.warnings(self) if self.complete else remarks.problems(self)
+        briefs = [remark.brief for remark in said] or ["every check passed"]
+        return printable(f"{self.title}: {'; '.join([held, *briefs])}.")
+
+    def rows(self) -> list[tuple[str, str]]:
+        """The checks, the uncertainty and the flags, each as a title and a text."""
+        flags = ", ".join(f"{kind} in {counted(count, 'sample')}" for kind, count in self.flags.items())
+        return [
+            *((TITLES[claim], str(check)) for claim, check in self.claims.items()),
+            ("Audit", str(self.audit)),
+            ("Uncertainty", self.uncertainty_text),
+            ("Flags", flags or "none"),
+        ]
+
+    @property
+    def uncertainty_text(self) -> str:
+        median_mm, worst_mm, unknown = vars(self.uncertainty).values()
+        if median_mm is None:
+            return "unknown"
+        text = f"median {millimetres(median_mm)}, at worst {millimetres(worst_mm)}"
+        if unknown:
+            return f"{text}; unknown for {counted(unknown, 'sample')}"
+        supported = self.claims[Claim.POSITION].result == Result.PASSED
+        return text if supported else f"{text}, as stated: the positions are not all checked"
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain values."""
+
+        def named(claims: dict[Claim, Check]) -> dict[str, Any]:
+            return {(claim.name or "").lower(): asdict(check) for claim, check in claims.items()}
+
+        said = (
+            "verdict",
+            "complete",
+            "title",
+            "line",
+            "problems",
+            "warnings",
+            "next_steps",
+            "suspects",
+            "flags",
+        )
+        return {name: getattr(self, name) for name in said} | {
+            "rows": dict(self.rows()),
+            "counts": asdict(self.counts),
+            "claims": named(self.claims),
+            "audit": asdict(self.audit),
+            "uncertainty": asdict(self.uncertainty),
+            "tables": [asdict(table) | {"claims": named(table.claims)} for table in self.tables],
+        }
+
+    def for_export(self) -> dict[str, Any]:
+        """What an export's manifest keeps of its source, under `sources`. It holds no user's text."""
+        verdicts = {self.verdict, *([Verdict.UNAUDITED] if self.owes_audit else [])}
+        return {"verdicts": sorted({*verdicts, *self.inputs.source_verdicts}), "audit": self.audit.result}
+
+
+def judge(dataset: str | PathLike[str] | Metadata, damage: Sequence[str] | None = None) -> Judgement:
+    """Of a dataset, which may be recording, or an HDF5 export. It reads every label and no CSI.
+
+    It notices a file that is missing or cut short. `damage`, what `verify` found, replaces that quick look.
+    """
+    if not isinstance(dataset, Metadata) and (Path(dataset) / layout.DATABASE).exists():
+        dataset = Metadata(Path(dataset))
+    inputs = (
+        read_dataset(dataset, damage) if isinstance(dataset, Metadata) else read_export(Path(dataset), damage)
+    )
+    rejected_ids = set[int](inputs.totals.rejected["sample_id"].tolist())
+    tables = [_judge_table(inputs, index, rejected_ids) for index in range(len(inputs.setup.tables))]
+    used = [table for table in tables if table.counts.planned or table.counts.recorded] or tables
+    return Judgement(
+        inputs,
+        tables,
+        reduce(add, (table.counts for table in tables)),
+        {claim: worst_of({table.name: table.claims[claim] for table in used}) for claim in Claim},
+        worst_of({table.name: table.audit for table in used}),
+        uncertainty_of(inputs.totals.tables),
+        inputs.totals.flags(),
+    )
+
+
+def _judge_table(inputs: Inputs, index: int, rejected_ids: set[int]) -> TableJudgement:
+    name, totals = inputs.setup.tables[index].name, inputs.totals.tables[index]
+    counts, audit = inputs.totals.counts(index, inputs.takes), inputs.audits.get(name)
+    suspects = suspects_left(audit, rejected_ids)
+    return TableJudgement(
+        name,
+        counts,
+        {
+            claim: check_claim(claim, totals, inputs.claims[claim].get(name), inputs.no_evidence)
+            for claim in Claim
+        },
+        inputs.source_audit or check_audit(audit, totals, suspects, inputs.no_audit),
+        suspects,
+        uncertainty_of([totals]),
+        inputs.slip_sensitivity_mm[index],
+        inputs.runs[-1].lost.get(index) if inputs.runs and counts.missing else None,
+    )

@@ -1,0 +1,148 @@
+"""What a judgement says to people: its problems, its warnings, and what to do next."""
+
+import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..evidence import Result
+from .claims import NO_SAMPLES, TITLES
+from .wording import counted, listed, sentence
+
+if TYPE_CHECKING:
+    from .judgement import Judgement
+
+MOST_DAMAGE = 5  # files that are named; `csirig verify` names them all
+ENDINGS = {
+    "killed": "The last run was killed, or its computer went down.",
+    "failed": "The last run failed:",
+    "safety-stop": "The last run ended in a safety stop:",
+    "stopped": "The last run was stopped.",
+    "paused": "The last run reached the end of its time.",
+}
+
+
+class Remark(NamedTuple):
+    brief: str  # for the judgement's one line
+    sentence: str
+
+
+def _in_text(title: str) -> str:
+    return title[0].lower() + title[1:]
+
+
+def problems(judgement: "Judgement") -> Iterator[Remark]:
+    inputs, counts = judgement.inputs, judgement.counts
+    if damage := [sentence(each) for each in inputs.damage]:
+        more = [f"And {len(damage) - MOST_DAMAGE:,} more."] * (len(damage) > MOST_DAMAGE)
+        yield Remark(damage[0].partition(". ")[0].rstrip("."), " ".join(damage[:MOST_DAMAGE] + more))
+    if judgement.suspects:
+        doubts = f"the audit doubts {counted(judgement.suspects, 'label')}"
+        yield Remark(doubts, f"The audit failed. {judgement.audit.detail}")
+    if "suspect" in inputs.source_verdicts:
+        yield Remark("its source had suspect labels", "It was exported from a dataset with suspect labels.")
+    for claim, check in judgement.claims.items():
+        if check.result == Result.FAILED:
+            failed = f"check of {_in_text(TITLES[claim])} failed"
+            brief = f"the {failed} ({check.detail.rstrip('.')})" if check.detail else f"the {failed}"
+            yield Remark(brief, f"The {failed}. {check.detail}".strip())
+    if counts.missing:
+        yield _missing(judgement)
+    for table in judgement.tables:
+        if table.lost:
+            yield Remark(table.lost.rstrip("."), sentence(table.lost[0].upper() + table.lost[1:]))
+    if judgement.owes_audit and not counts.missing:
+        yield Remark("the final audit has not run", "The final audit has not run, so labels may be wrong.")
+    last = judgement.runs[-1] if judgement.runs else None
+    if last and last.ending in ENDINGS and (counts.missing or judgement.owes_audit):
+        ending = ENDINGS[last.ending]
+        told = f"{ending} {sentence(last.message)}" if ending.endswith(":") else ending
+        yield Remark(_in_text(ending).rstrip(".:"), told)
+
+
+def _missing(judgement: "Judgement") -> Remark:
+    counts = judgement.counts
+    waiting = f", of which {counts.unconfirmed:,} not yet confirmed" if counts.unconfirmed else ""
+    brief = f"{counts.missing:,} missing{waiting}"
+    lacking = [
+        f"{each.name} lacks {each.counts.missing:,}" for each in judgement.tables if each.counts.missing
+    ]
+    told = f"{counted(counts.missing, 'sample')} missing{waiting}: {listed(lacking)}."
+    if left := counts.rejected - counts.retaken:
+        told += f" {left:,} rejected and not retaken."
+    return Remark(brief, told)
+
+
+def warnings(judgement: "Judgement") -> Iterator[Remark]:
+    inputs, counts = judgement.inputs, judgement.counts
+    if counts.gaps:
+        gaps = counted(counts.gaps, "gap")
+        yield Remark(gaps, f"{gaps}: slots of the walk-through in which a user has no sample.")
+    if not counts.recorded:
+        return
+    unchecked = {
+        _in_text(TITLES[claim]): check.detail
+        for claim, check in judgement.claims.items()
+        if check.result == Result.CANNOT_TELL and not check.detail.endswith(NO_SAMPLES)
+    }
+    if unchecked:
+        titles_by_detail: dict[str, list[str]] = {}
+        for title, detail in unchecked.items():
+            titles_by_detail.setdefault(detail, []).append(title)
+        told = (f"Unchecked: {listed(titles)}. {detail}" for detail, titles in titles_by_detail.items())
+        yield Remark(f"{listed(list(unchecked))} unchecked", " ".join(told))
+    if judgement.audit.result == Result.CANNOT_TELL and inputs.can_be_audited and not judgement.owes_audit:
+        yield Remark("the audit cannot tell", f"The audit cannot tell. {judgement.audit.detail}")
+    if unknown := judgement.uncertainty.unknown:
+        yield Remark("uncertainty unknown", f"The uncertainty of {counted(unknown, 'label')} is unknown.")
+    if flagged := judgement.totals.flagged():
+        kinds = ", ".join(f"{kind} in {count:,}" for kind, count in judgement.flags.items())
+        yield Remark(f"{flagged:,} flagged", f"{counted(flagged, 'sample')} flagged: {kinds}.")
+    if "incomplete" in inputs.source_verdicts:
+        yield Remark("its source was incomplete", "It was exported from a dataset that lacked samples.")
+
+
+def next_steps(judgement: "Judgement") -> Iterator[str]:
+    inputs, counts = judgement.inputs, judgement.counts
+    folder, last = shlex.quote(str(inputs.folder)), judgement.runs[-1].ending if judgement.runs else ""
+    if inputs.damage:
+        yield f"Run `csirig verify {folder}`: it names each damaged file, and how to restore it."
+        return
+    if last == "recording":
+        return
+    if inputs.origin == "export":
+        if not judgement.complete:
+            yield "Finish or correct the dataset that this was exported from, and export it again."
+        return
+    if inputs.is_mirror and not judgement.complete:
+        yield "This is a mirror. Take these steps on the original, and then mirror it again."
+    if last == "safety-stop" and not judgement.complete:
+        yield (
+            "The stop keeps the rig locked until you release it. Inspect the rig, then run "
+            "`csirig clear --rig RIG` with the rig file of the run."
+        )
+    if judgement.suspects:
+        yield f"See the suspects with `csirig audit {folder} --picture audit.png`; `--reject` drops them."
+    if failed := [
+        _in_text(TITLES[c]) for c, check in judgement.claims.items() if check.result == Result.FAILED
+    ]:
+        yield f"Mend what made the check of {listed(failed)} fail."
+    if lost := [table.name for table in judgement.tables if table.lost]:
+        yield f"Repair {listed(lost)}; `csirig doctor` tests the rig."
+    if counts.missing:
+        yield _how_to_finish(judgement)
+    elif judgement.owes_audit:
+        yield f"Run `csirig audit {folder}`, which needs no rig."
+    elif not inputs.audits and inputs.can_be_audited:
+        yield f"Run `csirig audit {folder}` to check the labels against the CSI."
+    if judgement.complete and judgement.flags:
+        yield "Flagged samples are kept. To leave them out: `data.subset(data.labels['flags'] == 0)`."
+
+
+def _how_to_finish(judgement: "Judgement") -> str:
+    if judgement.inputs.origin == "import":
+        return "An import cannot retake samples. Use it without them, or mend its source and import it again."
+    if judgement.setup.kind == "nomadic":
+        return (
+            "Repeat the `csirig nomadic` command that recorded it: it takes each unfinished scenario again."
+        )
+    return "Repeat the `csirig run` command that recorded it: it takes only what is missing."

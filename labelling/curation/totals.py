@@ -1,0 +1,144 @@
+"""A dataset's samples, counted in one pass over their labels. Memory does not grow with the dataset."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import numpy as np
+
+from ...common.arrays import Array
+from ..findings import Finding
+from ..records import Setup
+from ..takes import Take, excused
+
+
+@dataclass(frozen=True)
+class Counts:
+    """`recorded + missing + gaps` is `planned`."""
+
+    planned: int
+    recorded: int  # confirmed, and so shown to readers
+    missing: int
+    unconfirmed: int  # of the missing: stored, and waiting for a check of their table's position
+    gaps: int  # slots that a walk-through missed, which cannot be measured again
+    rejected: int
+    retaken: int  # of the rejected: another sample has taken their place
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """Of the labels' own `uncertainty_mm`. The lengths are None if no label states one."""
+
+    median_mm: float | None
+    worst_mm: float | None
+    unknown: int  # labels that state none
+
+
+class TableTotals:
+    """Of one table's confirmed samples. Each Counter gives the samples that have each value."""
+
+    def __init__(self) -> None:
+        self.samples = self.moving = 0
+        self.last_id = -1
+        self.evidence, self.flags = Counter[int](), Counter[int]()
+        self.uncertainties_mm = Counter[float]()
+
+    def add(self, labels: Array, rows: Array) -> None:
+        self.samples += len(rows)
+        self.moving += int(np.count_nonzero(labels["speed_mm_s"][rows] > 0))
+        self.last_id = max(self.last_id, int(labels["sample_id"][rows].max()))
+        self.evidence.update(_counted(labels["evidence"][rows]))
+        self.flags.update(_counted(labels["flags"][rows]))
+        stated_mm = labels["uncertainty_mm"][rows].astype(float)
+        self.uncertainties_mm.update(_counted(_three_digits(stated_mm[np.isfinite(stated_mm)])))
+
+
+class Totals:
+    """`confirmed` gives LABELS in blocks; the others are LABELS."""
+
+    def __init__(self, setup: Setup, rejected: Array, provisional: Array, confirmed: Iterable[Array]) -> None:
+        self._setup, self.rejected, self._provisional = setup, rejected, provisional
+        self.tables = [TableTotals() for _ in setup.tables]
+        self.scenarios, self.epochs = Counter[int](), Counter[int]()
+        self.span_ns: tuple[int, int] | None = None
+        rejected_places, place_of = np.unique(_places(rejected), return_inverse=True)
+        refilled = _among(rejected_places, provisional)
+        for labels in filter(len, confirmed):
+            refilled |= _among(rejected_places, labels)
+            self._add(labels)
+        self.retaken: Array = refilled[place_of]  # a mask of `rejected`
+
+    def _add(self, labels: Array) -> None:
+        tables = labels["table"].copy()
+        for table in _counted(tables):
+            self.tables[table].add(labels, np.flatnonzero(tables == table))
+        self.scenarios.update(_counted(labels["scenario"]))
+        self.epochs.update(_counted(labels["epoch"]))
+        ends_ns = [int(labels["time_ns"].min()), int(labels["time_ns"].max()), *(self.span_ns or ())]
+        self.span_ns = min(ends_ns), max(ends_ns)
+
+    def counts(self, table: int, takes: list[Take]) -> Counts:
+        setup, recorded = self._setup.tables[table], self.tables[table].samples
+        gaps, rejected = excused(takes, setup.name), self.rejected["table"] == table
+        return Counts(
+            planned=setup.planned,
+            recorded=recorded,
+            missing=max(0, setup.planned - recorded - gaps),
+            unconfirmed=int(np.count_nonzero(self._provisional["table"] == table)),
+            gaps=gaps,
+            rejected=int(rejected.sum()),
+            retaken=int(self.retaken[rejected].sum()),
+        )
+
+    def flagged(self) -> int:
+        return sum(table.samples - table.flags[0] for table in self.tables)
+
+    def flags(self) -> dict[str, int]:
+        """Samples by kind of flag. One sample may have several."""
+        found = {kind: sum(with_bit(table.flags, kind) for table in self.tables) for kind in Finding}
+        return {kind.describe(): samples for kind, samples in found.items() if samples}
+
+
+def with_bit(samples_by_value: Counter[int], bit: int) -> int:
+    return sum(samples for value, samples in samples_by_value.items() if value & bit)
+
+
+def uncertainty_of(tables: Sequence[TableTotals]) -> Uncertainty:
+    stated = sum((table.uncertainties_mm for table in tables), Counter[float]())
+    unknown = sum(table.samples for table in tables) - stated.total()
+    if not stated:
+        return Uncertainty(None, None, unknown)
+    values_mm = sorted(stated)
+    middle = np.searchsorted(np.cumsum([stated[mm] for mm in values_mm]), stated.total() / 2)
+    return Uncertainty(values_mm[int(middle)], values_mm[-1], unknown)
+
+
+def _counted(values: Array) -> dict[Any, int]:
+    distinct, counts = np.unique(values, return_counts=True)
+    return dict(zip(distinct.tolist(), counts.tolist(), strict=True))
+
+
+def _three_digits(values: Array) -> Array:
+    """So that flown and tracked labels, which each have their own uncertainty, share a few thousand."""
+    factor = 10.0 ** (2 - np.floor(np.log10(values.clip(min=1e-6))))
+    return np.rint(values * factor) / factor
+
+
+def _places(labels: Array) -> Array:
+    """One number for each scenario, table and point."""
+    scenario, table, point = (labels[name].astype(np.int64) for name in ("scenario", "table", "point"))
+    return scenario << 47 | table << 32 | point
+
+
+def _among(places: Array, labels: Array) -> Array:
+    """A mask of the sorted `places` at which one of these labels is."""
+    found = np.zeros(len(places), bool)
+    if len(places):
+        own = _places(labels)
+        nearest = places.searchsorted(own).clip(max=len(places) - 1)
+        found[nearest[places[nearest] == own]] = True
+    return found
