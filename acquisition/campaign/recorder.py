@@ -9,9 +9,10 @@ import numpy as np
 from ...common.arrays import Array
 from ...labelling.checks.checker import NEVER_THE_CHANNEL, Finding
 from ...labelling.records import State
+from ..engine.instrument import UnusableCsiError
 from ..engine.judge_and_store import ODDITIES, Intake
-from ..engine.labeller import Shot
-from ..engine.run import Run, UnusableCsiError
+from ..engine.labeller import Measurement
+from ..engine.run import Run
 from ..planning.fly_lines import tour
 from ..planning.plan import Plan
 from .confirmation import Confirmation
@@ -59,7 +60,7 @@ class Recorder:
             if before.keys() & failed.keys():
                 return
 
-    def _step_through(self, stops: list[int]) -> Iterator[Shot]:
+    def _step_through(self, stops: list[int]) -> Iterator[Measurement]:
         """Each shot is handed over while the tables are on their way to the next."""
         run = self._run
         for stop, following in zip(stops, [*stops[1:], None], strict=True):
@@ -68,15 +69,15 @@ class Recorder:
                 run.fleet.start_move(run.fleet.everyone(self._plan.targets_mm[following]))
             yield shot
 
-    def _shoot(self, stop: int) -> Shot:
+    def _shoot(self, stop: int) -> Measurement:
         run = self._run
         if not run.fleet.moving:
             run.checkpoint()
         run.fleet.move(run.fleet.everyone(self._plan.targets_mm[stop]))
-        return run.shoot(stop, run.settled_ns())
+        return run.instrument.measure(stop)
 
     def _take(
-        self, shot: Shot, acceptable: Finding | None = None, keep_failures: bool = True
+        self, shot: Measurement, acceptable: Finding | None = None, keep_failures: bool = True
     ) -> dict[int, Finding]:
         """Stores those of a shot's samples that are missing, and gives the failures."""
         tables = self._ledger.needed(shot.point, self._run.fleet.active)
@@ -90,7 +91,7 @@ class Recorder:
     def _retake(self, stop: int, failed: dict[int, Finding]) -> bool:
         run, acceptable = self._run, ODDITIES
         with run.watch.phase("retaking"):
-            for attempt in run.attempts(run.checks.recovery_s):
+            for attempt in run.instrument.attempts(run.checks.recovery_s):
                 if not (failed := self._take(self._shoot(stop), acceptable, attempt < KEPT_FAILURES)):
                     return True
                 usable = [finding for finding in failed.values() if not finding & NEVER_THE_CHANNEL]

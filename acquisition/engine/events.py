@@ -14,6 +14,7 @@ class Event(StrEnum):
     STATION_FAULT = "station-fault"
     WORKER_FAULT = "worker-fault"  # the validator or the auditor died
     HOOK_FAULT = "hook-fault"
+    CLOCK_STEPPED = "clock-stepped"  # the computer's
     SLIP = "slip"
     RETAKE = "retake"  # provisional samples that a slip or a disturbance spoilt
     DISTURBANCE = "disturbance"

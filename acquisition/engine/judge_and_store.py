@@ -1,11 +1,11 @@
-"""Judges each shot and stores its samples, the failed ones too."""
+"""Judges each measurement and stores its samples, the failed ones too."""
 
 import numpy as np
 
 from ...labelling.checks.checker import NEVER_THE_CHANNEL, Finding, SampleChecker
 from ...labelling.records import State
 from .events import Event
-from .labeller import Shot
+from .labeller import Measurement
 from .run import Run
 
 # These are the channel if they repeat. A slip repeats too, so a break needs a reference first.
@@ -18,7 +18,7 @@ class Intake:
         self._checker = SampleChecker(
             len(run.rig.tables),
             carrier_hz=run.rig.station.carrier_hz,
-            frequencies_hz=run.frequencies_hz(0),
+            radio=run.instrument.radios[0],
             follows_tables=run.follows_tables,
             still_room=still_room,
         )
@@ -34,7 +34,7 @@ class Intake:
 
     def take(
         self,
-        shot: Shot,
+        measurement: Measurement,
         tables: list[int],
         acceptable: Finding | None = None,
         *,
@@ -43,9 +43,9 @@ class Intake:
     ) -> tuple[dict[int, int], dict[int, Finding]]:
         """By table: the ids of what passed, and what failed. An `acceptable` oddity passes if it repeats."""
         run, checker = self._run, self._checker
-        positions_mm = np.full_like(shot.carriages_mm, np.nan)
-        positions_mm[tables] = shot.carriages_mm[tables]
-        findings = checker.judge(shot.csi, positions_mm, shot.frame.overload)
+        positions_mm = np.full_like(measurement.carriages_mm, np.nan)
+        positions_mm[tables] = measurement.carriages_mm[tables]
+        findings = checker.judge(measurement.csi, positions_mm, measurement.frame.overload)
         flags: dict[int, Finding] = {}
         failed: dict[int, Finding] = {}
         for table in tables:
@@ -59,11 +59,15 @@ class Intake:
             else:
                 failed[table] = finding
                 if keep_failures:
-                    run.save(shot, [table], State.REJECTED, reason=finding.describe(), scenario=scenario)
+                    run.log.save(
+                        measurement, [table], State.REJECTED, reason=finding.describe(), scenario=scenario
+                    )
                     run.watch.status.retaken += 1
         if not flags:
             return {}, failed
-        sample_ids = run.save(shot, list(flags), self.state, flags=list(flags.values()), scenario=scenario)
+        sample_ids = run.log.save(
+            measurement, list(flags), self.state, flags=list(flags.values()), scenario=scenario
+        )
         return dict(zip(flags, sample_ids, strict=True)), failed
 
     def _note_oddity(self, table: int, finding: Finding) -> None:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...common.arrays import Array
-from ...labelling.records import LABELS, Samples
+from ...labelling.records import Samples, blank_labels
 from ...rig.radio import Frame
 from ..rig_file import RigFile
 
 
 @dataclass(frozen=True)
-class Shot:
+class Measurement:
     """One capture. Positions are (tables, 2) in table coordinates, NaN for a table that is lost."""
 
     point: int
@@ -24,6 +24,10 @@ class Shot:
     carriages_mm: Array  # where the carriages are taken to have been: the label
     uncertainty_mm: Array  # (tables,)
     side_channels: dict[str, float] = field(default_factory=dict[str, float])
+    speed_mm_s: Array | float = 0.0  # (tables,), if any was moving
+
+
+Shot = Measurement
 
 
 class Labeller:
@@ -37,21 +41,30 @@ class Labeller:
         return (carriages_mm[:, None] @ self._axes)[:, 0] + self._origins_mm
 
     def samples(
-        self, shot: Shot, tables: Sequence[int], epoch: int, scenario: int, flags: Sequence[int]
+        self, measurement: Measurement, tables: Sequence[int], epoch: int, scenario: int, flags: Sequence[int]
     ) -> Samples:
-        chosen, frame = np.array(tables), shot.frame
-        labels = np.zeros(len(chosen), LABELS)
+        chosen, frame = np.array(tables), measurement.frame
+        labels = blank_labels(len(chosen))
         labels["table"], labels["user"] = chosen, self.users[chosen]
-        labels["scenario"], labels["point"], labels["epoch"] = scenario, shot.point, epoch
+        labels["scenario"], labels["point"], labels["epoch"] = scenario, measurement.point, epoch
         labels["time_ns"], labels["station_time_ns"], labels["seq"] = (
-            shot.time_ns,
+            measurement.time_ns,
             frame.station_time_ns,
             frame.seq,
         )
-        labels["position_mm"] = self.to_room(shot.carriages_mm)[chosen]
-        labels["commanded_mm"], labels["readback_mm"] = shot.commanded_mm[chosen], shot.readback_mm[chosen]
-        labels["uncertainty_mm"], labels["flags"] = shot.uncertainty_mm[chosen], flags
-        tables_mm = shot.carriages_mm[None].repeat(len(chosen), 0)
+        labels["position_mm"] = self.to_room(measurement.carriages_mm)[chosen]
+        labels["commanded_mm"], labels["readback_mm"] = (
+            measurement.commanded_mm[chosen],
+            measurement.readback_mm[chosen],
+        )
+        labels["uncertainty_mm"], labels["flags"] = measurement.uncertainty_mm[chosen], flags
+        labels["speed_mm_s"] = np.broadcast_to(measurement.speed_mm_s, len(self.users))[chosen]
+        tables_mm = measurement.carriages_mm[None].repeat(len(chosen), 0)
         return Samples(
-            labels, frame.raw[labels["user"]], frame.scale, tables_mm, frame.gain_db, shot.side_channels
+            labels,
+            frame.raw[labels["user"]],
+            frame.scale,
+            tables_mm,
+            frame.gain_db,
+            measurement.side_channels,
         )

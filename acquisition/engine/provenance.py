@@ -13,6 +13,7 @@ from ...labelling.store.writer import Store
 from ...rig.radio import StationFacts
 from ..devices.open_rig import Hardware
 from ..rig_file import RigFile, TableEntry
+from .station_traits import clock_groups
 
 GEOMETRY_KEYS = {"user", "origin_mm", "rotation_deg", "mirrored", "scale", "skew_deg", "homing"}
 
@@ -32,6 +33,8 @@ def describe_dataset(
         tables=tuple(_describe_table(table, count) for table, count in zip(rig.tables, planned, strict=True)),
         identity=identity | {"tables": geometry},
         scene=json.loads(json.dumps(fields.pop("scene"), default=str)),  # TOML has dates, JSON has not
+        clock_groups=clock_groups(rig, radio),
+        has_phase=radio.has_phase,
         **fields,
     )
 

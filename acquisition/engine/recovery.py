@@ -10,7 +10,8 @@ from ...rig.radio import StationError, StationRestartedError
 from ...rig.table import LimitAlarmError, TableError
 from ..devices.fleet import TablesFailedError
 from .events import Event
-from .run import Run, UnusableCsiError
+from .instrument import UnusableCsiError
+from .run import Run
 from .startup_checks import prove_users, wait_until_warm
 
 LIMIT_ALARMS = 3  # on one table with no progress between them: something is in the way
@@ -28,6 +29,7 @@ class Recovery:
         self._faults: Counter[int] = Counter()
         self._rounds = 0
         self._warm_epoch: int | None = None
+        self._checked_epoch: int | None = None  # in which the user check passed
 
     def persist(self, work: Callable[[], bool]) -> None:
         """Calls `work` on a homed and proved rig, and again after each fault, until it gives True."""
@@ -67,13 +69,13 @@ class Recovery:
         run = self._run
         if unhomed := [table for table in run.fleet.active if table not in run.fleet.homed]:
             run.home(unhomed)
-        if run.follows_tables and not run.users_proved:
+        if run.follows_tables and self._checked_epoch != run.epoch:
             with run.watch.phase("proving users"):
                 if self._warm_epoch == run.epoch:
                     prove_users(run)
                 else:
                     wait_until_warm(run, meanwhile=lambda: prove_users(run))
-            run.users_proved, self._warm_epoch = True, run.epoch
+            self._checked_epoch = self._warm_epoch = run.epoch
 
     def _reconnect_table(self, table: int, error: TableError) -> None:
         run = self._run
@@ -88,10 +90,10 @@ class Recovery:
             return run.give_up(table, f"{TABLE_FAULTS} faults in a row. Last: {error}")
         if reason := run.fleet.needs_person(table):
             return run.give_up(table, reason)
-        run.users_proved = False  # the port may come back as another board
+        self._checked_epoch = None  # the port may come back as another board
         run.watch.sleep(FIRST_WAIT_S * 2 ** self._faults[table])
         reason = ""
-        for _ in run.attempts(run.checks.recovery_s):
+        for _ in run.instrument.attempts(run.checks.recovery_s):
             try:
                 return run.fleet.connect(table)
             except TableError as again:
@@ -104,13 +106,13 @@ class Recovery:
         run, station = self._run, self._run.hardware.station
         run.log(Event.STATION_FAULT, str(error))
         restarted = False
-        for _ in run.attempts(run.checks.recovery_s):
+        for _ in run.instrument.attempts(run.checks.recovery_s):
             try:
                 if isinstance(error, StationRestartedError):
                     restarted = True
                     self._describe_again()
                 if run.follows_tables:  # a replay has no frame to spare
-                    run.capture(0)
+                    run.instrument.capture(0)
                 else:
                     station.connect()
             except StationError as again:
@@ -123,8 +125,11 @@ class Recovery:
         hardware = self._run.hardware
         before, now = hardware.radio, hardware.station.connect()
         same_band = np.array_equal(before.frequencies_hz, now.frequencies_hz)
-        if not same_band or (before.antennas, before.source) != (now.antennas, now.source):
+        kinds = [
+            (facts.antennas, facts.source, facts.clock_groups, facts.has_phase) for facts in (before, now)
+        ]
+        if not same_band or kinds[0] != kinds[1]:
             raise DeviceError(
-                "the station restarted with other users, antennas, frequencies or source; set it as it was"
+                "the station restarted with other users, antennas, clocks, tones or source; set it as it was"
             )
         hardware.radio = now

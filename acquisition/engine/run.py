@@ -11,13 +11,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ...common import clock
-from ...common.arrays import XY, Array
-from ...common.errors import CsirigError, DeviceError, SafetyStopError, StoreError
-from ...labelling.checks.checker import NEVER_THE_CHANNEL, Finding, SampleChecker
-from ...labelling.dsp.fingerprint import average
-from ...labelling.records import Setup, State
+from ...common.arrays import Array
+from ...common.errors import CsirigError, SafetyStopError, StoreError
+from ...labelling.records import Setup
 from ...labelling.store.writer import Store
-from ...rig.radio import Frame, StationError
+from ...rig.radio import Frame
 from ..devices.hooks import HookError, Hooks
 from ..devices.open_rig import Hardware, open_hardware
 from ..planning.campaign_file import Checks
@@ -25,8 +23,10 @@ from ..rig_file import RigFile
 from .control import Outcome, RunStatus, TableStatus
 from .disk_space import require_room
 from .events import Event
-from .labeller import Labeller, Shot
+from .instrument import Instrument, Supervision
+from .labeller import Measurement
 from .provenance import record_provenance
+from .run_log import RunLog
 from .status_thread import StatusThread, WindDown
 
 HOMING_MM_S = 500 / 60  # GRBL's default, and slower than most tables home
@@ -40,15 +40,9 @@ class RunOptions:
     wall_ns: Callable[[], int] = clock.time_ns
 
 
-class UnusableCsiError(DeviceError):
-    """Retakes did not help: these tables' users are silent, frozen or not finite."""
-
-    def __init__(self, findings: dict[int, Finding]) -> None:
-        super().__init__(", ".join(sorted({finding.describe() for finding in findings.values()})))
-        self.findings = findings
-
-
 class Run:
+    """Joins the instrument, which measures, to the log, which stores, and to the operator."""
+
     def __init__(
         self,
         hardware: Hardware,
@@ -60,33 +54,46 @@ class Run:
     ) -> None:
         self.hardware, self.store, self.watch, self.hooks, self.checks = hardware, store, watch, hooks, checks
         self.rig, self.fleet = hardware.rig, hardware.tables
-        self.follows_tables = hardware.radio.source != "replayed"
-        self.labeller = Labeller(self.rig)
-        self.settle_s = 0.1
-        self.epoch = 0
-        self.users_proved = False
-        self.wall_ns = options.wall_ns
-        self._latest_csi: Array | None = None
-        self._uncertainty_mm = np.array([self.fleet.uncertainty_mm(table) for table in self.fleet.active])
-        self._sanity = SampleChecker(len(self.rig.tables), follows_tables=False, still_room=False)
+        self.log = RunLog(store, watch.status, self.rig)
+        supervision = Supervision(self.checkpoint, watch.sleep, self.log, options.wall_ns, checks.recovery_s)
+        self.instrument = Instrument(hardware, hooks, supervision)
+        self.follows_tables = self.instrument.follows_tables
         self.fleet.on_retry = lambda table, error: self.log(Event.TABLE_FAULT, str(error), table)
         watch.reserve_s = 3 * self.fleet.crossing_s() + 5  # a last move, a reference, and the way home
         watch.refreshers.append(self._refresh)
+        # Earlier names, until their callers have moved.
+        self.labeller, self.save, self.wall_ns = self.log.labeller, self.log.save, options.wall_ns
+        self.capture, self.observe = self.instrument.capture, self.instrument.observe
+        self.settled_ns, self.attempts = self.instrument.settled_ns, self.instrument.attempts
+        self.shot_at_rest = self.instrument.at_rest
+
+    @property
+    def settle_s(self) -> float:
+        return self.instrument.settle_s
+
+    @settle_s.setter
+    def settle_s(self, settle_s: float) -> None:
+        self.instrument.settle_s = settle_s
+
+    def shoot(self, point: int, _: int) -> Measurement:
+        return self.instrument.measure(point)
+
+    def utc_ns(self, frame: Frame) -> int:
+        return self.instrument.utc_ns(frame.monotonic_ns)
+
+    def frequencies_hz(self, table: int) -> Array:
+        return self.instrument.radios[table].frequencies_hz
+
+    @property
+    def epoch(self) -> int:
+        return self.log.epoch
 
     def name_of(self, table: int) -> str:
         return self.rig.tables[table].name
 
-    def frequencies_hz(self, table: int) -> Array:
-        return self.hardware.radio.frequencies_hz[self.labeller.users[table]]
-
-    def log(self, kind: Event, message: str, table: int | None = None, **details: Any) -> None:
-        self.watch.status.message = message
-        self.store.log(kind.value, message, table, **details)
-
     def start_epoch(self, reason: str) -> None:
-        self.epoch = self.store.start_epoch(reason, settings=self.hardware.radio.settings)
-        self.users_proved = False
-        self._sanity.restart_radio()
+        self.log.start_epoch(reason, self.hardware.radio.settings)
+        self.instrument.restart_radio()
 
     def home(self, tables: Sequence[int]) -> None:
         fleet = self.fleet
@@ -138,102 +145,12 @@ class Run:
             with suppress(StoreError):
                 self.log(Event.HOOK_FAULT, str(error))
 
-    def capture(self, not_before_ns: int, context: dict[str, Any] | None = None) -> tuple[Frame, Array]:
-        """A fresh frame, and its CSI by table."""
-        frame = self.hardware.station.capture(not_before_ns, context)
-        if not frame.locked:
-            raise StationError("the station reports that it is not locked")
-        self._latest_csi = frame.csi(self.labeller.users)
-        return frame, self._latest_csi
-
-    def settled_ns(self) -> int:
-        if not self.hooks.has("after_move"):
-            return self.fleet.stopped_ns + round(self.settle_s * 1e9)
-        self.hooks.call("after_move", {self.name_of(t): self.fleet.target_mm[t] for t in self.fleet.active})
-        return max(self.fleet.stopped_ns + round(self.settle_s * 1e9), clock.monotonic_ns())
-
-    def shoot(self, point: int, not_before_ns: int, context: dict[str, Any] | None = None) -> Shot:
-        """A capture with the tables at rest, read back once more after it."""
-        return self._read_back(point, *self.capture(not_before_ns, context))
-
-    def _read_back(self, point: int, frame: Frame, csi: Array) -> Shot:
-        self.fleet.check_still()
-        return self.shot_at_rest(point, frame, csi)
-
-    def shot_at_rest(self, point: int, frame: Frame, csi: Array) -> Shot:
-        fleet = self.fleet
-        positions_mm = np.array(fleet.target_mm), fleet.readback_mm.copy(), fleet.carriages_mm()
-        return Shot(
-            point, frame, csi, self.utc_ns(frame), *positions_mm, self._uncertainty_mm, self.side_channels()
-        )
-
-    def utc_ns(self, frame: Frame) -> int:
-        return self.wall_ns() - (clock.monotonic_ns() - frame.monotonic_ns)
-
-    def side_channels(self) -> dict[str, float]:
-        try:
-            values: Mapping[str, float] = self.hooks.call("side_channels") or {}
-            return {str(name): float(value) for name, value in values.items()}
-        except (
-            HookError,
-            AttributeError,
-            TypeError,
-            ValueError,
-        ) as error:  # a thermometer must not end a night
-            if self.watch.status.message != (message := f"no side channels: {error}"):
-                self.log(Event.HOOK_FAULT, message)
-            return {}
-
-    def observe(self, targets_mm: Mapping[int, XY], *, one_sided: bool = True, captures: int = 1) -> Shot:
-        """Goes there and takes a shot that is no sample. Its CSI is the mean of so many usable captures."""
-        self.checkpoint()
-        self.fleet.move(targets_mm, one_sided=one_sided)
-        not_before_ns = self.settled_ns()
-        frames = [self._usable_capture(not_before_ns) for _ in range(captures)]
-        frame, csi = frames[0]
-        if captures > 1:
-            stack = np.stack([csi for _, csi in frames], axis=1)
-            for table in self.fleet.active:
-                csi[table] = average(stack[table], self.frequencies_hz(table))
-        return self._read_back(-1, frame, csi)
-
-    def _usable_capture(self, not_before_ns: int) -> tuple[Frame, Array]:
-        findings: dict[int, Finding] = {}
-        for _ in self.attempts(self.checks.recovery_s):
-            frame, csi = self.capture(not_before_ns)
-            judged = self._sanity.judge(csi, self.fleet.readback_mm)
-            if not (findings := {t: judged[t] for t in self.fleet.active if judged[t] & NEVER_THE_CHANNEL}):
-                return frame, csi
-        raise UnusableCsiError(findings)
-
-    def attempts(self, limit_s: float) -> Generator[int]:
-        """Counts tries, with growing waits between them, until `limit_s` is over; at least three."""
-        began_s, attempt = clock.monotonic(), 0
-        while attempt < 3 or clock.monotonic() - began_s < limit_s:
-            if attempt:
-                self.watch.sleep(min(0.02 + (clock.monotonic() - began_s) / 10, 2))
-            yield attempt
-            attempt += 1
-
-    def save(
-        self,
-        shot: Shot,
-        tables: Sequence[int],
-        state: State,
-        *,
-        reason: str = "",
-        flags: Sequence[int] = (0,),
-        scenario: int = 0,
-    ) -> list[int]:
-        samples = self.labeller.samples(shot, tables, self.epoch, scenario, flags)
-        return np.asarray(self.store.append(samples, state, reason)).tolist()
-
     def _refresh(self, status: RunStatus) -> None:
-        for table, (x_mm, y_mm, _) in enumerate(self.labeller.to_room(self.fleet.readback_mm).tolist()):
+        for table, (x_mm, y_mm, _) in enumerate(self.log.labeller.to_room(self.fleet.readback_mm).tolist()):
             status.tables[table].position_mm = None if math.isnan(x_mm) else (x_mm, y_mm)
             status.tables[table].lost = self.fleet.lost.get(table)
-        if self._latest_csi is not None:
-            power = np.nan_to_num(np.abs(self._latest_csi).astype(float) ** 2, posinf=0).clip(min=1e-30)
+        if (csi := self.instrument.latest_csi) is not None:
+            power = np.nan_to_num(np.abs(csi).astype(float) ** 2, posinf=0).clip(min=1e-30)
             antennas, subcarriers = (math.ceil(count / PICTURE_SIDE) for count in power.shape[1:])
             status.antenna_level_db = (10 * np.log10(power.mean((0, 2)))).round(1).tolist()
             status.csi_db = np.rint(10 * np.log10(power[:, ::antennas, ::subcarriers])).astype(int).tolist()

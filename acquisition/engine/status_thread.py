@@ -1,9 +1,11 @@
 """A run's link to the outside: its status, requests from the operator, and its time limit."""
 
+import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from ...common import clock
@@ -39,6 +41,7 @@ class StatusThread:
         self.pause_asked = self.stop_asked = self.change_accepted = False
         self.folder, self._time_left_s, self._on_status = folder, time_left_s, on_status
         self._phase_began_s = self._came_round_s = clock.monotonic()
+        self._faults: set[str] = set()
         self._closing = threading.Event()
         self._entry = announce_run(folder)
         self._thread = threading.Thread(target=self._follow, name="watch", daemon=True)
@@ -102,10 +105,13 @@ class StatusThread:
     def _publish(self) -> None:
         self.status.updated_ns, self.status.published_s = clock.time_ns(), clock.monotonic()
         self.status.stalled_s = clock.monotonic() - self._came_round_s
-        for refresh in self.refreshers:
-            refresh(self.status)
-        with suppress(OSError):  # a full disk or a closed terminal is no reason to stop
-            publish_status(self.folder, self.status)
-        with suppress(OSError):
-            if self._on_status:
-                self._on_status(self.status)
+        steps = [*self.refreshers, partial(publish_status, self.folder), *filter(None, [self._on_status])]
+        for step in steps:
+            try:
+                step(self.status)
+            except OSError:  # a full disk or a closed terminal is no reason to stop
+                continue
+            except Exception as error:  # nor may a fault in a display end the handling of `stop`
+                if repr(error) not in self._faults:
+                    self._faults.add(repr(error))
+                    logging.getLogger(__name__).exception("the run's status could not be updated")

@@ -9,6 +9,7 @@ from ...common.arrays import Array
 from ..dsp.features import TINY, Band
 from ..dsp.local_fit import wavelength_mm
 from ..findings import GOOD, NEVER_THE_CHANNEL, Finding
+from ..radio_traits import RadioTraits
 from .continuity import Continuity, judge_tracks
 from .radio import Capture, SignalChecks, reduce_frame
 
@@ -74,7 +75,7 @@ class SampleChecker:
 
     With `still_room=False` people may move, and only the radio is checked. With `follows_tables=False` the
     CSI is a replay, and nothing is concluded from the order of captures or the tables' positions.
-    `frequencies_hz` (subcarriers,) matters only where the subcarriers are unevenly spaced.
+    Without `radio`, the antennas share one clock and the subcarriers are evenly spaced.
     """
 
     def __init__(
@@ -82,12 +83,12 @@ class SampleChecker:
         tables: int,
         *,
         carrier_hz: float = 2.61e9,
-        frequencies_hz: Array | None = None,
+        radio: RadioTraits | None = None,
         follows_tables: bool = True,
         still_room: bool = True,
     ) -> None:
         self._follows_tables, self._still_room = follows_tables, still_room
-        self._band = None if frequencies_hz is None else Band(frequencies_hz)
+        self._band = radio and Band.of_radio(radio)
         self._users = [
             _UserChecks(wavelength_mm(carrier_hz), follows_tables, still_room) for _ in range(tables)
         ]

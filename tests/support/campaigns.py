@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 import tomlkit
 
-from csirig.acquisition.engine.run import Run
+from csirig.acquisition.engine.instrument import Instrument
 from csirig.acquisition.planning.campaign_file import CampaignFile
 from csirig.labelling import open_dataset
 from csirig.labelling.store.metadata import Metadata
@@ -76,15 +76,15 @@ def write_hooks(folder, source):
 
 @contextmanager
 def after_samples(actions):
-    """Calls `actions[n]` when a campaign in this process has taken its shot at the n-th stop it records."""
-    original, stops = Run.shoot, itertools.count(1)
+    """Calls `actions[n]` when a campaign in this process has measured the n-th point that it records."""
+    original, stops = Instrument.measure, itertools.count(1)
 
-    def shoot(run, *arguments):
-        shot = original(run, *arguments)
+    def measure(instrument, *arguments):
+        measurement = original(instrument, *arguments)
         actions.get(next(stops), lambda: None)()
-        return shot
+        return measurement
 
-    with mock.patch.object(Run, "shoot", shoot):
+    with mock.patch.object(Instrument, "measure", measure):
         yield
 
 

@@ -1,0 +1,23 @@
+"""What kind of radio a rig has: as its rig file says, else as its station says, else one clock."""
+
+from ...labelling.radio_traits import ClockGroups, RadioTraits
+from ...rig.radio import StationError, StationFacts
+from ...rig.station.protocol import read_clock_groups
+from ..rig_file import RigFile
+
+
+def clock_groups(rig: RigFile, station: StationFacts) -> ClockGroups:
+    """Empty if all antennas are on one clock."""
+    given = rig.station.clock_groups
+    try:
+        groups = station.clock_groups if given is None else read_clock_groups(given, station.antennas)
+    except StationError as error:
+        raise rig.error(
+            "station.clock_groups", str(error).removeprefix("clock_groups").lstrip(": ")
+        ) from error
+    return groups if len(groups) > 1 else ()
+
+
+def radio_traits(rig: RigFile, station: StationFacts, user: int) -> RadioTraits:
+    groups = clock_groups(rig, station) or (tuple(range(station.antennas)),)
+    return RadioTraits(station.frequencies_hz[user], groups, station.has_phase)
