@@ -14,6 +14,7 @@ from ...common.arrays import XY
 from ...common.errors import InputError
 from ...common.files import write_whole
 from ...common.home import state_folder
+from .holds import note_request
 
 SILENT_S = 120
 
@@ -73,7 +74,7 @@ class RunStatus(BaseModel):
             exists = psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
         except psutil.Error:
             return False
-        fresh = 0 <= clock.monotonic() - self.published_s < SILENT_S  # else its pid may be another's by now
+        fresh = abs(clock.monotonic() - self.published_s) < SILENT_S  # else its pid may be another's by now
         return exists and fresh and self.state not in ("ended", "failed")
 
 
@@ -89,11 +90,16 @@ def publish_status(folder: Path, status: RunStatus) -> None:
     write_whole(folder / "live" / "status.json", status.model_dump_json().encode(), durable=False)
 
 
-def request(folder: Path, what: Request) -> None:
+def request(folder: Path, what: Request, *, by_person: bool = True) -> None:
+    """What a person asks for is also noted where it outlives the run."""
     status = read_status(folder)
     if status is None or not status.alive:
         raise InputError(f"{folder}: no run is recording there")
-    write_whole(folder / "live" / what, b"", durable=False)
+    try:
+        if by_person:
+            note_request(folder, what, status.pid)
+    finally:
+        write_whole(folder / "live" / what, b"", durable=False)
 
 
 def take_requests(folder: Path) -> list[Request]:

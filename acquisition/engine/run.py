@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from ...common import clock
 from ...common.arrays import Array
+from ...common.awake import staying_awake
 from ...common.errors import CsirigError, SafetyStopError, StoreError
 from ...labelling.records import Setup
 from ...labelling.store.writer import Store
@@ -63,7 +64,7 @@ class Run:
         watch.refreshers.append(self._refresh)
         # Earlier names, until their callers have moved.
         self.labeller, self.save, self.wall_ns = self.log.labeller, self.log.save, options.wall_ns
-        self.capture, self.observe = self.instrument.capture, self.instrument.observe
+        self.observe = self.instrument.observe
         self.settled_ns, self.attempts = self.instrument.settled_ns, self.instrument.attempts
         self.shot_at_rest = self.instrument.at_rest
 
@@ -74,6 +75,9 @@ class Run:
     @settle_s.setter
     def settle_s(self, settle_s: float) -> None:
         self.instrument.settle_s = settle_s
+
+    def capture(self, not_before_ns: int, context: dict[str, Any] | None = None) -> tuple[Frame, Array]:
+        return self.instrument.capture(not_before_ns, context)
 
     def shoot(self, point: int, _: int) -> Measurement:
         return self.instrument.measure(point)
@@ -174,6 +178,7 @@ def run_job(
             stack.enter_context(
                 threadpool_limits(1, "blas")
             )  # its threads stall small sums on a busy computer
+            stack.enter_context(staying_awake())
             setup = describe(hardware)
             require_room(out, setup)
             store = stack.enter_context(Store.open(out, setup))

@@ -93,10 +93,11 @@ class StatusThread:
         polls = 0
         while not self._closing.is_set():
             with suppress(OSError):
-                for asked in take_requests(self.folder):
-                    self.stop_asked |= asked == "stop"
+                requests = take_requests(self.folder)
+                for asked in requests:
                     self.change_accepted |= asked == "accept-change" and self.status.state == "room-changed"
                     self.pause_asked = {"pause": True, "resume": False}.get(asked, self.pause_asked)
+                self.stop_asked |= "stop" in requests  # last, so that a stop during a pause never parks
             if polls % PUBLISH_EVERY == 0:
                 self._publish()
             polls += 1
