@@ -64,6 +64,26 @@ def doctor(
 
 
 @app.command()
+def clear(
+    rig: Rig,
+    zeroed: Annotated[
+        list[str] | None, typer.Option(metavar="TABLE", help="You have brought it to (0, 0).")
+    ] = None,
+) -> None:
+    """Release a safety stop, after inspecting the rig."""
+    from ..acquisition.devices.interlock import Interlock
+    from ..acquisition.rig_file import load_rig
+
+    rig_file = load_rig(rig)
+    interlock = Interlock(rig_file)
+    for name in zeroed or []:
+        interlock.mark_zeroed(name)
+        typer.echo(f"Table {name} counts as standing at (0, 0).")
+    reason = interlock.clear()
+    typer.echo(f"Cleared: {reason}" if reason else f"Rig {rig_file.name} had no safety stop.")
+
+
+@app.command()
 def jog(
     rig: Rig,
     table: Annotated[str | None, typer.Option(help="Its name, if the rig has several.")] = None,

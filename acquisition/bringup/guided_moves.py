@@ -2,22 +2,23 @@
 
 import csv
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 
+from ...common.arrays import XY
+from ..devices.keep_out import CLEARANCE_MM, FreeArea
 from ..devices.open_rig import open_tables
 from ..rig_file import RigFile
 from .fit_placement import HEIGHT, IN_ROOM, ON_TABLE
 
-EDGE = ((1, 0), (1, 1), (0, 1), (0, 0))
 SURVEY_SHARES = ((0, 0), (0.5, 0), (1, 0), (1, 0.5), (0.5, 0.5), (0, 0.5), (0, 1), (0.5, 1), (1, 1))
 SURVEY_MARGIN_MM = 4  # room to arrive from below, which takes up the backlash
 
 
 def _chosen(rig: RigFile, names: list[str]) -> list[int]:
-    known = [table.name for table in rig.tables]
-    for name in set(names) - set(known):
-        raise rig.error("tables", f"no table {name!r}; the rig has {', '.join(known)}")
-    return [index for index, name in enumerate(known) if name in (names or known)]
+    if problem := rig.unknown_table(names):
+        raise rig.error("tables", problem)
+    return [index for index, table in enumerate(rig.tables) if not names or table.name in names]
 
 
 def run_round_edges(
@@ -30,17 +31,31 @@ def run_round_edges(
             entry = rig.tables[table]
             wait(f"Table {entry.name} will home, then go round its edge. Stand by the emergency stop.")
             fleet.home([table])
-            for along_x, along_y in EDGE:
-                x_mm, y_mm = along_x * entry.travel_mm[0], along_y * entry.travel_mm[1]
+            for x_mm, y_mm in _edge_points_mm(fleet.floors[table]):
                 say(f"  to ({x_mm:g}, {y_mm:g})")
                 fleet.move({table: (x_mm, y_mm)}, speed_mm_s=speed_mm_s)
+
+
+def _edge_points_mm(area: FreeArea) -> list[XY]:
+    """The corners, and the places where the edge meets a keep-out zone. The way between those is a detour."""
+    width_mm, depth_mm = area.travel_mm
+    points_mm: list[XY] = []
+    for start, end in pairwise([(0, 0), (width_mm, 0), (width_mm, depth_mm), (0, depth_mm), (0, 0)]):
+        along = int(start[0] == end[0])
+        marks_mm = {end[along]}
+        for low, high in area.zones:
+            if low[1 - along] <= start[1 - along] <= high[1 - along]:
+                marks_mm |= {low[along] - CLEARANCE_MM, high[along] + CLEARANCE_MM}
+        for mark_mm in sorted(marks_mm, reverse=end < start):
+            points_mm.append((start[0], mark_mm) if along else (mark_mm, start[1]))
+    return list(filter(area.reaches, points_mm))
 
 
 def visit_survey_points(rig: RigFile, names: list[str], sheet: Path, wait: Callable[[str], None]) -> None:
     """Writes the sheet to fill in, unless it exists, and takes the tables to each of its points."""
     tables = _chosen(rig, names)
     stops = [
-        {table: _survey_point_mm(rig.tables[table].travel_mm, shares) for table in tables}
+        {table: _survey_point_mm(FreeArea.of(rig.tables[table]), shares) for table in tables}
         for shares in SURVEY_SHARES
     ]
     if not sheet.exists():
@@ -62,9 +77,9 @@ def _as_text(name: str) -> str:
     return name if name[0].isalnum() else f"'{name}"
 
 
-def _survey_point_mm(travel_mm: tuple[float, float], shares: tuple[float, float]) -> tuple[int, int]:
+def _survey_point_mm(area: FreeArea, shares: XY) -> XY:
     x_mm, y_mm = (
         round(SURVEY_MARGIN_MM + share * (length_mm - 2 * SURVEY_MARGIN_MM))
-        for share, length_mm in zip(shares, travel_mm, strict=True)
+        for share, length_mm in zip(shares, area.travel_mm, strict=True)
     )
-    return x_mm, y_mm
+    return area.nearest((x_mm, y_mm), SURVEY_MARGIN_MM) if area.zones else (x_mm, y_mm)

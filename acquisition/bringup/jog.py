@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from ...common.arrays import XY
 from ...common.errors import InputError
 from ...rig.table import TableError
-from ..devices import interlock
+from ..devices.carriage import why_it_cannot_home
 from ..devices.fleet import Fleet, TablesFailedError
+from ..devices.interlock import Interlock
+from ..devices.keep_out import FreeArea
 from ..devices.open_rig import open_tables
 from ..rig_file import RigFile
 
@@ -28,7 +32,6 @@ class Jog:
 
     fleet: Fleet
     table: int
-    rig_name: str
     step_mm: float = 1.0
 
     def __post_init__(self) -> None:
@@ -41,7 +44,11 @@ class Jog:
 
     def status(self) -> str:
         at_mm = self.position_mm
-        unknown = "position unknown: nothing guards its travel" if self._manual else "not homed"
+        unknown = (
+            "position unknown: nothing keeps it on its rails or out of keep-out zones"
+            if self._manual
+            else "not homed"
+        )
         place = f"x {at_mm[0]:.1f}  y {at_mm[1]:.1f} mm" if at_mm else unknown
         return f"{self._entry.name}: {place}; step {self.step_mm:g} mm"
 
@@ -55,6 +62,8 @@ class Jog:
             if key in DIRECTIONS:
                 return self._step(DIRECTIONS[key])
             return actions[key]() if key in actions else None
+        except InputError as error:  # such as no way round the zones
+            return f"{error}."
         except (TableError, TablesFailedError) as error:
             self.fleet.connect(self.table)
             return f"{error}. It is connected again, and its position is unknown."
@@ -65,6 +74,8 @@ class Jog:
                 min(max(round(at + sign * self.step_mm, 3), 0), travel_mm)
                 for at, sign, travel_mm in zip(at_mm, direction, self._entry.travel_mm, strict=True)
             )
+            if self.fleet.floors[self.table].blocks(np.array(at_mm), np.array((x_mm, y_mm))):
+                return "That step would enter a keep-out zone."
             self.fleet.move({self.table: (x_mm, y_mm)}, speed_mm_s=SPEED_MM_S)
             end = "That is the end of its travel." + " To go past it, press f." * self._manual
             return end if (x_mm, y_mm) == at_mm else None
@@ -96,16 +107,15 @@ class Jog:
     def _zero(self) -> str:
         if not self._manual:
             return "Its switches set its zero: press h."
-        self.fleet.homed.discard(self.table)
-        interlock.mark_zeroed(self.rig_name, self._entry.name)
+        self.fleet.forget_position(self.table)
+        self.fleet.interlock.mark_zeroed(self._entry.name)
         self.fleet.home([self.table])
         return "This is now (0, 0)."
 
     def _forget(self) -> str | None:
         if not self._manual:
             return "To move it without homing, quit and add --free."
-        self.fleet.homed.discard(self.table)
-        interlock.leave_at(self.rig_name, self._entry.name, None)
+        self.fleet.forget_position(self.table)
         return None
 
 
@@ -120,13 +130,13 @@ def jog_table(
     if name is None and len(rig.tables) > 1:
         raise InputError(f"say which table with --table: {', '.join(table.name for table in rig.tables)}")
     entry = rig.table_named(name or next(table.name for table in rig.tables))
-    free = free or interlock.left_at_mm(rig.name, entry.name) is None
-    driven = entry.model_copy(update={"homing": "manual"}) if free else entry
+    stranded = not rig.twin and why_it_cannot_home(entry, FreeArea.of(entry), Interlock(rig))
+    driven = entry.model_copy(update={"homing": "manual"}) if free or stranded else entry
     # A twin's faults and options name its other tables.
     tables = tuple(driven if table is entry else table for table in rig.tables if rig.twin or table is entry)
     with open_tables(rig.model_copy(update={"tables": tables})) as fleet:
-        jog = Jog(fleet, tables.index(driven), rig.name)
-        if driven.homing == "manual" and not free:
+        jog = Jog(fleet, tables.index(driven))
+        if driven.homing == "manual" and not free and not fleet.needs_person(jog.table):
             fleet.home([jog.table])  # moves nothing: it takes up the position where it was left
         show(jog.status(), KEYS)
         while (key := read_key(1)) != "q":

@@ -1,71 +1,137 @@
-"""What must survive a restart before anything moves: latched stops, and where carriages were left."""
+"""What must be known before anything moves: a latched safety stop, and where each carriage was left.
 
-import hashlib
+Both outlive the process, and belong to the rig and not to an account. Each table has a record in the shared
+folder. Systems clear out that folder after some weeks of disuse. A position is then unknown, which is safe,
+but a latch must not lapse, so the account that met it keeps a copy.
+"""
+
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
+from ...common import clock
 from ...common.arrays import XY
 from ...common.errors import SafetyStopError
 from ...common.files import write_whole
 from ...common.home import state_folder
+from ..rig_file import RigFile, TableEntry
+from .shared_state import device_of, file_stem, shared_folder, write_shared
 
 
-class _State(BaseModel):
+class Whereabouts(BaseModel, frozen=True):
+    at_mm: XY | None = None  # None while a command drives it, and so after a crash
+    home_clear_of: tuple[tuple[XY, XY], ...] = ()  # zones that homing cannot reach from wherever it is
+
+
+class _TableRecord(BaseModel):
+    port: str = ""
+    revision: int = 0
     latched: str | None = None
-    # Only for tables that cannot simply be homed. None: a person has to bring it to (0, 0).
-    left_at_mm: dict[str, XY | None] = {}
+    cleared: str | None = None  # the last latch that a person released
+    whereabouts: Whereabouts = Whereabouts()
 
 
-def _file(rig_name: str) -> Path:
-    return state_folder("interlocks") / f"{hashlib.sha256(rig_name.encode()).hexdigest()[:16]}.json"
+class _AccountRecord(BaseModel):
+    latched: str | None = None
+    left_at_mm: dict[str, XY | None] = {}  # from csirig 0.1, in which None marked a lost position
 
 
-def _read(rig_name: str) -> _State:
-    file = _file(rig_name)
-    return _State.model_validate_json(file.read_bytes()) if file.exists() else _State()
+class Interlock:
+    def __init__(self, rig: RigFile) -> None:
+        self._rig = rig
+        self._written: dict[str, Whereabouts] = {}
+
+    def command(self, verb: str) -> str:
+        """A command on this rig, as a person can paste it."""
+        path = str(self._rig.path or "RIG")
+        return f"csirig {verb} --rig " + (f'"{path}"' if " " in path else path)
+
+    def latch(self, reason: str) -> None:
+        latch(self._rig.name, reason)
+        for table in self._rig.tables:
+            self._update(table, latched=self._read(table).latched or reason)
+
+    def latched(self) -> str | None:
+        records, own = [self._read(table) for table in self._rig.tables], latched(self._rig.name)
+        if any(record.cleared == own for record in records):
+            own = None
+        return next((record.latched for record in records if record.latched), own)
+
+    def refuse_if_latched(self) -> None:
+        if reason := self.latched():
+            raise SafetyStopError(
+                f"rig {self._rig.name} is stopped: {reason}. Inspect it, then run `{self.command('clear')}`"
+            )
+
+    def clear(self) -> str | None:
+        """A person has looked at the rig. Gives the reason that was latched."""
+        reason = self.latched()
+        clear(self._rig.name)
+        for table in self._rig.tables:
+            if own := self._read(table).latched:
+                self._update(table, latched=None, cleared=own)
+        return reason
+
+    def whereabouts(self, table_name: str) -> Whereabouts:
+        return self._read(self._rig.table_named(table_name)).whereabouts
+
+    def note(self, table_name: str, whereabouts: Whereabouts) -> None:
+        if self._written.get(table_name) != whereabouts:  # it is called before every move
+            self._update(self._rig.table_named(table_name), whereabouts=whereabouts)
+            self._written[table_name] = whereabouts
+
+    def mark_zeroed(self, table_name: str) -> None:
+        """A person has put the carriage at (0, 0)."""
+        self.note(table_name, Whereabouts(at_mm=(0, 0)))
+
+    def _files(self, table: TableEntry) -> list[Path]:
+        """Under the port's name, which lasts, and under its device, which other names lead to."""
+        if self._rig.twin:  # nobody else can reach it
+            return [state_folder("interlocks") / f"twin-{file_stem(f'{self._rig.name} {table.name}')}.json"]
+        device = device_of(table.port)
+        names = {device} if table.port.startswith("/dev/pts/") else {table.port, device}
+        return [shared_folder() / f"{file_stem(name)}.json" for name in sorted(names)]
+
+    def _read(self, table: TableEntry) -> _TableRecord:
+        records = [_load(file, table.port) for file in self._files(table) if file.exists()]
+        # After a restart, /dev/ttyUSB0 may be another table's.
+        own = [r for r in records if self._rig.twin or device_of(r.port) == device_of(table.port)]
+        if not own and _account_record(self._rig.name).left_at_mm.get(table.name, (0, 0)) == (0, 0):
+            return _TableRecord(whereabouts=Whereabouts(at_mm=(0, 0)))  # TRANSITION
+        return max(own, key=lambda record: record.revision, default=_TableRecord())
+
+    def _update(self, table: TableEntry, **changes: object) -> None:
+        record = self._read(table)
+        stamp = {"port": table.port, "revision": max(record.revision + 1, clock.time_ns())}
+        for file in self._files(table):
+            write_shared(file, record.model_copy(update=changes | stamp).model_dump_json().encode())
 
 
-def _write(rig_name: str, state: _State) -> None:
-    write_whole(_file(rig_name), state.model_dump_json().encode())
-
-
-def latch(rig_name: str, reason: str) -> None:
-    state = _read(rig_name)
-    state.latched = state.latched or reason
-    _write(rig_name, state)
-
-
-def latched(rig_name: str) -> str | None:
-    return _read(rig_name).latched
-
-
-def refuse_if_latched(rig_name: str) -> None:
-    if reason := latched(rig_name):
-        raise SafetyStopError(
-            f"rig {rig_name} is stopped: {reason}. Inspect it, then run `csirig clear --rig RIG`"
+def _load(file: Path, port: str) -> _TableRecord:
+    try:
+        return _TableRecord.model_validate_json(file.read_bytes())
+    except ValidationError:
+        return _TableRecord(
+            port=port, latched=f"its record {file} is damaged, and may have held a safety stop"
         )
 
 
-def clear(rig_name: str) -> str | None:
-    """A person has looked at the rig. Gives the reason that was latched."""
-    state = _read(rig_name)
-    reason, state.latched = state.latched, None
-    _write(rig_name, state)
-    return reason
+def _account_file(rig_name: str) -> Path:
+    return state_folder("interlocks") / f"{file_stem(rig_name)}.json"
 
 
-def left_at_mm(rig_name: str, table_name: str) -> XY | None:
-    return _read(rig_name).left_at_mm.get(table_name, (0, 0))
+def _account_record(rig_name: str) -> _AccountRecord:
+    file = _account_file(rig_name)
+    return _AccountRecord.model_validate_json(file.read_bytes()) if file.exists() else _AccountRecord()
 
 
-def leave_at(rig_name: str, table_name: str, position_mm: XY | None) -> None:
-    state = _read(rig_name)
-    if state.left_at_mm.get(table_name, (0, 0)) != position_mm:
-        state.left_at_mm[table_name] = position_mm
-        _write(rig_name, state)
+def latch(rig_name: str, reason: str) -> None:
+    write_whole(_account_file(rig_name), _AccountRecord(latched=reason).model_dump_json().encode())
 
 
-def mark_zeroed(rig_name: str, table_name: str) -> None:
-    """A person has put the carriage at (0, 0)."""
-    leave_at(rig_name, table_name, (0, 0))
+def latched(rig_name: str) -> str | None:
+    return _account_record(rig_name).latched
+
+
+def clear(rig_name: str) -> None:
+    _account_file(rig_name).unlink(missing_ok=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...common.arrays import XY, Array
 from ...common.errors import InputError
+from ..rig_file import TableEntry
 
 CLEARANCE_MM = 1.0  # of a detour from a zone's corner
 
@@ -15,7 +16,13 @@ CLEARANCE_MM = 1.0  # of a detour from a zone's corner
 class FreeArea:
     def __init__(self, travel_mm: XY, zones_mm: Sequence[tuple[XY, XY]] = ()) -> None:
         self.travel_mm = travel_mm
-        self.zones_mm = np.array(zones_mm, float).reshape(-1, 2, 2)
+        self.zones = tuple(dict.fromkeys(((x0, y0), (x1, y1)) for (x0, y0), (x1, y1) in zones_mm))
+        self.zones_mm = np.array(self.zones, float).reshape(-1, 2, 2)
+
+    @classmethod
+    def of(cls, table: TableEntry, more_zones_mm: Sequence[tuple[XY, XY]] = ()) -> "FreeArea":
+        """With the rig file's zones."""
+        return cls(table.travel_mm, [*(zone.area_mm for zone in table.keep_out), *more_zones_mm])
 
     def allows(self, points_mm: Array) -> Array:
         """(..., 2) to bool (...)."""
@@ -26,25 +33,19 @@ class FreeArea:
 
     def blocks(self, starts_mm: Array, ends_mm: Array) -> Array:
         """Whether each straight move touches a zone."""
-        span = ends_mm - starts_mm
-        span = np.where(span == 0, 1e-12, span)
-        blocked = np.zeros(span.shape[:-1], bool)
-        for low, high in self.zones_mm:
-            at_low, at_high = (low - 1e-9 - starts_mm) / span, (high + 1e-9 - starts_mm) / span
-            enters = np.minimum(at_low, at_high).max(-1).clip(min=0)
-            leaves = np.maximum(at_low, at_high).min(-1).clip(max=1)
-            blocked |= enters <= leaves
-        return blocked
+        return _touches(self.zones_mm, starts_mm, ends_mm)
 
-    def blocks_homing(self, from_mm: XY | Array) -> bool:
-        """From any of (..., 2). Homing runs both axes at one speed until the first reaches its switch."""
-        start = np.asarray(from_mm, float)
-        bend = start - start.min(-1, keepdims=True)
-        return bool((self.blocks(start, bend) | self.blocks(bend, 0 * bend)).any())
+    def blocks_homing(self, from_mm: XY, to_mm: XY | None = None) -> bool:
+        """Whether homing from this point, or from anywhere on the line to the other, could touch a zone.
+
+        Boards home both axes at once or in either order, so all between the carriage and (0, 0) must be free.
+        """
+        behind_zones = self.zones_mm + np.array([[0], [np.inf]])
+        return bool(_touches(behind_zones, np.array(from_mm), np.array(to_mm or from_mm)))
 
     def route(self, start_mm: XY, end_mm: XY) -> list[XY]:
         """The corners of the shortest way, and then its end."""
-        if not len(self.zones_mm) or not self.blocks(np.array(start_mm), np.array(end_mm)):
+        if not self.zones or not self.blocks(np.array(start_mm), np.array(end_mm)):
             return [end_mm]
         corners, between_mm, previous = self._corner_ways
         first_mm, last_mm = (self._sight_mm(np.array(point), corners) for point in (start_mm, end_mm))
@@ -56,6 +57,22 @@ class FreeArea:
         while way[-1] != first:
             way.append(previous[first, way[-1]])
         return [*((x, y) for x, y in corners[way[::-1]].tolist()), end_mm]
+
+    def reaches(self, point_mm: XY) -> bool:
+        """Whether a carriage may go there, and has a way from home."""
+        try:
+            return bool(self.allows(np.array(point_mm)) and self.route((0, 0), point_mm))
+        except InputError:
+            return False
+
+    def nearest(self, point_mm: XY, margin_mm: float = CLEARANCE_MM) -> XY:
+        """The nearest place, perhaps the point itself, that can be reached and is so far from every zone."""
+        grown = self.zones_mm + np.array([[-margin_mm], [margin_mm]])
+        xs, ys = (np.unique([point_mm[axis], *grown[:, :, axis].flat]) for axis in (0, 1))
+        places = np.stack(np.meshgrid(xs, ys), -1).reshape(-1, 1, 2)
+        places = places[~((places > grown[:, 0]) & (places < grown[:, 1])).all(-1).any(-1), 0]
+        by_distance = places[np.linalg.norm(places - point_mm, axis=1).argsort(kind="stable")].tolist()
+        return next(((x, y) for x, y in by_distance if self.reaches((x, y))), (0, 0))
 
     def _sight_mm(self, starts_mm: Array, ends_mm: Array) -> Array:
         return np.where(self.blocks(starts_mm, ends_mm), np.inf, np.linalg.norm(ends_mm - starts_mm, axis=-1))
@@ -70,3 +87,15 @@ class FreeArea:
         sight_mm = self._sight_mm(corners[:, None], corners[None])
         ways = cast(tuple[Array, Array], csgraph.shortest_path(sight_mm, return_predecessors=True))
         return corners, *ways
+
+
+def _touches(zones_mm: Array, starts_mm: Array, ends_mm: Array) -> Array:
+    span = ends_mm - starts_mm
+    span = np.where(span == 0, 1e-12, span)
+    touched = np.zeros(span.shape[:-1], bool)
+    for low, high in zones_mm:
+        at_low, at_high = (low - 1e-9 - starts_mm) / span, (high + 1e-9 - starts_mm) / span
+        enters = np.minimum(at_low, at_high).max(-1).clip(min=0)
+        leaves = np.maximum(at_low, at_high).min(-1).clip(max=1)
+        touched |= enters <= leaves
+    return touched

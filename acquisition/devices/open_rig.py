@@ -1,7 +1,5 @@
 """Taking a rig into use: its twin, its lock, its latch and its links."""
 
-import hashlib
-import os
 import signal
 import threading
 from collections.abc import Generator
@@ -11,12 +9,12 @@ from dataclasses import dataclass
 import filelock
 
 from ...common.errors import DeviceError, SafetyStopError
-from ...common.home import state_folder
 from ...rig.drivers import open_station, open_table
 from ...rig.radio import Station, StationFacts
 from ..rig_file import RigFile
-from . import interlock
 from .fleet import Fleet
+from .interlock import Interlock, Whereabouts
+from .shared_state import device_of, file_stem, shared_folder
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -44,38 +42,54 @@ def open_hardware(rig: RigFile) -> Generator[Hardware]:
 @contextmanager
 def open_tables(rig: RigFile) -> Generator[Fleet]:
     """Moves nothing. However the block ends, every table is braked, and a safety stop is latched."""
-    interlock.refuse_if_latched(rig.name)
+    interlock = Interlock(rig)
     with _interruptible(), claim_rig(rig) as wired, ExitStack() as stack:
-        fleet = Fleet(wired, [stack.enter_context(closing(open_table(entry))) for entry in wired.tables])
+        interlock.refuse_if_latched()
+        drivers = [stack.enter_context(closing(open_table(entry))) for entry in wired.tables]
+        fleet = Fleet(wired, drivers, interlock)
         try:
             fleet.connect_all()
             yield fleet
         except SafetyStopError as error:
-            interlock.latch(rig.name, str(error))
-            raise SafetyStopError(f"{error}. Inspect the rig, then run `csirig clear --rig RIG`") from error
+            for driver in drivers:  # braking comes before the write to the disk
+                driver.start_stopping()
+            interlock.latch(str(error))
+            raise SafetyStopError(
+                f"{error}. Inspect the rig, then run `{interlock.command('clear')}`"
+            ) from error
         finally:
             fleet.stop()
 
 
 @contextmanager
 def claim_rig(rig: RigFile) -> Generator[RigFile]:
-    """The rig, with its twin started if it is one, held against every other csirig command."""
+    """The rig, with its twin started if it is one, held against every other csirig command of any account."""
     with ExitStack() as stack:
-        if rig.twin:
-            from ..twin_rig import running_twin
-
-            rig, _ = stack.enter_context(running_twin(rig))
-            for table in rig.tables:  # a new twin's carriages are not where the last one's were left
-                interlock.mark_zeroed(rig.name, table.name)
-        for table in rig.tables:
-            port = table.port if "://" in table.port else os.path.realpath(table.port)
-            lock = filelock.FileLock(state_folder("locks") / hashlib.sha256(port.encode()).hexdigest()[:16])
+        wired = stack.enter_context(_fresh_twin(rig)) if rig.twin else rig
+        for table, given in zip(wired.tables, rig.tables, strict=True):
+            if table.port != given.port:  # a port of this command's own twin
+                continue
+            lock = filelock.FileLock(shared_folder() / f"{file_stem(device_of(table.port))}.lock", mode=0o666)
             try:
                 stack.enter_context(lock.acquire(timeout=0))
             except filelock.Timeout:
                 message = f"rig {rig.name} is busy: another csirig command holds {table.port}"
                 raise RigBusyError(message) from None
-        yield rig
+        yield wired
+
+
+@contextmanager
+def _fresh_twin(rig: RigFile) -> Generator[RigFile]:
+    """A new twin's carriages are not where the last one's were left."""
+    from ..twin_rig import running_twin
+
+    with running_twin(rig) as (wired, twin):
+        interlock = Interlock(rig)
+        for table, (x_mm, y_mm) in zip(rig.tables, twin.carriages_mm().tolist(), strict=True):
+            interlock.note(
+                table.name, Whereabouts(at_mm=(0, 0) if table.homing == "manual" else (x_mm, y_mm))
+            )
+        yield wired
 
 
 def describe_station(rig: RigFile, station: Station, antennas: int) -> StationFacts:

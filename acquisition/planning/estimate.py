@@ -7,7 +7,7 @@ import numpy as np
 from ...common.arrays import Array
 from ...labelling.dsp.fingerprint import CAPTURES, stencil_mm
 from ...rig.motion import move_time_s
-from ..devices.fleet import RUN_UP_MM
+from ..devices.carriage import RUN_UP_MM
 from ..rig_file import RigFile, TableEntry
 from .campaign_file import CampaignFile
 from .fly_lines import find_lines

@@ -88,12 +88,10 @@ def _floors(campaign: CampaignFile, rig: RigFile) -> tuple[FreeArea, ...]:
     grid, names = campaign.grid, [table.name for table in rig.tables]
     in_zones = [name for zone in grid.keep_out for name in zone.tables]
     for key, named in (("table_areas_mm", grid.table_areas_mm), ("keep_out", in_zones)):
-        if unknown := set(named) - set(names):
-            raise campaign.error(f"grid.{key}", f"no table {unknown.pop()!r}; the rig has {', '.join(names)}")
+        if problem := rig.unknown_table(named):
+            raise campaign.error(f"grid.{key}", problem)
     floors = tuple(
-        FreeArea(
-            table.travel_mm, [zone.area_mm for zone in grid.keep_out if table.name in (zone.tables or names)]
-        )
+        FreeArea.of(table, [zone.area_mm for zone in grid.keep_out if table.name in (zone.tables or names)])
         for table in rig.tables
     )
     if not all(floor.allows(np.zeros(2)) for floor in floors):

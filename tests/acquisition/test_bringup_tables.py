@@ -18,7 +18,7 @@ from csirig.acquisition.bringup import init
 from csirig.acquisition.bringup.doctor import radio as doctor_radio
 from csirig.acquisition.bringup.doctor.checks import examine
 from csirig.acquisition.bringup.jog import jog_table
-from csirig.acquisition.devices import interlock
+from csirig.acquisition.devices.interlock import Interlock, Whereabouts
 from csirig.acquisition.devices.open_rig import claim_rig
 from csirig.acquisition.rig_file import load_rig
 from csirig.acquisition.twin_rig import running_twin, with_twin
@@ -105,7 +105,7 @@ def test_doctor_finds_every_fault_in_one_go(tmp_path):
         twin.inject(Fault(kind="dead_antenna", antenna=17, duration_s=float("inf")))
         twin.inject(Fault(kind="silent_user", table="t2", duration_s=float("inf")))
         twin.inject(Fault(kind="dead", table="t3"))
-        interlock.latch(rig.name, "a door opened")
+        Interlock(rig).latch("a door opened")
         text = troubles(rig, tmp_path, True)
     for words in [
         "csirig clear",
@@ -168,14 +168,14 @@ def test_jog_homes_steps_and_keeps_to_the_travel():
 
 def test_jog_zeroes_a_table_that_has_lost_its_position():
     with jogged(homing="manual", start_mm=(20, 1)) as (rig, twin):
-        interlock.leave_at(rig.name, "t2", None)
+        Interlock(rig).note("t2", Whereabouts())
         type_into(rig, "4", "left")
-        assert interlock.left_at_mm(rig.name, "t2") is None
+        assert Interlock(rig).whereabouts("t2").at_mm is None
         type_into(rig, "3", "left", "2", "down", "z", "up")
-        assert interlock.left_at_mm(rig.name, "t2") == pytest.approx((0, 1), abs=0.03)
+        assert Interlock(rig).whereabouts("t2").at_mm == pytest.approx((0, 1), abs=0.03)
         assert twin.carriages_mm(0)[0] == pytest.approx((0, 1), abs=0.03)
         assert "rebooted" in type_into(rig, lambda: twin.inject("reboot", 0), "up")
-        assert interlock.left_at_mm(rig.name, "t2") is None
+        assert Interlock(rig).whereabouts("t2").at_mm is None
 
 
 def test_free_jogging_follows_the_table_axes_without_homing():

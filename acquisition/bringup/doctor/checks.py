@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ....labelling.store.disk import free_bytes, network_drive
 from ....rig.radio import StationFacts
-from ...devices import interlock
+from ...devices.interlock import Interlock
 from ...devices.open_rig import RigBusyError, claim_rig
 from ...planning.estimate import sample_bytes
 from ...rig_file import RigFile
@@ -20,13 +20,16 @@ USUAL_STEP_MM = 5
 def examine(rig: RigFile, out: Path, may_move: Callable[[], bool]) -> Iterator[Diagnosis]:
     """`may_move` is asked only if all else is well enough to move."""
     failed, radio = False, None
-    if reason := interlock.latched(rig.name):
+    interlock = Interlock(rig)
+    if reason := interlock.latched():
         failed = True
-        yield Diagnosis("FAIL", "rig", f"stopped: {reason}", "inspect it, then run `csirig clear --rig RIG`")
+        yield Diagnosis(
+            "FAIL", "rig", f"stopped: {reason}", f"inspect it, then run `{interlock.command('clear')}`"
+        )
     try:
         with claim_rig(rig) as wired:
             for entry in wired.tables:
-                for found in examine_table(wired, entry):
+                for found in examine_table(entry, interlock):
                     failed |= found.verdict == "FAIL"
                     yield found
             heard, radio = examine_station(wired)

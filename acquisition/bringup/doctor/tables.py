@@ -9,8 +9,10 @@ from ....rig.drivers import open_table
 from ....rig.grbl.machine import BoardRefusedError, Machine
 from ....rig.grbl.port import usb_ports
 from ....rig.table import TableFacts
-from ...devices import interlock
-from ...rig_file import RigFile, TableEntry
+from ...devices.carriage import why_it_cannot_home
+from ...devices.interlock import Interlock
+from ...devices.keep_out import FreeArea
+from ...rig_file import TableEntry
 from ..init import lasting_name
 from .findings import Diagnosis
 
@@ -18,11 +20,10 @@ ADAPTERS = Path("/sys/bus/usb-serial/devices")
 ESTIMATE_TOLERANCE = 0.05
 
 
-def examine_table(rig: RigFile, entry: TableEntry) -> Iterator[Diagnosis]:
+def examine_table(entry: TableEntry, interlock: Interlock) -> Iterator[Diagnosis]:
     yield from _port(entry)
-    if interlock.left_at_mm(rig.name, entry.name) is None:
-        cure = f"bring it to (0, 0) with `csirig jog --rig RIG --table {entry.name}`, and press z"
-        yield Diagnosis("FAIL", entry.name, "it has lost its position", cure)
+    if reason := why_it_cannot_home(entry, FreeArea.of(entry), interlock):
+        yield Diagnosis.of_error(entry.name, reason)
     try:
         with closing(open_table(entry)) as table:
             facts = table.connect()

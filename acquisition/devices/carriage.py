@@ -1,0 +1,227 @@
+"""One table's carriage: what is known of its place, and the way that it takes to a target.
+
+Every move of every command passes through `Carriage`, which refuses one that would touch a keep-out zone.
+
+    DISCONNECTED -connect-> UNHOMED -start_homing-> HOMING -arrive-> AT_REST <-arrive, start_move-> MOVING
+
+A fault that loses the position leads back to UNHOMED, and GIVEN_UP is final. Each call only starts an
+exchange or ends one, so that a fleet can run all its tables at once on one thread.
+"""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import TypeVar
+
+import numpy as np
+
+from ...common.arrays import XY, Array
+from ...common.errors import InputError, SafetyStopError
+from ...rig.table import PositionLostError, Table, TableError, TableFacts
+from ..rig_file import TableEntry
+from .interlock import Interlock, Whereabouts
+from .keep_out import FreeArea
+
+MOVE_TRIES = 4
+RUN_UP_MM = 0.5  # of a one-sided approach, on top of the known backlash
+HOMING_START_MM = 50  # a slipped table is not sent nearer to its switches at full speed
+
+T = TypeVar("T")
+
+
+class CarriageState(Enum):
+    DISCONNECTED = auto()
+    UNHOMED = auto()
+    HOMING = auto()
+    AT_REST = auto()
+    MOVING = auto()
+    GIVEN_UP = auto()
+
+
+class Carriage:
+    def __init__(self, entry: TableEntry, driver: Table, interlock: Interlock) -> None:
+        self.entry, self.driver, self._interlock = entry, driver, interlock
+        self.area = FreeArea.of(entry)
+        self.state = CarriageState.DISCONNECTED
+        self.facts: TableFacts | None = None
+        self.homings = 0
+        self.given_up_for = ""
+        self.target_mm: XY = (0, 0)
+        self.readback_mm: XY = (np.nan, np.nan)
+        self.backlash_mm: XY = (entry.backlash_mm * entry.one_sided,) * 2  # what approaches take up
+        self.play_mm: Array = np.zeros(2)  # how far the carriage stands beyond its motor
+        self.error: TableError | None = None  # kept, so that the other tables finish what they have begun
+        self.goal: tuple[XY, bool] | None = None  # of the last move, and whether it was one-sided
+        self._way: list[XY] = []
+        self._speed_mm_s: float | None = None
+        self._failures = 0
+
+    @property
+    def homed(self) -> bool:
+        return self.state in (CarriageState.AT_REST, CarriageState.MOVING)
+
+    @property
+    def manual(self) -> bool:
+        return self.entry.homing == "manual"
+
+    def ask(self, action: Callable[[Table], T]) -> T | None:
+        """Calls the driver, unless it has already failed in this exchange."""
+        try:
+            return None if self.error else action(self.driver)
+        except TableError as error:
+            self.error = error
+            return None
+        except SafetyStopError:
+            self.lose_position()
+            raise
+
+    def connect(self) -> None:
+        self.lose_position()
+        self.state = CarriageState.DISCONNECTED
+        self.facts, self.error = self.driver.connect(), None
+        self.state = CarriageState.UNHOMED
+
+    def give_up(self, reason: str) -> None:
+        self.lose_position()
+        self.state, self.given_up_for = CarriageState.GIVEN_UP, reason
+        self.driver.stop()
+
+    def lose_position(self) -> None:
+        if self.homed or self.state is CarriageState.HOMING:
+            self.state = CarriageState.UNHOMED
+        self.readback_mm, self.goal, self._way = (np.nan, np.nan), None, []
+
+    def forget_position(self) -> None:
+        """For later commands too: it may be anywhere."""
+        self.lose_position()
+        self._interlock.note(self.entry.name, Whereabouts())
+
+    def needs_person(self) -> str | None:
+        return None if self.homed else why_it_cannot_home(self.entry, self.area, self._interlock)
+
+    def homing_start_mm(self) -> XY:
+        x_mm, y_mm = (min(axis_mm, HOMING_START_MM) for axis_mm in self.target_mm)
+        return (0, 0) if self.area.blocks_homing((x_mm, y_mm)) else (x_mm, y_mm)
+
+    def start_homing(self) -> None:
+        """A table without switches takes up the position at which it was left."""
+        self.lose_position()
+        left_mm = self._interlock.whereabouts(self.entry.name).at_mm if self.manual else None
+        self.target_mm, self.play_mm = left_mm or (0, 0), np.zeros(2)
+        self._note_whereabouts(self.target_mm)
+        self.state, self.homings = CarriageState.HOMING, self.homings + 1
+        self.ask(lambda driver: driver.start_homing(self.target_mm))
+
+    def way_to(self, target_mm: XY, one_sided: bool) -> list[XY]:
+        """Round the zones, and with a run-up on each axis that has backlash to take up."""
+        area, start_mm = self.area, self.target_mm
+        if not one_sided and not any(self.backlash_mm):
+            return area.route(start_mm, target_mm)
+        reverses = self.play_mm - np.subtract(target_mm, start_mm) > 1e-9
+        slack = one_sided | (reverses & np.greater(self.backlash_mm, 0))
+        run_up = (target_mm - slack * np.add(self.backlash_mm, RUN_UP_MM)).clip(min=0)
+        run_up_mm = (float(run_up[0]), float(run_up[1]))
+        if run_up_mm == target_mm or area.blocks(run_up, np.array(target_mm)):
+            return area.route(start_mm, target_mm)
+        return [*area.route(start_mm, run_up_mm), target_mm]
+
+    def start_move(self, way_mm: list[XY], speed_mm_s: float | None, *, one_sided: bool = False) -> None:
+        if not self.homed:
+            self.error = PositionLostError(f"table {self.entry.name}: it must be homed first")
+            return
+        self._way, self._speed_mm_s, self._failures = way_mm, speed_mm_s, 0
+        self._start_segment()
+        self.goal = way_mm[-1], one_sided
+
+    def prepare_for(self, end_mm: XY) -> None:
+        """Does the slow part of starting a straight move, which is a write to the disk."""
+        if not self.area.zones:
+            return
+        if self.area.blocks(np.array(self.target_mm), np.array(end_mm)):
+            raise InputError(
+                f"table {self.entry.name}: going from {self.target_mm} to {end_mm} mm touches a keep-out zone"
+            )
+        self._note_whereabouts(end_mm)
+
+    def wait(self) -> None:
+        self.ask(lambda driver: driver.wait_for_stop())
+
+    def request_position(self) -> None:
+        self.ask(lambda driver: driver.request_position())
+
+    def read_position(self) -> None:
+        self.readback_mm = self.ask(lambda driver: driver.read_position()) or self.readback_mm
+
+    def go_on(self, on_retry: Callable[[TableError], None]) -> None:
+        """After a read-back: comes to rest, starts the next segment, or sends a failed one again."""
+        if not self.error:
+            self._way = self._way[1:]
+        elif self.state is CarriageState.MOVING and self._may_retry(self.error):
+            on_retry(self.error)
+            self.error = None
+            self._route_again()
+        if self.error:
+            self.lose_position()
+        elif self._way:
+            self._start_segment()
+        else:
+            self.state = CarriageState.AT_REST
+
+    def stop(self) -> None:
+        """Notes where it came to rest, for the next command."""
+        position_mm, readback_mm = self.driver.stop(), self.readback_mm
+        if self.homed and position_mm:
+            self._interlock.note(self.entry.name, Whereabouts(at_mm=position_mm))
+        self.lose_position()
+        self.readback_mm, self.error = readback_mm, None
+
+    def _may_retry(self, error: TableError) -> bool:
+        self._failures += 1
+        return not isinstance(error, PositionLostError) and self._failures < MOVE_TRIES
+
+    def _route_again(self) -> None:
+        """A damaged move may have ended anywhere, so the same straight line is no longer known to be free."""
+        if not self.area.zones:
+            return
+        self._interlock.note(self.entry.name, Whereabouts())
+        if (at_mm := self.driver.stop()) is None:
+            self.error = PositionLostError(f"table {self.entry.name}: a move went astray")
+        elif self.area.blocks(np.array(at_mm), np.array(at_mm)):
+            self.lose_position()
+            raise SafetyStopError(f"table {self.entry.name}: a damaged move ended in a keep-out zone")
+        else:
+            self.target_mm, self._way = at_mm, [*self.area.route(at_mm, self._way[0]), *self._way[1:]]
+
+    def _start_segment(self) -> None:
+        end_mm = self._way[0]
+        self.prepare_for(end_mm)
+        self.ask(lambda driver: driver.start_move(end_mm, self._speed_mm_s))
+        if any(self.backlash_mm):
+            self.play_mm = (self.play_mm - np.subtract(end_mm, self.target_mm)).clip(0, self.backlash_mm)
+        self.state, self.target_mm = CarriageState.MOVING, end_mm
+
+    def _note_whereabouts(self, end_mm: XY) -> None:
+        """Before a move: if this process died during it, could the next one home the table?"""
+        clear = not self.area.blocks_homing(self.target_mm, end_mm)
+        self._interlock.note(self.entry.name, Whereabouts(home_clear_of=self.area.zones if clear else ()))
+
+
+def why_it_cannot_home(entry: TableEntry, area: FreeArea, interlock: Interlock) -> str | None:
+    """Why a table that is not homed cannot find its zero alone, with the fix. None if it can."""
+    left = interlock.whereabouts(entry.name)
+    by_hand = f"bring it to (0, 0) and run `{interlock.command('clear')} --zeroed {entry.name}`"
+    by_keys = f"`{interlock.command('jog')} --table {entry.name}`"
+    if entry.homing == "manual":
+        if left.at_mm:
+            return None
+        return (
+            f"table {entry.name} has no switches, and its position is not known; {by_hand}, or use {by_keys}"
+        )
+    if entry.way_home_clear or set(area.zones) <= set(left.home_clear_of):
+        return None
+    if left.at_mm and not area.blocks_homing(left.at_mm):
+        return None
+    place = "stands at ({:.0f}, {:.0f})".format(*left.at_mm) if left.at_mm else "is in an unknown place"
+    return (
+        f"table {entry.name} {place}, and homing from there could cross a keep-out zone; {by_hand}, "
+        f"or use {by_keys}"
+    )
