@@ -13,6 +13,8 @@ class Finding(IntFlag):
     DEAD_ANTENNA = 64
     JUMPING_ANTENNA = 128
     BREAK = 256
+    STALE = 512
+    LEAKED = 1024
 
     def describe(self) -> str:
         return ", ".join(_WORDS[finding] for finding in self) or "good"
@@ -28,6 +30,10 @@ _WORDS = {
     Finding.DEAD_ANTENNA: "dead antenna",
     Finding.JUMPING_ANTENNA: "jumping antenna",
     Finding.BREAK: "break from its neighbours",
+    Finding.STALE: "stale frame",
+    Finding.LEAKED: "another user's pilot",
 }
 GOOD = Finding(0)
-NEVER_THE_CHANNEL = Finding.NON_FINITE | Finding.EMPTY | Finding.SILENT | Finding.FROZEN
+NEVER_THE_CHANNEL = (
+    Finding.NON_FINITE | Finding.EMPTY | Finding.SILENT | Finding.FROZEN | Finding.STALE | Finding.LEAKED
+)
