@@ -45,7 +45,7 @@ class LiveValidation:
         if self._learns:
             with suppress(InputError):  # there is none yet, or a damaged one, which is learned again
                 self._model = load_model(self._path)
-        self._scored = self._metadata.prediction_log()[0]["sample_id"].copy()
+        self._scored = self._metadata.predictions()["sample_id"].copy()
         self._next_count = 0
 
     def step(self, final: bool) -> tuple[Array, Array] | None:
