@@ -1,6 +1,7 @@
 """TOML files checked by pydantic, with errors that name the file, the key and the cure."""
 
 import difflib
+import reprlib
 import tomllib
 from importlib import resources
 from pathlib import Path
@@ -20,6 +21,8 @@ from pydantic_core import ErrorDetails
 from .errors import InputError
 
 MAX_FILE_BYTES = 4_000_000
+_BRIEF = reprlib.Repr()  # a wrong value may be a list of thousands
+_BRIEF.maxlevel, _BRIEF.maxstring, _BRIEF.maxother = 2, 80, 80
 
 
 class Settings(BaseModel):
@@ -114,12 +117,15 @@ def explain(error: ValidationError) -> str:
 
 def _explain_one(problem: ErrorDetails) -> str:
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
+    given = _BRIEF.repr(problem["input"])
     if problem["type"] == "missing":
         text = "missing; add it"
     elif problem["type"] == "value_error":
         text = problem["msg"].removeprefix("Value error, ")
+    elif problem["type"] == "too_long" and (limits := problem.get("ctx")):
+        text = f"has {limits['actual_length'] or 'too many'} entries; the limit is {limits['max_length']}"
     elif problem["type"] == "float_parsing":
-        text = f"write a plain number in the unit that the key names, not {problem['input']!r}"
+        text = f"write a plain number in the unit that the key names, not {given}"
     else:
-        text = f"{problem['msg'].removeprefix('Input ')}, not {problem['input']!r}"
+        text = f"{problem['msg'].removeprefix('Input ')}, not {given}"
     return f"{key}: {text}" if key else text
