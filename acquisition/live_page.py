@@ -67,7 +67,7 @@ class LiveViews:
         """Of `run`, or else of the first. Leaves out the slow panels if the caller has them as `drawn`."""
         jobs = self._queue.jobs(ENDED_JOBS)
         folders = self.folders(jobs)
-        panels = {"queue": panel("queue", outlooks(jobs, time.time())), "runs": ""}
+        panels = {"queue": panel("queue", outlooks(jobs, clock.utc_s())), "runs": ""}
         for key in sorted(folders, key=lambda key: key != run):
             folder, status = folders[key], read_status(folders[key])
             try:

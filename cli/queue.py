@@ -1,5 +1,6 @@
 """The queue, the server, alerts and reports."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -35,19 +36,23 @@ def add(
     train: Annotated[Path | None, typer.Option(help="Afterwards, train a model and save it here.")] = None,
     export: Annotated[Path | None, typer.Option(help="Afterwards, export to this folder.")] = None,
     export_format: Annotated[str, typer.Option("--format", help="hdf5, kuleuven or dichasus.")] = "hdf5",
+    metadata: Annotated[
+        Path | None, typer.Option(help="The export's title, authors and license, in a TOML file.")
+    ] = None,
+    calibrate: Annotated[
+        bool,
+        typer.Option("--calibrate", help="Add the antennas' offsets to the export. Needs line of sight."),
+    ] = False,
     mirror: Annotated[Path | None, typer.Option(help="After each night, mirror to this folder.")] = None,
     as_json: Json = False,
 ) -> None:
     """Check a job, keep a copy of its files, and say when it should finish."""
-    import time
-
     from ..acquisition.queue.jobs import JobQueue
     from ..acquisition.queue.submit import Order, submit
 
-    order = Order(
-        file, rig, out, window or (), days, zone, start, priority, note, train, export, export_format, mirror
-    )
-    _show(submit(JobQueue(), order, time.time()).id, as_json)
+    timing = (window or (), days, zone, start, priority)
+    order = Order(file, rig, out, *timing, note, train, export, export_format, mirror, metadata, calibrate)
+    _show(submit(JobQueue(), order).id, as_json)
 
 
 @queue.command("list")
@@ -85,7 +90,7 @@ def hold(job: JobId, as_json: Json = False) -> None:
 
 @queue.command()
 def release(job: JobId, as_json: Json = False) -> None:
-    """Let a held, failed or cancelled job carry on."""
+    """Let a held, failed or cancelled job carry on. After a stop or a pause, this frees its rig too."""
     from ..acquisition.queue.jobs import JobQueue
 
     _show(JobQueue().release(job).id, as_json)
@@ -111,17 +116,34 @@ def _show(job_id: int, as_json: bool) -> None:
 def serve(
     host: Annotated[str, typer.Option(help="Any address but loopback needs a token.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(ge=0, le=65535, help="0 picks a free one.")] = 8610,
-    unit: Annotated[
-        bool, typer.Option("--unit", help="Print a systemd unit for this command, and end.")
+    with_token: Annotated[
+        bool, typer.Option("--with-token", help="Ask for a token on loopback too.")
     ] = False,
+    home: Annotated[Path | None, typer.Option(help="The state folder, in place of CSIRIG_HOME.")] = None,
+    log: Annotated[Path | None, typer.Option(help="Append all output to this file.")] = None,
+    unit: Annotated[
+        bool, typer.Option("--unit", help="Linux: print a systemd unit that starts this at boot, and end.")
+    ] = False,
+    task: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.xml", help="Windows: write a task that starts this at boot, and end."),
+    ] = None,
 ) -> None:
     """Work the queue, and show every run on a web page."""
-    from .web import server
+    from .web import at_boot, server
 
-    if unit:
-        typer.echo(server.systemd_unit(host, port), nl=False)
+    if home:
+        os.environ["CSIRIG_HOME"] = str(home.expanduser().absolute())
+    if not (unit or task):
+        server.serve(host, port, with_token, log)
+        return
+    arguments, notes = at_boot.prepare_service(host, port, with_token)
+    if task:
+        notes.append(at_boot.write_windows_task(task, arguments, log))
     else:
-        server.serve(host, port)
+        typer.echo(at_boot.systemd_unit(arguments, log), nl=False)
+    for note in notes:
+        typer.echo(note, err=True)
 
 
 @app.command("report")
@@ -148,16 +170,16 @@ def set_alerts(
     from ..acquisition.monitoring.alerts import Channels, save_channels
 
     path = save_channels(Channels(urls=tuple(urls or ()), heartbeat_url=heartbeat))
-    typer.echo(
-        f"Saved in {path}. Try them with `csirig alerts test`; a running `csirig serve` needs a restart."
-    )
+    typer.echo(f"Saved in {path}. Try them with `csirig alerts test`.")
 
 
 @alerts.command("test")
 def test_alerts(as_json: Json = False) -> None:
-    """Send one alert to each URL, and one heartbeat."""
-    from ..acquisition.monitoring.alerts import try_channels
+    """Send one alert to each URL, and one heartbeat. If all arrive, `csirig serve` will use them too."""
+    from ..acquisition.monitoring.alerts import channels_file, share_with_service, try_channels
 
     results = try_channels()
     report(results, "\n".join(f"{name}: {'ok' if ok else 'FAILED'}" for name, ok in results.items()), as_json)
+    if all(results.values()) and share_with_service():
+        typer.echo(f"Added the URLs from the environment to {channels_file()}, for the service.", err=True)
     raise typer.Exit(0 if all(results.values()) else 1)

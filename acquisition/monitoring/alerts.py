@@ -6,6 +6,7 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, Self
 
@@ -27,6 +28,8 @@ RETRY_AFTER_S = (5, 60, 600)
 HEARTBEAT_S = 60
 MAX_TEXT = 1500
 
+_Outbox = queue.SimpleQueue[tuple[Kind, str] | None]
+
 
 class Channels(Settings):
     urls: tuple[str, ...] = ()
@@ -37,14 +40,17 @@ def channels_file() -> Path:
     return state_folder() / "alerts.toml"
 
 
+def _saved_channels() -> Channels:
+    path = channels_file()
+    try:
+        return load_settings(Channels, path) if path.exists() else Channels()
+    except InputError:  # its text may quote a URL
+        raise InputError(f"{path}: not readable; write it again with `csirig alerts set`") from None
+
+
 def load_channels() -> Channels:
     """The environment, or else the private file."""
-    path, saved = channels_file(), Channels()
-    if path.exists():
-        try:
-            saved = load_settings(Channels, path)
-        except InputError:  # its text may quote a URL
-            raise InputError(f"{path}: not readable; write it again with `csirig alerts set`") from None
+    saved = _saved_channels()
     return Channels(
         urls=tuple(os.environ.get("CSIRIG_ALERTS", "").split()) or saved.urls,
         heartbeat_url=os.environ.get("CSIRIG_HEARTBEAT") or saved.heartbeat_url,
@@ -58,6 +64,15 @@ def save_channels(channels: Channels) -> Path:
     path.chmod(0o600)
     path.write_text(tomlkit.dumps(channels.model_dump(mode="json")), encoding="utf-8")
     return path
+
+
+def share_with_service() -> bool:
+    """Adds the environment's URLs to the file, as a service has no shell. Says whether any was new."""
+    saved, used = _saved_channels(), load_channels()
+    both = Channels(urls=tuple(dict.fromkeys(saved.urls + used.urls)), heartbeat_url=used.heartbeat_url)
+    if both != saved:
+        save_channels(both)
+    return both != saved
 
 
 def check_channels(channels: Channels) -> None:
@@ -126,13 +141,21 @@ class Alerts:
         self._next_beat_s = monotonic()
         self._heart_answers = True
         self._closing = threading.Event()
-        self._outboxes = [queue.SimpleQueue[tuple[Kind, str] | None]() for _ in channels.urls]
-        self._couriers = [
-            threading.Thread(target=self._carry, args=(index,), name="alerts", daemon=True)
-            for index in range(len(channels.urls))
-        ]
-        for courier in self._couriers:
-            courier.start()
+        self._outboxes: dict[str, _Outbox] = {}  # by URL
+        self._senders: list[threading.Thread] = []
+        self._lock = threading.Lock()
+
+    def _current_channels(self) -> Channels:
+        return self._channels
+
+    def _outbox(self, url: str, number: int) -> _Outbox:
+        with self._lock:
+            if url not in self._outboxes:
+                arguments = (self._outboxes.setdefault(url, _Outbox()), url, number)
+                sender = threading.Thread(target=self._send_all, args=arguments, name="alerts", daemon=True)
+                self._senders.append(sender)
+                sender.start()
+            return self._outboxes[url]
 
     def send(self, kind: Kind, text: str) -> None:
         now_s = self._monotonic()
@@ -145,27 +168,28 @@ class Alerts:
         self._sent.append((now_s, kind, text))
         if self._held_back:
             text, self._held_back = f"{text}\n({self._held_back} more held back since the last alert)", 0
-        for outbox in self._outboxes:
-            outbox.put((kind, text))
+        for number, url in enumerate(self._current_channels().urls, 1):
+            self._outbox(url, number).put((kind, text))
 
     def beat(self) -> None:
         """Call it from the loop whose life it shows, as often as you like."""
-        if self._channels.heartbeat_url and self._monotonic() >= self._next_beat_s:
+        if self._monotonic() >= self._next_beat_s:
             self._next_beat_s = self._monotonic() + HEARTBEAT_S
-            threading.Thread(target=self._ping, name="heartbeat", daemon=True).start()
+            if url := self._current_channels().heartbeat_url:
+                threading.Thread(target=self._ping, args=(url,), name="heartbeat", daemon=True).start()
 
-    def _ping(self) -> None:
-        answered = ping(self._channels.heartbeat_url)
+    def _ping(self, url: str) -> None:
+        answered = ping(url)
         if self._heart_answers and not answered:
             log.warning("the heartbeat URL does not answer")
         self._heart_answers = answered
 
-    def _carry(self, index: int) -> None:
-        while alert := self._outboxes[index].get():
+    def _send_all(self, outbox: _Outbox, url: str, number: int) -> None:
+        while alert := outbox.get():
             waits_s = list(RETRY_AFTER_S)
-            while not deliver(self._channels.urls[index], *alert):
+            while not deliver(url, *alert):
                 if self._closing.is_set() or not waits_s:
-                    log.warning("alert URL %d took no alert; try `csirig alerts test`", index + 1)
+                    log.warning("alert URL %d took no alert; try `csirig alerts test`", number)
                     break
                 self._closing.wait(waits_s.pop(0))
 
@@ -176,7 +200,16 @@ class Alerts:
         """Gives the last alerts a short while to leave."""
         self._closing.set()
         deadline_s = clock.monotonic() + 20
-        for outbox in self._outboxes:
+        for outbox in self._outboxes.values():
             outbox.put(None)
-        for courier in self._couriers:
-            courier.join(max(0, deadline_s - clock.monotonic()))
+        for sender in self._senders:
+            sender.join(max(0, deadline_s - clock.monotonic()))
+
+
+class ServiceAlerts(Alerts):
+    """For a server, which runs for months: it follows changes to the private file."""
+
+    def _current_channels(self) -> Channels:
+        with suppress(InputError, OSError):  # the URLs that it has are better than none
+            self._channels = load_channels()
+        return self._channels

@@ -11,7 +11,7 @@ from ..nomadic.session_file import SessionFile
 from ..planning.campaign_file import CampaignFile
 from ..rig_file import RigFile
 
-JOB_FILE, RIG_FILE = "job.toml", "rig.toml"
+JOB_FILE, RIG_FILE, METADATA_FILE = "job.toml", "rig.toml", "metadata.toml"
 
 
 def copy_job_files(folder: Path, task: CampaignFile | SessionFile, rig: RigFile) -> None:

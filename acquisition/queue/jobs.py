@@ -13,6 +13,8 @@ from pydantic import BaseModel, ConfigDict
 
 from ...common.errors import InputError, StoreError
 from ...common.home import state_folder
+from ...labelling.store.disk import network_drive
+from ..engine.holds import Hold, Order, clear_hold, read_hold
 from .windows import Timetable, parse_window
 
 # Step n takes a file from version n to n + 1. Append only; a new field of Job needs just a default.
@@ -44,6 +46,7 @@ class Job(BaseModel):
     train: Path | None = None
     export: Path | None = None
     export_format: str = "hdf5"
+    calibrate: bool = False  # the export
     mirror: Path | None = None
     samples: int = 0
     duration_s: float = 0
@@ -58,18 +61,28 @@ class Job(BaseModel):
     failures: int = 0  # since the last night that ended well
     retry_s: float = 0
     worker_pid: int | None = None
+    held_with_rig: bool = False  # only because a person stopped or paused another run on its rig
+    waits_for: Path | None = None  # the folder of a run outside the queue that has its rig
 
     @cached_property
     def timetable(self) -> Timetable:
         return Timetable(tuple(map(parse_window, self.windows)), ZoneInfo(self.zone))
 
     @property
-    def samples_measured(self) -> int:
-        return round(self.samples * self.measured)
-
-    @property
     def ended(self) -> bool:
         return self.state in ENDED
+
+    @property
+    def needs_rig(self) -> bool:
+        return not self.ended and not self.recorded
+
+    def pending_hold(self) -> Hold | None:
+        """A person's stop or pause that has not yet become the job's state."""
+        return read_hold(self.files) or read_hold(self.out)
+
+    def clear_pending_hold(self) -> None:
+        clear_hold(self.files)
+        clear_hold(self.out)
 
     @property
     def turn(self) -> tuple[int, int, int]:
@@ -80,8 +93,14 @@ class JobQueue:
     """Each call has its own connection and transaction, so any thread or process may use it."""
 
     def __init__(self) -> None:
-        self.folder = state_folder("queue")
+        self.folder = state_folder("queue").absolute()
         self.path = self.folder / "queue.sqlite"
+        if kind := network_drive(self.folder):
+            raise StoreError(
+                f"{self.folder}: on a network drive ({kind}), where the queue's locks are not safe. Set "
+                "CSIRIG_HOME to a folder on a local disk, and move what is in "
+                f"{self.folder.parent} there"
+            )
         with self._transaction() as database:
             version = database.execute("PRAGMA user_version").fetchone()[0]
             if version > len(MIGRATIONS):
@@ -128,24 +147,42 @@ class JobQueue:
             return _put(database, job, **changes) if job.state == expected else None
 
     def hold(self, job_id: int) -> Job:
-        return self._order(job_id, ("waiting", "running", "held"), state="held", message="held by a person")
-
-    def release(self, job_id: int) -> Job:
-        allowed: tuple[JobState, ...] = ("held", "failed", "cancelled", "waiting")
-        return self._order(job_id, allowed, state="waiting", message="", failures=0, retry_s=0)
+        with self._transaction() as database:
+            allowed: tuple[JobState, ...] = ("waiting", "running", "held")
+            return _order(database, job_id, allowed, state="held", message="held by a person")
 
     def cancel(self, job_id: int) -> Job:
-        allowed: tuple[JobState, ...] = ("waiting", "running", "held", "failed", "cancelled")
-        return self._order(job_id, allowed, state="cancelled", message="what it measured is kept")
-
-    def _order(self, job_id: int, allowed: tuple[JobState, ...], **changes: Any) -> Job:
         with self._transaction() as database:
-            job = _get(database, job_id)
-            if job.state not in allowed:
-                raise InputError(f"job {job_id} is {job.state}, so it cannot become {changes['state']}")
-            if changes["state"] == "waiting":
-                _refuse_shared_folder(job, _open_jobs(database))
-            return _put(database, job, **changes)
+            allowed: tuple[JobState, ...] = ("waiting", "running", "held", "failed", "cancelled")
+            return _order(database, job_id, allowed, state="cancelled", message="what it measured is kept")
+
+    def release(self, job_id: int) -> Job:
+        """With it go the jobs that were held only for their rig's sake."""
+        with self._transaction() as database:
+            allowed: tuple[JobState, ...] = ("held", "failed", "cancelled", "waiting")
+            fresh = {"state": "waiting", "message": "", "failures": 0, "retry_s": 0, "waits_for": None}
+            job = _order(database, job_id, allowed, **fresh)
+            others = _open_jobs(database)
+            _refuse_shared_folder(job, others)
+            for other in others:
+                if other.rig_name == job.rig_name and other.held_with_rig:
+                    _order(database, other.id, ("held",), **fresh)
+            job.clear_pending_hold()
+            return job
+
+    def hold_rig(self, rig_name: str, run_name: str, order: Order, job_id: int | None = None) -> list[Job]:
+        """A person stopped or paused a run, that of `job_id` if it was queued. Gives the jobs now held."""
+        done, held = {"stop": "stopped", "pause": "paused"}[order], list[Job]()
+        with self._transaction() as database:
+            for job in _open_jobs(database):
+                own = job.id == job_id
+                if job.rig_name == rig_name and job.needs_rig and (job.state != "held" or own):
+                    cause = f"a person {done} it" if own else f"a person {done} {run_name} on its rig"
+                    message = f"{cause}; `csirig queue release {job.id}` lets the tables move again"
+                    changes = {"message": message, "held_with_rig": not own, "waits_for": None}
+                    changed = _put(database, job, state="held", **changes)
+                    held += [changed] if job.state != "held" else []
+        return held
 
     def move(self, job_id: int, position: int) -> Job:
         """Puts the job at `position` (1 is first), with a priority that lets it stand there."""
@@ -186,6 +223,13 @@ def _server_lock() -> filelock.BaseFileLock:
     return filelock.FileLock(state_folder("queue") / "server.lock")
 
 
+def _order(database: sqlite3.Connection, job_id: int, allowed: tuple[JobState, ...], **changes: Any) -> Job:
+    job = _get(database, job_id)
+    if job.state not in allowed:
+        raise InputError(f"job {job_id} is {job.state}, so it cannot become {changes['state']}")
+    return _put(database, job, held_with_rig=False, **changes)
+
+
 def _refuse_shared_folder(job: Job, others: list[Job]) -> None:
     for other in others:
         if other.id == job.id or other.ended:
@@ -196,7 +240,14 @@ def _refuse_shared_folder(job: Job, others: list[Job]) -> None:
 
 def _select(database: sqlite3.Connection, condition: str, *values: int) -> list[Job]:
     rows = database.execute(f"SELECT job FROM jobs WHERE {condition}", values)
-    return [Job.model_validate_json(text) for (text,) in rows]
+    folder = state_folder("queue").absolute()
+    return [_with_its_files(Job.model_validate_json(text), folder) for (text,) in rows]
+
+
+def _with_its_files(job: Job, folder: Path) -> Job:
+    """The state folder may have been moved since the job was added."""
+    moved = folder / job.files.name
+    return job.model_copy(update={"files": moved}) if moved != job.files and moved.is_dir() else job
 
 
 def _open_jobs(database: sqlite3.Connection) -> list[Job]:

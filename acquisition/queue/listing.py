@@ -1,16 +1,16 @@
 """The queue, for a terminal or a program."""
 
-import time
 from dataclasses import asdict
 from typing import Any
 
+from ...common import clock
 from ..monitoring.rendering import duration, percent
 from .forecast import forecast, outlooks
 from .jobs import Job, server_is_running
 
 
 def listing(jobs: list[Job], only: int | None = None) -> tuple[list[dict[str, Any]], str]:
-    now_s = time.time()
+    now_s = clock.utc_s()
     described = outlooks(jobs, now_s)
     expected = {
         job_id: asdict(each) for job_id, each in forecast([job for job, _ in described], now_s).items()

@@ -3,17 +3,24 @@
 import logging
 import shutil
 import threading
-import time
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
-from ...common.errors import CsirigError
-from ..devices import interlock
-from ..engine.control import active_runs, read_status
+from ...common import clock
+from ...common.awake import staying_awake
+from ...common.errors import CsirigError, InputError, SafetyStopError
+from ..devices.interlock import Interlock
+from ..engine.control import RunStatus, active_runs, read_status
+from ..engine.holds import Order, read_hold
 from ..monitoring.alerts import Alerts, Kind
 from ..monitoring.unattended_run import LOOK_S, EventAlerts, left_paused, progress
+from ..rig_file import load_rig
+from .job_files import RIG_FILE
+from .job_process import Task
 from .jobs import Job, JobQueue
-from .tasks import Clock, Result
-from .worker import Task, Worker, outlive_orphan
+from .tasks import Result
+from .worker import Worker, outlive_orphan
 
 log = logging.getLogger(__name__)
 
@@ -24,12 +31,12 @@ LONGEST_WAIT_S = 3600  # a retry that is further off than this was timed by a cl
 
 
 class Scheduler:
-    def __init__(self, queue: JobQueue, alerts: Alerts, clock: Clock = time.time) -> None:
-        """`clock` is handed to the jobs' processes too."""
-        self._queue, self._alerts, self._clock = queue, alerts, clock
+    def __init__(self, queue: JobQueue, alerts: Alerts) -> None:
+        self._queue, self._alerts = queue, alerts
         self._workers: dict[int, Worker] = {}
         self._events: dict[int, EventAlerts] = {}
-        self._next_look_s = 0.0
+        self._next_events_s = 0.0
+        self._awake: ExitStack | None = None
 
     def run(self, stop: threading.Event) -> None:
         """Until `stop` is set. Then its jobs brake, and wait for the next server."""
@@ -39,72 +46,119 @@ class Scheduler:
             while not stop.is_set():
                 try:
                     self.tick()
+                    # Also while a job waits: a computer that sleeps at six does not wake at ten.
+                    self._stay_awake(any(job.state in ("waiting", "running") for job in self._queue.jobs()))
                     self._alerts.beat()
                     trouble = ""
                 except (CsirigError, OSError) as error:  # such as a full disk under the queue
                     if trouble != (trouble := f"the queue cannot be worked: {error}"):
                         self._tell("warning", trouble)
-                time.sleep(TICK_S)  # not stop.wait(), whose lock a signal handler's stop.set() may need
+                clock.sleep(TICK_S)  # not stop.wait(), whose lock a signal handler's stop.set() may need
         finally:
             for worker in self._workers.values():
                 worker.terminate()
             while self._workers:
                 self._reap()
-                time.sleep(0.05)
+                clock.sleep(0.05)
+            self._stay_awake(False)
+
+    def _stay_awake(self, wanted: bool) -> None:
+        if wanted and not self._awake:
+            self._awake = ExitStack()
+            self._awake.enter_context(staying_awake())
+        elif self._awake and not wanted:
+            self._awake.close()
+            self._awake = None
 
     def _recover(self) -> None:
         for job in self._queue.jobs():
             if job.worker_pid or job.state == "running":
                 outlive_orphan(job)
+                if job.state == "running" and job.needs_rig and left_paused(job.out):
+                    self._hold_rig(job, "pause")
+                self._obey_person(job)
                 self._queue.update(job.id, worker_pid=None)
-                if self._wait_again(job, "interrupted with its server; it carries on"):
+                if self._advance(job, state="waiting", message="interrupted with its server; it carries on"):
                     self._tell("warning", f"{job.name}: the server had died or the computer restarted")
 
     def tick(self) -> None:
         self._reap()
-        jobs = self._queue.jobs()
-        for job in jobs:
+        other_runs = self._other_runs()
+        for job in self._queue.jobs():
             worker = self._workers.get(job.id)
             if worker and worker.job.state == "running" and job.state != "running":
                 worker.ask()
-        if time.monotonic() >= self._next_look_s:
-            self._next_look_s = time.monotonic() + LOOK_S
+            if not (worker and worker.task == "record") and job.out not in other_runs:
+                self._obey_person(job)
+            if job.state == "waiting" and job.needs_rig:
+                self._follow_other_run(job, other_runs)
+        if clock.monotonic() >= self._next_events_s:
+            self._next_events_s = clock.monotonic() + LOOK_S
             for events in self._events.values():
                 events.look()
-        for job in jobs:
+        for job in self._queue.jobs():
             if job.id not in self._workers:
-                self._start_if_due(job)
+                self._start_if_due(job, other_runs)
 
-    def _start_if_due(self, job: Job) -> None:
-        now_s = self._clock()
-        due = job.state == "waiting" and not 0 < job.retry_s - now_s <= LONGEST_WAIT_S
+    def _other_runs(self) -> dict[Path, RunStatus]:
+        """Those that are recording outside the queue."""
+        ours = {worker.pid for worker in self._workers.values()}
+        statuses = {folder.resolve(): read_status(folder) for folder in active_runs()}
+        return {folder: status for folder, status in statuses.items() if status and status.pid not in ours}
+
+    def _obey_person(self, job: Job) -> None:
+        if hold := job.pending_hold():
+            self._hold_rig(job, hold.order)
+            job.clear_pending_hold()
+
+    def _hold_rig(self, job: Job, order: Order) -> None:
+        self._tell_held(self._queue.hold_rig(job.rig_name, job.name, order, job.id))
+
+    def _tell_held(self, jobs: list[Job]) -> None:
+        if jobs:
+            first = min(jobs, key=lambda job: job.held_with_rig)
+            more = f". {len(jobs)} jobs on rig {first.rig_name} are held" if len(jobs) > 1 else ""
+            self._tell("paused", f"{first.name}{progress(first.out)} is held: {first.message}{more}")
+
+    def _follow_other_run(self, job: Job, other_runs: dict[Path, RunStatus]) -> None:
+        """A job that is next in line must not start when a person stops the run before it."""
+        if job.waits_for and job.waits_for not in other_runs:
+            status, hold = read_status(job.waits_for), read_hold(job.waits_for)
+            if status and (status.ending == "stopped" or (hold and hold.pid == status.pid)):
+                self._tell_held(
+                    self._queue.hold_rig(job.rig_name, status.name, hold.order if hold else "stop")
+                )
+                return
+        folder = next((folder for folder, run in other_runs.items() if run.rig == job.rig_name), None)
+        if (folder := folder if folder and _is_its_time(job) else None) != job.waits_for:
+            self._queue.advance(job.id, "waiting", waits_for=folder)
+
+    def _start_if_due(self, job: Job, other_runs: dict[Path, RunStatus]) -> None:
+        due = job.state == "waiting" and not 0 < job.retry_s - clock.utc_s() <= LONGEST_WAIT_S
         if due and job.recorded:
             self._start(
                 self._queue.advance(job.id, "waiting", state="running", message=_chores(job)), "chores"
             )
-        elif (
-            due
-            and now_s >= job.start_s
-            and job.timetable.left_s(now_s) >= job.shortest_night_s
-            and self._rig_is_free(job)
-        ):
+        elif due and _is_its_time(job) and self._rig_is_free(job, other_runs):
             self._start(
                 self._queue.advance(job.id, "waiting", state="running", message="", chores_due=True), "record"
             )
         elif job.chores_due:
             self._start(job, "chores")
 
-    def _rig_is_free(self, job: Job) -> bool:
+    def _rig_is_free(self, job: Job, other_runs: dict[Path, RunStatus]) -> bool:
         if any(
             each.task == "record" and each.job.rig_name == job.rig_name for each in self._workers.values()
         ):
             return False
         obstacle = ""
-        if reason := interlock.latched(job.rig_name):
-            obstacle = (
-                f"rig {job.rig_name} is stopped: {reason}. Inspect it, then run `csirig clear --rig RIG`"
-            )
-        for status in filter(None, map(read_status, active_runs())):
+        try:
+            Interlock(load_rig(job.files / RIG_FILE)).refuse_if_latched()
+        except SafetyStopError as error:
+            obstacle = str(error)
+        except InputError:  # the job's own process will say so, and the other jobs go on
+            pass
+        for status in other_runs.values():
             if status.rig == job.rig_name:
                 obstacle = f"rig {job.rig_name} is busy with {status.name}"
         if obstacle and obstacle != job.message:
@@ -119,7 +173,7 @@ class Scheduler:
             if task == "record":
                 log.info("job %d, %s: recording", job.id, job.name)
                 self._events[job.id] = EventAlerts(job.out, job.name, self._alerts)
-            worker = self._workers[job.id] = Worker(job, task, self._clock)
+            worker = self._workers[job.id] = Worker(job, task)
         except OSError as error:
             self._fail(job, f"its process did not start: {error}")
             return
@@ -142,22 +196,27 @@ class Scheduler:
         status = read_status(job.out)
         measured = status.recorded / status.planned if status and status.planned else job.measured
         self._queue.update(job.id, measured=measured, recorded=result.state == "complete")
-        now_s, text = self._clock(), f"{job.name}: {result.message}{progress(job.out)}"
+        self._obey_person(job)
+        if self._queue.get(job.id).state == "running" and result.state != "complete":
+            if result.state == "stopped" and not told_to_end:  # a signal to the job's own process
+                self._hold_rig(job, "stop")
+            elif left_paused(job.out):
+                self._hold_rig(job, "pause")
+        now_s, text = clock.utc_s(), f"{job.name}: {result.message}{progress(job.out)}"
         match result.state:
             case "complete":
                 self._advance(job, state="waiting", message=result.message, failures=0, retry_s=0)
             case "paused":
-                left_s = min(
-                    job.timetable.left_s(now_s), LONGEST_WAIT_S
-                )  # too little for it; do not home again
-                if self._wait_again(job, result.message, failures=0, retry_s=now_s + left_s):
+                # What is left of the window is too little for it; do not home again.
+                retry_s = now_s + min(job.timetable.left_s(now_s), LONGEST_WAIT_S)
+                if self._advance(job, state="waiting", message=result.message, failures=0, retry_s=retry_s):
                     self._tell("paused", text)
-            case "stopped" if told_to_end:
-                if self._wait_again(job, "interrupted with its server; it carries on"):
+            case "stopped":
+                if self._advance(job, state="waiting", message="interrupted with its server; it carries on"):
                     self._tell("paused", f"{job.name}: the server was stopped{progress(job.out)}")
-            case "stopped" | "latched":
+            case "latched":
                 self._advance(job, state="held", message=result.message)
-                self._tell("paused" if result.state == "stopped" else "failed", f"{text}. The job is held")
+                self._tell("failed", f"{text}. The job is held")
             case "busy":
                 self._advance(job, state="waiting", message=result.message, retry_s=now_s + BUSY_RETRY_S)
             case "failed" | "incomplete":
@@ -173,28 +232,20 @@ class Scheduler:
                 self._tell("warning", f"{job.name}: {result.message}")
         elif result.state == "failed":
             self._fail(job, result.message)
-        elif self._advance(job, state="done", message=f"{job.samples_measured:,} samples, verified"):
+        elif self._advance(job, state="done", message=result.message):
             shutil.rmtree(job.files, ignore_errors=True)
-            self._tell(
-                "complete",
-                f"{job.name}: {job.samples_measured:,} samples are recorded and verified, in {job.out}",
-            )
+            kind = "complete" if result.state == "complete" else "warning"
+            self._tell(kind, f"{job.name}: {result.message} It is verified, and in {job.out}")
 
     def _fail(self, job: Job, reason: str) -> None:
         if job.failures >= len(RETRY_AFTER_S):
             if self._advance(job, state="failed", message=reason, failures=job.failures + 1):
                 self._tell("failed", f"{job.name}: given up after {job.failures + 1} tries: {reason}")
             return
-        retry_s = self._clock() + RETRY_AFTER_S[job.failures]
-        if self._wait_again(
-            job, f"try {job.failures + 1} failed: {reason}", failures=job.failures + 1, retry_s=retry_s
-        ):
+        retry_s = clock.utc_s() + RETRY_AFTER_S[job.failures]
+        message = f"try {job.failures + 1} failed: {reason}"
+        if self._advance(job, state="waiting", message=message, failures=job.failures + 1, retry_s=retry_s):
             self._tell("warning", f"{job.name}: {reason}. It will be tried again")
-
-    def _wait_again(self, job: Job, message: str, **changes: Any) -> Job | None:
-        if not job.recorded and left_paused(job.out):
-            return self._advance(job, state="held", message="a person had paused it; release it to carry on")
-        return self._advance(job, state="waiting", message=message, **changes)
 
     def _advance(self, job: Job, **changes: Any) -> Job | None:
         return self._queue.advance(job.id, "running", **changes)
@@ -202,6 +253,11 @@ class Scheduler:
     def _tell(self, kind: Kind, text: str) -> None:
         log.info("%s", text)
         self._alerts.send(kind, text)
+
+
+def _is_its_time(job: Job) -> bool:
+    now_s = clock.utc_s()
+    return now_s >= job.start_s and job.timetable.left_s(now_s) >= job.shortest_night_s
 
 
 def _chores(job: Job) -> str:

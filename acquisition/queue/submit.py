@@ -11,8 +11,10 @@ from typing import get_args
 
 import numpy as np
 
+from ...common import clock
 from ...common.errors import InputError
 from ...labelling.exchange.export import ExportFormat
+from ...labelling.exchange.publishing.publication import load_publication
 from ...labelling.records import State
 from ...labelling.store import layout
 from ...labelling.store.disk import free_bytes, require_local
@@ -21,7 +23,9 @@ from ...models.core.compatibility import check_model_fits
 from ...models.core.model_file import read_model
 from ...models.training.train import LEAST_SAMPLES
 from ..devices.hooks import Hooks
+from ..engine.control import active_runs
 from ..engine.disk_space import DISK_RESERVE_BYTES
+from ..engine.holds import clear_hold
 from ..nomadic.hold_position import parking_plan
 from ..nomadic.session_file import SessionFile, is_session, load_session
 from ..planning.campaign_file import CampaignFile, load_campaign
@@ -29,7 +33,7 @@ from ..planning.estimate import USUAL_SUBCARRIERS, estimate, sample_bytes
 from ..planning.plan import make_plan
 from ..rig_file import RigFile, load_rig
 from .forecast import MAX_NIGHTS, NIGHT_OVERHEAD_S, forecast
-from .job_files import copy_job_files
+from .job_files import METADATA_FILE, copy_job_files
 from .jobs import SHORTEST_NIGHT_S, Job, JobQueue
 from .windows import Timetable, parse_start, parse_timetable
 
@@ -54,14 +58,15 @@ class Order:
     export: Path | None = None
     export_format: str = "hdf5"
     mirror: Path | None = None
+    metadata: Path | None = None
+    calibrate: bool = False
 
 
-def submit(queue: JobQueue, order: Order, now_s: float) -> Job:
-    timetable = _timetable(order)
+def submit(queue: JobQueue, order: Order) -> Job:
+    timetable, now_s = _timetable(order), clock.utc_s()
     if len(order.note) > MAX_NOTE:
         raise InputError(f"--note: longer than the limit of {MAX_NOTE} characters")
-    if order.export_format.lower() not in EXPORT_FORMATS:
-        raise InputError(f"--format {order.export_format!r}: choose one of {', '.join(EXPORT_FORMATS)}")
+    _check_export(order)
     task, rig = _load_task(order.file), load_rig(order.rig)
     Hooks(rig.hooks)
     job = Job(
@@ -77,6 +82,7 @@ def submit(queue: JobQueue, order: Order, now_s: float) -> Job:
         train=order.train and order.train.expanduser().resolve(),
         export=order.export and order.export.expanduser().resolve(),
         export_format=order.export_format.lower(),
+        calibrate=order.calibrate,
         mirror=order.mirror and order.mirror.expanduser().resolve(),
     )
     _check_paths(job)
@@ -91,10 +97,27 @@ def submit(queue: JobQueue, order: Order, now_s: float) -> Job:
     files = Path(tempfile.mkdtemp(prefix="job-", dir=queue.folder))
     try:
         copy_job_files(files, task, rig)
+        if order.metadata:
+            shutil.copyfile(order.metadata.expanduser(), files / METADATA_FILE)
+        if job.out not in (*map(Path.resolve, active_runs()), *(other.out for other in queue.jobs())):
+            clear_hold(job.out)  # whoever adds the job wants it to run
         return queue.add(job.model_copy(update={"files": files}))
     except BaseException:
         shutil.rmtree(files)
         raise
+
+
+def _check_export(order: Order) -> None:
+    if order.export_format.lower() not in EXPORT_FORMATS:
+        raise InputError(f"--format {order.export_format!r}: choose one of {', '.join(EXPORT_FORMATS)}")
+    if not order.export and (order.metadata or order.calibrate):
+        raise InputError(f"{'--metadata' if order.metadata else '--calibrate'}: it goes with --export DIR")
+    if order.metadata:
+        given = load_publication(order.metadata.expanduser())
+        if lacking := [key for key in ("title", "authors", "license") if not getattr(given, key)]:
+            raise InputError(
+                f"{order.metadata}: to be cited, the export needs {', '.join(lacking)}; add that"
+            )
 
 
 def _load_task(name: str | Path) -> CampaignFile | SessionFile:

@@ -1,19 +1,19 @@
 """What a job's process does: a night of recording, or the chores after one."""
 
-import time
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Literal, cast
 
-import psutil
 from pydantic import BaseModel
 
-from ...common.errors import CsirigError, SafetyStopError, StoreError
+from ...common import clock
+from ...common.child_process import yield_processor
+from ...common.errors import CsirigError, InputError, SafetyStopError, StoreError
 from ..engine.control import Ending
-from .job_files import JOB_FILE, RIG_FILE
+from .job_files import JOB_FILE, METADATA_FILE, RIG_FILE
 from .jobs import Job
 from .windows import Timetable
-
-Clock = Callable[[], float]  # UTC seconds
 
 
 class Result(BaseModel):
@@ -24,18 +24,15 @@ class Result(BaseModel):
 class TimeLeft:
     """Of the span in which a night began. A step of the wall clock can shorten it, but never lengthen it."""
 
-    def __init__(
-        self, timetable: Timetable, clock: Clock, monotonic: Callable[[], float] = time.monotonic
-    ) -> None:
-        self._timetable, self._clock, self._monotonic = timetable, clock, monotonic
-        self._began_s = clock()
+    def __init__(self, timetable: Timetable) -> None:
+        self._timetable, self._began_s = timetable, clock.utc_s()
         left_s = timetable.left_s(self._began_s)
-        self._closes_s, self._deadline_s = self._began_s + left_s, monotonic() + left_s
+        self._closes_s, self._deadline_s = self._began_s + left_s, clock.monotonic() + left_s
 
     def __call__(self) -> float:
-        now_s = self._clock()
+        now_s = clock.utc_s()
         left_s = self._closes_s - now_s if now_s >= self._began_s else self._timetable.left_s(now_s)
-        return min(left_s, self._deadline_s - self._monotonic())
+        return min(left_s, self._deadline_s - clock.monotonic())
 
 
 def record(job: Job, time_left_s: Callable[[], float]) -> Result:
@@ -74,26 +71,48 @@ def do_chores(job: Job) -> Result:
             mirror(job.out, job.mirror)
         except (CsirigError, OSError) as error:
             problems.append(f"not mirrored: {error}")
-    if job.state == "running":
-        _deliver(job)
-    return Result(state="failed" if problems else "complete", message="; ".join(problems))
+    delivered = _deliver(job) if job.state == "running" else Result(state="complete")
+    return Result(state="failed", message="; ".join(problems)) if problems else delivered
 
 
-def _deliver(job: Job) -> None:
+def _deliver(job: Job) -> Result:
+    from ...labelling.curation.judgement import judge
     from ...labelling.store.verify import verify
 
     if problems := verify(job.out):
         raise StoreError(f"the dataset does not verify: {problems[0]}")
-    if job.export and not (job.export / "SHA256SUMS").exists():
-        from ...labelling.exchange.export import ExportFormat, export_datasets
-
-        export_datasets([job.out], job.export, cast(ExportFormat, job.export_format))
+    judgement = judge(job.out)
+    notes = _export(job, job.export) if job.export and not (job.export / "SHA256SUMS").exists() else []
     if job.train and not job.train.exists():
-        from ...labelling import open_dataset
-        from ...models.training.train import Options, train_to_file
+        _train(job, job.train)
+    state = "complete" if judgement.complete else "incomplete"
+    return Result(state=state, message=" ".join([judgement.line, *notes]))
 
-        # The next job may be recording.
-        process = psutil.Process()
-        process.nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", None) or max(10, process.nice()))
-        with open_dataset(job.out) as data:
-            train_to_file([data], job.train, Options())
+
+def _export(job: Job, out: Path) -> list[str]:
+    from ...labelling.exchange.export import ExportFormat, export_datasets
+    from ...labelling.exchange.publishing.publication import load_publication
+
+    metadata = job.files / METADATA_FILE
+    publication = load_publication(metadata if metadata.exists() else None)
+    export = partial(
+        export_datasets, [job.out], out, cast(ExportFormat, job.export_format), publication=publication
+    )
+    try:
+        notes = export(calibrated=job.calibrate).notes
+    except InputError as refusal:
+        if not job.calibrate:
+            raise
+        # Nobody is there to try again, and echoes that spoil a calibration do not spoil the samples.
+        reason = str(refusal).removesuffix(". Export without --calibrate.")
+        notes = [f"made without the antennas' offsets, as {reason}", *export().notes]
+    return [f"Export: {note}." for note in notes]
+
+
+def _train(job: Job, model: Path) -> None:
+    from ...labelling import open_dataset
+    from ...models.training.train import Options, train_to_file
+
+    yield_processor()  # the next job may be recording
+    with open_dataset(job.out) as data:
+        train_to_file([data], model, Options())

@@ -30,17 +30,21 @@ def token_file() -> Path:
     return state_folder() / "page-token"
 
 
-def token_for(host: str) -> str | None:
+def save_token(token: str) -> None:
+    token_file().touch(mode=0o600)
+    token_file().write_text(token, encoding="utf-8")
+
+
+def token_for(host: str, on_loopback_too: bool = False) -> str | None:
     """CSIRIG_TOKEN; or, off loopback, one that is made once and kept in a private file."""
     token, source = os.environ.get("CSIRIG_TOKEN"), "CSIRIG_TOKEN"
     if not token:
-        if host in LOOPBACK:
+        if host in LOOPBACK and not on_loopback_too:
             return None
         source = token_file()
         if not source.exists():
-            source.touch(mode=0o600)
-            source.write_text(secrets.token_urlsafe(18))
-        token = source.read_text().strip()
+            save_token(secrets.token_urlsafe(18))
+        token = source.read_text(encoding="utf-8").strip()
     if len(token) < MIN_TOKEN_LENGTH:
         raise InputError(f"{source}: a token needs at least {MIN_TOKEN_LENGTH} characters")
     return token

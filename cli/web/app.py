@@ -12,6 +12,7 @@ from ...acquisition.live_page import LiveViews
 from ...acquisition.monitoring.rendering import render
 from ...acquisition.monitoring.report import report_html
 from ...acquisition.queue.jobs import JobQueue
+from ...acquisition.queue.steering import steer
 from ...common.errors import CsirigError
 from .access import AccessControl
 
@@ -36,7 +37,7 @@ def make_app(queue: JobQueue, token: str | None) -> FastAPI:
         )
 
     def steer_run(run: str, what: control.Request) -> None:
-        control.request(views.folder(run), what)
+        steer(views.folder(run), what)
 
     def steer_job(job_id: int, what: Literal["hold", "release", "cancel"]) -> None:
         {"hold": queue.hold, "release": queue.release, "cancel": queue.cancel}[what](job_id)

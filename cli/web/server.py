@@ -1,22 +1,21 @@
 """`csirig serve`: the page in a thread, and the queue in the main one."""
 
 import logging
-import shlex
+import os
 import signal
 import socket
 import sys
 import threading
 from collections.abc import Generator
 from contextlib import contextmanager
-from importlib import resources
+from pathlib import Path
 
 import uvicorn
 
-from ...acquisition.monitoring.alerts import Alerts, check_channels, load_channels
+from ...acquisition.monitoring.alerts import ServiceAlerts, check_channels, load_channels
 from ...acquisition.queue.jobs import JobQueue, only_server
 from ...acquisition.queue.scheduler import Scheduler
 from ...common.errors import InputError
-from ...common.home import state_folder
 from .access import token_file, token_for
 from .app import make_app
 
@@ -50,16 +49,18 @@ def serving_page(queue: JobQueue, host: str, port: int, token: str | None) -> Ge
             thread.join(10)
 
 
-def serve(host: str, port: int) -> None:
+def serve(host: str, port: int, with_token: bool = False, log_file: Path | None = None) -> None:
+    if log_file:
+        _append_output_to(log_file)
     logging.basicConfig(
         level=logging.INFO, format="%(asctime)s  %(message)s", datefmt="%a %H:%M:%S", stream=sys.stdout
     )
-    queue, token, channels = JobQueue(), token_for(host), load_channels()
+    queue, token, channels = JobQueue(), token_for(host, with_token), load_channels()
     check_channels(channels)
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda _number, _frame: stop.set())
-    with only_server(), serving_page(queue, host, port, token) as address, Alerts(channels) as alerts:
+    with only_server(), serving_page(queue, host, port, token) as address, ServiceAlerts(channels) as alerts:
         if token and sys.stdout.isatty():
             log.info("the page is at %s?token=%s", address, token)
         else:
@@ -73,15 +74,10 @@ def serve(host: str, port: int) -> None:
         Scheduler(queue, alerts).run(stop)
 
 
-def systemd_unit(host: str, port: int) -> str:
-    def quoted(*words: str) -> str:
-        return shlex.join(words).replace("%", "%%")
-
-    unit = (
-        resources.files("csirig.hardware_configs")
-        .joinpath("systemd/csirig.service")
-        .read_text(encoding="utf-8")
-    )
-    command = quoted(sys.executable, "-m", "csirig.cli", "serve", "--host", host, "--port", str(port))
-    home = quoted(f"CSIRIG_HOME={state_folder().absolute()}")
-    return unit.replace("ExecStart=csirig serve", f"ExecStart={command}\nEnvironment={home}")
+def _append_output_to(path: Path) -> None:
+    """By descriptor, so that the jobs' processes write there too."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        for descriptor in (1, 2):
+            os.dup2(file.fileno(), descriptor)
+    sys.stdout = sys.stderr = os.fdopen(1, "w", buffering=1, encoding="utf-8", closefd=False)

@@ -1,6 +1,7 @@
 """What kind of drive a folder is on."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -11,21 +12,46 @@ from ...common.errors import StoreError
 NETWORK_FILE_SYSTEMS = frozenset(
     {"nfs", "nfs4", "cifs", "smb", "smb3", "smbfs", "afpfs", "webdav", "davfs", "afs", "ncpfs"}
     | {"ceph", "glusterfs", "lustre", "gpfs", "beegfs", "sshfs", "rclone", "s3fs", "gcsfuse", "gvfsd-fuse"}
-    | {"9p", "drvfs", "vboxsf", "vmhgfs-fuse", "prl_fs"}
+    | {"9p", "drvfs", "vboxsf", "vmhgfs-fuse", "prl_fs", "virtiofs"}
 )
+# A sync client replaces and locks files behind SQLite's back. Each leaves a mark at the top of its folder.
+SYNC_MARKS = {
+    ".dropbox.cache": "Dropbox",
+    ".stfolder": "Syncthing",
+    ".shortcut-targets-by-id": "Google Drive",
+}
+ONEDRIVE_VARIABLES = ("OneDrive", "OneDriveCommercial", "OneDriveConsumer")
+MACOS_SYNCED = {"Library/CloudStorage": "a cloud service", "Library/Mobile Documents": "iCloud"}
 
 
 def network_drive(folder: Path) -> str | None:
-    """The kind of network drive that `folder` is on, or would be once made. None for a local disk."""
+    """The kind of network drive or synced folder that `folder` is on, or would be. None for a local disk."""
     folder = folder.resolve()
     if folder.drive.startswith("\\\\"):
         return "a Windows share"
+    if client := _sync_client(folder):
+        return f"a folder that {client} syncs"
     deepest, kind = "", None
     for mount in psutil.disk_partitions(all=True):  # a later mount hides an earlier one
         root = mount.mountpoint.rstrip(os.sep) + os.sep
         if len(root) >= len(deepest) and f"{folder}{os.sep}".startswith(root):
             deepest, kind = root, _network_kind(mount.fstype, mount.opts)
-    return kind
+    # A virtual machine that boots from its host's file system has that to itself.
+    return None if (deepest, kind) == (os.sep, "virtiofs") else kind
+
+
+def _sync_client(folder: Path) -> str | None:
+    roots = {Path(root): "OneDrive" for name in ONEDRIVE_VARIABLES if (root := os.environ.get(name))}
+    for parent in (folder, *folder.parents):
+        if client := roots.get(parent) or MACOS_SYNCED.get(f"{parent.parent.name}/{parent.name}"):
+            return client
+        with suppress(OSError):  # a parent that we may pass through, but not read
+            for mark, client in SYNC_MARKS.items():
+                if (parent / mark).exists():
+                    return client
+            if (parent / ".dropbox").is_file():  # the folder of that name, in a home, only holds settings
+                return "Dropbox"
+    return None
 
 
 def _network_kind(file_system: str, options: str) -> str | None:
@@ -38,7 +64,7 @@ def require_local(folder: Path) -> None:
     if kind := network_drive(folder):
         raise StoreError(
             f"{folder}: on a network drive ({kind}), where SQLite's locks are not safe. "
-            "Use a local disk; `csirig mirror` copies a dataset to the network."
+            "Use a local disk, outside any synced folder; `csirig mirror` copies a dataset to the network."
         )
 
 

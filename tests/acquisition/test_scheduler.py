@@ -1,73 +1,24 @@
-import os
-import signal
-import threading
-import time
-
 import pytest
-from night_helpers import small_twin, until, write_campaign, write_rig
+from night_helpers import SetClock, small_twin, write_rig
+from scheduler_bench import HOUR, scripted_bench
 from store_data import make_setup, write_dataset
 
-from csirig.acquisition.devices import interlock
+from csirig.acquisition.devices.interlock import Interlock
 from csirig.acquisition.engine.control import RunStatus, announce_run, publish_status
-from csirig.acquisition.queue import scheduler, worker
-from csirig.acquisition.queue.jobs import Job, JobQueue, only_server
-from csirig.acquisition.queue.submit import Order, submit
+from csirig.acquisition.queue.jobs import Job, only_server
 from csirig.acquisition.queue.tasks import Result, TimeLeft, do_chores
 from csirig.acquisition.queue.windows import parse_timetable
+from csirig.acquisition.rig_file import load_rig
+from csirig.common import clock
 from csirig.common.errors import InputError, StoreError
+from csirig.labelling.curation.judgement import judge
 from csirig.labelling.store.writer import Store
-
-HOUR = 3600
-
-
-class Bench:
-    """A scheduler whose workers are only objects, and end when and how the test says."""
-
-    def __init__(self, folder, monkeypatch):
-        self.folder, self.queue, self.now_s = folder, JobQueue(), 23 * HOUR
-        self.nights, self.sent = [], []
-        self.chores_result = Result(state="complete")
-        monkeypatch.setattr(scheduler, "Worker", self.start)
-        self.scheduler = scheduler.Scheduler(self.queue, self, lambda: self.now_s)
-
-    def send(self, kind, text):
-        self.sent.append((kind, text))
-
-    def start(self, job, task, _):
-        started = ScriptedWorker(job, task, self.chores_result if task == "chores" else None)
-        self.nights += [started] if task == "record" else []
-        return started
-
-    def add(self, name, rig_name="rig", **fields):
-        paths = {"files": self.folder / f"{name}-files", "out": self.folder / name}
-        self.queue.add(Job(name=name, rig_name=rig_name, windows=("22:00-06:00",), **paths, **fields))
-
-    def states(self):
-        for _ in range(4):
-            self.scheduler.tick()
-        return [job.state for job in sorted(self.queue.jobs(ended=9), key=lambda job: job.id)]
-
-    def end(self, state, message="why"):
-        self.nights[-1].result = Result(state=state, message=message)
-        return self.states()
-
-
-class ScriptedWorker:
-    pid, told_to_end = 2**22 + 1, False
-
-    def __init__(self, job, task, result):
-        self.job, self.task, self.result = job, task, result
-
-    def ask(self):
-        self.told_to_end, self.result = True, Result(state="stopped")
-
-    def poll(self):
-        return self.result
 
 
 @pytest.fixture
-def bench(tmp_path, monkeypatch):
-    return Bench(tmp_path, monkeypatch)
+def bench(tmp_path):
+    with scripted_bench(tmp_path) as bench:
+        yield bench
 
 
 def test_a_rig_takes_one_job_at_a_time_by_priority(bench):
@@ -87,18 +38,18 @@ def test_a_failing_job_has_three_tries_and_blocks_nobody(bench):
     assert bench.end("failed") == ["waiting", "running"]
     assert bench.end("complete") == ["waiting", "done"]
     for expected in ("waiting", "failed"):
-        bench.now_s += 900
+        bench.clock.utc_s += 900
         assert bench.states() == ["running", "done"]
         assert bench.end("incomplete") == [expected, "done"]
     assert [kind for kind, _ in bench.sent] == ["warning", "complete", "warning", "failed"]
 
 
 def test_a_clock_set_far_back_stalls_no_retry(bench):
-    bench.now_s += 365 * 24 * HOUR
+    bench.clock.utc_s += 365 * 24 * HOUR
     bench.add("a")
     bench.states()
     assert bench.end("failed") == ["waiting"]
-    bench.now_s -= 365 * 24 * HOUR
+    bench.clock.utc_s -= 365 * 24 * HOUR
     assert bench.states() == ["running"]
 
 
@@ -106,12 +57,14 @@ def test_a_safety_stop_is_never_retried_and_bars_the_rig(bench):
     bench.add("a")
     bench.add("b")
     bench.states()
-    interlock.latch("rig", "the door opened")
+    rig = write_rig(bench.queue.get(2).files / "rig.toml", small_twin())
+    interlock = Interlock(load_rig(rig))
+    interlock.latch("the door opened")
     assert bench.end("latched") == ["held", "waiting"]
-    bench.now_s += 24 * HOUR
+    bench.clock.utc_s += 24 * HOUR
     assert bench.states() == ["held", "waiting"] and len(bench.nights) == 1
-    assert "the door opened" in bench.queue.get(2).message
-    interlock.clear("rig")
+    assert "the door opened" in bench.queue.get(2).message and str(rig) in bench.queue.get(2).message
+    interlock.clear()
     assert bench.states() == ["held", "running"]
 
 
@@ -147,9 +100,9 @@ def test_what_a_person_stopped_or_paused_only_a_person_starts(bench, tmp_path):
 def test_failing_chores_are_retried_without_the_rig_or_a_window(bench):
     bench.add("a")
     bench.states()
-    bench.now_s, bench.chores_result = 36 * HOUR, Result(state="failed", message="not mirrored")
+    bench.clock.utc_s, bench.chores_result = 36 * HOUR, Result(state="failed", message="not mirrored")
     assert bench.end("complete") == ["waiting"]
-    bench.now_s, bench.chores_result = 37 * HOUR, Result(state="complete")
+    bench.clock.utc_s, bench.chores_result = 37 * HOUR, Result(state="complete")
     assert bench.states() == ["done"] and len(bench.nights) == 1
 
 
@@ -163,23 +116,32 @@ def test_chores_go_on_without_the_mirror_but_not_with_a_damaged_dataset(tmp_path
         "not mirrored" in do_chores(job.model_copy(update={"mirror": tmp_path / "file" / "mirror"})).message
     )
     assert (out / "report.html").exists() and (export / "SHA256SUMS").exists()
-    assert do_chores(job).state == "complete"
+    assert do_chores(job).message.startswith(judge(out).line)
     next(out.glob("shards/*.h5")).unlink()
     with pytest.raises(StoreError, match="does not verify"):
         do_chores(job)
 
 
+@pytest.mark.parametrize(("state", "kind"), [("complete", "complete"), ("incomplete", "warning")])
+def test_the_last_alert_is_the_judgement(bench, state, kind):
+    bench.add("a")
+    bench.states()
+    bench.chores_result = Result(state=state, message="The judgement.")
+    assert bench.end("complete") == ["done"] and bench.queue.get(1).message == "The judgement."
+    assert bench.sent[-1][0] == kind and "a: The judgement." in bench.sent[-1][1]
+
+
 def test_a_clock_step_never_lengthens_a_night():
-    wall_s, monotonic_s = [29 * HOUR], [0]
-    time_left_s = TimeLeft(parse_timetable(["22-6"], zone="UTC"), lambda: wall_s[0], lambda: monotonic_s[0])
-    for wall_s[0], monotonic_s[0], expected_s in [
-        (29 * HOUR, 0, HOUR),
-        (24 * HOUR, 600, 3000),
-        (21 * HOUR, 600, 0),
-    ]:
-        assert time_left_s() == expected_s
-    wall_s[0] = 47 * HOUR  # inside the next window
-    assert time_left_s() < 0
+    with clock.using(now := SetClock(29 * HOUR)):
+        time_left_s = TimeLeft(parse_timetable(["22-6"], zone="UTC"))
+        for now.utc_s, now.monotonic_s, expected_s in [
+            (29 * HOUR, 0, HOUR),
+            (24 * HOUR, 600, 3000),
+            (21 * HOUR, 600, 0),
+        ]:
+            assert time_left_s() == expected_s
+        now.utc_s = 47 * HOUR  # inside the next window
+        assert time_left_s() < 0
 
 
 def test_one_server_works_a_queue():
@@ -187,27 +149,18 @@ def test_one_server_works_a_queue():
         pass
 
 
-@pytest.mark.skipif(os.name == "nt", reason="needs SIGSTOP")
-def test_a_hung_worker_is_asked_then_terminated_then_killed(tmp_path, monkeypatch):
-    (tmp_path / "hooks.py").write_text(
-        f"import os, pathlib\ndef on_start(_):\n pathlib.Path({str(tmp_path)!r}, 'hung').touch()\n"
-        f" os.kill(os.getpid(), {signal.SIGSTOP:d})"
-    )
-    rig = write_rig(tmp_path / "rig.toml", small_twin(), hooks="hooks.py")
-    job = submit(JobQueue(), Order(write_campaign(tmp_path / "a.toml"), rig, tmp_path / "a"), time.time())
-    hung = worker.Worker(job, "record", time.time)
-    until(lambda: hung.poll() or (tmp_path / "hung").exists())
-    assert not hung.told_to_end
-    for name in ("HUNG_S", "ASK_S", "TERMINATE_S"):
-        monkeypatch.setattr(worker, name, 0.2)
-    result = until(hung.poll)
-    assert result.state == "failed" and "no progress" in result.message
-
-
-def test_a_job_left_running_by_a_dead_server_waits_again(bench, monkeypatch):
+def test_a_job_left_running_by_a_dead_server_waits_again(bench):
     bench.add("a", state="running")
-    bench.now_s, stop = 12 * HOUR, threading.Event()
-    bench.beat = stop.set
-    monkeypatch.setattr(scheduler, "TICK_S", 0)
-    bench.scheduler.run(stop)
+    bench.clock.utc_s = 12 * HOUR
+    bench.restart_server()
     assert bench.queue.get(1).state == "waiting" and "server had died" in bench.sent[0][1]
+
+
+def test_the_computer_stays_awake_while_a_job_waits_for_its_night(bench):
+    bench.clock.utc_s = 12 * HOUR
+    bench.restart_server()
+    bench.add("a")
+    bench.restart_server()
+    bench.queue.hold(1)
+    bench.restart_server()
+    assert bench.awake_in_tick == [False, True, False] and not bench.awake

@@ -1,6 +1,5 @@
 import json
 import shutil
-import time
 from types import SimpleNamespace
 
 import psutil
@@ -15,7 +14,7 @@ from csirig.acquisition.queue import submit as module
 from csirig.acquisition.queue.forecast import forecast
 from csirig.acquisition.queue.jobs import JobQueue
 from csirig.acquisition.queue.submit import Order, submit
-from csirig.acquisition.queue.tasks import record
+from csirig.acquisition.queue.tasks import do_chores, record
 from csirig.acquisition.rig_file import load_rig
 from csirig.common.errors import CsirigError
 from csirig.labelling import open_dataset
@@ -33,7 +32,7 @@ def add(tmp_path, monkeypatch):
         paths = {
             key: tmp_path / options.pop(key) for key in ("out", "export", "mirror", "train") if key in options
         }
-        return submit(JobQueue(), Order(**files | {"out": tmp_path / "out"} | paths | options), time.time())
+        return submit(JobQueue(), Order(**files | {"out": tmp_path / "out"} | paths | options))
 
     return add
 
@@ -130,3 +129,29 @@ def test_the_commands(csirig, add, tmp_path):
         (1, "held", False),
     ]
     assert "no job 9" in csirig("queue", "cancel", 9, status=1).stderr
+
+
+def test_the_export_is_citable_although_its_metadata_file_has_gone(add, tmp_path):
+    (metadata := tmp_path / "about.toml").write_text(
+        "title = 'A room'\nauthors = ['Radio group']\nlicence = 'CC-BY-4.0'"
+    )
+    job = add(export="export", metadata=metadata, calibrate=True)
+    metadata.unlink()
+    write_dataset(job.out)
+    result = do_chores(job.model_copy(update={"state": "running", "recorded": True}))
+    assert "A room" in (job.export / "CITATION.cff").read_text()
+    assert "made without the antennas' offsets" in result.message  # these samples are noise
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "problem"),
+    [
+        ("title = 'A room'", {"export": "export"}, "needs authors, license"),
+        ("license = 'mine'", {"export": "export"}, "SPDX"),
+        ("", {}, "goes with --export"),
+    ],
+)
+def test_metadata_is_checked_when_the_job_is_added(add, tmp_path, text, options, problem):
+    (metadata := tmp_path / "about.toml").write_text(text)
+    with pytest.raises(CsirigError, match=problem):
+        add(metadata=metadata, **options)

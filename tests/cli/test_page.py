@@ -20,7 +20,6 @@ from csirig.acquisition.queue.jobs import JobQueue
 from csirig.acquisition.queue.submit import Order, submit
 from csirig.cli.web.access import token_file, token_for
 from csirig.cli.web.app import make_app
-from csirig.cli.web.server import systemd_unit
 from csirig.common.errors import InputError
 
 COMMAND = {"X-Csirig": "1"}
@@ -108,18 +107,13 @@ def test_the_token_opens_the_page_and_leaves_the_address(plain_run):
     assert page.post(pause, headers=COMMAND).status_code == 200
 
 
-def test_the_unit_starts_this_installation():
-    unit = systemd_unit("0.0.0.0", 80)
-    assert "-m csirig.cli serve --host 0.0.0.0 --port 80\n" in unit and os.environ["CSIRIG_HOME"] in unit
-
-
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
 def test_a_phone_watches_a_campaign_pauses_it_and_resumes_it(tmp_path):
     name, out, queue = "<img src=x onerror=alert(1)>", tmp_path / "out", JobQueue()
     (tmp_path / "hooks.py").write_text("import time\ndef after_move(_):\n time.sleep(0.005)")
     rig = write_rig(tmp_path / "rig.toml", small_twin(), hooks="hooks.py")
     campaign = write_campaign(tmp_path / "a.toml", name, side_mm=200, step_mm=1)
-    submit(queue, Order(campaign, rig, out, note="<b>note</b>"), time.time())
+    submit(queue, Order(campaign, rig, out, note="<b>note</b>"))
     with csirig_serve() as (address, server), chromium() as browser:
         page, errors, requests = browser.new_page(viewport={"width": 390, "height": 800}), [], []
         page.set_default_timeout(150_000)

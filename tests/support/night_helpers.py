@@ -3,14 +3,17 @@
 import json
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import tomlkit
 
+from csirig.common import clock
 from csirig.common.files import write_whole
 
 
@@ -63,14 +66,15 @@ class Letterbox(BaseHTTPRequestHandler):
 
 @contextmanager
 def listening_inbox():
-    with Inbox() as inbox:
+    # Apprise would keep its threads for as long as the process lives.
+    with Inbox() as inbox, ThreadPoolExecutor() as pool, mock.patch("apprise.apprise._shared_executor", pool):
         threading.Thread(target=inbox.serve_forever, args=(0.02,), daemon=True).start()
         yield inbox
         inbox.shutdown()
 
 
 @dataclass
-class FileClock:
+class FileClock(clock.SystemClock):
     """One wall clock for the test, the server and its workers."""
 
     path: Path
@@ -78,8 +82,27 @@ class FileClock:
     def __call__(self):
         return float(self.path.read_text())
 
+    def time_ns(self):
+        return round(self() * 1e9)
+
     def set(self, now_s):
         write_whole(self.path, repr(now_s).encode(), durable=False)
+
+
+class SetClock:
+    """Stands still at whatever the test sets."""
+
+    def __init__(self, utc_s):
+        self.utc_s, self.monotonic_s = utc_s, 0
+
+    def time_ns(self):
+        return round(self.utc_s * 1e9)
+
+    def monotonic_ns(self):
+        return round(self.monotonic_s * 1e9)
+
+    def sleep(self, duration_s):
+        time.sleep(min(duration_s, 0.001))
 
 
 def write_rig(path, rig, **keys):
@@ -110,5 +133,5 @@ def serve_queue(clock_path):
     from csirig.acquisition.queue.jobs import JobQueue, only_server
 
     scheduler.TICK_S = 0.05
-    with only_server(), Alerts(load_channels()) as alerts:
-        scheduler.Scheduler(JobQueue(), alerts, FileClock(Path(clock_path))).run(threading.Event())
+    with only_server(), clock.using(FileClock(Path(clock_path))), Alerts(load_channels()) as alerts:
+        scheduler.Scheduler(JobQueue(), alerts).run(threading.Event())

@@ -15,6 +15,7 @@ from night_helpers import FileClock, listening_inbox, small_twin, until, write_c
 from csirig.acquisition.queue.jobs import JobQueue
 from csirig.acquisition.queue.submit import Order, submit
 from csirig.acquisition.twin_rig import running_twin
+from csirig.common import clock
 from csirig.labelling import open_dataset
 from csirig.labelling.store.verify import verify
 
@@ -119,7 +120,8 @@ def test_a_week_of_nights(tmp_path, monkeypatch):
         }
         for name, (side_mm, options) in jobs.items():
             campaign = write_campaign(tmp_path / f"{name}.toml", side_mm=side_mm)
-            submit(lab.queue, Order(campaign, rig, tmp_path / name, ["22:00-06:00"], **options), lab.clock())
+            with clock.using(lab.clock):
+                submit(lab.queue, Order(campaign, rig, tmp_path / name, ["22:00-06:00"], **options))
             campaign.unlink()
         server = lab.start_server()
         until(lambda: inbox.beats)

@@ -1,0 +1,26 @@
+"""A person's pause, resume or stop, for the command and the page alike."""
+
+from pathlib import Path
+
+from ...common.errors import InputError
+from ..engine.control import Request, request
+from ..engine.holds import note_request
+from .jobs import JobQueue
+
+
+def steer(folder: Path, what: Request) -> str:
+    """Gives a sentence for that person, if the order did more than reach a run."""
+    try:
+        request(folder, what)
+        return ""
+    except InputError:
+        # A job that is starting up, or is between two tries, has no run to hear it, but is about to move.
+        if what not in ("stop", "pause"):
+            raise
+        queue, out = JobQueue(), folder.resolve()
+        job = next((job for job in queue.jobs() if job.out == out and job.needs_rig), None)
+        if not job:
+            raise
+    note_request(job.files, what, pid=0)
+    queue.hold_rig(job.rig_name, job.name, what, job.id)
+    return f"Job {job.id} is held. `csirig queue release {job.id}` lets it carry on."
