@@ -1,23 +1,18 @@
 """Starting the twin that a rig file describes, in a process of its own."""
 
-import json
-import os
 import signal
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tomlkit
 
 from ..common.arrays import Array
-from ..common.errors import DeviceError, InputError
+from ..common.child_process import ChildEndedError, ChildProcess
+from ..common.errors import CsirigError, DeviceError, InputError
 from ..common.files import write_whole
 from ..common.settings import read_text
 from ..rig.twin.boards.spec import TwinTableSpec
@@ -26,6 +21,7 @@ from ..rig.twin.lab_spec import LabTable, Layout
 from ..rig.twin.placement import Stand, TablePlacement
 from ..rig.twin.settings import TableTruth, TwinSettings
 from ..rig.twin.truth import read_truth
+from .devices.interlock import Interlock
 from .rig_file import RigFile, TableEntry
 
 ANSWER_S = 90.0
@@ -42,57 +38,34 @@ class TwinHandle:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.floor = TablePlacement([table.stand for table in layout.tables])
-        # In a session of its own, Ctrl-C does not reach it, so the tables are still there to be braked.
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "csirig.rig.twin.process"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env=os.environ | _ONE_THREAD,
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        # Ctrl-C does not reach it, so the tables are still there to be braked.
+        self._child = ChildProcess(
+            "csirig.rig.twin.process:RunningLab", layout, grace_s=EXIT_S, environment=_ONE_THREAD
         )
-        self._talker = ThreadPoolExecutor(1)
+        self.process, self.close = self._child.process, self._child.close
 
     def inject(self, fault: Fault) -> None:
         """It is in force on return, unless it has `at_capture` or `at_s`."""
         self.layout.check(fault)
-        self.ask({"inject": fault.model_dump()})
+        self.ask("inject", fault)
 
     def mend(self, kind: str | None = None) -> None:
         """End the radio's and the room's faults of a kind, or all of them."""
-        self.ask({"mend": kind})
+        self.ask("mend", kind)
 
     def carriages_mm(self) -> Array:
         """(tables, 2): where they really are now. `floor.users_mm` puts them in the room."""
-        return np.array(self.ask({})["carriages_mm"])
+        return self.ask("carriages_mm")
 
     def truth(self) -> Array:
         """One record for each frame that has left the station; see `truth_dtype`."""
         return read_truth(self.layout.truth_log)
 
-    def ask(self, request: dict[str, Any]) -> dict[str, Any]:
+    def ask(self, method: str, *arguments: object) -> Any:
         try:
-            return json.loads(
-                self._talker.submit(self._exchange, json.dumps(request, default=str)).result(ANSWER_S)
-            )
-        except (OSError, ValueError) as error:
+            return self._child.call(method, *arguments).result(ANSWER_S)
+        except (ChildEndedError, TimeoutError) as error:
             raise DeviceError("the twin's process has ended, or does not answer") from error
-
-    def close(self) -> None:
-        assert self.process.stdin and self.process.stdout
-        with suppress(OSError, subprocess.TimeoutExpired):
-            self.process.stdin.close()
-            self.process.wait(EXIT_S)
-        self.process.kill()
-        self.process.wait()
-        self._talker.shutdown()
-        self.process.stdout.close()
-
-    def _exchange(self, line: str) -> str:
-        assert self.process.stdin and self.process.stdout
-        print(line, file=self.process.stdin, flush=True)
-        return self.process.stdout.readline()
 
 
 @contextmanager
@@ -101,21 +74,27 @@ def running_twin(rig: RigFile) -> Generator[tuple[RigFile, TwinHandle]]:
     with tempfile.TemporaryDirectory(prefix="csirig-twin-") as folder:
         twin = TwinHandle(lab_layout(rig, Path(folder)))
         try:
-            links = twin.ask(twin.layout.model_dump())
-            if "error" in links:
-                raise InputError(f"the twin of {rig.path or rig.name} cannot start: {links['error']}")
-            yield wired_rig(rig, twin.layout, links["ports"], links["endpoint"]), twin
+            try:
+                links = twin.ask("links")
+            except (CsirigError, OSError) as error:
+                raise InputError(f"the twin of {rig.path or rig.name} cannot start: {error}") from error
+            yield wired_rig(rig, twin.layout, *links), twin
         finally:
             twin.close()
 
 
 def wired_rig(rig: RigFile, layout: Layout, ports: list[str], endpoint: str) -> RigFile:
+    """The rig as if it were hardware, on a twin that has just started."""
     tables = tuple(
         entry if true.position_file else entry.model_copy(update={"port": port, "driver": "grbl"})
         for entry, true, port in zip(rig.tables, layout.tables, ports, strict=True)
     )
     station = rig.station.model_copy(update={"endpoint": endpoint, "driver": "zeromq", "keys": None})
-    return rig.model_copy(update={"tables": tables, "station": station, "twin": None})
+    wired = rig.model_copy(update={"tables": tables, "station": station, "twin": None})
+    for entry, true in zip(tables, layout.tables, strict=True):
+        if entry.homing == "manual" and not (true.position_file or true.spec.start_mm):
+            Interlock(wired).mark_zeroed(entry.name)  # a new twin's carriage really is there
+    return wired
 
 
 def with_twin(rig: RigFile, **changes: Any) -> RigFile:
@@ -143,9 +122,9 @@ def serve_twin(rig: RigFile, out: Path | None, announce: Callable[[str], None]) 
 
 
 def lab_layout(rig: RigFile, folder: Path) -> Layout:
-    settings, names = rig.twin or TwinSettings(), [table.name for table in rig.tables]
-    for name in settings.tables.keys() - set(names):
-        raise rig.error("twin.tables", f"no table {name!r}; the rig has {', '.join(names)}")
+    settings = rig.twin or TwinSettings()
+    if problem := rig.unknown_table(settings.tables):
+        raise rig.error("twin.tables", problem)
     tables = [_lab_table(rig, entry, settings) for entry in rig.tables]
     if len({table.user for table in tables}) < len(tables):
         raise rig.error("twin.tables", "two tables carry the same user; to swap users, give both")

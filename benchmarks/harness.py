@@ -31,6 +31,7 @@ def benchmark(
     with tempfile.TemporaryDirectory(dir=arguments.work, prefix="csirig-") as folder:
         arguments.work = Path(folder)
         os.environ["CSIRIG_HOME"] = str(arguments.work / "home")
+        os.environ["CSIRIG_SHARED"] = str(arguments.work / "shared")
         yield arguments
 
 

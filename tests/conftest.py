@@ -75,11 +75,14 @@ def is_ours(child):
 @pytest.fixture(autouse=True, scope="session")
 def session_home(tmp_path_factory):
     os.environ["CSIRIG_HOME"] = str(tmp_path_factory.mktemp("home"))
+    os.environ["CSIRIG_SHARED"] = str(tmp_path_factory.mktemp("shared"))
 
 
 @pytest.fixture(autouse=True)
 def own_home(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("CSIRIG_HOME", str(tmp_path_factory.mktemp("home")))
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("CSIRIG_HOME", str(home))
+    monkeypatch.setenv("CSIRIG_SHARED", str(home / "shared"))
 
 
 @pytest.fixture(scope="session")

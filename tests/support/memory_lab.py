@@ -10,6 +10,7 @@ busy the computer is. `lab.clock.elapsed_s` is the rig time.
 """
 
 import io
+import os
 import tempfile
 import threading
 import time
@@ -222,6 +223,7 @@ def memory_lab(rig, **twin_keys):
     rig, simulated = with_twin(rig, **twin_keys | {"realtime": True}), SimulatedClock()
     with ExitStack() as stack:
         layout = lab_layout(rig, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        stack.enter_context(mock.patch.dict(os.environ, CSIRIG_SHARED=str(layout.scratch / "shared")))
         stack.enter_context(clock.using(simulated))
         with mock.patch("csirig.rig.twin.lab.TwinTables", _Tables):
             lab = stack.enter_context(closing(Lab(layout)))
