@@ -44,3 +44,10 @@ def test_every_layer_is_installed_whole():
     for layer in MAY_IMPORT:
         assert f"csirig.{layer}" in settings["packages"]
         assert settings["package-data"][f"csirig.{layer}"] == ["**/*"]
+
+
+@pytest.mark.parametrize("layer", MAY_IMPORT)
+def test_a_folder_is_small_and_says_what_belongs_in_it(layer):
+    for marker in (ROOT / layer).rglob("__init__.py"):
+        assert ast.get_docstring(ast.parse(marker.read_text(encoding="utf-8"))), marker
+        assert len(set(marker.parent.glob("*.py")) - {marker}) <= 20, marker.parent
