@@ -36,8 +36,9 @@ class TableFacts:
     speed_mm_s: float
     acceleration_mm_s2: float
     resolution_mm: float
-    settings: dict[str, str]  # firmware, version and settings, kept as provenance
+    settings: dict[str, str]  # stored with each dataset: firmware, version and settings, but no secrets
     x_limits: tuple[float, float] | None = None  # speed and acceleration, where x allows more than y
+    touches_switches: bool = True  # False if this table's driver measures slips, but cannot on this board
 
     @property
     def along_x(self) -> tuple[float, float]:
@@ -54,6 +55,10 @@ class PositionLostError(TableError):
 
 class LimitAlarmError(PositionLostError):
     """A limit switch tripped. Once may be noise; repeats mean a snag."""
+
+
+class StrayedError(PositionLostError):
+    """A damaged move took the carriage off its course, so it may be anywhere."""
 
 
 class Table(Protocol):
@@ -124,5 +129,30 @@ class MeasuresSlip(Protocol):
     """Optional: a table that can find its net slip without homing."""
 
     def measure_slip_mm(self) -> XY | None:
-        """The carriage minus its counter. Goes straight to (0, 0) and ends there; None if it cannot."""
+        """The carriage minus its counter. Goes straight to (0, 0) and ends there.
+
+        None, without moving, if it cannot. Infinite, and back where it began, if the slip is past its range.
+        """
+        ...
+
+
+@runtime_checkable
+class MeasuresPlay(Protocol):
+    """Optional: a table that can find an upper bound of its backlash."""
+
+    def measure_play_mm(self) -> XY | None:
+        """For each axis. It moves and ends as `measure_slip_mm` does."""
+        ...
+
+
+@runtime_checkable
+class WatchesStop(Protocol):
+    """Optional: a table that can tell of an emergency stop outside its moves."""
+
+    def poll_inputs(self) -> None:
+        """Raise what a move would raise now, without moving or waiting. It needs no homing."""
+        ...
+
+    def suspected_stop(self) -> str | None:
+        """A reason to latch a safety stop that no call has raised, such as one that `stop` met."""
         ...

@@ -9,14 +9,24 @@ exchange or ends one, so that a fleet can run all its tables at once on one thre
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from enum import Enum, auto
+from operator import methodcaller
 from typing import TypeVar
 
 import numpy as np
 
 from ...common.arrays import XY, Array
 from ...common.errors import InputError, SafetyStopError
-from ...rig.table import PositionLostError, Table, TableError, TableFacts
+from ...rig.table import (
+    MeasuresSlip,
+    PositionLostError,
+    StrayedError,
+    Table,
+    TableError,
+    TableFacts,
+    WatchesStop,
+)
 from ..rig_file import TableEntry
 from .interlock import Interlock, Whereabouts
 from .keep_out import FreeArea
@@ -24,6 +34,7 @@ from .keep_out import FreeArea
 MOVE_TRIES = 4
 RUN_UP_MM = 0.5  # of a one-sided approach, on top of the known backlash
 HOMING_START_MM = 50  # a slipped table is not sent nearer to its switches at full speed
+SWITCH_CORNER_MM = (10.0, 10.0)  # creeping up to the switches stays between this and them
 
 T = TypeVar("T")
 
@@ -77,13 +88,36 @@ class Carriage:
     def connect(self) -> None:
         self.lose_position()
         self.state = CarriageState.DISCONNECTED
-        self.facts, self.error = self.driver.connect(), None
+        facts = self.driver.connect()
+        able = isinstance(self.driver, MeasuresSlip) and not self.manual
+        self.facts, self.error = replace(facts, touches_switches=facts.touches_switches and able), None
         self.state = CarriageState.UNHOMED
 
     def give_up(self, reason: str) -> None:
         self.lose_position()
         self.state, self.given_up_for = CarriageState.GIVEN_UP, reason
         self.driver.stop()
+        if suspicion := self.suspected_stop():  # the other tables must not go on, then
+            raise SafetyStopError(suspicion)
+
+    def suspected_stop(self) -> str | None:
+        return self.driver.suspected_stop() if isinstance(self.driver, WatchesStop) else None
+
+    @property
+    def touches_switches(self) -> bool:
+        """Whether it can creep up to its limit switches, to measure its slip or its play."""
+        return bool(self.facts and self.facts.touches_switches) and not self.area.blocks_homing(
+            SWITCH_CORNER_MM
+        )
+
+    def measure_at_switches(self, method: str) -> XY | None:
+        reading_mm: XY | None = self.ask(methodcaller(method)) if hasattr(self.driver, method) else None
+        if reading_mm and np.isfinite(reading_mm).all():  # it came back to (0, 0) from below
+            self.target_mm, self.play_mm = (0, 0), np.zeros(2)
+            self.request_position()
+            self.read_position()
+        self.goal = None
+        return reading_mm
 
     def lose_position(self) -> None:
         if self.homed or self.state is CarriageState.HOMING:
@@ -159,7 +193,9 @@ class Carriage:
             on_retry(self.error)
             self.error = None
             self._route_again()
-        if self.error:
+        if isinstance(self.error, StrayedError):
+            self.forget_position()
+        elif self.error:
             self.lose_position()
         elif self._way:
             self._start_segment()

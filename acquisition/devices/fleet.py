@@ -19,8 +19,6 @@ from .carriage import RUN_UP_MM as RUN_UP_MM
 from .interlock import Interlock
 from .keep_out import FreeArea
 
-SWITCH_CORNER_MM = (10.0, 10.0)  # feeling for the switches stays between this and them
-
 
 class TablesFailedError(DeviceError):
     """Some tables must be connected and homed again. The others are at rest on their targets."""
@@ -212,9 +210,19 @@ class Fleet:
                 self.on_retry(table, error)
         self._raise_errors()
 
-    def measure_slips_mm(self, tables: list[int]) -> Mapping[int, XY | None]:
-        """Of tables that implement MeasuresSlip. Those that give a reading end at (0, 0)."""
-        return self._at_switches(tables, "measure_slip_mm")
+    def touches_switches(self, table: int) -> bool:
+        return self.carriages[table].touches_switches
+
+    def measure_slips_mm(self, tables: list[int], *, near: bool = False) -> Mapping[int, XY | None]:
+        """None for a table that cannot touch its switches, and infinite for a slip of over about 5 mm.
+
+        `near` says that no table has slipped as far as that, which saves a slow approach of some seconds.
+        """
+        return self._at_switches(tables, "measure_slip_mm", near)
+
+    def measure_plays_mm(self, tables: list[int]) -> Mapping[int, XY | None]:
+        """An upper bound of each axis's backlash, for tables that were just homed."""
+        return self._at_switches(tables, "measure_play_mm", near=True)
 
     def park(self) -> None:
         self.move(dict.fromkeys(sorted(self.homed), (0, 0)))
@@ -226,18 +234,15 @@ class Fleet:
             carriage.driver.start_stopping()
         for carriage in connected:
             carriage.stop()
+        if reason := next(filter(None, (carriage.suspected_stop() for carriage in connected)), None):
+            self.interlock.latch(reason)
 
-    def _at_switches(self, tables: list[int], method: str) -> dict[int, XY | None]:
-        free = [table for table in tables if not self.carriages[table].area.blocks_homing(SWITCH_CORNER_MM)]
-        self.move(dict.fromkeys(free, (0, 0)))
-        readings_mm: dict[int, XY | None] = dict.fromkeys(tables)
-        for table in free:
-            carriage = self.carriages[table]
-            readings_mm[table] = carriage.ask(methodcaller(method))
-            if readings_mm[table]:
-                carriage.play_mm = np.zeros(2)  # it came back from below
+    def _at_switches(self, tables: list[int], method: str, near: bool) -> dict[int, XY | None]:
+        able = {table: self.carriages[table] for table in tables if self.touches_switches(table)}
+        self.move({table: (0, 0) if near else each.homing_start_mm() for table, each in able.items()})
+        readings_mm = {table: each.measure_at_switches(method) for table, each in able.items()}
         self._raise_errors()
-        return readings_mm
+        return dict.fromkeys(tables) | readings_mm
 
     def _in(self, *states: CarriageState) -> list[int]:
         return [table for table, each in enumerate(self.carriages) if each.state in states]

@@ -33,7 +33,6 @@ class _TableRecord(BaseModel):
 
 class _AccountRecord(BaseModel):
     latched: str | None = None
-    left_at_mm: dict[str, XY | None] = {}  # from csirig 0.1, in which None marked a lost position
 
 
 class Interlock:
@@ -47,9 +46,10 @@ class Interlock:
         return f"csirig {verb} --rig " + (f'"{path}"' if " " in path else path)
 
     def latch(self, reason: str) -> None:
+        reason = self.latched() or reason
         latch(self._rig.name, reason)
         for table in self._rig.tables:
-            self._update(table, latched=self._read(table).latched or reason)
+            self._update(table, latched=reason)
 
     def latched(self) -> str | None:
         records, own = [self._read(table) for table in self._rig.tables], latched(self._rig.name)
@@ -96,8 +96,6 @@ class Interlock:
         records = [_load(file, table.port) for file in self._files(table) if file.exists()]
         # After a restart, /dev/ttyUSB0 may be another table's.
         own = [r for r in records if self._rig.twin or device_of(r.port) == device_of(table.port)]
-        if not own and _account_record(self._rig.name).left_at_mm.get(table.name, (0, 0)) == (0, 0):
-            return _TableRecord(whereabouts=Whereabouts(at_mm=(0, 0)))  # TRANSITION
         return max(own, key=lambda record: record.revision, default=_TableRecord())
 
     def _update(self, table: TableEntry, **changes: object) -> None:

@@ -11,10 +11,13 @@ import re
 from collections.abc import Callable
 
 from ...common import clock
+from ...common.arrays import XY
 from ...common.errors import InputError, SafetyStopError
-from ..table import LimitAlarmError, PositionLostError, TableError, TableLink
+from ..table import PositionLostError, TableError, TableLink
+from .alarms import alarm_error
 from .port import Port
 from .replies import Alarm, Answer, Banner, Info, Reply, ReplyParser, Status
+from .restarts import Restart
 
 TRY_S = 0.25
 TRIES = 12
@@ -22,19 +25,6 @@ RESET = b"\x18"
 # "*" spoils any half-sent line, which would otherwise run. `$G` has an answer like no other.
 FENCE = b"*\n$G\n"
 STOP_PINS = {"E": "emergency stop", "R": "reset or emergency stop", "D": "door", "F": "motor fault"}
-ALARMS = {
-    1: "a limit switch tripped",
-    2: "a move past the soft limits",
-    3: "a reset or emergency stop in mid-move",
-    6: "homing was interrupted",
-    7: "the door opened during homing",
-    8: "a limit switch stays closed",
-    9: "homing found no switch",
-    10: "an emergency stop, or a fault of the machine",
-    13: "a hard stop by the emergency stop or fault input",
-    17: "a motor fault",
-}
-SAFETY_ALARMS = {3, 6, 7, 8, 9, 10, 13, 17}
 EEPROM_UNREADABLE = 7
 
 
@@ -55,6 +45,12 @@ class Dialogue:
         self.alarm: int | None = None
         self.restarted = False
         self.watching = False
+        self.firmware = "Grbl"
+        self.silent = False  # it has stopped answering, though its port is open
+        self.silent_s = 0.0  # the longest gap between bytes since its last reply, or before its banner
+        self.boot_s = 0.0
+        self.heard_s = 0.0
+        self.counters_mm: XY = (0, 0)  # where they stand, or will when the move has ended
         self._silences = 0
 
     def open(self) -> None:
@@ -62,6 +58,7 @@ class Dialogue:
         self.alarm, self.owed, self._silences = None, 0, 0
         self._parser = ReplyParser()
         self.port.open()
+        self.silent_s, self.heard_s = 0, clock.monotonic()
 
     def send(self, data: bytes) -> None:
         self.owed += data.count(b"\n")
@@ -89,11 +86,17 @@ class Dialogue:
 
     def listen(self, wait_s: float = 0) -> None:
         if data := self.port.read(wait_s):
-            for reply in self._parser.feed(data):
+            now_s, replies = clock.monotonic(), self._parser.feed(data)
+            if not self.restarted:
+                self.silent_s = max(self.silent_s, now_s - self.heard_s)
+            self.heard_s = now_s
+            for reply in replies:
                 self._take(reply)
+            if not self.restarted and any(isinstance(reply, Status | Answer) for reply in replies):
+                self.silent_s, self.silent = 0, False
         if self.watching and (self.alarm or self.restarted):
             self.watching = False
-            raise self._alarm_error(self.alarm) if self.alarm else self.restart_error()
+            raise alarm_error(self.name, self.firmware, self.alarm) if self.alarm else self.restart_error()
 
     def wait(self, done: Callable[[], object], wait_s: float = TRY_S) -> bool:
         deadline = clock.monotonic() + wait_s
@@ -104,20 +107,13 @@ class Dialogue:
                 return bool(done())
         return True
 
-    def _alarm_error(self, code: int) -> Exception:
-        text = f"{self.name}: ALARM:{code}, {ALARMS.get(code, 'see the manual of its firmware')}"
-        if code in SAFETY_ALARMS:
-            return SafetyStopError(text)
-        return LimitAlarmError(text) if code == 1 else PositionLostError(text)
-
     def restart_error(self) -> Exception:
-        """A reboot clears the step counters. The reset input, where emergency stops are wired, keeps them."""
-        self.watching = False
+        self.watching, self.silent, self.restarted = False, False, True
         status = self.agreed_status()
         self.check_inputs(status)
-        if max(map(abs, status.machine_position(self.work_offset))) > 0.01:
-            return SafetyStopError(f"{self.name}: its reset or emergency stop button was pressed")
-        return PositionLostError(f"{self.name}: the board rebooted")
+        booted = status.state in ("Alarm", "Starting") or self.settings_lost
+        counters = status.machine_position(self.work_offset)
+        return Restart(self.silent_s, self.boot_s, self.counters_mm, counters, booted).error(self.name)
 
     def check_inputs(self, status: Status) -> None:
         if status.state == "Door":
@@ -157,8 +153,13 @@ class Dialogue:
     def _silence(self) -> TableError:
         self.in_step = False
         self._silences += 1
-        kind = TableError if self._silences == 1 else PositionLostError
-        return kind(f"{self.name}: no answer from the board; check its power and its USB cable")
+        return self.silence_error(TableError if self._silences == 1 else PositionLostError)
+
+    def silence_error(self, kind: type[TableError]) -> TableError:
+        self.silent = True
+        return kind(
+            f"{self.name}: no answer from the board; check the emergency stop, its power and its cable"
+        )
 
     def resynchronise(self) -> list[str]:
         """Forget the answers that are owed. Gives the board's G-code modes. The board must be at rest."""
@@ -209,4 +210,4 @@ class Dialogue:
         self.wait(lambda: self.restarted, 4 * TRY_S)  # FluidNC's banner can be changed beyond recognition
         self.check_inputs(self.ask_status())  # with its door open, a board reads no lines
         self.resynchronise()
-        self.watching, self.restarted = watching, False
+        self.watching, self.restarted, self.silent_s = watching, False, 0

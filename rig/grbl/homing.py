@@ -2,13 +2,14 @@
 
 from ...common import clock
 from ...common.arrays import XY
-from ...common.errors import SafetyStopError
+from ...common.errors import InputError, SafetyStopError
 from ..table import PositionLostError
 from .dialogue import RESET, Dialogue
 from .machine import Machine
 
 MARK = "G19"  # a plane that straight moves ignore, and that a restart forgets
 MODES = ("G21", "G90", "G94", MARK)
+HOMING_REQUIRED = 46  # grblHAL's answer to `$X`
 
 
 def set_modes(board: Dialogue) -> None:
@@ -79,5 +80,9 @@ class Homing:
                 raise SafetyStopError(
                     f"{board.name}: homing did not end in time; check its switches and belts"
                 )
+        if board.error == HOMING_REQUIRED and self._manual:
+            raise InputError(
+                f"{board.name}: the board stays locked until it is homed; {self._machine.unlock_fix}"
+            )
         if board.error:
             raise PositionLostError(f"{board.name}: the board refused to home (error:{board.error})")

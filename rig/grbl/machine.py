@@ -16,6 +16,10 @@ NEEDED = ("$100", "$101", "$110", "$111", "$120", "$121", "$130", "$131")
 GEOMETRY = ("$100", "$101", "$3", "$22", "$23", "$27", "VER")
 FACTORY_DEFAULTS = {"$100": 250, "$110": 500, "$120": 10, "$130": 200}
 SLOWEST_HOMING_MM_MIN = 300  # assumed where the board does not say
+OLDEST_FLUIDNC = (3, 9, 5)  # before it, `G4 P0` does not wait for a move to end
+# Only these are stored with a dataset. Firmwares keep network names and keys under many other numbers.
+HARMLESS = re.compile(r"VER|OPT|FIRMWARE|\$(N[01]|[0-6]|1[0-3]|2[0-7]|3[0-2]|1[0-3][0-2])")
+HARMLESS_ON_GRBLHAL = re.compile(r"\$(14|4[3-9]|481)")
 
 
 class BoardRefusedError(InputError):
@@ -40,13 +44,68 @@ class Machine:
 
     def is_on(self, key: str) -> bool:
         """grblHAL keeps more options in the higher bits."""
-        return bool(int(self.number(key)) & 1)
+        return self.has_bit(key, 0)
 
     @cached_property
     def firmware(self) -> str:
         if "FluidNC" in self.settings.get("VER", ""):
             return "FluidNC"
-        return "grblHAL" if "FIRMWARE" in self.settings else "Grbl"
+        # Built for old G-code senders, grblHAL hides its name. Its version and its buffer still show it.
+        hidden = self.settings.get("VER", "").startswith("1.1f.202") and ",1024" in self.settings.get(
+            "OPT", ""
+        )
+        return "grblHAL" if hidden or "FIRMWARE" in self.settings else "Grbl"
+
+    def has_bit(self, key: str, bit: int) -> bool:
+        return bool(int(self.number(key)) >> bit & 1)
+
+    def built_with(self, letter: str) -> bool:
+        return self.firmware != "FluidNC" and letter in self.settings.get("OPT", "").partition(",")[0]
+
+    @cached_property
+    def feed_per_speed(self) -> float:
+        """GRBL's CoreXY build applies a feed rate to the motors, which go further than the carriage."""
+        return math.sqrt(2) if self.firmware == "Grbl" and self.built_with("C") else 1
+
+    @property
+    def homed_axes(self) -> str | None:
+        """Which axes `$H` homes, if the board says."""
+        if self.firmware != "grblHAL" or "$44" not in self.settings:
+            return None
+        cycles = [f"${number}" for number in range(44, 50)]
+        return "".join(
+            axis for bit, axis in enumerate("XYZ") if any(self.has_bit(key, bit) for key in cycles)
+        )
+
+    @property
+    def touches_switches(self) -> bool:
+        """Whether the carriage may creep up to its switches, with no alarm."""
+        return self.number("$27") > 0 and not (self.is_on("$20") or self.is_on("$21"))
+
+    @property
+    def soft_limit_margin_mm(self) -> float:
+        """How much of `$130` and `$131` a table cannot use while soft limits are on."""
+        return self._switch_inset_mm + (0 if self.built_with("Z") else self.number("$27"))
+
+    @property
+    def _switch_inset_mm(self) -> float:
+        """With hard limits on, grblHAL keeps its soft limits a pull-off from the switches at both ends."""
+        return self.number("$27") if self.firmware == "grblHAL" and self.is_on("$21") else 0
+
+    def inside_soft_limits(self, machine_mm: XY) -> XY:
+        """Home is rounded to a step, so a target on the table's edge can lie just past a soft limit."""
+        if not self.is_on("$20") or self.firmware == "FluidNC":  # which allows for that itself
+            return machine_mm
+        inside_mm = list(machine_mm)
+        for axis, (at_mm, sign) in enumerate(zip(machine_mm, self.away_from_switches, strict=True)):
+            length_mm = self.pair(130)[axis] - self._switch_inset_mm
+            low_mm, high_mm = -length_mm, -self._switch_inset_mm
+            if self.built_with("Z"):  # homing sets the origin
+                low_mm, high_mm = sorted((0, sign * length_mm))
+            clipped_mm = min(max(at_mm, low_mm + 0.001), high_mm - 0.001)
+            if abs(clipped_mm - at_mm) <= 2 * self.tolerance_mm:
+                inside_mm[axis] = clipped_mm
+        return inside_mm[0], inside_mm[1]
 
     @cached_property
     def mm_per_unit(self) -> float:
@@ -77,13 +136,21 @@ class Machine:
         return 60 * (search_min + 3 * 5 * self.number("$27", 5) / creep_mm_min) + 10
 
     def facts(self) -> TableFacts:
-        settings = {"firmware": self.firmware, **self.settings}
+        settings = {"firmware": self.firmware} | {
+            key: value
+            for key, value in self.settings.items()
+            if HARMLESS.fullmatch(key) or (self.firmware == "grblHAL" and HARMLESS_ON_GRBLHAL.fullmatch(key))
+        }
         limits = min(self.pair(110)) / 60, min(self.pair(120))
         x_limits = self.number("$110") / 60, self.number("$120")
-        return TableFacts(*limits, 1 / min(self.pair(100)), settings, x_limits)
+        return TableFacts(*limits, 1 / min(self.pair(100)), settings, x_limits, self.touches_switches)
 
     def contradictions(self, link: TableLink) -> Iterator[str]:
-        """Each reason not to move this table, with its cure."""
+        """Each reason not to move this table, with its fix."""
+        found = re.search(r"FluidNC v(\d+)\.(\d+)\.(\d+)", self.settings.get("VER", ""))
+        if found and tuple(map(int, found.groups())) < OLDEST_FLUIDNC:
+            yield f"{found[0]} does not say when a move has ended; install v3.9.5 or later"
+            return
         if missing := [key for key in NEEDED if self.number(key) <= 0]:
             yield f"the board gives no {', '.join(missing)}; it needs GRBL 1.1, grblHAL or a current FluidNC"
             return
@@ -92,10 +159,22 @@ class Machine:
             line = self.settings.get(key, "").upper()
             if re.search(r"[XY]|G28|G30", line) and not re.search(r"G92|G10", line):
                 yield f"the startup line {key}={line} moves the table at each reset; clear it with {key}="
+        # grblHAL lists `$44` only in the builds whose `$10` has more than GRBL's two bits.
+        if self.homed_axes is not None and not self.has_bit("$10", 4):
+            yield (
+                f"with $10={self.settings.get('$10')} the board reports neither its switches nor its stop "
+                f"inputs; set $10={int(self.number('$10')) | 48}"
+            )
         if link.homing == "switches":
             yield from self._homing_contradictions(link)
         elif self.is_on("$20"):
             yield 'homing = "manual", but soft limits need a homed board; set $20=0, or homing = "switches"'
+        elif self.firmware == "grblHAL" and int(self.number("$22")) & 0b100_0101 == 0b101:
+            yield f'homing = "manual", but the board stays locked until it is homed; {self.unlock_fix}'
+
+    @property
+    def unlock_fix(self) -> str:
+        return f'set $22={int(self.number("$22")) & ~0b100}, or homing = "switches"'
 
     def _step_contradictions(self, link: TableLink) -> Iterator[str]:
         if link.steps_per_mm is None:
@@ -112,13 +191,17 @@ class Machine:
     def _homing_contradictions(self, link: TableLink) -> Iterator[str]:
         if not self.is_on("$22"):
             yield 'homing = "switches", but the board has homing off; set $22=1, or homing = "manual"'
-        margin_mm = self.number("$27") if self.is_on("$20") else 0
+        elif "$23" not in self.settings:
+            yield "the board does not say at which end its switches are ($23); update its firmware"
+        elif (axes := self.homed_axes) is not None and not axes.startswith("XY"):
+            yield "its homing cycles leave out X or Y; set $44=3 and $45=0"
+        margin_mm = self.soft_limit_margin_mm if self.is_on("$20") else 0
         for key, travel_mm in zip(("$130", "$131"), link.travel_mm, strict=True):
             if self.number(key) < travel_mm + margin_mm:
                 yield (
                     f"travel_mm has {travel_mm:g}, but {key}={self.settings[key]} allows "
                     f"{self.number(key) - margin_mm:g}; lower travel_mm or, if the rails are that long, "
-                    f"set {key}={travel_mm + self.number('$27'):g}"
+                    f"set {key}={travel_mm + max(margin_mm, self.number('$27')):g}"
                 )
 
     def changes_since(self, first: "Machine") -> Iterator[str]:

@@ -50,10 +50,10 @@ def has_own_serial_number(port: UsbPort, ports: list[UsbPort]) -> bool:
     return bool(port.serial_number) and sum(map(port.is_same_unit, ports)) == 1
 
 
-def _cure(code: int | None, error: Exception) -> str:
-    if code == errno.EACCES:
-        return "join the group that owns the port (`sudo usermod -aG dialout $USER`) and log in again"
-    if code in (errno.EAGAIN, errno.EBUSY) or "PermissionError" in str(error):
+def _fix(code: int | None, error: Exception) -> str:
+    if code == errno.EACCES and os.name != "nt":
+        return "join the group that owns the port (`sudo usermod -aG dialout $USER`) and reboot"
+    if code in (errno.EACCES, errno.EAGAIN, errno.EBUSY) or "PermissionError" in str(error):
         return "close the program that is using it"
     return "check the cable, the power and the name (`csirig init --list` shows the ports)"
 
@@ -84,7 +84,7 @@ class Port:
                 code = getattr(error, "errno", None)
                 reason = "in use" if code == errno.EAGAIN else os.strerror(code) if code else error
                 raise kind(
-                    f"table {link.name}: port = {link.port!r}: {reason}; {_cure(code, error)}"
+                    f"table {link.name}: port = {link.port!r}: {reason}; {_fix(code, error)}"
                 ) from error
 
     def _open_once(self) -> None:

@@ -1,6 +1,6 @@
 """The Table protocol on a GRBL board.
 
-A stop is an absolute move in machine coordinates, `G4 P0` on a line of its own, and a report that must
+Each point takes an absolute move in machine coordinates, `G4 P0` on its own line, and a report that must
 say Idle at the target. Moves carry no feed rate: a board that has restarted unseen has none, and so
 refuses to move from a wrong origin.
 """
@@ -12,13 +12,22 @@ from ...common import clock
 from ...common.arrays import XY
 from ...common.errors import CsirigError, InputError, SafetyStopError
 from ..motion import move_time_s
-from ..table import MotionReport, PositionLostError, TableError, TableFacts, TableLink
+from ..table import (
+    LimitAlarmError,
+    MotionReport,
+    PositionLostError,
+    StrayedError,
+    TableError,
+    TableFacts,
+    TableLink,
+)
 from .dialogue import TRIES, TRY_S, Dialogue
 from .greeting import greet, refuse_contradictions
 from .homing import MARK, Homing, set_modes
 from .machine import Machine
 from .replies import Status
-from .switches import CREEP_PAST_MM, find_slip_mm
+from .restarts import HELD_IN_RESET
+from .switches import APPROACH_MM, CREEP_PAST_MM, SwitchGauge
 
 HOLD_PATIENCE_S = 20.0
 STRAY_MM = 1.0
@@ -39,6 +48,8 @@ class GrblTable:
         self._homing: Homing | None = None
         self._moving = False
         self._asked_ns: int | None = None
+        self._wired_switches = ""  # an input with no switch on it may read as closed
+        self._met_while_stopping: str | None = None
 
     def connect(self) -> TableFacts:
         self._origin_mm, self._homing, self._moving = None, None, False
@@ -47,7 +58,7 @@ class GrblTable:
         self._first = self._first or self.machine
         self._sign = self.machine.away_from_switches
         self._top_feed_mm_min = math.ceil(math.hypot(*self.machine.pair(110)))  # the board caps each axis
-        self._board.alarm, self._board.watching = None, True
+        self._board.alarm, self._board.watching, self._board.counters_mm = None, True, (0, 0)
         return self.machine.facts()
 
     def start_homing(self, at_mm: XY = (0, 0)) -> None:
@@ -62,10 +73,12 @@ class GrblTable:
         self._homing.start()
 
     def _finish_homing(self, homing: Homing) -> None:
-        x_mm, y_mm = homing.finish()
+        x_mm, y_mm = self._board.counters_mm = homing.finish()
         (x_sign, y_sign), (at_x_mm, at_y_mm) = self._sign, self._target_mm
         self._origin_mm = x_mm - x_sign * at_x_mm, y_mm - y_sign * at_y_mm
         self._feed_mm_min, self._homing, self._moving = 0, None, False
+        closed = self._board.status.pins if self._board.status and self._link.homing == "manual" else ""
+        self._wired_switches = "".join(axis for axis in "XY" if axis not in closed)
 
     def start_move(self, target_mm: XY, speed_mm_s: float | None = None) -> None:
         (x_mm, y_mm), (x_travel_mm, y_travel_mm) = target_mm, self._link.travel_mm
@@ -81,15 +94,20 @@ class GrblTable:
         board, origin_mm = self._board, self._origin()
         if self._moving:
             self._halt()
-        feed_mm_min = min(60 * speed_mm_s, self._top_feed_mm_min) if speed_mm_s else self._top_feed_mm_min
+        feed_mm_min = min(60 * (speed_mm_s or math.inf) * self.machine.feed_per_speed, self._top_feed_mm_min)
         if board.owed or not board.in_step or feed_mm_min != self._feed_mm_min:
             self._resynchronise()
             if board.command(b"F%.2f" % feed_mm_min):
                 raise TableError(f"{board.name}: the board refused a feed rate (error:{board.error})")
             self._feed_mm_min = feed_mm_min
-        x_mm = origin_mm[0] + self._sign[0] * target_mm[0]
-        y_mm = origin_mm[1] + self._sign[1] * target_mm[1]
+        (x_sign, y_sign), (x0_mm, y0_mm) = self._sign, origin_mm
+        wanted_mm = x0_mm + x_sign * target_mm[0], y0_mm + y_sign * target_mm[1]
+        x_mm, y_mm = self.machine.inside_soft_limits(wanted_mm)
+        if (x_mm, y_mm) != wanted_mm:
+            target_mm = x_sign * (x_mm - x0_mm), y_sign * (y_mm - y0_mm)
         self._from_mm, self._target_mm, self._moving, self._asked_ns = self._target_mm, target_mm, True, None
+        board.listen()  # a restart must be judged by the place at which it happened
+        board.counters_mm = x_mm, y_mm
         board.send(b"G53G1X%.3fY%.3f\nG4P0\n" % (x_mm, y_mm))
 
     def wait_for_stop(self) -> None:
@@ -110,12 +128,13 @@ class GrblTable:
         board = self._board
         facts = self.machine.facts()
         distance_mm = math.dist(self._from_mm, self._target_mm)
-        speed_mm_s = min(facts.speed_mm_s, self._feed_mm_min / 60)
+        speed_mm_s = min(facts.speed_mm_s, self._feed_mm_min / 60) / self.machine.feed_per_speed
         expected_s = float(move_time_s(distance_mm, speed_mm_s, facts.acceleration_mm_s2))
         tries = math.ceil(1.5 * expected_s / TRY_S) + TRIES
         at_rest = astray = 0
         for _ in range(tries):
             status = self._checked(board.ask_status())
+            self._check_switches(status)
             at_rest = at_rest + 1 if status.state == "Idle" else 0
             astray = astray + 1 if self._is_astray(self._table_mm(status)) else 0
             if board.owed and at_rest > 1:
@@ -125,7 +144,7 @@ class GrblTable:
                 return
             if astray > 1 and not status.in_work_frame:  # where one bad offset would spoil ten reports
                 break
-        raise self._refusal(self._halt(), "the move went astray or did not end in time")
+        raise self._refusal(None, "the move went astray or did not end in time")
 
     def _is_astray(self, at_mm: XY) -> bool:
         ends = zip(at_mm, self._from_mm, self._target_mm, strict=True)
@@ -144,6 +163,7 @@ class GrblTable:
             board.ask_status()  # the first question may yet be the one answered, so its time stands
         assert board.status
         status, asked_ns, received_ns, self._asked_ns = board.status, self._asked_ns, board.status_ns, None
+        self._check_switches(status)
         moving = self._checked(status).state != "Idle" or status.state != "Idle"
         wire_ns = status.size_bytes * 10_000_000_000 // self._link.baud
         return MotionReport(asked_ns, received_ns, self._table_mm(status), moving, wire_ns)
@@ -167,22 +187,46 @@ class GrblTable:
             status = self._checked(board.agreed_status())
         if at_mm := self._on_target(status):
             return at_mm
-        raise self._refusal(
-            status if status.state == "Idle" else self._halt(), "it is not at rest on its target"
-        )
+        raise self._refusal(status if status.state == "Idle" else None, "it is not at rest on its target")
 
     def _on_target(self, status: Status) -> XY | None:
         if status.pins:
             self._board.check_inputs(status)
+            self._check_switches(status)
         x_mm, y_mm = at_mm = self._table_mm(status)
         off_mm = max(abs(x_mm - self._target_mm[0]), abs(y_mm - self._target_mm[1]))
         return at_mm if status.state == "Idle" and off_mm <= self.machine.tolerance_mm else None
 
-    def _refusal(self, status: Status, reason: str) -> TableError:
-        at_mm, (x_mm, y_mm) = self._table_mm(self._checked(status)), self._target_mm
+    def _check_switches(self, status: Status) -> None:
+        """With hard limits off, the board itself drives on through a closed switch."""
+        if not self._closed_away_from_edge(status):
+            return
+        if not (found := self._closed_away_from_edge(self._board.ask_status())):  # a report may be damaged
+            return
+        axis, at_mm = found
+        if self._moving:
+            self._halt()
+        self._origin_mm = None
+        text = f"{self._board.name}: its {axis} limit switch is closed {at_mm:.0f} mm from home"
+        if at_mm <= APPROACH_MM:
+            raise LimitAlarmError(f"{text}, so it has slipped")
+        raise SafetyStopError(f"{text}; look for an obstacle or a broken wire, and check $3 and $23")
+
+    def _closed_away_from_edge(self, status: Status) -> tuple[str, float] | None:
+        for axis, at_mm, travel_mm in zip("XY", self._table_mm(status), self._link.travel_mm, strict=True):
+            closed = axis in status.pins and axis in self._wired_switches
+            if closed and CREEP_PAST_MM + STRAY_MM < at_mm < travel_mm - CREEP_PAST_MM:
+                return axis, at_mm
+        return None
+
+    def _refusal(self, at_rest: Status | None, reason: str) -> TableError:
+        """It is braked first, unless a report shows it at rest."""
+        x_mm, y_mm = self._target_mm
+        at_mm = self._table_mm(self._checked(at_rest or self._halt()))
         text = f"{reason}: sent to ({x_mm:g}, {y_mm:g}), it reads ({at_mm[0]:.3f}, {at_mm[1]:.3f})"
         if not self._is_within_travel(at_mm):
-            return self._lost(f"{text}, and may have hit the end of its rails")
+            self._origin_mm = None
+            return StrayedError(f"{self._board.name}: {text}, and may have hit the end of its rails")
         self._target_mm = at_mm
         return TableError(f"{self._board.name}: {text}")
 
@@ -241,15 +285,33 @@ class GrblTable:
             self._origin()
             self._resynchronise()
             self._target_mm = self._table_mm(self._board.agreed_status())
-        except CsirigError:
+        except CsirigError as error:
             self._origin_mm = None
+            if isinstance(error, SafetyStopError):
+                self._met_while_stopping = str(error)
             return None
         return self._target_mm if self._is_within_travel(self._target_mm) else None
 
+    def poll_inputs(self) -> None:
+        board = self._board
+        board.listen()
+        if board.status:
+            board.check_inputs(board.status)
+        board.status = None
+        board.send(b"?")
+
+    def suspected_stop(self) -> str | None:
+        silence = f"{self._board.name}: the board has fallen silent, {HELD_IN_RESET}"
+        return self._met_while_stopping or (silence if self._board.silent else None)
+
     def measure_slip_mm(self) -> XY | None:
-        machine = self.machine
-        pull_off_mm = machine.number("$27")
-        if self._link.homing == "manual" or machine.is_on("$20") or machine.is_on("$21") or not pull_off_mm:
+        return gauge.slip_mm(self._target_mm) if (gauge := self._switch_gauge()) else None
+
+    def measure_play_mm(self) -> XY | None:
+        return gauge.play_mm(self._target_mm) if (gauge := self._switch_gauge()) else None
+
+    def _switch_gauge(self) -> SwitchGauge | None:
+        if self._link.homing == "manual" or not self.machine.touches_switches:
             return None
 
         def closed_switches_at(target_mm: XY) -> str:
@@ -258,10 +320,7 @@ class GrblTable:
             first = self._board.ask_status().pins
             return first if first == self._board.ask_status().pins else self._board.ask_status().pins
 
-        slip_mm = find_slip_mm(closed_switches_at, pull_off_mm, 1 / min(machine.pair(100)))
-        if slip_mm is None:
-            raise self._lost(f"a limit switch is not within {CREEP_PAST_MM:g} mm of where homing found it")
-        return slip_mm
+        return SwitchGauge(closed_switches_at, self.machine.number("$27"), 1 / min(self.machine.pair(100)))
 
     def close(self) -> None:
         self._origin_mm, self._board.watching = None, False

@@ -174,7 +174,7 @@ def test_jog_zeroes_a_table_that_has_lost_its_position():
         type_into(rig, "3", "left", "2", "down", "z", "up")
         assert Interlock(rig).whereabouts("t2").at_mm == pytest.approx((0, 1), abs=0.03)
         assert twin.carriages_mm(0)[0] == pytest.approx((0, 1), abs=0.03)
-        assert "rebooted" in type_into(rig, lambda: twin.inject("reboot", 0), "up")
+        assert "rebooted" in type_into(rig, "up", lambda: twin.inject("reboot", 0), "up")
         assert Interlock(rig).whereabouts("t2").at_mm is None
 
 

@@ -2,6 +2,7 @@
 
 import random
 import time
+from types import SimpleNamespace
 
 import pytest
 from table_helpers import bench, home, read_back, visit
@@ -187,7 +188,7 @@ def test_a_host_that_stalls_past_its_deadlines_sees_no_fault(monkeypatch):
         while rig.truth_mm()[0] < 4:
             time.sleep(0.01)
         monkeypatch.setattr(
-            dialogue, "time", type("Stalling", (), {"monotonic": lambda: real() + next(jumps)})
+            dialogue, "clock", SimpleNamespace(monotonic=lambda: real() + next(jumps), monotonic_ns=int)
         )
         rig.table.wait_for_stop()
 

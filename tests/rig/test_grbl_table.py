@@ -28,7 +28,7 @@ ODD = {"inches": True, "reports": "work", "work_offset_mm": (-100, 37.5), "switc
     [
         {},
         ODD,
-        {"startup_line": "G20 G91", "settings": {20: 1, 21: 1, 1: 25, 10: 2}},
+        {"startup_line": "G20 G91", "settings": {20: 1, 21: 1, 1: 25, 10: 50, 130: 1261, 131: 1261}},
         {"startup_line": "G92 X5 Y5", "reports": "work", "reboots_on_connect": False},
         {"homing": "manual", "link": "socket", "steps_per_mm": 400},
         {"homing": "manual", "settings": {22: 1}},

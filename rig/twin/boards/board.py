@@ -16,6 +16,9 @@ from .stroke import Stroke
 
 ALARM_PAUSE_S = 0.5
 BOOTLOADER_S = 0.3
+MEGA_BOOTLOADER_S = 1.0
+MEGA_PATIENCE_S = 4.0  # after a byte, its bootloader waits so long for the next
+USB_BANNER_S = 0.2
 SEGMENT_BUFFER_S = 0.038  # of steps that are already worked out, and that a hold cannot change
 _PIECES = re.compile(r"[?!~\x18]|[^?!~\x18\x80-\xff]+")
 _LINE_END = {"grbl": re.compile(r"[\r\n]")} | dict.fromkeys(
@@ -25,7 +28,11 @@ _LINE_END = {"grbl": re.compile(r"[\r\n]")} | dict.fromkeys(
 
 class Board:
     def __init__(self, spec: TwinTableSpec, scatter: random.Random, now_s: float = 0) -> None:
-        self.now_s = now_s
+        self.now_s, self._spec = now_s, spec
+        self.homed = False
+        self.stuck_switches = ""
+        self._resets_held = 0
+        self._in_bootloader = False
         self.firmware = Firmware(spec)
         self.carriage = Carriage(spec, scatter)
         self.steppers = Steppers(spec, self.firmware, self.carriage)
@@ -74,6 +81,8 @@ class Board:
 
     def receive(self, data: bytes) -> None:
         """Real-time characters act at once, before any line that came with them."""
+        if self._in_bootloader and self._spec.bootloader == "mega":
+            self.reboot(MEGA_PATIENCE_S)
         for piece in _PIECES.findall(data.decode("latin-1")):
             if self._deaf:
                 return
@@ -129,7 +138,7 @@ class Board:
         elif state == "Door":
             state = "Door:2" if steppers.stroke else "Door:1" if "D" in self.inputs else "Door:0"
         speed_mm_s = steppers.stroke.progress(now_s)[1] if steppers.stroke else 0
-        pins = self.carriage.closed_switches(now_s) + self.inputs
+        pins = self.carriage.closed_switches(now_s) + self.stuck_switches + self.inputs
         free = PLANNER_SLOTS - len(steppers.queue), max(self.firmware.rx_bytes - len(self._input), 0)
         at_mm, offset_mm = steppers.position_mm(now_s), self._interpreter.offset_mm
         return self.reporter.report(state, at_mm, offset_mm, speed_mm_s, pins, free)
@@ -214,22 +223,37 @@ class Board:
             self.say("ok")  # an aborted command is answered like a finished one
         self._interpreter, self.reporter = Interpreter(self), Reporter(self.firmware)
         self._input, self._report_is_due, self.answers_reports = "", False, True
-        self.say("", BANNERS[self.firmware.dialect])
+        self.say("", self.firmware.words(BANNERS[self.firmware.dialect]))
         if self.state == "Alarm":
             self.say("[MSG:'$H'|'$X' to unlock]")
         else:
             self.state = "Door" if "D" in self.inputs else "Idle"
             yield from self._interpreter.run_startup_lines()
 
-    def reboot(self, bootloader_s: float = BOOTLOADER_S) -> None:
+    def port_opened(self) -> None:
+        if self._spec.native_usb:
+            self.at(self.now_s + USB_BANNER_S, lambda: self.say("", self.firmware.words(BANNERS["grblhal"])))
+        elif self._spec.reboots_on_connect:
+            self.reboot()
+
+    def hold_reset_pin(self, held: bool) -> None:
+        """The chip's own pin: it does nothing at all until the release, and then boots."""
+        self._resets_held += 1 if held else -1
+        self.reboot()
+
+    def reboot(self, bootloader_s: float | None = None) -> None:
         self._stop_dead()
         self.steppers.set_position((0, 0))
         self._deaf, self._awaits_reset, self.state = True, False, "Alarm"
-        self._replace_task(self._boot(bootloader_s))
+        self.homed, self._in_bootloader = False, not self._resets_held
+        if bootloader_s is None:
+            bootloader_s = MEGA_BOOTLOADER_S if self._spec.bootloader == "mega" else BOOTLOADER_S
+        self._input = ""
+        self._replace_task(None if self._resets_held else self._boot(bootloader_s))
 
     def _boot(self, bootloader_s: float) -> Waits:
         yield self.now_s + bootloader_s
-        firmware = self.firmware
+        firmware, self._in_bootloader = self.firmware, False
         damaged, firmware.damaged = firmware.damaged, False
         if damaged:
             firmware.settings = dict(FACTORY)

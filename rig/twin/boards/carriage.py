@@ -26,6 +26,7 @@ class Carriage:
         self._spec = spec
         self._scatter = scatter
         self.homings = 0
+        self._closed = ""
         self.powered: XY = (1, 1)
         self.pulls: list[tuple[XY, float, XY]] = []  # a spot, its radius, and how far the mast bends there
         self.switch_mm = spec.backlash_mm - PULL_OFF_MM  # that much of the pull-off moves nothing
@@ -82,8 +83,12 @@ class Carriage:
     def closed_switches(self, time_s: float) -> str:
         if self._spec.homing == "manual":
             return ""
-        x_mm, y_mm = self.steady_mm(time_s)
-        return "X" * (x_mm <= self.switch_mm) + "Y" * (y_mm <= self.switch_mm)
+        self._closed = "".join(
+            axis
+            for axis, at_mm in zip("XY", self.steady_mm(time_s), strict=True)
+            if at_mm <= self.switch_mm + self._spec.switch_hysteresis_mm * (axis in self._closed)
+        )
+        return self._closed
 
     def pulled_mm(self, at_mm: XY) -> XY:
         """Where the antenna is when the carriage is there. The switches feel nothing of it."""

@@ -69,6 +69,8 @@ class Interpreter:
             board.say(f"[GC:{modes} M5 M9 T0 F{self._feed_mm_min:.0f} S0]")
         elif line == "$X":
             if board.state == "Alarm":
+                if firmware.grblhal_bit(22, 2) and not firmware.grblhal_bit(22, 6) and not board.homed:
+                    raise RefusedError(46)
                 board.say("[MSG:Caution: Unlocked]")
                 board.state = "Idle"
         elif board.state not in ("Idle", "Alarm"):
@@ -80,12 +82,14 @@ class Interpreter:
         elif line == "$$":
             board.say(*firmware.listing())
         elif line == "$I":
-            board.say(*BUILD_INFO[firmware.dialect])
+            board.say(*map(firmware.words, BUILD_INFO[firmware.dialect]))
         elif line == "$#":
             board.say(*firmware.offsets(self._temporary_offset_mm))
         elif line == "$N" and not fluid:
             board.say(*(f"$N{index}={text}" for index, text in enumerate(firmware.startup_lines)))
         elif line == "$13" and fluid:
+            if firmware.is_fluidnc_before(3, 9, 4):
+                raise RefusedError(3)
             board.say(f"$13={firmware.settings[13]:.0f}")
         else:
             firmware.store(line)
@@ -101,6 +105,10 @@ class Interpreter:
         if axes:
             raise RefusedError(3)  # and the state stays Home, as Grbl's does
         board.answers_reports = board.firmware.dialect == "fluidnc"
+        if board.firmware.homes_z_first:
+            yield board.now_s + 1.5 * settings[132] / (settings[25] / 60)
+            board.alarm(9)
+            yield UNTIL_A_CHANGE
         x_mm, y_mm = board.carriage.steady_mm(board.now_s)
         to_switches = -max(x_mm + PULL_OFF_MM, 0), -max(y_mm + PULL_OFF_MM, 0)
         back, forth = (-PULL_OFF_MM, -PULL_OFF_MM), (PULL_OFF_MM, PULL_OFF_MM)
@@ -110,16 +118,13 @@ class Interpreter:
             both_axes = math.hypot(*shift_mm) / (max(map(abs, shift_mm)) or 1)
             yield steppers.start(board.now_s, target_mm, both_axes * settings[rate] / 60 or 1).end_s
             steppers.halt(board.now_s)
-            if leg == 1 and board.homing_failures:
-                board.alarm(board.homing_failures.pop())
+            if leg == 1 and (board.homing_failures or board.stuck_switches):
+                board.alarm(board.homing_failures.pop() if board.homing_failures else 8)
                 yield UNTIL_A_CHANGE
             yield board.now_s + settings[26] / 1000
         board.carriage.finish_homing(board.now_s)
-        x_mm, y_mm = (
-            settings[27] - settings[130 + axis] if int(settings[23]) >> axis & 1 else -settings[27]
-            for axis in range(2)
-        )
-        steppers.set_position((x_mm, y_mm))
+        steppers.set_position((board.firmware.home_mm(0), board.firmware.home_mm(1)))
+        board.homed = True
         self._planned_mm = steppers.position_mm(board.now_s)
         board.answer_reports()
         board.state = "Idle"
@@ -138,8 +143,8 @@ class Interpreter:
         )
 
     def _breaks_soft_limits(self, target_mm: XY) -> bool:
-        settings = self._board.firmware.settings
-        return bool(settings[20]) and not all(-settings[130 + i] <= at <= 0 for i, at in enumerate(target_mm))
+        firmware = self._board.firmware
+        return bool(firmware.settings[20]) and not all(map(firmware.allows, (0, 1), target_mm))
 
     def _jog(self, line: str) -> Waits:
         block = parse_block(line)
@@ -161,7 +166,8 @@ class Interpreter:
         if modes["motion"] == 1 and (moves or "motion" in block.codes) and not feed_mm_min:
             raise RefusedError(22)
         self._modes, self._feed_mm_min = modes, feed_mm_min
-        if once in (4, 10, 92):
+        skips_dwell = once == 4 and not words["P"] and self._board.firmware.is_fluidnc_before(3, 9, 5)
+        if once in (4, 10, 92) and not skips_dwell:
             yield from self._drain()
         if once == 4:
             for _ in range(math.ceil(min(words["P"], 600) / DWELL_SLICE_S)):

@@ -151,6 +151,21 @@ def estop(table: TwinTable, duration_s: float = 1) -> None:
 
 
 @_fault
+def reset_pin(table: TwinTable, duration_s: float = 3) -> None:
+    """An emergency stop on the chip's own reset pin. A short one is a brown-out."""
+    table.board.hold_reset_pin(True)
+    table.later(duration_s, lambda: table.board.hold_reset_pin(False))
+
+
+@_fault
+def stuck_switch(table: TwinTable, axis: int = 0) -> None:
+    """The limit switch of axis 0 (x) or 1 (y) reads closed for good, as with a broken wire."""
+    table.board.stuck_switches += "Y" if axis else "X"
+    if table.board.firmware.settings[21]:
+        table.board.alarm(1)
+
+
+@_fault
 def hold(table: TwinTable, duration_s: float = 0.5) -> None:
     """Someone presses feed hold, and later cycle start."""
     table.board.hold("Hold")

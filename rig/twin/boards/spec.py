@@ -10,6 +10,12 @@ from ....common.settings import Settings
 
 class TwinTableOptions(Settings):
     dialect: Literal["grbl", "grblhal", "fluidnc"] = "grbl"
+    fluidnc_version: str = Field(default="3.9.9", pattern=r"^\d+\.\d+\.\d+$")
+    corexy: bool = False
+    homes_z_first: bool = False  # as GRBL's and grblHAL's stock builds do, though there is no Z switch
+    homing_sets_origin: bool = False
+    bootloader: Literal["uno", "mega"] = "uno"  # a Mega's stays until it has heard nothing for some seconds
+    native_usb: bool = False  # opening the port brings a late banner and no reboot, as on grblHAL
     steps_per_mm: float = Field(default=57.143, gt=0)
     reports: Literal["machine", "work"] = "machine"
     inches: bool = False
@@ -21,6 +27,7 @@ class TwinTableOptions(Settings):
     start_mm: XY | None = None  # where the carriage is at power-on
     backlash_mm: float = Field(default=0.03, ge=0, le=5)
     homing_scatter_mm: float = Field(default=0.003, ge=0, le=1)
+    switch_hysteresis_mm: float = Field(default=0, ge=0, le=1.5)
     clock_error_ppm: float = Field(default=0, ge=-20_000, le=20_000)  # every move is this much faster
     belt_lag_s: float = Field(default=0.002, ge=0, le=0.1)
     # The antenna is a damped spring: a change of acceleration a swings it by a / (2 pi ringing_hz)^2.

@@ -19,6 +19,7 @@ class Steppers:
         self._firmware, self._carriage = firmware, carriage
         self._true_steps_per_mm = spec.steps_per_mm
         self._clock_rate = 1 + spec.clock_error_ppm / 1e6
+        self._feeds_motors = spec.corexy and spec.dialect == "grbl"  # the other firmwares convert the feed
         self._has_switches = spec.homing == "switches"
         self.outwards = -1 if firmware.settings[22] and spec.switches == "positive" else 1
         self.queue: deque[tuple[XY, float]] = deque()  # targets and speeds; the first may be under way
@@ -47,6 +48,9 @@ class Steppers:
         dx, dy = x - self._steps[0], y - self._steps[1]
         believed_mm = abs(dx) / settings[100], abs(dy) / settings[101]
         length_mm, acceleration_mm_s2 = math.hypot(*believed_mm), math.inf
+        if self._feeds_motors:  # each motor turns by x + y or x - y
+            speed_mm_s /= math.sqrt(2)
+            believed_mm = abs(dx + dy) / settings[100], abs(dx - dy) / settings[101]
         for axis, along_mm in enumerate(believed_mm):
             if along_mm:
                 speed_mm_s = min(speed_mm_s, settings[110 + axis] / 60 * length_mm / along_mm)

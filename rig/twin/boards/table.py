@@ -67,8 +67,7 @@ class TwinTable:
             self.serve(now_s)
             self._arriving.clear()
             self._leaving.clear()
-            if self.spec.reboots_on_connect:
-                self.board.reboot()
+            self.board.port_opened()
             return self.serve(now_s)
         if self.command_damage:
             data = _damaged(data.decode("latin-1"), self.command_damage).encode("latin-1")

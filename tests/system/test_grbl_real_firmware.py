@@ -1,13 +1,16 @@
-"""The driver on GRBL 1.1h itself."""
+"""The driver on GRBL 1.1h and on grblHAL themselves."""
 
+import signal
+import threading
 import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from real_board import FAST_HOMING, real_board
+from real_board import FAST_HOMING, grblhal_board, real_board
 from table_helpers import home, read_back, visit
 
+from csirig.common.errors import InputError, SafetyStopError
 from csirig.rig.drivers import open_table
 from csirig.rig.table import PositionLostError, TableLink
 
@@ -71,3 +74,72 @@ def test_it_recovers_from_what_a_killed_process_left(reference_data, tmp_path, l
         with driver(board) as table:
             home(table)
             assert visit(table, (5, 5)) == pytest.approx(board.truth_mm(), abs=0.05)
+
+
+def test_a_chip_held_in_reset_is_a_safety_stop(reference_data, tmp_path):
+    with real_board(reference_data, tmp_path, *FAST_HOMING) as board, driver(board) as table:
+        home(table)
+        visit(table, (5, 5))
+        board.process.send_signal(signal.SIGSTOP)
+        board.reboot()  # which acts when it goes on
+        release = threading.Timer(2, board.process.send_signal, [signal.SIGCONT])
+        release.start()
+        try:
+            with pytest.raises(SafetyStopError, match="of silence"):
+                read_back(table)
+        finally:
+            release.join()
+
+
+def corners_match(board, table):
+    home(table)
+    for target_mm in [(20, 20), (0, 20), (0, 0)]:
+        assert visit(table, target_mm) == pytest.approx(board.truth_mm(), abs=0.05)
+        assert read_back(table) == pytest.approx(target_mm, abs=0.03)
+
+
+def test_grbl_reaches_its_edges_with_soft_limits_as_advised(reference_data, tmp_path):
+    settings = "$23=0", "$3=3", "$20=1", "$130=25", "$131=25"
+    with (
+        real_board(reference_data, tmp_path, *FAST_HOMING, *settings) as board,
+        driver(board, travel_mm=(20, 20)) as table,
+    ):
+        corners_match(board, table)
+
+
+@pytest.mark.parametrize(
+    "settings", [("$130=30", "$131=30"), ("$130=115", "$131=115"), ("$22=9", "$130=25", "$131=25")]
+)
+def test_grblhal_on_native_usb_reaches_its_edges_with_both_limits(tmp_path, settings):
+    with (
+        grblhal_board(tmp_path, "$20=1", "$21=1", *settings, native_usb=True) as board,
+        driver(board, travel_mm=(20, 20)) as table,
+    ):
+        corners_match(board, table)
+
+
+@pytest.mark.parametrize(
+    ("settings", "keys", "fix"),
+    [
+        (["$22=5"], {"homing": "manual"}, r"set \$22=1"),
+        (["$10=1"], {}, r"set \$10=49"),
+        (["$20=1", "$21=1", "$130=1255"], {}, r"set \$130=1260"),
+        (["$44=1"], {}, r"set \$44=3"),
+    ],
+)
+def test_grblhal_is_refused_with_the_fix(tmp_path, settings, keys, fix):
+    with (
+        grblhal_board(tmp_path, *settings) as board,
+        driver(board, **keys) as table,
+        pytest.raises(InputError, match=fix),
+    ):
+        table.connect()
+
+
+def test_grblhal_that_homes_z_first_names_the_fix(tmp_path):
+    with (
+        grblhal_board(tmp_path, "$44=4", "$45=3", "$132=1", "$122=500") as board,
+        driver(board) as table,
+        pytest.raises(SafetyStopError, match=r"ALARM:9.*\$44=3"),
+    ):
+        home(table)
