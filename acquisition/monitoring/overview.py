@@ -1,120 +1,154 @@
-"""What the page and the report say about a dataset. It reads labels and verdicts, never CSI."""
+"""What the page and the report show of a dataset: its judgement, and pictures of its labels and events."""
 
-import re
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ...common.arrays import Array
+from ...labelling.curation import remarks
+from ...labelling.curation.claims import TITLES, Check
+from ...labelling.curation.judgement import Verdict, judge
 from ...labelling.curation.summary_text import describe_take
-from ...labelling.records import LIVE, State
+from ...labelling.records import LIVE
 from ...labelling.store.metadata import Metadata
-from ...labelling.takes import excused, stored_takes
 from ..engine.control import RunStatus
 from ..engine.events import Event
+from .chart_points import ChartPoints
 from .charts import Timeline, chart, heat_maps
 from .room_map import RoomMap
-from .sample_counts import Tally
 
-IN_PLACE = "in place"  # the verdict on a reference that was found as surveyed
 WEAK_DB, DEAD_DB = -15, -25  # against the median antenna
+KILLED = "killed"  # an event that a run cannot store itself
 EVENT_TONES: dict[str, str] = {
     **dict.fromkeys((Event.TABLE_FAULT, Event.STATION_FAULT, Event.WORKER_FAULT, Event.HOOK_FAULT), "warn"),
-    **dict.fromkeys((Event.SLIP, Event.DISTURBANCE, Event.ROOM_CHANGED, Event.AUDIT), "warn"),
-    **dict.fromkeys((Event.TABLE_LOST, Event.SAFETY_STOP, Event.FAILED), "bad"),
+    **dict.fromkeys((Event.SLIP, Event.DISTURBANCE, Event.ROOM_CHANGED, Event.AUDIT, Event.ODDITY), "warn"),
+    **dict.fromkeys((Event.TABLE_LOST, Event.SAFETY_STOP, Event.FAILED, KILLED), "bad"),
+    "clock-stepped": "warn",
 }
-# A run's state or ending: its word on the page, and its tone.
+FAULT_WORDS: dict[str, str] = {Event.ODDITY: "flag", Event.AUDIT: "audit doubt", KILLED: "killed run"}
+# What a run is doing, how it broke off, or else its dataset's verdict: the word on the page, and its tone.
 STANDINGS = {
     "running": ("Recording", "good"),
     "paused": ("Paused", "warn"),
     "room-changed": ("The room has changed", "warn"),
+    "safety-stop": ("Safety stop", "bad"),
     "failed": ("Failed", "bad"),
     "died": ("Interrupted", "bad"),
-    "complete": ("Complete", "good"),
-    "incomplete": ("Incomplete", "bad"),
-    "unfinished": ("Unfinished", "calm"),
+    "complete-with-warnings": ("Complete, with warnings", "warn"),
+    Verdict.COMPLETE: ("Complete", "good"),
+    Verdict.INCOMPLETE: ("Incomplete", "bad"),
+    Verdict.UNAUDITED: ("Not audited", "bad"),
+    Verdict.SUSPECT: ("Suspect", "bad"),
+    Verdict.DAMAGED: ("Damaged", "bad"),
 }
+_BROKEN_OFF = {"safety-stop": "safety-stop", "failed": "failed", "killed": "died"}
 
 
 @dataclass(frozen=True)
-class TableRow:
-    name: str
-    planned: int
-    confirmed: int
-    provisional: int
-    rejected: int
-    error_mm: float | None
-    smallest_slip_mm: float | None
-    gaps: int  # slots that a session missed
+class Visits:
+    """To the reference points, by what each showed."""
 
-    @property
-    def missing(self) -> int:
-        return max(0, self.planned - self.confirmed - self.provisional - self.gaps)
+    in_place: int
+    cannot_tell: int
+    moved: int  # a slip, or a change in the room
 
 
 class Overview:
     def __init__(self, folder: Path) -> None:
         self.metadata = metadata = Metadata(folder)
         self.setup = setup = metadata.setup
-        tally = Tally(metadata)
-        rejected, reasons = metadata.rejected()
-        references = metadata.references()
-        self.room = RoomMap(setup, lambda: metadata.label_blocks(*LIVE), rejected, metadata.arrays("plan"))
-        self.reasons = Counter(
-            re.sub(r"(?<![\w.])-?\d[\d.,]*", "…", reason) for reason in reasons
-        ).most_common()
-        times_ns, errors = tally.times_ns, tally.errors
-        self.span_ns = (int(times_ns.min()), int(times_ns.max())) if len(times_ns) else None
-        self.by_scenario: list[int] = tally.by_scenario.tolist()
-        takes = stored_takes(metadata)
-        self.takes = {take.scenario: describe_take(take.summary()) for take in takes}
-        spent_s: dict[str, float] = metadata.fact("time_spent_s") or {}
-        self.spent_s = Counter(spent_s).most_common()
-
-        timeline = Timeline(np.concatenate([times_ns, references["time_ns"]]))
-        self.error_mm, self.predicted = tally.mean_error_mm(), int(errors["samples"].sum())
-        self.error_chart = chart(timeline, errors["time_ns"], errors["error_mm"], errors["table"])
-        doubted = references["verdict"] != IN_PLACE
-        self.drift_chart = chart(
-            timeline,
-            references["time_ns"],
-            np.linalg.norm(references["displacement_mm"], axis=1),
-            references["table"],
-            marked=doubted,
+        self.judgement = judgement = judge(metadata)
+        totals, points, references = judgement.totals, ChartPoints(metadata), metadata.references()
+        self.is_import = judgement.inputs.origin == "import"
+        self.takes = {take.scenario: describe_take(take.summary()) for take in judgement.takes}
+        self.flown = sum(table.moving for table in totals.tables)
+        self.room = RoomMap(
+            setup,
+            lambda: metadata.label_blocks(*LIVE),
+            totals.rejected,
+            totals.retaken,
+            metadata.arrays("plan"),
         )
-        self.visits, self.doubts = len(references), int(doubted.sum())
-
-        slips_mm: dict[str, float] = metadata.fact("slip_sensitivity_mm") or {}
-        self.tables = [
-            TableRow(
-                name=table.name,
-                planned=table.planned,
-                confirmed=int(tally.by_table[State.CONFIRMED][index]),
-                provisional=int(tally.by_table[State.PROVISIONAL][index]),
-                rejected=int(np.count_nonzero(rejected["table"] == index)),
-                error_mm=tally.mean_error_mm(index),
-                smallest_slip_mm=slips_mm.get(table.name),
-                gaps=excused(takes, table.name),
-            )
-            for index, table in enumerate(setup.tables)
+        events = metadata.event_counts() | {KILLED: sum(run.ending == "killed" for run in judgement.runs)}
+        self.faults = [
+            (FAULT_WORDS.get(kind, kind.replace("-", " ")), count, EVENT_TONES[kind])
+            for kind, count in events.items()
+            if count and kind in EVENT_TONES
         ]
 
-    def total(self, column: str) -> int:
-        return sum(getattr(row, column) for row in self.tables)
+        self._times_ns = np.concatenate([points.times_ns, references["time_ns"]])
+        timeline, errors = Timeline(self._times_ns), points.errors
+        self.error_mm, self.predicted = points.mean_error_mm(), int(errors["samples"].sum())
+        self.validation = metadata.fact("validation")
+        self.errors_mm = [points.mean_error_mm(table) for table in range(len(setup.tables))]
+        self.error_chart = chart(timeline, errors["time_ns"], errors["error_mm"], errors["table"])
+
+        # The first release also stored "in place" where it could not tell, with an infinite sigma.
+        in_place = (references["verdict"] == "in place") & np.isfinite(references["sigma_mm"])
+        moved = ~np.isin(references["verdict"], ("in place", "cannot tell"))
+        self.visits = Visits(int(in_place.sum()), int((~in_place & ~moved).sum()), int(moved.sum()))
+        told = references[in_place | moved]
+        offsets_mm = np.linalg.norm(told["displacement_mm"], axis=1)
+        self.drift_chart = chart(
+            timeline, told["time_ns"], offsets_mm, told["table"], moved[in_place | moved]
+        )
 
     def standing(self, status: RunStatus | None) -> str:
-        """A key of STANDINGS. The store, not the last run's word, says whether the dataset is whole."""
+        """A key of STANDINGS."""
+        judgement = self.judgement
         if status and status.alive:
             return status.state
-        if status and status.state == "failed":
+        if judgement.complete:
+            return "complete-with-warnings" if judgement.warnings else Verdict.COMPLETE
+        ending = judgement.runs[-1].ending if judgement.runs else ""
+        if status and status.state == "failed" and ending != "safety-stop":  # a full disk stores no event
             return "failed"
-        if status and status.state != "ended":
-            return "died"
-        if not self.total("missing") and not self.total("provisional"):
-            return "complete"
-        return "incomplete" if status and status.ending == "incomplete" else "unfinished"
+        return _BROKEN_OFF.get(ending, judgement.verdict)
+
+    def checks(self) -> dict[str, Check]:
+        """By title."""
+        claims = {TITLES[claim]: check for claim, check in self.judgement.claims.items()}
+        return claims | {"Audit": self.judgement.audit}
+
+    def troubles(self, live: RunStatus | None) -> list[tuple[str, str]]:
+        """What went wrong, as tones and sentences. What a live run has yet to do is no trouble."""
+        judgement, topics = self.judgement, ("fault",) if live else ("fault", "progress")
+        tone = "bad" if live else judgement.tone
+        found = [(tone, each.sentence) for each in remarks.problems(judgement) if each.topic in topics]
+        # The status is seconds old, and the judgement may be minutes old.
+        for now, judged in zip(live.tables, judgement.tables, strict=False) if live else ():
+            if now.lost and not judged.lost:
+                found.append(("bad", f"Table {now.name} is lost: {now.lost}"))
+        return found + [
+            ("warn", each.sentence) for each in remarks.warnings(judgement) if each.topic == "fault"
+        ]
+
+    def history(self) -> tuple[list[dict[str, Any]], list[tuple[str, float]]]:
+        """Every event, and the rig's time by phase. A killed run stores neither its end nor its time."""
+        events, runs = self.metadata.events(), self.judgement.runs
+        spent_s = defaultdict[str, float](float, self.metadata.fact("time_spent_s") or {})
+        signs_of_life_ns = np.append(self._times_ns, [event["time_ns"] for event in events]).astype(np.int64)
+        for run, following in zip(runs, [*runs[1:], None], strict=False):
+            if run.ending == "killed":
+                last_ns = _last_before(signs_of_life_ns, following and following.started_ns, run.started_ns)
+                spent_s["killed runs"] += (last_ns - run.started_ns) / 1e9
+                killed = {
+                    "time_ns": last_ns,
+                    "kind": KILLED,
+                    "message": "the run was killed after this moment",
+                }
+                later = (
+                    n for n, event in enumerate(events) if following and event.get("id") == following.event_id
+                )
+                events.insert(next(later, len(events)), killed)
+        return events, sorted(spent_s.items(), key=lambda item: -item[1])
+
+
+def _last_before(times_ns: Array, end_ns: int | None, start_ns: int) -> int:
+    return int((times_ns if end_ns is None else times_ns[times_ns < end_ns]).max(initial=start_ns))
 
 
 def radio_view(status: RunStatus | None) -> dict[str, Any] | None:

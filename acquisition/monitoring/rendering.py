@@ -1,9 +1,13 @@
 """The templates that the page and the report share. Everything put into them is escaped."""
 
+import re
 from datetime import datetime
 from typing import Any, cast
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from ...labelling.curation.wording import in_words, millimetres
 
 
 def duration(seconds: float) -> str:
@@ -23,7 +27,19 @@ def _count(number: int) -> str:
 
 
 def _millimetres(length_mm: float | None) -> str:
-    return "\u2013" if length_mm is None else f"{length_mm:.{2 if length_mm < 1 else 1}f} mm"
+    return "\u2013" if length_mm is None else millimetres(length_mm)
+
+
+def _shortened(name: str, letters: int = 24) -> str:
+    """In the middle, as long names tend to differ at their ends."""
+    kept = (letters - 1) // 2
+    return name if len(name) <= letters else f"{name[:kept]}\u2026{name[kept + 1 - letters :]}"
+
+
+def _with_code(text: str) -> Markup:
+    """Commands stand between backticks."""
+    parts = re.split(r"`([^`]+)`", text)
+    return Markup().join(Markup("<code>%s</code>") % part if n % 2 else part for n, part in enumerate(parts))
 
 
 def _stamp(time_ns: int, spelling: str = "%a %d %b %H:%M") -> str:
@@ -39,7 +55,14 @@ templates = Environment(
     auto_reload=False,
 )
 cast(dict[str, Any], templates.filters).update(
-    duration=duration, percent=percent, n=_count, mm=_millimetres, stamp=_stamp
+    duration=duration,
+    percent=percent,
+    n=_count,
+    mm=_millimetres,
+    stamp=_stamp,
+    short=_shortened,
+    code=_with_code,
+    in_words=in_words,
 )
 
 

@@ -1,11 +1,11 @@
 """The morning report: one HTML file with no script and no link to anything else."""
 
 import logging
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 from ...common import clock
+from ...common.errors import InputError
 from ...common.files import write_whole
 from ..engine.control import read_status
 from .overview import EVENT_TONES, STANDINGS, Overview, radio_view
@@ -18,9 +18,8 @@ MAX_EVENTS = 300
 
 
 def report_html(folder: Path) -> str:
-    overview, status = Overview(folder), read_status(folder)
-    events = overview.metadata.events()
-    faults = [event for event in events if event["kind"] in EVENT_TONES]
+    overview, status = Overview(folder.absolute()), read_status(folder)
+    events, spent_s = overview.history()
     return render(
         "report.html",
         overview=overview,
@@ -29,15 +28,17 @@ def report_html(folder: Path) -> str:
         radio=radio_view(status),
         events=events[-MAX_EVENTS:],
         event_count=len(events),
-        faults=faults[-MAX_EVENTS:],
-        fault_counts=Counter(event["kind"] for event in faults).most_common(),
+        faults=[event for event in events if event["kind"] in EVENT_TONES][-MAX_EVENTS:],
         tones=EVENT_TONES,
+        spent_s=spent_s,
         epochs=overview.metadata.epochs(),
         now_ns=clock.time_ns(),
     )
 
 
 def write_report(folder: Path, path: Path | None = None) -> Path:
+    if path and not path.parent.is_dir():
+        raise InputError(f"{path}: there is no folder {path.parent}")
     path = path or folder / REPORT_NAME
     write_whole(path, report_html(folder).encode(errors="replace"))
     return path

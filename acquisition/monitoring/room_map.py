@@ -1,4 +1,4 @@
-"""The room from above: how much of each table is measured, and where samples were retaken."""
+"""The room from above: how much of each table is measured, and where samples were rejected."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -12,6 +12,7 @@ from .charts import round_up
 
 WIDTH = 1000
 MARGIN = 46
+LETTER_WIDTH = 17  # of a table's name, on a phone
 CELLS = 50  # along a table
 # A cell that lacks even one sample is plainly paler than a full one.
 SHARES, OPACITIES = (1e-9, 0.2, 0.6, 1), (0.22, 0.38, 0.58, 0.92)
@@ -21,6 +22,7 @@ SHARES, OPACITIES = (1e-9, 0.2, 0.6, 1), (0.22, 0.38, 0.58, 0.92)
 class TableMap:
     outline: str
     label_at: XY | None
+    label_letters: int  # so many fit along the table
     transform: str  # from cells to the picture
     planned: str
     layers: list[tuple[float, str]]  # opacity, path
@@ -46,9 +48,13 @@ class RoomMap:
         setup: Setup,
         live: Callable[[], Iterable[Array]],
         rejected: Array,
+        retaken: Array,
         plan: dict[str, Array] | None,
     ) -> None:
-        """Each call of `live` gives LABELS in blocks. `plan` holds a Plan's `targets_mm` and `wanted`."""
+        """Each call of `live` gives LABELS in blocks, and `retaken` is a mask of the `rejected` LABELS.
+
+        `plan` holds a Plan's `targets_mm` and `wanted`.
+        """
         self._setup = setup
         walks = [np.array(scenario.path_mm) for scenario in setup.scenarios if scenario.path_mm]
         outlines = [np.reshape(table.outline_mm, (-1, 2)) for table in setup.tables]
@@ -66,7 +72,8 @@ class RoomMap:
             np.vstack([setup.antenna_positions_mm[:, :2], *([] if plan else boxes_mm), *outlines, *walks])
         )
         self.antennas = self._distinct(setup.antenna_positions_mm[:, :2], 4)
-        self.retakes = self._distinct(rejected["position_mm"][:, :2], 18)
+        self.retaken = self._distinct(rejected["position_mm"][retaken, :2], 18)
+        self.rejected = self._distinct(rejected["position_mm"][~retaken, :2], 18)
         self.walks = [self._points(walk) for walk in walks]
 
         cells = [self._cells(box_mm, "commanded_mm" if plan else "position_mm") for box_mm in boxes_mm]
@@ -111,8 +118,9 @@ class RoomMap:
             origin_mm, axes = outline_mm[0], edges_mm / np.linalg.norm(edges_mm, axis=1, keepdims=True)
         corners = self.place(outline_mm)
         label_at = (corners[:, 0].min().round(), corners[:, 1].min().round() - 9) if len(corners) else None
+        letters = max(3, int(np.ptp(corners[:, 0]) / LETTER_WIDTH)) if len(corners) else 0
         if not planned.any():
-            return TableMap(self._points(outline_mm), label_at, "", "", [])
+            return TableMap(self._points(outline_mm), label_at, letters, "", "", [])
         level = np.searchsorted(SHARES, measured / planned.clip(min=1), "right")
         matrix = [
             *(axes * cells.size_mm * (self._zoom, -self._zoom)).ravel(),
@@ -121,6 +129,7 @@ class RoomMap:
         return TableMap(
             self._points(outline_mm),
             label_at,
+            letters,
             f"matrix({' '.join(f'{value:.3f}' for value in matrix)})",
             _runs(planned > 0),
             [

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...common.errors import CsirigError, InputError
+from ...labelling.curation.judgement import judge
 from ...labelling.store.metadata import Metadata
 from ..engine.control import Ending, Outcome, read_status
 from ..engine.events import Event
 from .alerts import Alerts, Channels, Kind, load_channels
+from .report import try_report
 
 log = logging.getLogger(__name__)
 
@@ -58,36 +60,28 @@ def left_paused(folder: Path) -> bool:
 
 
 def progress(folder: Path) -> str:
-    status = read_status(folder)
-    return f" ({status.recorded:,} of {status.planned:,} samples)" if status else ""
-
-
-def try_report(folder: Path) -> Path | None:
-    """A report that cannot be written must not change how its run ended."""
+    """The dataset's judgement, to follow an alert's own words. Empty if there is no dataset to judge."""
     try:
-        from .report import write_report
-
-        return write_report(folder)
-    except Exception as error:
-        log.warning("%s: no report was written: %s", folder, error)
-        return None
+        return f"\n{judge(folder).line}"
+    except (CsirigError, OSError):
+        return ""
 
 
 @dataclass
-class Escort:
+class UnattendedRun:
     outcome: Outcome | None = None  # for the block to set
     report: Path | None = None  # set once the block has ended
 
 
 @contextmanager
-def escorted(folder: Path, name: str) -> Generator[Escort]:
+def unattended(folder: Path, name: str) -> Generator[UnattendedRun]:
     """Wraps a run. It works in threads of its own, and no failure of its own reaches the run."""
     try:
         channels = load_channels()
     except InputError as error:
         log.warning("no alerts will be sent: %s", error)
         channels = Channels()
-    escort, ended = Escort(), threading.Event()
+    run, ended = UnattendedRun(), threading.Event()
     with Alerts(channels) as alerts:
         events = EventAlerts(folder, name, alerts)
 
@@ -101,12 +95,12 @@ def escorted(folder: Path, name: str) -> Generator[Escort]:
                 else:
                     alerts.beat()
 
-        follower = threading.Thread(target=follow, name="escort", daemon=True)
+        follower = threading.Thread(target=follow, name="alerts-of-run", daemon=True)
         if channels.urls or channels.heartbeat_url:
             follower.start()
         failure: Exception | None = None
         try:
-            yield escort
+            yield run
         except Exception as error:
             failure = error
             raise
@@ -115,11 +109,14 @@ def escorted(folder: Path, name: str) -> Generator[Escort]:
             if follower.is_alive():
                 follower.join()
             events.look()
-            if escort.outcome:
-                alerts.send(
-                    ENDINGS[escort.outcome.state], f"{name}: {escort.outcome.message}{progress(folder)}"
-                )
+            if outcome := run.outcome:
+                judged = progress(folder)
+                told = outcome.message + ("" if judged.strip() in outcome.message else judged)
+                alerts.send(ENDINGS[outcome.state], f"{name}: {told}")
             elif failure and (events.run_began or not isinstance(failure, InputError)):  # a typo wakes nobody
-                alerts.send("failed", f"{name}: {failure}")
+                alerts.send("failed", f"{name}: {failure}{progress(folder) if events.run_began else ''}")
             if events.run_began:
-                escort.report = try_report(folder)
+                run.report = try_report(folder)
+
+
+escorted = unattended

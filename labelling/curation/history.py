@@ -11,6 +11,7 @@ _KINDS = ("started", "ended", "failed", "safety-stop", "table-lost")
 
 @dataclass
 class PastRun:
+    event_id: int  # of its start
     started_ns: int
     # How a run that closed its dataset ended ("complete", "incomplete", "paused", "stopped"), or "failed" or
     # "safety-stop". One that stored no ending is "recording" or was "killed".
@@ -24,7 +25,7 @@ def runs_of(metadata: Metadata) -> list[PastRun]:
     runs: list[PastRun] = []
     for event in metadata.events(kinds=_KINDS):
         if event["kind"] == "started":
-            runs.append(PastRun(event["time_ns"]))
+            runs.append(PastRun(event["id"], event["time_ns"]))
         elif runs:
             _note(runs[-1], event)
     if runs and runs[-1].ending == "killed" and is_held(metadata.folder):

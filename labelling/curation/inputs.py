@@ -49,6 +49,7 @@ class Inputs:
     audit_unrecorded: bool = False  # the first release audited it, and stored no result
     reasons: list[str] = field(default_factory=list[str])  # of each rejected sample
     runs: list[PastRun] = field(default_factory=list[PastRun])
+    files: dict[str, str] = field(default_factory=dict[str, str])  # the last run's, such as "rig.toml"
     is_mirror: bool = False
     source_verdicts: tuple[str, ...] = ()  # of the datasets that an export was made from
     source_audit: Check | None = None
@@ -76,13 +77,13 @@ def read_dataset(metadata: Metadata, damage: Sequence[str] | None) -> Inputs:
     setup, facts = metadata.setup, metadata.facts()
     blocks = metadata.label_blocks(State.REJECTED, State.PROVISIONAL, State.CONFIRMED)
     totals = Totals(setup, next(blocks), next(blocks), blocks)
-    first_command = next(iter(metadata.provenance(limit=1)), {}).get("command")
+    provenance: list[dict[str, Any]] = metadata.provenance() or [{}]
     slips_mm: dict[str, float | None] = facts.get("slip_sensitivity_mm") or {}
     return Inputs(
         metadata.folder,
         metadata.uid,
         setup,
-        "import" if first_command == "import" else "run",
+        "import" if provenance[0].get("command") == "import" else "run",
         totals,
         stored_takes(metadata),
         missing_files(metadata) if damage is None else damage,
@@ -93,6 +94,7 @@ def read_dataset(metadata: Metadata, damage: Sequence[str] | None) -> Inputs:
         audit_unrecorded=facts.get("audited") is True,
         reasons=metadata.reasons(totals.rejected["sample_id"]),
         runs=runs_of(metadata),
+        files=provenance[-1].get("files", {}),
         is_mirror=metadata.is_mirror,
     )
 

@@ -127,7 +127,10 @@ class Judgement:
 
     @property
     def tone(self) -> Literal["good", "warn", "bad"]:
-        return "bad" if not self.complete else "warn" if self.warnings else "good"
+        if self.complete:
+            return "warn" if self.warnings else "good"
+        on_its_way = self.runs and self.runs[-1].ending in ("paused", "stopped", "recording")
+        return "warn" if on_its_way and all(r.topic == "progress" for r in remarks.problems(self)) else "bad"
 
     @property
     def title(self) -> str:

@@ -84,6 +84,7 @@ def _add_history(summary: dict[str, Any], metadata: Metadata) -> None:
     shards = metadata.shards()
     summary["epochs"] = [epochs[epoch] for epoch in sorted(epochs)]
     summary.update(shards=len(shards), shard_bytes=sum(shard.size_bytes for shard in shards))
+    summary["validation"] = metadata.fact("validation")
     _add_cnn_errors(summary["tables"], metadata)
 
 

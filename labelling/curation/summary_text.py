@@ -19,7 +19,7 @@ COUNTS = {
     "retaken": "retaken",
 }
 LENGTHS = {
-    "cnn_error_mm": "CNN error",
+    "cnn_error_mm": "model error",
     "recent_cnn_error_mm": "lately",
     "slip_sensitivity_mm": "slip limit",
     "absolute_uncertainty_mm": "absolute +/-",
@@ -32,6 +32,8 @@ def describe(summary: dict[str, Any]) -> str:
     lines = [SOURCES[summary["source"]]] if summary["source"] in SOURCES else []
     lines += describe_judgement(summary["judgement"], summary["name"])
     lines += ["", "Contents", *_facts(summary), "", *_tables(summary["tables"])]
+    if validation := summary.get("validation"):
+        lines.append(f"Positioning model, on recent samples: {validation['line']}.")
     if summary["kind"] == "nomadic":
         notes = {take["scenario"]: describe_take(take) for take in summary["takes"]}
         scenarios = {f"{name}  {notes.get(name, '')}": n for name, n in summary["scenarios"].items()}

@@ -66,6 +66,7 @@ class Dataset:
     uncertainty_mm = _column("uncertainty_mm")
     evidence = _column("evidence")  # bits of evidence.Claim
     orientations = _column("orientation")  # unit quaternions (x, y, z, w); NaN if unknown
+    flags = _column("flags")  # bits of findings.Finding
     table = _column("table")
     user = _column("user")
     scenario = _column("scenario")

@@ -184,6 +184,10 @@ class Metadata:
         names = ("id", "time_ns", "kind", "message", "table", "details")
         return [dict(zip(names, (*row[:4], *map(json.loads, row[4:])), strict=True)) for row in rows[::-1]]
 
+    def event_counts(self) -> dict[str, int]:
+        """By kind."""
+        return dict(self.query("SELECT kind, count(*) FROM events GROUP BY kind"))
+
     def references(self) -> Array:
         """REFERENCES, oldest first."""
         rows = self.query(
@@ -235,9 +239,9 @@ class Metadata:
     def attachments(self) -> dict[str, bytes]:
         return dict(self.query("SELECT name, content FROM attachments ORDER BY name"))
 
-    def provenance(self, limit: int = -1) -> list[dict[str, Any]]:
+    def provenance(self) -> list[dict[str, Any]]:
         """One entry a run, oldest first, with its `time_ns` and `versions`."""
-        rows = self.query("SELECT time_ns, content FROM provenance ORDER BY id LIMIT ?", limit)
+        rows = self.query("SELECT time_ns, content FROM provenance ORDER BY id")
         return [{"time_ns": time_ns} | json.loads(content) for time_ns, content in rows]
 
     def shards(self) -> list[Shard]:

@@ -4,7 +4,7 @@ import io
 import json
 import platform
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
@@ -75,13 +75,25 @@ class Notes(ABC):
     def set_fact(self, name: str, value: Any) -> None:
         self._put(schema.facts, name=name, content=to_json(value))
 
-    def record_claim(self, claim: Claim, table: int | str, result: Result, detail: str = "") -> None:
+    def record_claim(
+        self,
+        claim: Claim,
+        table: int | str,
+        result: Result,
+        detail: str = "",
+        *,
+        unchecked: Sequence[str] = (),
+    ) -> None:
         """What the latest check of this claim found, for a table given by index or by name.
 
         `detail` is a sentence for people: what showed it, what is wrong, or why nothing could tell.
+        `unchecked` names the faults that this rig could not have shown.
         """
         name = table if isinstance(table, str) else self.metadata.setup.tables[table].name
-        key, entry = claim_fact(claim), {name: {"result": Result(result), "detail": detail}}
+        found = {"result": Result(result), "detail": detail} | (
+            {"unchecked": [*unchecked]} if unchecked else {}
+        )
+        key, entry = claim_fact(claim), {name: found}
 
         def merge(connection: Connection) -> None:
             stored = connection.scalar(select(schema.facts.c.content).filter_by(name=key))

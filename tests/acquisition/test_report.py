@@ -6,11 +6,11 @@ from night_helpers import listening_inbox, until
 from store_data import START_NS, make_samples, make_setup, write_dataset
 
 from csirig.acquisition.engine.control import Outcome
-from csirig.acquisition.monitoring import unattended_run as escort_module
+from csirig.acquisition.monitoring import unattended_run
 from csirig.acquisition.monitoring.charts import Timeline
-from csirig.acquisition.monitoring.overview import Overview
+from csirig.acquisition.monitoring.overview import Overview, Visits
 from csirig.acquisition.monitoring.report import write_report
-from csirig.acquisition.monitoring.unattended_run import escorted
+from csirig.acquisition.monitoring.unattended_run import unattended
 from csirig.common.errors import DeviceError, InputError
 from csirig.labelling.records import State, TableSetup
 from csirig.labelling.store.writer import Store
@@ -43,15 +43,12 @@ def night(tmp_path):
 
 def test_the_figures_are_the_stores(night):
     overview = Overview(night)
-    assert [(row.confirmed, row.provisional, row.missing, row.rejected) for row in overview.tables] == [
-        (12, 2, 6, 1)
+    counts = [row.counts for row in overview.judgement.tables]
+    assert [(row.recorded, row.unconfirmed, row.missing, row.retaken) for row in counts] == [
+        (12, 2, 8, 1)
     ] * 2
-    assert (overview.error_mm, overview.predicted, overview.visits, overview.doubts) == (
-        pytest.approx(5),
-        24,
-        2,
-        1,
-    )
+    assert (overview.error_mm, overview.predicted) == (pytest.approx(5), 24)
+    assert overview.visits == Visits(in_place=1, cannot_tell=0, moved=1)
     table = overview.room.tables[0]
     assert table.planned == "M0 0H10v1H0zM0 1H10v1H0z"
     assert [path for _, path in table.layers] == ["M0 0H10v1H0zM0 1H4v1H0z"]
@@ -60,7 +57,7 @@ def test_the_figures_are_the_stores(night):
 def test_the_report_stands_alone_and_keeps_text_as_text(night, csirig):
     html = (night / csirig("report", night).stdout.strip()).read_text()
     for expected in (
-        "Unfinished",
+        "Incomplete: 24 of 40 samples; 16 missing, of which 4 not yet confirmed",
         "Simulated",
         "5.0 mm",
         "2 h 00 min",
@@ -90,33 +87,35 @@ def inbox(monkeypatch):
     with listening_inbox() as inbox:
         monkeypatch.setenv("CSIRIG_ALERTS", inbox.url)
         monkeypatch.setenv("CSIRIG_HEARTBEAT", inbox.heartbeat_url)
-        monkeypatch.setattr(escort_module, "LOOK_S", 0.02)
+        monkeypatch.setattr(unattended_run, "LOOK_S", 0.02)
         yield inbox
 
 
 def test_a_plain_run_gets_alerts_a_heartbeat_and_a_report(tmp_path, inbox):
     with Store.open(tmp_path, make_setup()) as store:
         store.log("paused", "of an earlier run")
-    with escorted(tmp_path, "lab") as escort, Store.open_existing(tmp_path) as store:
+    with unattended(tmp_path, "lab") as run, Store.open_existing(tmp_path) as store:
         store.log("room-changed", "the room has changed")
         assert until(lambda: inbox.bodies("needs attention")) == ["lab: the room has changed"]
         until(lambda: inbox.beats)
-        escort.outcome = Outcome("complete", "all recorded")
-    assert inbox.bodies("complete") == ["lab: all recorded"] and not inbox.bodies("paused")
-    assert inbox.SECRET not in escort.report.read_text()
+        run.outcome = Outcome("incomplete", "no table is left")
+    assert inbox.bodies("failed") == [
+        "lab: no table is left\nIncomplete: 0 of 40 samples; 40 missing."
+    ] and not inbox.bodies("paused")
+    assert inbox.SECRET not in run.report.read_text()
 
 
 @pytest.mark.parametrize(
     ("error", "bodies"), [(DeviceError("no station"), ["lab: no station"]), (InputError("typo"), [])]
 )
 def test_a_failure_is_told_and_raised(tmp_path, inbox, error, bodies):
-    with pytest.raises(type(error)), escorted(tmp_path / "out", "lab"):
+    with pytest.raises(type(error)), unattended(tmp_path / "out", "lab"):
         raise error
     assert inbox.bodies("failed") == bodies and not (tmp_path / "out").exists()
 
 
 def test_a_failing_alert_stops_no_run(tmp_path, inbox):
     inbox.refusals = 99
-    with escorted(tmp_path, "lab") as escort:
-        escort.outcome = Outcome("complete", "all recorded")
+    with unattended(tmp_path, "lab") as run:
+        run.outcome = Outcome("complete", "all recorded")
     assert inbox.refusals < 99 and not inbox.alerts

@@ -1,30 +1,26 @@
-"""A dataset's live samples, counted a block at a time: a run ends with its report, and must stay small."""
+"""The points of the charts, gathered a block at a time: a run ends with its report, and must stay small."""
 
 import numpy as np
 
 from ...common.arrays import Array
 from ...labelling.curation.summary import cnn_errors_mm
-from ...labelling.records import LIVE
+from ...labelling.records import State
 from ...labelling.store.metadata import Metadata
 
 MOST_POINTS = 20_000  # for a chart; beyond so many samples, each point is the mean of several
 ERROR_POINT = np.dtype([("time_ns", "i8"), ("table", "i2"), ("samples", "i8"), ("error_mm", "f8")])
 
 
-class Tally:
+class ChartPoints:
+    """Of the confirmed samples."""
+
     def __init__(self, metadata: Metadata) -> None:
-        tables, scenarios = len(metadata.setup.tables), len(metadata.setup.scenarios)
-        self.by_table = {state: np.zeros(tables, int) for state in LIVE}
-        self.by_scenario = np.zeros(scenarios, int)
         predicted_mm, stride = metadata.predicted_mm(), metadata.stored_count() // MOST_POINTS + 1
         times_ns, errors = [np.empty(0, np.int64)], [np.empty(0, ERROR_POINT)]
-        for state, labels in ((s, block) for s in LIVE for block in metadata.label_blocks(s)):
-            if len(labels):
-                self.by_table[state] += np.bincount(labels["table"], minlength=tables)
-                self.by_scenario += np.bincount(labels["scenario"], minlength=scenarios)
-                own_ns = labels["time_ns"]
-                times_ns.append(np.append(own_ns[::stride], (own_ns.min(), own_ns.max())))
-                errors.append(_error_points(labels, cnn_errors_mm(labels, predicted_mm), stride))
+        for labels in filter(len, metadata.label_blocks(State.CONFIRMED)):
+            own_ns = labels["time_ns"]
+            times_ns.append(np.append(own_ns[::stride], (own_ns.min(), own_ns.max())))
+            errors.append(_error_points(labels, cnn_errors_mm(labels, predicted_mm), stride))
         self.times_ns = np.concatenate(times_ns)  # some of them, with the first and the last
         self.errors = np.concatenate(errors)
 
