@@ -1,14 +1,17 @@
 """Export and import."""
 
+from datetime import UTC
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
 from ..common.number_lists import parse_numbers
+from . import tracker
 from .shared import Json, report
 
 app = typer.Typer()
+app.add_typer(tracker.app)
 
 ExportFormat = Literal["hdf5", "kuleuven", "dichasus"]
 ImportFormat = Literal["arrays", "hdf5", "kuleuven", "dichasus", "espargos"]
@@ -88,6 +91,10 @@ def import_(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The new dataset.")],
     format: Annotated[ImportFormat | None, _option("What SOURCE is; arrays and exports need none.")] = None,
     labels: Annotated[Path | None, _option("Each sample's position: .npy in mm, or CSV.")] = None,
+    times: Annotated[
+        Path | None, _option("Each sample's Unix time, .npy or CSV, if SOURCE lacks it.")
+    ] = None,
+    trajectory: Annotated[Path | None, _option("A tracker's file, to label the samples by time.")] = None,
     carrier_hz: Annotated[float | None, _option("Such as 2.61e9.")] = None,
     bandwidth_hz: Annotated[float | None, _option("The subcarriers' count times their spacing.")] = None,
     antennas: Annotated[Path | None, _option("The antennas' positions, .npy or CSV, in mm.")] = None,
@@ -101,13 +108,32 @@ def import_(
     array: Annotated[list[str] | None, _option("An array's name in the file, as in csi=H.")] = None,
     axes: Annotated[str | None, _option("The order of csi's axes, as in subcarrier,antenna,sample.")] = None,
     kind: Annotated[Kind | None, _option("KU Leuven: needed only if the folder does not show it.")] = None,
+    transmitter: Annotated[list[str] | None, _option("ESPARGOS: keep this address. May be repeated.")] = None,
+    body: tracker.Body = None,
+    offset_s: tracker.Offset = None,
+    clock_error_s: Annotated[
+        float | None, _option("How far the tracker's clock and the radio's may still differ.")
+    ] = None,
+    start: Annotated[
+        str | None, _option("For tracker times that count from 0: that moment, or `first` (sample).")
+    ] = None,
+    zone: tracker.Zone = None,
+    unit: tracker.Unit = None,
+    up: tracker.Up = None,
+    rotation_deg: tracker.Rotation = 0,
+    origin_mm: tracker.Origin = (0, 0, 0),
+    room_points: tracker.RoomPoints = None,
+    lever_mm: tracker.Lever = (0, 0, 0),
+    keep_frozen: tracker.KeepFrozen = False,
     name: Annotated[str | None, _option("What to call the dataset.")] = None,
     credit: Annotated[str | None, _option("Who measured it. The data card of every export says so.")] = None,
     as_json: Json = False,
 ) -> None:
     """Make a dataset from plain arrays, from KU Leuven, DICHASUS or ESPARGOS files, or from an export."""
+    from ..common.times import parse_zone
     from ..labelling.exchange.importing import import_dataset
     from ..labelling.exchange.source import Supplied
+    from ..labelling.tracker.options import TrackerOptions
 
     supplied = Supplied(
         carrier_hz=carrier_hz,
@@ -122,6 +148,23 @@ def import_(
         has_phase=phase,
         arrays=tuple(array or ()),
         axes=axes,
+        times=times,
+        trajectory=trajectory,
+        transmitters=tuple(transmitter or ()),
+        tracker=TrackerOptions(
+            zone=parse_zone(zone) if zone or trajectory or times or labels else UTC,
+            offset_s=offset_s,
+            start=start,
+            clock_error_s=clock_error_s,
+            body=body,
+            unit=unit,
+            up=up,
+            rotation_deg=rotation_deg,
+            origin_mm=origin_mm,
+            room_points=room_points,
+            lever_mm=lever_mm,
+            keep_frozen=keep_frozen,
+        ),
     )
     done = import_dataset(source, folder, format, supplied)
     lines = [f"Imported {done.samples:,} samples into {folder}."]

@@ -15,10 +15,18 @@ from ..rig_file import RigFile, TableEntry
 from .edit_toml import rewrite
 
 ON_TABLE, IN_ROOM, HEIGHT = ("table_x_mm", "table_y_mm"), ("room_x_mm", "room_y_mm"), "room_z_mm"
+SURVEYORS_NAMES = {
+    "x": ("easting", "east"),
+    "y": ("northing", "north"),
+    "z": ("elevation", "elev"),
+}
 ALIASES = {
     "table": ("table_name", "name"),
     **{f"table_{a}_mm": (f"{a}_table", f"commanded_{a}", f"{a}_commanded") for a in "xy"},
-    **{f"room_{a}_mm": (f"{a}_room", f"measured_{a}", f"{a}_measured", f"surveyed_{a}", a) for a in "xyz"},
+    **{
+        f"room_{a}_mm": (f"{a}_room", f"measured_{a}", f"{a}_measured", f"surveyed_{a}", a, *surveyors)
+        for a, surveyors in SURVEYORS_NAMES.items()
+    },
 }
 FITTED_KEYS = (
     "origin_mm",
@@ -32,6 +40,7 @@ FITTED_KEYS = (
 TAPE_ACCURACY_MM = 1.0
 MIN_POINTS = 4  # three always fit exactly, so a mistake would not show
 MAX_POINTS = 100_000
+WIDEST_ROOM_MM = 200_000
 MAX_MAGNIFICATION = 4  # of the survey's error, at the worst corner of the travel
 MECHANICS_MM = 0.3  # what backlash and a belt's unevenness may add to a point's miss
 OUTLIER_SIGMAS = 4.5
@@ -77,6 +86,7 @@ def calibrate(rig: RigFile, survey: Path, accuracy_mm: float | None = None) -> l
             accuracy = accuracy_mm or entry.survey_accuracy_mm or TAPE_ACCURACY_MM
             try:
                 fits.append(_fit(entry, table_mm[own], room_mm[own], lines[own], accuracy))
+                _require_in_the_room(fits[-1].placement, rig.array.positions_mm())
             except InputError as error:
                 raise InputError(f"{survey}: table {entry.name}: {error}") from error
     return fits
@@ -176,11 +186,23 @@ def _require_millimetres(matrix: Array) -> None:
         if abs(longest * unit_mm - 1) < 0.25:
             raise InputError(
                 f"room_x and room_y are {unit_mm:g} times too small: are they in {unit}? "
-                "Write mm, or put the unit in the header, like `room_x [m]`"
+                "Write mm, or put the unit in the header, like `room_x [m]` or `Easting [m]`"
             )
     if shortest < 0.05 * longest or not longest:
         raise InputError(
             "the room's points are collinear, though the table's are not; check room_x and room_y"
+        )
+
+
+def _require_in_the_room(placement: Placement, antennas_mm: Array) -> None:
+    """A total station may give national coordinates, while the array's are the room's."""
+    distance_mm = float(np.linalg.norm(antennas_mm - placement.origin_mm, axis=1).min())
+    if distance_mm > WIDEST_ROOM_MM:
+        shown = f"{distance_mm / 1e6:,.0f} km" if distance_mm > 1e7 else f"{distance_mm / 1e3:,.0f} m"
+        raise InputError(
+            f"it would stand {shown} from the array, and no room is over {WIDEST_ROOM_MM // 1000} m across. "
+            "Give the survey in the frame of the rig file's [array]: if these are a map's coordinates, "
+            "subtract those of the room's origin"
         )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ...common.errors import InputError
-from ...common.files import sync_folder
+from ...common.files import replace, sync_folder
 
 SPARE_BYTES = 50_000_000
 
@@ -41,7 +41,7 @@ def new_folder(out: Path, least_bytes: int) -> Generator[Path]:
         refuse_existing(out)
         if out.exists():
             out.rmdir()
-        draft.rename(out)
+        replace(draft, out)
         sync_folder(out.parent)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError
+from ..evidence import Claim, Result
 from ..findings import Finding
 from ..radio_traits import ClockGroups
 from ..reading.dataset import open_dataset
@@ -27,6 +28,7 @@ from .formats.stuttgart_import import stuttgart_source
 from .parts import require_sound
 from .radio import with_radio
 from .source import FARTHEST_MM, ImportSource, Supplied, table_around, with_flags
+from .trajectory import Trajectory
 
 ImportFormat = Literal["arrays", "hdf5", "kuleuven", "dichasus", "espargos"]
 FORMATS = {
@@ -36,16 +38,12 @@ FORMATS = {
     "dichasus": "DICHASUS .tfrecords files",
     "espargos": "ESPARGOS .tfrecords files",
 }
-# The published sets in these formats come from one phase-coherent receiver.
-ONE_RADIO = {"kuleuven": "KU Leuven", "dichasus": "DICHASUS", "espargos": "ESPARGOS"}
-REASONS = (
-    "",
-    "listed as bad by the source",
-    "no position",
-    Finding.NON_FINITE.describe(),
-    Finding.EMPTY.describe(),
-)
-GOOD, LISTED_BAD, NO_POSITION, NON_FINITE, EMPTY = range(len(REASONS))
+UNCHECKED = {
+    Claim.FRESH: "The samples were imported, so csirig did not see them taken.",
+    Claim.POSITION: "The labels are the source's own; `csirig audit` compares them with the CSI.",
+    Claim.GEOMETRY: "The labels are in the source's frame, which csirig has not surveyed.",
+    Claim.SAME_ROOM: "The source has no reference samples to show that room and radio stayed the same.",
+}
 
 
 @dataclass(frozen=True)
@@ -57,6 +55,7 @@ class Imported:
     found: list[str]  # what the data showed
     clock_groups: ClockGroups
     has_phase: bool
+    trajectory: dict[str, Any] | None  # how its labels were made
 
 
 def import_dataset(
@@ -71,12 +70,13 @@ def import_dataset(
     format = format or _format_of(source)
     with ExitStack() as resources:
         opened = _open(source, format, supplied, resources)
-        setup, labels = with_flags(opened.setup, supplied), opened.labels
-        verdicts = np.where((np.abs(labels["position_mm"]) < FARTHEST_MM).all(axis=1), GOOD, NO_POSITION)
-        if opened.listed_bad is not None:
-            verdicts[opened.listed_bad] = LISTED_BAD
-        setup = _with_tables(setup, labels[verdicts == GOOD])
-        setup, found = with_radio(setup, opened, verdicts == GOOD, supplied, ONE_RADIO.get(format))
+        opened = replace(opened, setup=with_flags(opened.setup, supplied))
+        tracked = Trajectory(opened, supplied) if supplied.trajectory else None
+        opened = tracked.labelled() if tracked else opened
+        setup, found = with_radio(opened.setup, opened, Verdicts(opened).usable, supplied)
+        opened = tracked.with_clock_checked(setup) if tracked else replace(opened, setup=setup)
+        verdicts, labels, found = Verdicts(opened), opened.labels, [*opened.found, *found]
+        setup = _with_tables(opened.setup, labels[verdicts.usable])
         least_bytes = 4 * len(labels) * len(setup.antenna_positions_mm) * setup.frequencies_hz.shape[1]
         draft = resources.enter_context(new_folder(folder, least_bytes))
         store = resources.enter_context(Store.open(draft, setup))
@@ -84,9 +84,9 @@ def import_dataset(
         for _ in range(labels["epoch"].max() + 1):
             store.start_epoch("imported")
         ids = _append_all(store, opened, verdicts)
-        if verdicts.all():
+        if not (accepted := int(verdicts.usable.sum())):
             raise InputError(
-                f"{source}: no sample is usable; the first is set aside as: {REASONS[verdicts[0]]}"
+                f"{source}: no sample is usable; the first is set aside as: {verdicts.reason(0)}"
             )
         if labels["sample_id"].any():  # the source's splits refer to these
             store.put_arrays("source_ids", {"sample_id": ids, "source_id": labels["sample_id"]})
@@ -94,11 +94,65 @@ def import_dataset(
             save_record(store, take.scenario, take.record)
             if take.walker is not None:
                 save_walker(store, take.record, take.walker)
-        accepted, *rejected = np.bincount(verdicts, minlength=len(REASONS)).tolist()
+        if tracked:
+            tracked.keep(store)
+        _record_claims(store, opened, labels[verdicts.usable])
         store.log("import", " ".join([f"Imported {accepted:,} samples from the {format} format.", *found]))
-    reasons = {reason: count for reason, count in zip(REASONS[1:], rejected, strict=True) if count}
-    assumed = list(setup.scene.get("assumed", ()))
-    return Imported(folder, accepted, reasons, assumed, found, setup.radio().clock_groups, setup.has_phase)
+    return Imported(
+        folder,
+        accepted,
+        verdicts.counts(),
+        list(setup.scene.get("assumed", ())),
+        found,
+        setup.radio().clock_groups,
+        setup.has_phase,
+        tracked and tracked.summary(),
+    )
+
+
+class Verdicts:
+    """For each sample, the first reason that was found to set it aside."""
+
+    def __init__(self, source: ImportSource) -> None:
+        self._reasons = [""]
+        self.codes = np.zeros(len(source.labels), np.uint8)
+        for reason, mask in source.set_aside.items():
+            self.add(reason, mask)
+        self.add("no position", ~(np.abs(source.labels["position_mm"]) < FARTHEST_MM).all(axis=1))
+
+    def add(self, reason: str, mask: Array, first_row: int = 0) -> None:
+        if reason not in self._reasons:
+            self._reasons.append(reason)
+        own = self.codes[first_row : first_row + len(mask)]
+        own[mask & (own == 0)] = self._reasons.index(reason)
+
+    @property
+    def usable(self) -> Array:
+        return self.codes == 0
+
+    def reason(self, row: int) -> str:
+        return self._reasons[int(self.codes[row])]
+
+    def counts(self) -> dict[str, int]:
+        counts = np.bincount(self.codes, minlength=len(self._reasons)).tolist()
+        return {
+            reason: count for reason, count in zip(self._reasons, counts, strict=True) if reason and count
+        }
+
+
+def _record_claims(store: Store, source: ImportSource, usable: Array) -> None:
+    """An import checks next to nothing itself. An export of csirig's brings its samples' evidence along."""
+    for claim, unchecked in UNCHECKED.items():
+        for table in range(len(store.setup.tables)):
+            evidence = usable["evidence"][usable["table"] == table]
+            if claim in source.claims:
+                store.record_claim(claim, table, *source.claims[claim])
+            elif len(evidence) and (evidence & claim.value).all():
+                store.record_claim(
+                    claim, table, Result.PASSED, "It was checked when the source was recorded."
+                )
+            else:
+                store.record_claim(claim, table, Result.CANNOT_TELL, unchecked)
 
 
 def _format_of(source: Path) -> ImportFormat:
@@ -126,8 +180,14 @@ def _is_shard(path: Path) -> bool:
 def _open(source: Path, format: ImportFormat, supplied: Supplied, resources: ExitStack) -> ImportSource:
     if format not in FORMATS:
         raise InputError(f"there is no format {format!r}; the formats are {', '.join(FORMATS)}")
-    if format != "arrays" and (supplied.arrays or supplied.axes):
-        raise InputError(f"--array and --axes are for plain arrays, not for {format} files")
+    if format != "arrays" and (supplied.arrays or supplied.axes or supplied.times or supplied.trajectory):
+        raise InputError(
+            f"--array, --axes, --times and --trajectory are for plain arrays, not {format} files"
+        )
+    if format != "arrays" and supplied.tracker.unit:
+        raise InputError("--unit is for plain arrays; head a CSV's columns like `x [m]`")
+    if format != "espargos" and supplied.transmitters:
+        raise InputError("--transmitter is for the espargos format")
     if format == "kuleuven":
         return kuleuven_source(source, supplied)
     if supplied.kind:
@@ -156,22 +216,23 @@ def _with_tables(setup: Setup, usable: Array) -> Setup:
     return replace(setup, tables=tuple(replace(t, planned=n) for t, n in zip(tables, planned, strict=True)))
 
 
-def _append_all(store: Store, source: ImportSource, verdicts: Array) -> Array:
+def _append_all(store: Store, source: ImportSource, verdicts: Verdicts) -> Array:
     """Gives the new ids, and adds to `verdicts` what the CSI shows."""
     ids, done = list[Array](), 0
     scale: float | None = 1.0  # it only gets finer, because each change starts a shard
     for piece in source.pieces:
-        own = verdicts[done : done + len(piece.labels)]
-        done += len(own)
-        peaks = np.abs(piece.raw).max(axis=(1, 2, 3))
-        own[(own == GOOD) & ~np.isfinite(peaks)] = NON_FINITE
-        own[(own == GOOD) & ~piece.raw.any(axis=(1, 2, 3))] = EMPTY
-        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(own)) + 1).tolist(), len(own)]):
-            run, reason = _cut(piece, slice(start, stop)), REASONS[int(own[start])]
+        count = len(piece.labels)
+        piece = replace(piece, labels=source.labels[done : done + count])
+        verdicts.add(Finding.NON_FINITE.describe(), ~np.isfinite(piece.raw).all(axis=(1, 2, 3)), done)
+        verdicts.add(Finding.EMPTY.describe(), ~piece.raw.any(axis=(1, 2, 3)), done)
+        changes = np.flatnonzero(np.diff(verdicts.codes[done : done + count])) + 1
+        for start, stop in pairwise([0, *changes.tolist(), count]):
+            run, reason = _cut(piece, slice(start, stop)), verdicts.reason(done + start)
             if run.raw.dtype.kind == "f" and scale is not None:
                 fitting = lossless_scale([run.raw], scale)
                 run, scale = as_int16(run, fitting), scale if reason else fitting
             ids.append(store.append(run, State.REJECTED if reason else State.CONFIRMED, reason))
+        done += count
     return np.concatenate(ids)
 
 

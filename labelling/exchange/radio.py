@@ -15,12 +15,10 @@ PHASE_SAMPLES = 16
 
 
 def with_radio(
-    setup: Setup, source: ImportSource, usable: Array, supplied: Supplied, usually_one_clock: str | None
+    setup: Setup, source: ImportSource, usable: Array, supplied: Supplied
 ) -> tuple[Setup, list[str]]:
-    """Flags win over the data. Also gives what the data showed, in sentences.
-
-    `usually_one_clock` names a format whose radio is known, and decides where the data cannot tell.
-    """
+    """Flags win over the data. Also gives what the data showed, in sentences."""
+    usable = usable & (np.arange(len(usable)) < (source.readable_rows or len(usable)))
     found: list[str] = []
     antennas, rows = len(setup.antenna_positions_mm), np.flatnonzero(usable)
     if supplied.has_phase is not None:
@@ -43,8 +41,9 @@ def with_radio(
         found.append(f"The data show that {describe_groups(clocks.groups)}; --clock-groups overrides this.")
         return _with_groups(setup, clocks.groups), found
     doubt = "Too few samples lie close together to show which antennas share a clock"
-    if usually_one_clock:
-        return assume(setup, f"{doubt}. All are taken to share one, as in {usually_one_clock}'s sets."), found
+    if known := source.known_groups:
+        setup = assume(setup, f"{doubt}. As in this format's published sets, {describe_groups(known)}.")
+        return _with_groups(setup, known), found
     found.append("If you know which antennas share a clock, import again with --clock-groups.")
     setup = assume(setup, f"{doubt}. It is assumed that {describe_groups(clocks.groups)}.")
     return _with_groups(setup, clocks.groups), found

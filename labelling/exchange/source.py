@@ -1,7 +1,7 @@
 """What every import has in common: the flags, and how they complete what the files say."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +9,11 @@ import numpy as np
 from ...common.arrays import Array
 from ...common.errors import InputError
 from ..dsp.antenna_offsets import LIGHT_MM_S
+from ..evidence import Claim, Result
 from ..geometry import MAX_ANTENNAS
+from ..radio_traits import ClockGroups
 from ..records import Samples, Setup, TableSetup
+from ..tracker.options import TrackerOptions
 from .additions import NOMINAL_ANTENNAS
 from .formats.kuleuven_folder import Kind, read_positions
 
@@ -34,13 +37,22 @@ class Supplied:
     has_phase: bool | None = None
     arrays: tuple[str, ...] = ()  # such as "csi=H": the file's own names
     axes: str | None = None  # the order of the CSI's axes
-    trajectory: None = None
+    times: Path | None = None  # a file of the samples' Unix times
+    trajectory: Path | None = None  # a tracker's file, in place of labels
+    tracker: TrackerOptions = field(
+        default_factory=TrackerOptions
+    )  # its zone and unit also serve other files
+    transmitters: tuple[str, ...] = ()  # ESPARGOS: the addresses to keep
 
     def __post_init__(self) -> None:
         if self.carrier_hz is not None and not 1e6 <= self.carrier_hz <= 1e13:
             raise InputError(f"--carrier-hz is in Hz, such as 2.61e9, and cannot be {self.carrier_hz:g}")
         if self.bandwidth_hz is not None and not 1e4 <= self.bandwidth_hz <= 1e12:
             raise InputError(f"--bandwidth-hz is in Hz, such as 20e6, and cannot be {self.bandwidth_hz:g}")
+        if self.labels and self.trajectory:
+            raise InputError("--labels and --trajectory both give the positions; leave one out")
+        if not self.trajectory and self.tracker != TrackerOptions(self.tracker.zone, unit=self.tracker.unit):
+            raise InputError("the options for a tracker's file need --trajectory FILE")
         if self.height_mm is not None and not abs(self.height_mm) < FARTHEST_MM:
             raise InputError(f"--height-mm cannot be {self.height_mm}")
 
@@ -53,7 +65,11 @@ class ImportSource:
     # Complex (rows, antennas, subcarriers) of rising rows. None if csirig wrote the source, and so `setup`
     # already says what the radio is.
     read_rows: Callable[[Array], Array] | None = None
-    listed_bad: Array | None = None  # a mask
+    set_aside: Mapping[str, Array] = field(default_factory=dict[str, Array])  # masks, by reason
+    readable_rows: int | None = None  # `read_rows` reaches only the first so many
+    known_groups: ClockGroups | None = None  # what the format or its description says, if the data cannot
+    found: tuple[str, ...] = ()  # what reading it showed, in sentences
+    claims: Mapping[Claim, tuple[Result, str]] = field(default_factory=dict[Claim, tuple[Result, str]])
 
 
 def bandwidth_of(frequencies_hz: Array) -> float:

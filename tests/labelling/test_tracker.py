@@ -21,8 +21,10 @@ from csirig.labelling.exchange.importing import import_dataset
 from csirig.labelling.exchange.parts import Filters
 from csirig.labelling.records import Scenario
 from csirig.labelling.takes import Tracking, read_takes, walker_positions_mm
+from csirig.labelling.tracker.options import TrackerOptions
+from csirig.labelling.tracker.track import Track
+from csirig.labelling.walker.attachment import attach_tracker
 from csirig.labelling.walker.sight_lines import blocked
-from csirig.labelling.walker.tracker_csv import Track, TrackerClock, attach_tracker
 
 BRUSSELS = ZoneInfo("Europe/Brussels")
 ELAPSED_S = np.arange(-10, 130) / 10 + 0.03
@@ -47,7 +49,7 @@ def rows():
 
 def attach(walks, table, header="time,x,y", spell="{:.2f},{:.1f},{:.1f}".format, **clock):
     (file := walks.parent / "tracker.csv").write_text("\n".join([header, *(spell(*row) for row in table)]))
-    result = attach_tracker(walks, file, TrackerClock(BRUSSELS, **clock))
+    result = attach_tracker(walks, file, TrackerOptions(BRUSSELS, **clock))
     return result, read_takes(open_dataset(walks))[1].walker
 
 

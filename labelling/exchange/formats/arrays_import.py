@@ -18,7 +18,7 @@ from ...records import Samples, Setup, blank_labels
 from ..additions import NOMINAL_ANTENNAS
 from ..source import BLOCK_BYTES, ImportSource, Supplied, assume, even_band, nominal_antennas
 from .array_files import ArraysByName, StoredArray, open_arrays, reading
-from .position_files import read_labels
+from .position_files import read_labels, read_times
 
 # Each array that is used, and its other names with the factor that each needs.
 NAMES: dict[str, dict[str, float]] = {
@@ -143,7 +143,8 @@ class _Csi:
         return csi if self.subcarrier_order is None else csi.take(self.subcarrier_order, axis=2)
 
     def read_rows(self, rows: Array) -> Array:
-        return np.concatenate([self.read(row, row + 1) for row in rows.tolist()])
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+        return np.concatenate([self.read(int(run[0]), int(run[-1]) + 1) for run in runs])
 
     def pieces(self, labels: Array) -> Iterator[Samples]:
         size = max(1, BLOCK_BYTES // (8 * self.size("antenna") * self.size("subcarrier")))
@@ -258,12 +259,24 @@ def _labels(variables: _Variables, csi: _Csi, supplied: Supplied) -> tuple[Array
 
     labels = blank_labels(count)
     labels["point"] = labels["seq"] = np.arange(count)
-    positions_mm, time_ns = read_labels(supplied.labels) if supplied.labels else (None, None)
-    if time_ns is None:
-        time_ns = _times_ns(variables)
+    zone, unit = supplied.tracker.zone, supplied.tracker.unit
+    positions_mm, listed_ns = read_labels(supplied.labels, unit, zone) if supplied.labels else (None, None)
+    if unit and not (supplied.labels or supplied.trajectory):
+        raise InputError(
+            "--unit is for --labels and --trajectory; for an array, write --array position_m=NAME"
+        )
+    time_ns = read_times(supplied.times, zone) if supplied.times else _times_ns(variables)
     if time_ns is not None:
-        labels["time_ns"] = one_each(f"{variables.path}: its time", time_ns, (1,))[:, 0]
+        labels["time_ns"] = one_each(f"{supplied.times or variables.path}: its time", time_ns, (1,))[:, 0]
+    elif listed_ns is not None and len(listed_ns) == count:
+        labels["time_ns"] = listed_ns
     if supplied.trajectory:
+        if time_ns is None:
+            raise variables.error(
+                f"has no array named time_ns, and --trajectory needs each sample's time; it has "
+                f"{variables.listing}. Name one with --array time_ns=NAME or time_s=NAME, or give "
+                "--times FILE"
+            )
         return labels, notes
     if positions_mm is None and (positions_mm := variables.values("position_mm")) is None:
         raise variables.error(

@@ -59,7 +59,14 @@ def kuleuven_source(path: Path, supplied: Supplied) -> ImportSource:
     def read_rows(wanted: Array) -> Array:
         return np.array(list(_each_csi(files, rows[wanted], shape)))
 
-    return ImportSource(setup, labels[rows], pieces, None if sidecar else read_rows, scene.bad[rows])
+    return ImportSource(
+        setup,
+        labels[rows],
+        pieces,
+        None if sidecar else read_rows,
+        {"listed as bad by the source": scene.bad[rows]},
+        known_groups=setup.radio().clock_groups,
+    )
 
 
 def _readable(files: SampleFiles, row: int, shape: tuple[int, ...]) -> bool:

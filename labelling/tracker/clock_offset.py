@@ -1,0 +1,164 @@
+"""The offset between a tracker's clock and the radio's, from a path that was driven more than once.
+
+The CSI alone says at which two moments the antenna was at one place. At the right offset the tracker agrees.
+At a wrong one, each pass is shifted along its own direction of travel by its speed times the error. So
+passes in opposite directions show the offset well, and passes at one velocity hardly at all.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from ...common.arrays import Array
+from ..radio_traits import RadioTraits
+from .track import Track
+
+SEARCHED_S = 2.0  # to either side
+MOST_SAMPLES, MOST_BYTES = 20_000, 500_000_000
+QUERIES = 2000
+MOST_TONES, MOST_FEATURES = 32, 256
+FEWEST_PAIRS, FEWEST_MATCHED = 40, 0.1  # a count, and a share of the pairs
+BLOCKS, RESAMPLINGS = 25, 300
+WIDEST_ERROR_S = 0.25  # an estimate that is rougher is none
+FINEST_S = 0.001
+
+
+@dataclass(frozen=True)
+class ClockOffset:
+    offset_s: float  # to add to the track's times
+    error_s: float  # 95%
+    pairs: int
+
+    @property
+    def is_clearly_not_zero(self) -> bool:
+        return abs(self.offset_s) > 2 * self.error_s
+
+
+def estimate_offset(
+    track: Track, time_s: Array, read_rows: Callable[[Array], Array], radio: RadioTraits, wavelength_mm: float
+) -> ClockOffset | None:
+    """`read_rows` gives the CSI of rising rows of `time_s`. None if no repeated path shows the offset."""
+    rows = _chosen_rows(track, time_s, radio)
+    if len(rows) < 2 * FEWEST_PAIRS:
+        return None
+    features = _features(read_rows, rows, radio)
+    order = np.argsort(time_s[rows], kind="stable")
+    order = order[np.isfinite(features[order]).all(axis=1)]
+    if len(order) < 2 * FEWEST_PAIRS:
+        return None
+    pairs_s, spacing_mm = _same_place_pairs(track, time_s[rows][order], features[order], wavelength_mm)
+    return _best_offset(track, pairs_s, max(spacing_mm, wavelength_mm / 4))
+
+
+def _chosen_rows(track: Track, time_s: Array, radio: RadioTraits) -> Array:
+    """All tracked samples or, if they are too many, all those in some patches of the floor."""
+    xy_mm = track.positions_at(time_s)[:, :2]
+    rows = np.flatnonzero(np.isfinite(xy_mm[:, 0]))
+    most = min(MOST_SAMPLES, MOST_BYTES // (8 * radio.antennas * len(radio.frequencies_hz)))
+    if len(rows) <= most:
+        return rows
+    side_mm = max(np.ptp(xy_mm[rows], axis=0).max() / 6, 1)
+    patch = np.unique(xy_mm[rows] // side_mm, axis=0, return_inverse=True)[1].ravel()
+    rank = np.random.default_rng(0).permutation(patch.max() + 1)[patch]
+    return np.sort(rows[np.argsort(rank, kind="stable")[:most]])
+
+
+def _features(read_rows: Callable[[Array], Array], rows: Array, radio: RadioTraits) -> Array:
+    """(rows, features) that no clock changes: amplitudes, and phases between antennas on one clock."""
+    tones = np.unique(np.linspace(0, len(radio.frequencies_hz) - 1, MOST_TONES).astype(int))
+    linked = [pair for group in radio.clock_groups for pair in pairwise(group)]
+    first, second = np.array(linked if radio.has_phase else [], int).reshape(-1, 2).T
+    width = (radio.antennas + 2 * len(first)) * len(tones)
+    mixing = np.random.default_rng(0).standard_normal((width, MOST_FEATURES), np.float32)
+    blocks: list[Array] = []
+    for block in np.array_split(rows, len(rows) * radio.antennas * len(radio.frequencies_hz) // 10**6 + 1):
+        csi = read_rows(block)[..., tones]
+        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):  # such samples are left out
+            if csi[0].size > 2:
+                csi = csi / np.sqrt(np.mean(np.abs(csi) ** 2, axis=(1, 2), keepdims=True))
+            products = csi[:, first] * csi[:, second].conj()
+            products /= np.sqrt(np.abs(products)) + 1e-20
+            values = np.concatenate([np.abs(csi), products.real, products.imag], axis=1).reshape(
+                len(block), -1
+            )
+            blocks.append(values @ mixing if width > MOST_FEATURES else values)
+    return np.concatenate(blocks)
+
+
+def _same_place_pairs(
+    track: Track, time_s: Array, features: Array, wavelength_mm: float
+) -> tuple[Array, float]:
+    """(pairs, 2) times at which the CSI is most alike on different passes; and the samples' spacing."""
+    steps_mm = np.linalg.norm(np.diff(track.positions_at(time_s)[:, :2], axis=0), axis=1)
+    spacing_mm = float(np.median(steps_mm))
+    one_pass_mm = max(2 * wavelength_mm, 10 * spacing_mm)
+    travelled_mm = np.append(0, steps_mm.clip(max=one_pass_mm).cumsum())
+    # Evenly along the way, so that a long halt does not fill the list.
+    asked = np.unique(
+        np.searchsorted(travelled_mm, np.linspace(0, travelled_mm[-1], QUERIES, endpoint=False))
+    )
+    features = features - features.mean(axis=0)
+    lengths = np.vecdot(features, features)
+    nearest = np.empty(len(asked), int)
+    for block in np.array_split(np.arange(len(asked)), len(asked) // 200 + 1):
+        distances = lengths - 2 * features[asked[block]] @ features.T
+        distances[np.abs(travelled_mm[asked[block], None] - travelled_mm) < one_pass_mm] = np.inf
+        nearest[block] = distances.argmin(axis=1)
+    kept = (np.abs(travelled_mm[asked] - travelled_mm[nearest]) >= one_pass_mm) & (nearest > 0)
+    kept &= nearest < len(time_s) - 1
+    asked, nearest = asked[kept], nearest[kept]
+    # The same place lies between two samples of the other pass, at the bottom of a parabola.
+    before, at, after = (
+        np.sum((features[nearest + step] - features[asked]) ** 2, axis=1) for step in (-1, 0, 1)
+    )
+    share = ((before - after) / np.maximum(2 * (before + after - 2 * at), 1e-20)).clip(-0.5, 0.5)
+    interval_s = np.minimum(time_s[nearest + 1] - time_s[nearest], time_s[nearest] - time_s[nearest - 1])
+    return np.column_stack([time_s[asked], time_s[nearest] + share * interval_s]), spacing_mm
+
+
+def _apart_mm(track: Track, pairs_s: Array, offsets_s: Array) -> Array:
+    """(offsets, pairs), NaN where either is in a gap."""
+    places_mm = (track.positions_at(pairs_s - offset_s)[..., :2] for offset_s in offsets_s)
+    return np.array([np.linalg.norm(both_mm[:, 0] - both_mm[:, 1], axis=1) for both_mm in places_mm])
+
+
+def _best_offset(track: Track, pairs_s: Array, near_mm: float) -> ClockOffset | None:
+    if len(pairs_s) < FEWEST_PAIRS:
+        return None
+    offsets_s = np.linspace(-SEARCHED_S, SEARCHED_S, 401)
+    costs = _costs(_apart_mm(track, pairs_s, offsets_s), near_mm)
+    # In a gap a pair counts as it does on average, so that gaps neither draw nor repel the estimate.
+    usual = np.nansum(costs, axis=0) / np.maximum(np.isfinite(costs).sum(axis=0), 1)
+    rough_s, error_s = _lowest(offsets_s, np.where(np.isnan(costs), usual, costs))
+    if error_s > 2 * WIDEST_ERROR_S or abs(rough_s) >= SEARCHED_S:
+        return None
+    # Then finely, with only those pairs that are one place, and are tracked at all these offsets.
+    offsets_s = rough_s + np.linspace(-1, 1, 201) * max(3 * error_s, 0.03)
+    apart_mm = _apart_mm(track, pairs_s, offsets_s)
+    matched = apart_mm.min(axis=0) < near_mm
+    if matched.sum() < max(FEWEST_PAIRS, FEWEST_MATCHED * len(pairs_s)):
+        return None
+    offset_s, error_s = _lowest(offsets_s, _costs(apart_mm[:, matched], near_mm))
+    if error_s > WIDEST_ERROR_S or offset_s in offsets_s[[0, -1]]:
+        return None
+    left_mm = float(np.median(apart_mm[offsets_s == offset_s][0, matched]))
+    both_mm = [track.positions_at(pairs_s[matched, 0] - s)[:, :2] for s in (offsets_s[0], offsets_s[-1])]
+    speed_mm_s = np.median(np.linalg.norm(both_mm[1] - both_mm[0], axis=1)) / np.ptp(offsets_s)
+    # However well the pairs agree among themselves, they may share an error of a part of their scatter.
+    error_s = float(np.hypot(error_s, max(left_mm / 4 / max(speed_mm_s, 1e-6), FINEST_S)))
+    return ClockOffset(offset_s, error_s, int(matched.sum())) if error_s <= WIDEST_ERROR_S else None
+
+
+def _costs(apart_mm: Array, near_mm: float) -> Array:
+    """They grow slowly, so that a pair which is not one place at all has little say."""
+    return np.log1p((8 * apart_mm / near_mm) ** 2)
+
+
+def _lowest(offsets_s: Array, costs: Array) -> tuple[float, float]:
+    """The offset of least cost, and how far it moves (95%) when stretches of the recording are drawn anew."""
+    blocks = np.array([block.sum(axis=1) for block in np.array_split(costs, BLOCKS, axis=1)])
+    weights = np.random.default_rng(0).multinomial(BLOCKS, np.full(BLOCKS, 1 / BLOCKS), RESAMPLINGS)
+    best_s = float(offsets_s[blocks.sum(axis=0).argmin()])
+    return best_s, float(np.percentile(np.abs(offsets_s[(weights @ blocks).argmin(axis=1)] - best_s), 95))

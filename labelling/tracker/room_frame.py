@@ -1,0 +1,105 @@
+"""From a tracker's markers in its own frame to the antenna in the room: right-handed, z up, in mm."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.spatial import transform
+
+from ...common.arrays import Array
+from ...common.errors import InputError
+from ...common.spreadsheet import Sheet, read_sheet
+from .columns import ANGLES, MATRIX, QUATERNION, Axis
+from .options import TrackerOptions
+
+Rotation: Any = transform.Rotation
+TURN_UPRIGHT_DEG = {"x": (0, -90, 0), "y": (90, 0, 0), "z": (0, 0, 0)}
+SAME_ANGLE_DEG = 2
+WORST_FIT = 0.02  # of the points' spread; a wrong unit, a mirror or a typo leaves more
+IN_TRACKER, IN_ROOM = ([f"{frame}_{axis}_mm" for axis in "xyz"] for frame in ("tracker", "room"))
+
+
+@dataclass(frozen=True)
+class RoomFrame:
+    matrix: Array  # (3, 3)
+    origin_mm: Array
+    up: Array  # the room's z, along the tracker's axes
+    residual_mm: float | None = None  # RMS, if it was fitted
+    points: int = 0
+
+
+def room_frame(options: TrackerOptions, usual_up: Axis) -> RoomFrame:
+    if options.room_points:
+        return _fitted(options.room_points)
+    upright = Rotation.from_rotvec(TURN_UPRIGHT_DEG[options.up or usual_up], degrees=True)
+    matrix = (
+        (Rotation.from_rotvec((0, 0, options.rotation_deg), degrees=True) * upright).as_matrix().round(15)
+    )
+    return RoomFrame(matrix, np.array(options.origin_mm, float), matrix[2])
+
+
+def _fitted(path: Path) -> RoomFrame:
+    sheet = read_sheet(path, [*IN_TRACKER, *IN_ROOM])
+    seen_mm, room_mm = np.split(sheet.numbers(*IN_TRACKER, *IN_ROOM), 2, axis=1)
+    seen, room = seen_mm - seen_mm.mean(axis=0), room_mm - room_mm.mean(axis=0)
+    spreads = [np.linalg.svd(points, compute_uv=False) for points in (seen, room)]
+    if len(seen) < 3 or any(spread[1] <= 0.05 * spread[0] for spread in spreads):
+        raise InputError(f"{path}: give at least 3 points that are not in one line, and better 6")
+    matrix = Rotation.align_vectors(room, seen)[0].as_matrix()
+    misses_mm = np.linalg.norm(seen @ matrix.T - room, axis=1)
+    residual_mm = math.sqrt(np.sum(misses_mm**2) / (len(seen) - 2))
+    if residual_mm > WORST_FIT * np.linalg.norm(room) / math.sqrt(len(room)):
+        raise InputError(
+            f"{path}: no turn and shift takes these tracker points to the room's; line "
+            f"{sheet.lines[int(misses_mm.argmax())]} misses by {misses_mm.max():,.0f} mm. Check it, the "
+            "units "
+            "(head them like `tracker_x [m]`), and that both frames are right-handed"
+        )
+    origin_mm = room_mm.mean(axis=0) - matrix @ seen_mm.mean(axis=0)
+    return RoomFrame(matrix, origin_mm, matrix[2], residual_mm, len(seen))
+
+
+def body_rotations(sheet: Sheet) -> Array:
+    """(rows, 4) unit quaternions (x, y, z, w) from the body's axes to the tracker's; NaN where unknown."""
+    found = np.full((len(sheet.lines), 4), np.nan)
+    if all(map(sheet.has, QUATERNION)):
+        values = sheet.numbers(*QUATERNION, blank=math.nan)
+        lengths = np.linalg.norm(values, axis=1, keepdims=True)
+        np.divide(values, lengths, out=found, where=np.abs(lengths - 1) < 0.05)
+    elif all(map(sheet.has, MATRIX)):
+        matrices = sheet.numbers(*MATRIX, blank=0).reshape(-1, 3, 3)
+        if (known := np.abs(np.linalg.det(matrices) - 1) < 0.05).any():
+            found[known] = Rotation.from_matrix(matrices[known]).as_quat()
+    elif all(map(sheet.has, ANGLES)):
+        # They may be a rotation vector or Euler angles. For a body that stays level, both mean the same.
+        angles = sheet.numbers(*ANGLES, blank=math.nan)
+        if (known := np.isfinite(angles).all(axis=1)).any():
+            one, other = Rotation.from_rotvec(angles[known]), Rotation.from_euler("XYZ", angles[known])
+            if np.percentile(np.degrees((one * other.inv()).magnitude()), 99) < SAME_ANGLE_DEG:
+                found[known] = one.as_quat()
+    return found
+
+
+def antenna_poses(
+    path: Path, positions_mm: Array, rotations: Array, frame: RoomFrame, lever_mm: Array
+) -> tuple[Array, Array]:
+    """Positions and orientations in the room. With a lever arm, a row with no orientation has no position."""
+    known = np.isfinite(rotations).all(axis=1)
+    orientations, arms_mm = np.full_like(rotations, np.nan), np.zeros_like(positions_mm)
+    if known.any():
+        in_room = Rotation.from_matrix(frame.matrix) * Rotation.from_quat(rotations[known])
+        orientations[known], arms_mm[known] = in_room.as_quat(), in_room.apply(lever_mm)
+        arms_mm[~known] = np.nan if lever_mm.any() else 0
+    elif np.linalg.norm(np.cross(lever_mm, frame.up)) <= 0.02 * np.linalg.norm(lever_mm):
+        arms_mm += frame.matrix @ lever_mm  # straight up or down, whichever way the body faces
+    else:
+        raise InputError(
+            f"{path}: gives no orientation that csirig can use, and a --lever-mm that is not vertical needs "
+            "one; export a rigid body with quaternions"
+        )
+    flat = np.isnan(positions_mm[:, 2]) & (frame.up[2] == 1)  # a tracker may give x and y alone
+    room_mm = np.where(flat[:, None] & [False, False, True], 0, positions_mm) @ frame.matrix.T
+    room_mm[flat, 2] = np.nan
+    return room_mm + frame.origin_mm + arms_mm, orientations
