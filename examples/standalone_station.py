@@ -10,6 +10,7 @@ KEYS is the `station` folder that `csirig station keys` makes. Test with `csirig
 import itertools
 import json
 import sys
+import threading
 import time
 import uuid
 from pathlib import Path
@@ -17,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import zmq
 import zmq.auth
-from zmq.auth.thread import ThreadAuthenticator
+from zmq.utils import z85
 
 USERS, ANTENNAS = 4, 64
 FREQUENCIES_HZ = 2.61e9 + 400e3 * (np.arange(100) - 49.5)
@@ -50,13 +51,21 @@ def answer(op):
 
 
 def require_keys(socket, folder):
-    authenticator = ThreadAuthenticator(socket.context)
-    authenticator.start()
-    authenticator.configure_curve(location=str(Path(folder, "authorised")))
-    secret_file = str(Path(folder, "station.key_secret"))
+    """ZeroMQ asks about each new client on a socket of a fixed name. Only known keys are admitted."""
+    known = zmq.auth.load_certificates(Path(folder, "authorised"))
+    questions = socket.context.socket(zmq.REP)
+    questions.bind("inproc://zeromq.zap.01")
+
+    def admit():
+        while True:
+            version, number, *_, mechanism, key = questions.recv_multipart()
+            status = b"200" if mechanism == b"CURVE" and z85.encode(key) in known else b"400"
+            questions.send_multipart([version, number, status, b"", b"", b""])
+
+    threading.Thread(target=admit, daemon=True).start()
+    secret_file = Path(folder, "station.key_secret")
     socket.curve_publickey, socket.curve_secretkey = zmq.auth.load_certificate(secret_file)
     socket.curve_server = True
-    return authenticator
 
 
 def main(endpoint="tcp://127.0.0.1:5555", keys=None):
@@ -64,7 +73,8 @@ def main(endpoint="tcp://127.0.0.1:5555", keys=None):
         sys.exit(f"{endpoint} could be reached from other computers; give a folder of keys after it")
     socket = zmq.Context().socket(zmq.REP)
     socket.maxmsgsize = 1 << 20
-    _authenticator = require_keys(socket, keys) if keys else None  # must live as long as the socket
+    if keys:
+        require_keys(socket, keys)
     socket.bind(endpoint)
     print("Serving on", socket.last_endpoint.decode(), flush=True)
     while True:

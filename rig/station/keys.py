@@ -1,15 +1,18 @@
 # pyright: reportUnknownVariableType=false
 """CURVE keys: one folder for the station's computer and one for the controller's."""
 
+import threading
+from collections.abc import Generator
+from contextlib import contextmanager
 from pathlib import Path
 
 import zmq
 from zmq.auth.certs import create_certificates, load_certificate
-from zmq.auth.thread import ThreadAuthenticator
+from zmq.utils import z85
 
 from ...common.errors import InputError
 
-_CURE = "`csirig station keys DIR` makes DIR/station for the station and DIR/controller for the rig file"
+_FIX = "`csirig station keys DIR` makes DIR/station for the station and DIR/controller for the rig file"
 
 
 def make_keys(folder: Path) -> tuple[Path, Path]:
@@ -32,7 +35,7 @@ def _read(path: Path, *, secret: bool) -> tuple[bytes, bytes]:
     try:
         public_key, secret_key = load_certificate(path)
     except (OSError, ValueError) as error:
-        raise InputError(f"{path}: missing, or not a key file; {_CURE}") from error
+        raise InputError(f"{path}: missing, or not a key file; {_FIX}") from error
     if len(public_key) != 40 or (secret and len(secret_key or b"") != 40):
         raise InputError(f"{path}: the key is damaged; copy the file again")
     return public_key, secret_key or b""
@@ -43,15 +46,36 @@ def secure_client(socket: zmq.Socket[bytes], folder: Path) -> None:
     socket.curve_serverkey = _read(folder / "station.key", secret=False)[0]
 
 
-def secure_server(socket: zmq.Socket[bytes], folder: Path) -> ThreadAuthenticator:
-    """Admit only the clients whose public keys are in `authorised/`. The caller stops the result."""
+@contextmanager
+def secured_server(socket: zmq.Socket[bytes], folder: Path) -> Generator[None]:
+    """While it lasts, admits only the clients whose public keys are in `authorised/`.
+
+    ZeroMQ asks about each new client on a socket of a fixed name (its RFC 27). pyzmq's own thread for
+    answering needs an event loop that Windows lacks.
+    """
     socket.curve_publickey, socket.curve_secretkey = _read(folder / "station.key_secret", secret=True)
     authorised = folder / "authorised"
-    if not [_read(path, secret=False) for path in authorised.glob("*.key")]:
-        raise InputError(f"{authorised}: no controller's .key file, so nobody could connect; {_CURE}")
+    if not (known := {_read(path, secret=False)[0] for path in authorised.glob("*.key")}):
+        raise InputError(f"{authorised}: no controller's .key file, so nobody could connect; {_FIX}")
     socket.curve_server = True
     socket.zap_domain = b"csirig"
-    authenticator = ThreadAuthenticator(socket.context)
-    authenticator.start()
-    authenticator.configure_curve("csirig", authorised)
-    return authenticator
+    closing = threading.Event()
+
+    def answer(questions: zmq.Socket[bytes]) -> None:
+        while not closing.is_set():
+            if questions.poll(100):
+                version, number, *_, mechanism, key = questions.recv_multipart()
+                admitted = mechanism == b"CURVE" and z85.encode(key) in known
+                questions.send_multipart([version, number, b"200" if admitted else b"400", b"", b"", b""])
+
+    with socket.context.socket(zmq.REP) as questions:
+        questions.linger = 0
+        questions.bind("inproc://zeromq.zap.01")
+        thread = threading.Thread(target=answer, args=(questions,), name="keys", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            socket.close()  # first, since with nobody to ask ZeroMQ admits everyone
+            closing.set()
+            thread.join()

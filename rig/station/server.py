@@ -18,7 +18,7 @@ import zmq
 from ...common import clock
 from ...common.errors import CsirigError, InputError
 from ..radio import StationFacts
-from .keys import secure_server
+from .keys import secured_server
 from .protocol import (
     MAX_HEADER_BYTES,
     Measurement,
@@ -79,7 +79,7 @@ class StationServer:
             context = stack.enter_context(zmq.Context())
             self.socket: zmq.Socket[bytes] = stack.enter_context(context.socket(zmq.ROUTER))
             if keys is not None:
-                stack.callback(secure_server(self.socket, keys).stop)
+                stack.enter_context(secured_server(self.socket, keys))
             self.endpoint = _bind(self.socket, endpoint, keyed=keys is not None)
             self._resources = stack.pop_all()
 
@@ -214,9 +214,9 @@ def _bind(socket: zmq.Socket[bytes], endpoint: str, *, keyed: bool) -> str:
     try:
         socket.bind(endpoint.replace("//localhost:", "//127.0.0.1:"))
     except zmq.ZMQError as error:
-        cure = "stop the station that has it, or choose another port"
+        fix = "stop the station that has it, or choose another port"
         raise InputError(
             f"{endpoint}: {zmq.strerror(error.errno or 0)}; "
-            + (cure if error.errno == zmq.EADDRINUSE else "give a port and an IP address of this computer")
+            + (fix if error.errno == zmq.EADDRINUSE else "give a port and an IP address of this computer")
         ) from error
     return socket.get_string(zmq.LAST_ENDPOINT)
