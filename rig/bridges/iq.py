@@ -1,6 +1,5 @@
 """A station made of any receiver that GNU Radio can read."""
 
-import time
 from importlib import resources
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -8,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from ...common import clock
 from ...common.errors import InputError
 from ...common.settings import Settings
 from ..radio import StationFacts
@@ -51,7 +51,8 @@ class IqSource:
         # Unless told, allow for a driver and for four of GNU Radio's buffers, all full.
         self._latency_s = 0.1 + 4 * 8192 / rate_hz if options.latency_s is None else options.latency_s
         self._stream = IqStream(options.streams, options.sink, options.antennas, rate_hz, count)
-        self._start: int | None = None
+        self._start: int | None = None  # the item from which delays count
+        self._stream_restarts = self._restarts = 0
 
     def describe(self) -> StationFacts:
         options, pilot = self._options, self._pilot
@@ -70,24 +71,28 @@ class IqSource:
         )
 
     def clock(self) -> int:
-        return time.perf_counter_ns()
+        return clock.monotonic_ns()
 
     def close(self) -> None:
         self._stream.close()
 
     def capture(self, context: dict[str, Any]) -> Measurement:
         asked_ns = self.clock()
-        first, samples = self._stream.taken_after(
+        first, samples, stream_restarts = self._stream.taken_after(
             asked_ns / 1e9 + self._latency_s, self._options.timeout_s + self._latency_s
         )
-        estimate = self._pilot.estimate(samples, None if self._start is None else self._start - first)
-        self._start = first + estimate.start
+        same_stream = self._start is not None and stream_restarts == self._stream_restarts
+        expected = ((self._start or 0) - first) % self._pilot.period if same_stream else None
+        estimate = self._pilot.estimate(samples, expected)
+        # With another origin of delay the CSI no longer compares, even if no tag told of lost samples.
+        self._restarts += self._start is not None and estimate.start != expected
+        self._start, self._stream_restarts = first + estimate.start, stream_restarts
         peak = np.abs(as_pairs(samples)).max()
         return Measurement(
             as_pairs(estimate.csi),
             asked_ns,
             overload=bool(0.99 <= peak <= 1.001),  # drivers give a converter's full scale as 1
-            radio_restarts=self._stream.restarts,
+            radio_restarts=self._restarts,
         )
 
 

@@ -8,9 +8,9 @@ late for its numbers, and is passed over however recently it came.
 import math
 import struct
 import threading
-import time
 from collections import deque
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import zmq
@@ -29,6 +29,12 @@ _MAX_DRIFT = 2e-4
 _SILENCE_S = 2.0
 _KEPT_S = 0.1
 _KEPT_BYTES = 64 << 20
+
+
+class Samples(NamedTuple):
+    first: int  # the first item's number
+    values: Array  # (antennas, count)
+    restarts: int  # before these samples; at each, their timing and phase may have changed
 
 
 class Pace:
@@ -82,7 +88,9 @@ class Feed:
         first = self.end
         if numbered := len(message) >= _HEADER.size and bytes(message[:3]) == _MAGIC:
             _, first, tags = _HEADER.unpack_from(message)
-            if tags:  # a radio tags the sample after an overflow or a retuning, so this is a break
+            # A radio tags the sample after an overflow or a retuning. The numbers do not skip what was lost.
+            if tags:
+                self.restarts += 1
                 self._break("every message has stream tags; put a Tag Gate before the sink")
                 return
             message = message[_HEADER.size :]
@@ -116,7 +124,7 @@ class Feed:
     def why_not_fresh(self) -> str:
         if self.problem:
             return self.problem
-        if time.perf_counter() - self._arrival_s > 1:
+        if clock.monotonic() - self._arrival_s > 1:
             return "the samples have stopped; is the flowgraph running?"
         seen_hz = self.pace.seen_rate_hz or self._rate_hz
         if abs(seen_hz / self._rate_hz - 1) > _STEADY_S / _WINDOW_S:
@@ -147,27 +155,23 @@ class IqStream:
         self._reader = threading.Thread(target=self._read, name="iq", daemon=True)
         self._reader.start()
 
-    @property
-    def restarts(self) -> int:
-        return max(feed.restarts for feed in self._feeds)
-
     def close(self) -> None:
         self._closing.set()
         self._reader.join()
         self._context.destroy(linger=0)
 
-    def taken_after(self, time_s: float, timeout_s: float) -> tuple[int, Array]:
-        """The first item's number and (antennas, count) samples, due here after `time_s` (perf_counter)."""
-        deadline_s = time.perf_counter() + timeout_s
-        while time.perf_counter() < deadline_s:
-            clock.sleep(max(time_s - time.perf_counter(), 0.002))
+    def taken_after(self, time_s: float, timeout_s: float) -> Samples:
+        """Samples that were due here after that `clock.monotonic()`."""
+        deadline_s = clock.monotonic() + timeout_s
+        while clock.monotonic() < deadline_s:
+            clock.sleep(max(time_s - clock.monotonic(), 0.002))
             with self._lock:
                 if found := self._newest(time_s):
                     return found
         feed = min(self._feeds, key=lambda feed: (not feed.problem, feed.end))
         raise DeviceError(f"{feed.endpoint}: {feed.why_not_fresh()}")
 
-    def _newest(self, time_s: float) -> tuple[int, Array] | None:
+    def _newest(self, time_s: float) -> Samples | None:
         end = min(feed.end for feed in self._feeds)
         first = end - self._count
         runs: list[Array] = []
@@ -179,7 +183,7 @@ class IqStream:
             if (run := feed.items(first, end)) is None:
                 return None
             runs.append(run.T)
-        return first, np.concatenate(runs)
+        return Samples(first, np.concatenate(runs), sum(feed.restarts for feed in self._feeds))
 
     def _connect(self, endpoint: str, sink: str) -> zmq.Socket[bytes]:
         socket = self._context.socket(zmq.SUB if sink == "pub" else zmq.PULL)
@@ -205,4 +209,4 @@ class IqStream:
             for socket, _ in ready or poller.poll(50):
                 message = socket.recv_multipart(copy=False)[-1]  # after the sink's key, if it has one
                 with self._lock:
-                    self._sockets[socket].add(message.buffer, time.perf_counter(), waited=waited)
+                    self._sockets[socket].add(message.buffer, clock.monotonic(), waited=waited)

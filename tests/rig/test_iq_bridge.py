@@ -1,8 +1,10 @@
+import re
 import shutil
 import struct
 import threading
 import time
 from contextlib import ExitStack, closing, contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,8 +23,9 @@ from station_helpers import (
 )
 
 from csirig.common.errors import DeviceError
+from csirig.rig.bridges import iq
 from csirig.rig.bridges.iq import IqOptions, IqSource, PilotOptions, write_pilots
-from csirig.rig.bridges.iq_stream import Feed, Pace
+from csirig.rig.bridges.iq_stream import Feed, Pace, Samples
 from csirig.rig.bridges.pilots import Pilot
 
 
@@ -102,6 +105,27 @@ def test_a_run_never_spans_a_gap_and_a_restart_is_counted():
     assert feed.restarts == 1
 
 
+def test_a_tag_counts_as_a_restart_although_the_numbers_run_on():
+    feed = Feed("a", 1, 1000, 4)
+    for message in (numbered(0, [1, 2]), numbered(2, [3, 4], tags=1), numbered(4, [5, 6])):
+        feed.add(message, 0, waited=True)
+    assert feed.restarts == 1 and feed.items(1, 6) is None
+
+
+@pytest.mark.parametrize(("lost", "tags", "epochs"), [(0, 0, 0), (3, 1, 1), (0, 1, 1), (200, 0, 1)])
+def test_an_overflow_opens_an_epoch_and_leaves_no_false_delay(monkeypatch, lost, tags, epochs):
+    pilot, taps = Pilot(4, 100), np.ones((4, 2, 1))
+    runs = [
+        Samples(first, received(pilot, taps, 1e-4, 500 - first - missing), restarts)
+        for first, missing, restarts in [(0, 0, 0), (7000, lost, tags), (9000, lost, tags)]
+    ]
+    monkeypatch.setattr(iq, "IqStream", lambda *_: SimpleNamespace(taken_after=lambda *_: runs.pop(0)))
+    source = IqSource(IqOptions(streams=["a"], antennas=2, carrier_hz=1e9, sample_rate_hz=1e6))
+    frames = [source.capture({}) for _ in range(3)]
+    assert [frame.radio_restarts for frame in frames] == [0, epochs, epochs]
+    assert all(np.allclose(frame.raw, [1, 0], atol=0.01) for frame in frames)
+
+
 @contextmanager
 def two_sinks(pilot, rate_hz, stalled):
     """The channel's gain is the time at which the samples were taken. A stall leaves a backlog."""
@@ -163,4 +187,7 @@ def test_gnu_radio_may_push_without_tags(tmp_path):
 def test_the_flowgraphs_compile(tmp_path):
     graphs = [path for path in write_pilots(tmp_path, PilotOptions()) if path.suffix == ".grc"]
     assert len(graphs) == 2 and succeeds(SYSTEM_PYTHON, shutil.which("grcc"), "-o", tmp_path, *graphs)
-    assert all(graph.with_suffix(".py").exists() for graph in graphs)
+    programs = [graph.with_suffix(".py").read_text() for graph in graphs]
+    assert all('",".join((radio_addresses, ' in program for program in programs)
+    radios = [re.search(r"addr0=([\d.]+),addr1=([\d.]+)", program).groups() for program in programs]
+    assert len({*radios[0], *radios[1]}) == 4
