@@ -120,7 +120,9 @@ def pilots(
 @station.command()
 def vna(
     context: typer.Context,
-    resource: Annotated[str, typer.Argument(help="The analyser, such as TCPIP::vna.local::INSTR.")],
+    resource: Annotated[
+        str, typer.Argument(help="The analyser, as TCPIP::HOST::INSTR or TCPIP::HOST::5025::SOCKET.")
+    ],
     dialect: Annotated[str, typer.Option(help="pna, ena, znb, or a .toml file of commands.")] = "pna",
     parameter: Annotated[str, typer.Option(help="What to measure.")] = "S21",
     start_hz: Annotated[float | None, typer.Option(help="Left out, the analyser keeps its own.")] = None,

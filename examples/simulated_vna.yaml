@@ -7,7 +7,7 @@ devices:
   analyser:
     eom: &newline
       TCPIP INSTR: {q: "\n", r: "\n"}
-    error:
+    error: &errors
       error_queue:
         - {q: "SYST:ERR?", default: '+0,"No error"', command_error: '-113,"Undefined header"'}
     dialogues:
@@ -17,8 +17,9 @@ devices:
       - {q: "CALC1:PAR:MNUM 1"}
       - {q: "CALC1:PAR:MOD:EXT 'S21'"}
       - {q: "TRIG:SOUR IMM"}
-      - {q: "INIT:CONT OFF"}
-      - {q: "INIT1:IMM"}
+      - {q: "SYST:CHAN:HOLD"}
+      - {q: "SENS1:SWE:MODE SING"}
+      - {q: "SENS1:CORR:STAT?", r: "0"}
       - {q: "SENS1:AVER OFF"}
       - {q: "FORM:DATA ASC"}
       - {q: "SENS1:FREQ:STAR?", r: "+2.595E9"}
@@ -42,8 +43,14 @@ devices:
         specs: {type: float, min: -30, max: 10}
   switch:
     eom: *newline
+    error: *errors
     dialogues:
+      - {q: "*CLS"}
       - {q: "*OPC?", r: "1"}
+      - {q: "ROUT:CLOS? (@1)", r: "0"}
+      - {q: "ROUT:CLOS? (@2)", r: "0"}
+      - {q: "ROUT:CLOS? (@3)", r: "0"}
+      - {q: "ROUT:CLOS? (@4)", r: "0"}
     properties:
       port:
         default: 1

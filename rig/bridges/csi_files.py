@@ -30,6 +30,7 @@ class FileLayout(Settings):
     variable: str | None = None
     raw_type: Literal["float32", "float64", "int16"] = "float32"
     big_endian: bool = False
+    has_phase: bool = True  # without it, a file may hold one real number for each value
 
     @field_validator("axes", mode="before")
     @classmethod
@@ -51,7 +52,7 @@ def read_capture(content: bytes, suffix: str, layout: FileLayout) -> Array:
             case ".npy":
                 values = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
             case ".mat":
-                values = _choose(_mat_variables(content), layout.variable)
+                values = _choose(_mat_variables(content), layout.variable, "c" if layout.has_phase else "cfi")
             case _:
                 values = _raw_values(content, layout)
     except UnreadableError:
@@ -63,12 +64,18 @@ def read_capture(content: bytes, suffix: str, layout: FileLayout) -> Array:
 
 def _raw_values(content: bytes, layout: FileLayout) -> Array:
     dtype = np.dtype(layout.raw_type).newbyteorder(">" if layout.big_endian else "<")
-    if len(content) != (expected := math.prod(layout.file_shape) * 2 * dtype.itemsize):
+    if not layout.has_phase:  # a half-written file of pairs could not be told from amplitudes
+        return _counted(content, dtype, layout.file_shape)
+    return _counted(content, dtype, (*layout.file_shape, 2))
+
+
+def _counted(content: bytes, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    if len(content) != (expected := math.prod(shape) * dtype.itemsize):
         raise UnreadableError(
-            f"{len(content):,} bytes, but {layout.file_shape} pairs of {layout.raw_type} take {expected:,}; "
+            f"{len(content):,} bytes, but {dtype.name} shaped {shape} takes {expected:,}; "
             "check --raw-type and the counts, and write no header"
         )
-    return np.frombuffer(content, dtype).reshape(*layout.file_shape, 2)
+    return np.frombuffer(content, dtype).reshape(shape)
 
 
 def _mat_variables(content: bytes) -> dict[str, Array]:
@@ -87,19 +94,25 @@ def _mat_variables(content: bytes) -> dict[str, Array]:
     }
 
 
-def _choose(variables: dict[str, Array], wanted: str | None) -> Array:
+def _choose(variables: dict[str, Array], wanted: str | None, kinds: str) -> Array:
     names = [
         name
         for name, value in variables.items()
-        if name == wanted or (not wanted and value.dtype.kind == "c")
+        if name == wanted or (not wanted and value.dtype.kind in kinds)
     ]
     if len(names) != 1:
-        problem = f"no variable {wanted!r}" if wanted else f"{len(names)} complex variables"
+        problem = (
+            f"no variable {wanted!r}"
+            if wanted
+            else f"{len(names)} {'complex' if kinds == 'c' else 'numeric'} variables"
+        )
         raise UnreadableError(f"{problem}; choose with --variable from: {', '.join(variables) or 'none'}")
     return variables[names[0]]
 
 
 def _arranged(values: Array, layout: FileLayout) -> Array:
+    if not layout.has_phase and values.dtype.kind in "fiu" and values.size == math.prod(layout.file_shape):
+        values = values.astype(np.complex64)
     is_complex = values.dtype.kind == "c"
     expected = layout.file_shape if is_complex else (*layout.file_shape, 2)
     # MATLAB drops axes of length 1.

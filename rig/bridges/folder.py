@@ -8,7 +8,6 @@ import fnmatch
 import os
 import select
 import socket
-import time
 from collections.abc import Generator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -29,7 +28,7 @@ from .options import BridgeOptions
 
 TAKEN = "taken"
 _POLL_S = 0.002
-_ZERO_TAIL_QUIET_S = 1.0
+_ZERO_END_QUIET_S = 1.0
 _SUFFIXES = (".npy", ".mat", ".bin", ".raw", ".dat")
 
 _Listing = dict[str, tuple[int, int]]  # name: size, time of change
@@ -132,7 +131,7 @@ class Trigger:
 
 
 @dataclass
-class _Doubt:
+class _Unanswered:
     """Triggers have gone unanswered, so a file may be late and belong to one of them."""
 
     files_owed: int = 0
@@ -168,13 +167,13 @@ class FolderSource:
         self._number = clock.time_ns() // 10**6  # new after a restart, and exact as a double
         self._files_are_numbered = "{id}" in (options.pattern or "")
         self._old: _Listing | None = None
-        self._doubt = _Doubt()
+        self._unanswered = _Unanswered()
 
     def describe(self) -> StationFacts:
         return self._facts
 
     def clock(self) -> int:
-        return time.perf_counter_ns()
+        return clock.monotonic_ns()
 
     def close(self) -> None:
         self._trigger.close()
@@ -190,27 +189,27 @@ class FolderSource:
     def _measure(self) -> Array:
         self._number += 1
         with self._trigger.sent(self._number):
-            self._doubt.triggered()
+            self._unanswered.triggered()
             raw = self._await_file()
-        self._doubt.answered(self._options.timeout_s)
+        self._unanswered.answered(self._options.timeout_s)
         return raw
 
     def _clear_strays(self) -> None:
         """Return only when the next file must be the answer to the next trigger."""
-        if not self._doubt.files_owed and (strays := self._new_files()):
+        if not self._unanswered.files_owed and (strays := self._new_files()):
             self._old = self._listing()
             raise DeviceError(
                 f"{next(iter(strays))} appeared with no trigger, so new files cannot be trusted. "
                 "The testbed must write one file a trigger; --pattern can exclude others"
             )
-        while self._doubt.files_owed:
+        while self._unanswered.files_owed:
             if self._new_files():
                 self._await_file(late=True)
-                self._doubt.answered(self._options.timeout_s)
-            elif self._doubt.idle_at_s is None:
+                self._unanswered.answered(self._options.timeout_s)
+            elif self._unanswered.idle_at_s is None:
                 self._measure()  # shows that it works again; the file may be the late one
-            elif clock.monotonic() > self._doubt.idle_at_s:
-                self._doubt = _Doubt()  # it has fallen idle, so the other triggers were lost
+            elif clock.monotonic() > self._unanswered.idle_at_s:
+                self._unanswered = _Unanswered()  # it has fallen idle, so the other triggers were lost
             else:
                 clock.sleep(_POLL_S)
 
@@ -221,7 +220,7 @@ class FolderSource:
         while (now_s := clock.monotonic()) < deadline_s:
             if (new := self._new_files()) != seen:
                 seen, since_s, problem = new, now_s, f"{', '.join(new)} is still being written"
-            elif len(new) > 1 and self._doubt.files_owed < len(new) and not late:
+            elif len(new) > 1 and self._unanswered.files_owed < len(new) and not late:
                 problem = f"one trigger gave {', '.join(sorted(new)[:4])}; choose with --pattern"
             elif new and now_s - since_s >= options.quiet_s:
                 name = min(new, key=lambda name: new[name][1])
@@ -233,7 +232,7 @@ class FolderSource:
             clock.sleep(_POLL_S)
         if seen:  # the trigger was answered, badly
             self._old = self._listing()
-            self._doubt.answered(self._options.timeout_s)
+            self._unanswered.answered(self._options.timeout_s)
         raise DeviceError(f"{options.folder}, after {options.timeout_s:g} s: {problem}")
 
     def _take(self, name: str, state: tuple[int, int], quiet_for_s: float) -> Array:
@@ -244,7 +243,7 @@ class FolderSource:
         raw = read_capture(content, path.suffix, self._options)
         # A writer that sets the file's size first leaves zeros where it has not been yet.
         unfilled = not any(content[-64:]) and quiet_for_s < min(
-            _ZERO_TAIL_QUIET_S, self._options.timeout_s / 2
+            _ZERO_END_QUIET_S, self._options.timeout_s / 2
         )
         if unfilled or _state(path.stat()) != state:
             raise UnreadableError("still being written")

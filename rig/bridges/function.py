@@ -1,6 +1,5 @@
 """A station made of any Python function that returns CSI."""
 
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -8,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...common import clock
 from ...common.arrays import Array
 from ...common.errors import DeviceError, InputError
 from ..radio import Origin, StationFacts
@@ -73,7 +73,7 @@ class FunctionSource:
         return self._facts
 
     def clock(self) -> int:
-        return time.perf_counter_ns()
+        return clock.monotonic_ns()
 
     def capture(self, context: dict[str, Any]) -> Measurement:
         began_ns = self.clock()

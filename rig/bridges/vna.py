@@ -1,10 +1,8 @@
 """A station made of a SCPI network analyser and, for several antennas or users, a switch."""
 
 import itertools
-import time
-from collections.abc import Generator
-from contextlib import contextmanager, suppress
-from typing import Any, Self, cast
+import logging
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -14,8 +12,12 @@ from ...common.arrays import Array
 from ...common.errors import DeviceError, InputError
 from ...common.settings import Settings, load_settings
 from ..radio import StationFacts
-from ..station.protocol import Measurement
+from ..station.protocol import Measurement, as_pairs
+from .antenna_switch import AntennaSwitch, refuse_equal_paths
 from .options import BridgeOptions
+from .scpi import Instrument
+
+_log = logging.getLogger(__name__)
 
 
 class Dialect(Settings):
@@ -25,28 +27,34 @@ class Dialect(Settings):
     sweep: str  # a query that is answered when one new sweep has ended
     data: str  # real, imaginary, real, ...
     frequencies: str
+    correction: str = ""  # a query that gives 1 if a calibration is applied
 
 
 DIALECTS = {
     "pna": Dialect(
-        setup=("CALC1:PAR:MNUM 1", "CALC1:PAR:MOD:EXT '{parameter}'", "TRIG:SOUR IMM", "INIT:CONT OFF"),
-        sweep="INIT1:IMM;*OPC?",
+        # INIT1:IMM would sweep channel 1 only now and then, while another channel is left running.
+        setup=("CALC1:PAR:MNUM 1", "CALC1:PAR:MOD:EXT '{parameter}'", "SYST:CHAN:HOLD", "TRIG:SOUR IMM"),
+        sweep="SENS1:SWE:MODE SING;*OPC?",
         data="CALC1:DATA? SDATA",
         frequencies="CALC1:X?",
+        correction="SENS1:CORR:STAT?",
     ),
     "ena": Dialect(
         setup=("CALC1:PAR1:DEF {parameter}", "CALC1:PAR1:SEL", "TRIG:SOUR BUS", "INIT1:CONT ON"),
         sweep="TRIG:SING;*OPC?",
         data="CALC1:DATA:SDAT?",
         frequencies="SENS1:FREQ:DATA?",
+        correction="SENS1:CORR:STAT?",
     ),
     "znb": Dialect(
         setup=("CALC1:PAR:SDEF 'csirig','{parameter}'", "TRIG1:SOUR IMM", "INIT1:CONT OFF"),
         sweep="INIT1:IMM;*OPC?",
         data="CALC1:DATA? SDATA",
         frequencies="CALC1:DATA:STIM?",
+        correction="SENS1:CORR:STAT?",
     ),
 }
+_FIX = "check --dialect and the sweep's options"
 _SWEEP_COMMANDS = {
     "start_hz": "SENS1:FREQ:STAR",
     "stop_hz": "SENS1:FREQ:STOP",
@@ -96,89 +104,38 @@ class VnaOptions(BridgeOptions):
         ]
 
 
-class Instrument:
-    """Any failure closes it, so that a late answer is never taken for the next one."""
-
-    def __init__(self, resource: str, options: VnaOptions) -> None:
-        self._resource = resource
-        self._options = options
-        self._session: Any = None
-
-    @property
-    def is_open(self) -> bool:
-        return self._session is not None
-
-    def send(self, command: str) -> str:
-        """The answer, if it is a query."""
-        with self._guarded(command) as session:
-            if "?" in command:
-                return session.query(command).strip()
-            session.write(command)
-            return ""
-
-    def numbers(self, query: str, count: int | None = None) -> Array:
-        with self._guarded(query) as session:
-            values = np.array(session.query(query).split(","), dtype=float)
-            if count not in (None, len(values)):
-                raise ValueError(f"{len(values)} numbers in place of {count}; was the sweep changed?")
-            return values
-
-    def finish(self, command: str) -> None:
-        """Send a command, and see that its `*OPC?` is answered."""
-        answer = self.send(command)
-        with self._guarded(command):
-            if command.upper().endswith("*OPC?") and answer.lstrip("+") != "1":
-                raise ValueError(f"the answer was {answer[:60]!r}")
-
-    def require_no_error(self, after: str) -> None:
-        answer = self.send("SYST:ERR?")
-        with self._guarded(after):
-            if answer.split(",")[0].lstrip("+") != "0":
-                raise ValueError(f"it reports {answer[:200]}; check --dialect and the sweep's options")
-
-    def close(self) -> None:
-        session, self._session = self._session, None
-        if session is not None:
-            with suppress(Exception):  # the link may be what failed
-                session.close()
-
-    @contextmanager
-    def _guarded(self, doing: str) -> Generator[Any]:
-        try:
-            self._session = self._session or self._open()
-            yield self._session
-        except InputError:
-            raise
-        except Exception as error:  # VISA back ends raise whatever their transport does
-            self.close()
-            raise DeviceError(f"{self._resource}: {doing}: {error}") from error
-
-    def _open(self) -> Any:
-        try:
-            import pyvisa
-        except ImportError as error:
-            raise InputError("this bridge needs PyVISA: pip install 'csirig[vna]'") from error
-        session = cast(Any, pyvisa.ResourceManager(self._options.visa_library).open_resource(self._resource))
-        session.timeout = self._options.timeout_s * 1000
-        session.read_termination = session.write_termination = "\n"
-        with suppress(NotImplementedError, pyvisa.VisaIOError):  # not every transport has a device clear
-            session.clear()
-        return session
-
-
 class VnaSource:
     def __init__(self, options: VnaOptions) -> None:
         self._options = options
         self._dialect = _find_dialect(options.dialect)
-        self._analyser = Instrument(options.resource, options)
-        self._switch = Instrument(options.switch, options) if options.switch else None
-        if options.switch == options.resource:  # a test set that the analyser drives
-            self._switch = self._analyser
+        self._analyser = Instrument(options.resource, options.visa_library, options.timeout_s)
+        self._instruments = {options.resource: self._analyser}  # the analyser may drive the switch itself
+        self._switch: AntennaSwitch | None = None
         self._restarts = 0
+        self._last_trace = np.empty(0)
+        try:
+            self._start()
+        except BaseException:
+            self.close()
+            raise
+
+    def _start(self) -> None:
+        options = self._options
+        if options.switch:
+            separate = Instrument(options.switch, options.visa_library, options.timeout_s)
+            instrument = self._instruments.setdefault(options.switch, separate)
+            self._switch = AntennaSwitch(instrument, options.switch_commands())
         self._set_up()
         began_ns = self.clock()
-        self._sweep_all()
+        traces = self._sweep_all()
         self._capture_ns = self.clock() - began_ns
+        if self._switch and len(traces) > 1 and options.source != "replayed":
+            paths_differ = refuse_equal_paths(traces, self._sweep_all())
+            if not paths_differ and not self._switch.reports_errors:
+                _log.warning(
+                    "cannot tell whether the switch switches: it has no error queue, and the traces are "
+                    "too weak or too short to compare"
+                )
 
     def describe(self) -> StationFacts:
         options = self._options
@@ -192,19 +149,18 @@ class VnaSource:
         )
 
     def clock(self) -> int:
-        return time.perf_counter_ns()
+        return clock.monotonic_ns()
 
     def close(self) -> None:
-        self._analyser.close()
-        if self._switch:
-            self._switch.close()
+        for instrument in self._instruments.values():
+            instrument.close()
 
     def capture(self, context: dict[str, Any]) -> Measurement:
         if not self._analyser.is_open:  # it may have been switched off and on
             self._restarts += 1
             self._set_up()
         began_ns = self.clock()
-        raw = self._sweep_all()
+        raw = as_pairs(self._sweep_all().reshape(self._options.users, self._options.antennas, -1))
         return Measurement(raw, began_ns, radio_restarts=self._restarts)
 
     def _set_up(self) -> None:
@@ -213,33 +169,56 @@ class VnaSource:
         analyser.send("*CLS")
         self._settings: dict[str, Any] = {"analyser": analyser.send("*IDN?")}
         given = {command: getattr(options, key) for key, command in _SWEEP_COMMANDS.items()}
-        for command in (
-            *(command.replace("{parameter}", options.parameter) for command in self._dialect.setup),
-            "SENS1:AVER OFF",
-            "FORM:DATA ASC",
-            *(f"{command} {value}" for command, value in given.items() if value is not None),
-        ):
-            analyser.send(command)
-            analyser.require_no_error(command)
+        setup = [command.replace("{parameter}", options.parameter) for command in self._dialect.setup]
+        self._command([*setup, "SENS1:AVER OFF", "FORM:DATA ASC"])
+        was_corrected = self._is_corrected()
+        self._command([f"{command} {value}" for command, value in given.items() if value is not None])
+        self._settings["corrected"] = self._is_corrected()
+        if was_corrected and not self._settings["corrected"]:
+            self._fail(
+                "the new sweep has switched its calibration off. Recall the calibrated state and leave out "
+                "the sweep's options; or start again, to measure uncalibrated"
+            )
         for key, command in _SWEEP_COMMANDS.items():
             self._settings[key] = float(analyser.numbers(f"{command}?", 1)[0])
         analyser.finish(self._dialect.sweep)  # until it has swept, some give the old sweep's frequencies
         self._frequencies_hz = analyser.numbers(self._dialect.frequencies, int(self._settings["points"]))
 
+    def _command(self, commands: list[str]) -> None:
+        for command in commands:
+            self._analyser.send(command)
+            self._analyser.require_no_error(command, _FIX)
+
+    def _is_corrected(self) -> bool | None:
+        query = self._dialect.correction
+        return self._analyser.send(query).lstrip("+").upper() in ("1", "ON") if query else None
+
     def _sweep_all(self) -> Array:
+        """Complex (paths, points)."""
         options, analyser = self._options, self._analyser
-        sweeps: list[Array] = []
-        for command in options.switch_commands():
-            if self._switch:
-                self._switch.finish(command)
-                clock.sleep(options.switch_settle_s)
-            analyser.finish(self._dialect.sweep)
-            sweeps.append(analyser.numbers(self._dialect.data, 2 * len(self._frequencies_hz)))
-        analyser.require_no_error("a sweep")
+        traces = [self._sweep(path) for path in range(options.users * options.antennas)]
+        analyser.require_no_error("a sweep", _FIX)
         if not np.array_equal(analyser.numbers(self._dialect.frequencies), self._frequencies_hz):
-            analyser.close()
-            raise DeviceError(f"{options.resource}: somebody has changed the sweep's frequencies")
-        return np.array(sweeps, np.float32).reshape(options.users, options.antennas, -1, 2)
+            self._fail("somebody has changed the sweep's frequencies")
+        if self._is_corrected() != self._settings["corrected"]:
+            self._fail("somebody has switched its calibration on or off")
+        return np.array(traces).view(complex)
+
+    def _sweep(self, path: int) -> Array:
+        if self._switch:
+            self._switch.select(path)
+            clock.sleep(self._options.switch_settle_s)
+        self._analyser.finish(self._dialect.sweep)
+        trace = self._analyser.numbers(self._dialect.data, 2 * len(self._frequencies_hz))
+        # Noise makes every real sweep differ.
+        if np.array_equal(trace, self._last_trace) and self._options.source == "measured":
+            self._fail("it gave the same trace twice, so it did not sweep; check --dialect and its trigger")
+        self._last_trace = trace
+        return trace
+
+    def _fail(self, problem: str) -> NoReturn:
+        self._analyser.close()  # so that the next capture sets it up again, in a new epoch
+        raise DeviceError(f"{self._options.resource}: {problem}")
 
 
 def _find_dialect(name: str) -> Dialect:

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+import scipy.io
 
 from csirig.common.errors import DeviceError, InputError
+from csirig.rig.bridges.csi_files import FileLayout, read_capture
 from csirig.rig.bridges.function import FunctionSource
 from csirig.rig.bridges.options import BridgeOptions
 from csirig.rig.radio import StationFacts, StationLink
@@ -65,3 +67,13 @@ def test_groups_as_typed_after_a_bridge(text):
 def test_mistyped_groups_name_the_option(text):
     with pytest.raises(InputError, match="--clock-groups"):
         BridgeOptions(clock_groups=text).radio_facts(4)
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".mat", ".bin"])
+def test_a_testbed_without_phase_may_save_amplitudes(tmp_path, suffix):
+    amplitudes, path = np.arange(8, dtype="<f4").reshape(4, 2), tmp_path / f"capture{suffix}"
+    save = {".npy": np.save, ".mat": lambda to, array: scipy.io.savemat(to, {"a": array})}
+    save.get(suffix, lambda to, array: array.tofile(to))(path, amplitudes)
+    layout = FileLayout(users=1, antennas=4, subcarriers=2, has_phase=False)
+    raw = read_capture(path.read_bytes(), suffix, layout)
+    assert (raw[0, ..., 0] == amplitudes).all() and not raw[..., 1].any()

@@ -36,7 +36,7 @@ def analyser_with_test_set(**options):
             for line in map(bytes.decode, self.rfile):
                 if line.startswith("PATH"):
                     state["path"] = line.split()[1]
-                if line.startswith("INIT1:IMM"):
+                if line.startswith("SENS1:SWE:MODE SING"):
                     state["sweeps"] += 1
                     state["trace"] = "{path},{sweeps},0,0".format(**state)
                 answers = {"ERR?": "0,None", "OPC?": "1", "X?": state["frequencies"], "SDATA": state["trace"]}
@@ -65,7 +65,7 @@ def test_each_path_gets_a_new_sweep_and_a_hang_is_survived():
         assert first.raw[:, :, 0, 0].tolist() == [[11, 12], [21, 22]]
         assert (first.raw[:, :, 0, 1].ravel() - swept).tolist() == [1, 2, 3, 4]
         state["mute"] = True
-        with pytest.raises(DeviceError, match="OPC"):
+        with pytest.raises(DeviceError, match="Timeout"):
             vna.capture({})
         state["mute"] = False
         assert vna.capture({}).radio_restarts != first.radio_restarts
