@@ -20,11 +20,12 @@ import psutil
 from store_data import make_samples, make_setup
 
 from csirig.labelling import open_dataset
+from csirig.labelling.evidence import Claim
 from csirig.labelling.records import State
 from csirig.labelling.store.writer import Store
 
-PAPER_STOPS = 63_001
-LEG = 250  # stops between two confirmations
+PAPER_POINTS = 63_001
+BATCH_POINTS = 250  # between two confirmations
 BATCH = 256
 OPEN = (
     "import sys, time; start = time.perf_counter(); from csirig.labelling import open_dataset;"
@@ -33,31 +34,33 @@ OPEN = (
 )
 
 
-def record(folder, setup, stops, name):
-    """As a run does: a stop at a time, confirmed by legs, with a late rejection and retake now and then."""
+def record(folder, setup, points, name):
+    """As a run does: a point at a time, confirmed in batches, with a late rejection and retake now and then."""
     random, process = np.random.default_rng(0), psutil.Process()
-    stop = make_samples(setup, 0, tables_mm=np.zeros((4, 4, 2)))
-    stop = replace(stop, raw=random.integers(-400, 400, stop.raw.shape, np.int16))
-    leg, marks, own_s = [], [], time.thread_time()
+    capture = make_samples(setup, 0, tables_mm=np.zeros((4, 4, 2)))
+    capture = replace(capture, raw=random.integers(-400, 400, capture.raw.shape, np.int16))
+    waiting, marks, own_s = [], [], time.thread_time()
     with Store.open(folder, setup) as store:
-        for point in range(stops):
-            if point % (stops // 10) == 0:
+        for point in range(points):
+            if point % (points // 10) == 0:
                 marks.append((time.process_time(), process.memory_info().rss / 1e6))
-            stop.labels["point"] = point
-            leg.append(store.append(stop))
-            if len(leg) == LEG or point == stops - 1:
-                store.confirm(leg)
-                store.add_predictions(np.ravel(leg), np.zeros((4 * len(leg), 2)))
-                leg = []
+            capture.labels["point"] = point
+            waiting.append(store.append(capture))
+            if len(waiting) == BATCH_POINTS or point == points - 1:
+                store.confirm(waiting, evidence=Claim.POSITION, uncertainty_mm=0.3)
+                store.add_predictions(np.ravel(waiting), np.zeros((4 * len(waiting), 2)))
+                waiting = []
             if point % 1000 == 999:
-                old = store.labels(State.CONFIRMED, sample_ids=random.integers(4 * (point - LEG), size=1))
+                old = store.labels(
+                    State.CONFIRMED, sample_ids=random.integers(4 * (point - BATCH_POINTS), size=1)
+                )
                 store.reject(old["sample_id"], "audit")
                 store.append(
-                    replace(stop, labels=old, raw=stop.raw[: len(old)], tables_mm=None), State.CONFIRMED
+                    replace(capture, labels=old, raw=capture.raw[: len(old)], tables_mm=None), State.CONFIRMED
                 )
     cpu_s, memory_mb = np.transpose(marks)
-    figure(f"{name}: CPU a stop, all threads", (time.process_time() - cpu_s[0]) / stops * 1e3, "ms")
-    figure(f"{name}: CPU a stop, recording thread", (time.thread_time() - own_s) / stops * 1e3, "ms")
+    figure(f"{name}: CPU a point, all threads", (time.process_time() - cpu_s[0]) / points * 1e3, "ms")
+    figure(f"{name}: CPU a point, recording thread", (time.thread_time() - own_s) / points * 1e3, "ms")
     figure(f"{name}: CPU of the 9th tenth against the 2nd", np.diff(cpu_s)[8] / np.diff(cpu_s)[1], "x")
     figure(f"{name}: memory after a fifth", memory_mb[2], "MB")
     figure(f"{name}: memory after nine tenths", memory_mb[9], "MB")
@@ -71,6 +74,7 @@ def commands(folder, name):
     copy = folder.with_name("mirror")
     for label, arguments in {
         "info": ["info", folder],
+        "report": ["report", folder],
         "verify": ["verify", folder, "--complete"],
         "first mirror": ["mirror", folder, copy],
         "reject one sample": ["reject", folder, "--id", "5-6", "--reason", "benchmark"],
@@ -116,14 +120,16 @@ def shuffled(folder, work, files):
     shutil.rmtree(work)
 
 
-def bulk(folder: Path, setup, stops):
-    block, started = make_samples(setup, np.arange(LEG)), time.perf_counter()
+def bulk(folder: Path, setup, points):
+    block, started = make_samples(setup, np.arange(BATCH_POINTS)), time.perf_counter()
     with Store.open(folder, setup) as store:
-        for _ in range(stops // LEG):
+        for _ in range(points // BATCH_POINTS):
             store.append(block, State.CONFIRMED)
-            block.labels["point"] += LEG
+            block.labels["point"] += BATCH_POINTS
     figure(
-        "Appending in blocks of 1,000, until sealed", 4 * stops / (time.perf_counter() - started), "samples/s"
+        "Appending in blocks of 1,000, until sealed",
+        4 * points / (time.perf_counter() - started),
+        "samples/s",
     )
 
 
@@ -131,16 +137,16 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--only", choices=["paper", "scaling"])
     with harness.benchmark(__doc__, parser) as arguments:
-        stops, folder = 1000 if arguments.quick else PAPER_STOPS, arguments.work / "dataset"
+        points, folder = 1000 if arguments.quick else PAPER_POINTS, arguments.work / "dataset"
         if arguments.only != "scaling":
-            setup = make_setup(4, 64, 100, stops)
-            bulk(folder, setup, stops // 1000 * LEG)
+            setup = make_setup(4, 64, 100, points)
+            bulk(folder, setup, points // 1000 * BATCH_POINTS)
             shutil.rmtree(folder)
-            record(folder, setup, stops, "64 x 100")
-            shuffled(folder, arguments.work / "npy", min(4 * stops, 20_000))
+            record(folder, setup, points, "64 x 100")
+            shuffled(folder, arguments.work / "npy", min(4 * points, 20_000))
             commands(folder, "64 x 100")
             shutil.rmtree(folder)
-        for size in () if arguments.only == "paper" else (stops, 10 * stops):
+        for size in () if arguments.only == "paper" else (points, 10 * points):
             name = f"{4 * size:,} of 8 x 16"
             record(folder, make_setup(4, 8, 16, size), size, name)
             commands(folder, name)

@@ -1,13 +1,13 @@
 """The journal: files of fixed-size records, one a sample, each ending in its CRC-32."""
 
 import os
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from isal import isal_zlib
 
 from ...common.arrays import Array
 from ...common.files import sync_folder
@@ -48,7 +48,7 @@ def pack(samples: Samples, record: np.dtype[Any]) -> Array:
 
 def checksums(records: Array) -> Array:
     content = records.view(np.uint8).reshape(len(records), records.itemsize)[:, :-4]
-    return np.array([isal_zlib.crc32(row) for row in content], np.uint32)
+    return np.array([zlib.crc32(row) for row in content], np.uint32)
 
 
 def as_float32(raw: Array, scale: float) -> Array:

@@ -1,10 +1,8 @@
 # pyright: reportUnknownVariableType=false, reportUnknownArgumentType=false
 """An HDF5 shard: CSI with its labels, in plain numbers, explaining itself. docs/format.md has the layout."""
 
-import os
-import zlib
+import math
 from collections.abc import Generator, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -13,7 +11,6 @@ from typing import Any, cast
 
 import h5py
 import numpy as np
-from isal import isal_zlib
 
 from ...common.arrays import Array
 from ...common.errors import StoreError
@@ -23,7 +20,7 @@ from . import layout
 
 FORMAT = "csirig-shard"
 CHUNK_BYTES = 16_000  # of a compressed shard: small, so that reading one sample unpacks little else
-LARGE_BYTES = 64 * 2**20
+COMPRESSION = {"compression": "gzip", "shuffle": True}  # the filters that every HDF5 reader has
 SMALL_COLUMN_BYTES = 8000  # compressing less saves less than its chunk index costs
 
 # name: (axes, units, description)
@@ -66,13 +63,12 @@ def write_shard(
     # Through a Python file, which HDF5 does not lock, and whose errors keep their errno.
     with path.open("w+b") as stream, h5py.File(stream, "w") as file:
         shape = (count, *first.raw.shape[1:])
-        write_csi = _write_compressed if compress else _write_contiguous
-        csi = write_csi(file, shape, first.raw.dtype, raws())
+        csi = _write_csi(file, shape, first.raw.dtype, raws(), compress)
         csi.attrs["scale"] = float(first.scale)
         columns = _columns(rest, setup)
         if len(columns["sample_id"]) != count:
             raise ValueError(f"{count} samples were promised, and {len(columns['sample_id'])} came")
-        options = {"compression": "gzip", "shuffle": True} if compress else {}
+        options = COMPRESSION if compress else {}
         for name, values in columns.items():
             file.create_dataset(name, data=values, **(options if values.nbytes > SMALL_COLUMN_BYTES else {}))
         if names := _channel_names(rest):
@@ -82,52 +78,14 @@ def write_shard(
         return csi.id.get_offset()
 
 
-def _write_contiguous(file: Any, shape: tuple[int, ...], dtype: Any, raws: Iterable[Array]) -> Any:
-    csi, start = file.create_dataset("csi", shape, dtype), 0
+def _write_csi(file: Any, shape: tuple[int, ...], dtype: Any, raws: Iterable[Array], compress: bool) -> Any:
+    rows = min(shape[0], math.ceil(CHUNK_BYTES / (math.prod(shape[1:]) * dtype.itemsize)))
+    options = {"chunks": (rows, *shape[1:]), **COMPRESSION} if compress else {}
+    csi, start = file.create_dataset("csi", shape, dtype, **options), 0
     for raw in raws:
         csi[start : start + len(raw)] = raw
         start += len(raw)
     return csi
-
-
-def _write_compressed(file: Any, shape: tuple[int, ...], dtype: Any, raws: Iterable[Array]) -> Any:
-    """HDF5's shuffle and gzip filters, applied here so that every core helps."""
-    rows = min(shape[0], -(-CHUNK_BYTES // (int(np.prod(shape[1:])) * dtype.itemsize)))
-    chunk = (rows, *shape[1:])
-    csi = file.create_dataset("csi", shape, dtype, chunks=chunk, shuffle=True, compression="gzip")
-    deflate = _deflate_quickly if csi.nbytes > LARGE_BYTES else _deflate_tightly
-
-    def deflate_all(chunks: Array) -> list[bytes]:
-        return list(map(deflate, chunks))
-
-    start, waiting = 0, np.empty((0, *shape[1:]), dtype)
-    with ThreadPoolExecutor(cores := os.cpu_count() or 1) as pool:
-        for raw in chain(raws, [np.zeros((-shape[0] % rows, *shape[1:]), dtype)]):
-            waiting = np.concatenate([waiting, raw])
-            whole = len(waiting) // rows * rows
-            shares = np.array_split(waiting[:whole].reshape(-1, *chunk), cores)
-            for packed in chain.from_iterable(pool.map(deflate_all, shares)):
-                csi.id.write_direct_chunk((start, 0, 0, 0), packed)
-                start += rows
-            waiting = waiting[whole:]
-    return csi
-
-
-def _planes(chunk: Array) -> Array:
-    """HDF5's shuffle: every number's first byte, then every second byte."""
-    return np.ascontiguousarray(chunk.view(np.uint8).reshape(-1, chunk.itemsize).T)
-
-
-def _deflate_tightly(chunk: Array) -> bytes:
-    """Each plane has its own statistics, so it gets its own block."""
-    packer = zlib.compressobj(4, memLevel=9)
-    blocks = [packer.compress(plane) + packer.flush(zlib.Z_BLOCK) for plane in _planes(chunk)]
-    return b"".join(blocks) + packer.flush()
-
-
-def _deflate_quickly(chunk: Array) -> bytes:
-    """Over three times as fast, and 5% larger."""
-    return isal_zlib.compress(_planes(chunk).tobytes(), 1)
 
 
 def _channel_names(pieces: list[Samples]) -> list[str]:

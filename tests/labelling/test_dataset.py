@@ -17,7 +17,7 @@ from csirig.common.errors import InputError, StoreError
 from csirig.labelling import open_dataset
 from csirig.labelling.reading import csi_array
 from csirig.labelling.records import State
-from csirig.labelling.store import journal, reader, shards
+from csirig.labelling.store import journal, reader
 from csirig.labelling.store.shards import write_shard
 from csirig.labelling.store.writer import Store
 
@@ -182,9 +182,7 @@ def test_one_shard_opens_alone_and_other_things_do_not(folder, export, tmp_path)
             open_dataset(path)
 
 
-@pytest.mark.parametrize("large_bytes", [0, 10**9])
-def test_both_compressors_write_what_hdf5_reads(tmp_path, monkeypatch, large_bytes):
-    monkeypatch.setattr(shards, "LARGE_BYTES", large_bytes)
+def test_a_compressed_shard_holds_pieces_that_do_not_fit_its_chunks(tmp_path):
     pieces = [make_samples(SETUP, range(start, start + 100)) for start in (0, 100, 200)]  # across chunks
     write_shard(tmp_path / "a.h5", SETUP, pieces, 600, uid="any", compress=True)
     with h5py.File(tmp_path / "a.h5") as file:
@@ -208,7 +206,7 @@ def test_xarray_keeps_each_tables_frequencies(tmp_path):
     Store.open(tmp_path, setup).close()
     view = open_dataset(tmp_path).to_xarray()
     assert np.array_equal(view.frequency_hz.sel(carriage="t2"), setup.frequencies_hz[1])
-    assert view.csi.values.shape == (0, 3, 5)
+    assert view.csi.compute(scheduler="synchronous").shape == (0, 3, 5)
 
 
 def test_batches_that_are_read_ahead_are_the_same_and_each_its_own(data, monkeypatch):
