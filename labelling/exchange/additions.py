@@ -1,44 +1,39 @@
 """What an export adds to the samples: splits and, if asked, the antennas' offsets."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
 
-from ...common.arrays import Array
 from ...common.errors import InputError
 from ..dsp.antenna_offsets import estimate_offsets, without_direct_path
-from ..splits import random_parts, streamed_blocked_parts
+from ..splits import Splitter
 from .encoding import as_complex
 from .parts import Part
 
 SPLIT_NAMES = ("train", "validation", "test")
 NO_SPLIT = 255
-TILES_MM = (100, 50, 20, 10, 5, 2, 1)
 CALIBRATION_SAMPLES = 2000
 NOMINAL_ANTENNAS = "The antennas' positions are nominal: the source gave none."
 
 
 def assign_splits(parts: list[Part], seed: int, tile_mm: float | None) -> float | None:
-    """Gives the tile size; None if there are too few positions for a blocked split.
+    """Gives the tile size; None if there are too few places for a blocked split.
 
-    Tiles are drawn for all parts together, so that one held out of one scene is held out of all.
+    They are drawn for all parts together, so that a place held out of one scene is held out of all.
     """
-
-    def positions_mm() -> Iterator[Array]:
-        return (labels["position_mm"] for part in parts for labels in part.blocks())
-
-    blocked = np.full(sum(map(len, parts)), NO_SPLIT, np.uint8)
-    if tile_mm is not None:
-        blocked = streamed_blocked_parts(positions_mm, tile_mm, seed)
-    for size_mm in TILES_MM if tile_mm is None else ():
-        with suppress(InputError):
-            blocked, tile_mm = streamed_blocked_parts(positions_mm, size_mm, seed), size_mm
-            break
-    ends = np.cumsum([len(part) for part in parts])[:-1]
-    for part, own in zip(parts, np.split(blocked, ends), strict=True):
-        part.splits = {"split_random": random_parts(len(part), seed), "split_blocked": own}
-    return tile_mm
+    splitter = Splitter((part.setup, part.blocks()) for part in parts)
+    draws = {"split_random": splitter.random(seed)}
+    with suppress(*([InputError] if tile_mm is None else [])):
+        draws["split_blocked"] = splitter.blocked(tile_mm, seed)
+    start = 0
+    for part in parts:
+        part.draws, part.splits = (
+            draws,
+            {name: d.parts[start : start + len(part)] for name, d in draws.items()},
+        )
+        part.splits.setdefault("split_blocked", np.full(len(part), NO_SPLIT, np.uint8))
+        start += len(part)
+    return draws["split_blocked"].tile_mm if "split_blocked" in draws else None
 
 
 def calibrate(parts: list[Part]) -> list[str]:
@@ -59,6 +54,8 @@ def _calibrate_epoch(part: Part, epoch: int) -> None:
     setup = part.setup
     if NOMINAL_ANTENNAS in part.data.setup.scene.get("assumed", ()):
         raise InputError("the antennas' positions are unknown")
+    if not setup.has_phase or len(setup.radio().clock_groups) > 1:
+        raise InputError("its antennas do not share one clock, so they have no fixed phase offsets")
     still = [number for number, scenario in enumerate(setup.scenarios) if not scenario.path_mm]
     usable = (part.column("epoch") == epoch) & np.isin(part.column("scenario"), still)
     rows = part.some_rows(CALIBRATION_SAMPLES, np.flatnonzero(usable))

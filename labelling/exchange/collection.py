@@ -1,4 +1,4 @@
-"""Parts with the same array, band and source, which a reader opens as one dataset."""
+"""Parts with the same array, radio and source, which a reader opens as one dataset."""
 
 import hashlib
 from collections.abc import Iterator
@@ -81,6 +81,7 @@ def collections_of(parts: list[Part]) -> list[Collection]:
     for part in parts:
         setup = part.setup
         antennas_mm = (setup.antenna_positions_mm + 0.0).tobytes()  # + 0.0: one zero, whatever its sign
-        key = (setup.source, setup.carrier_hz, setup.frequencies_hz.shape[1], antennas_mm)
+        radio = (setup.carrier_hz, setup.frequencies_hz.shape[1], setup.clock_groups, setup.has_phase)
+        key = (setup.source, radio, antennas_mm)
         alike.setdefault(key, []).append(part)
     return [Collection(members) for members in alike.values()]

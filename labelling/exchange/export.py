@@ -74,8 +74,8 @@ def export_datasets(
         write_card(draft, parts, publication, **about)
         files = _finish(draft, parts, publication, checksums)
         size_bytes = sum((draft / file).stat().st_size for file in files)
+        notes = [*refusals, *_reservations(parts), *_zenodo_notes(files, size_bytes)]
     needs = [FLAGS[key] for key in publication.missing]
-    notes = [*refusals, *_gaps(parts), *_zenodo_notes(files, size_bytes)]
     return Exported(out, sum(map(len, parts)), len(files), size_bytes, needs, notes)
 
 
@@ -144,10 +144,10 @@ def _seal_all(folder: Path, checksums: dict[str, str]) -> None:
             sync_folder(Path(root))
 
 
-def _gaps(parts: list[Part]) -> Iterator[str]:
+def _reservations(parts: list[Part]) -> Iterator[str]:
     for part in parts:
-        if part.unrecorded:
-            yield f"{part.name} is incomplete: {part.unrecorded:,} planned points have no accepted sample"
+        if not (judgement := part.judgement).complete:
+            yield f"{part.name} is {judgement.title.lower()}: {' '.join(judgement.problems).rstrip('.')}"
         if keys := [key for key in part.data.setup.scene if key.lower() not in part.setup.scene]:
             yield f"{part.name}: these keys of the scene may be private, and stayed behind: {', '.join(keys)}"
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError
+from ..curation.judgement import Verdict, judge
 from ..evidence import Claim, Result
 from ..findings import Finding
 from ..radio_traits import ClockGroups
@@ -206,7 +207,9 @@ def _open(source: Path, format: ImportFormat, supplied: Supplied, resources: Exi
         )
     data = resources.enter_context(open_dataset(source))
     require_sound(source)
-    return ImportSource(data.setup, data.labels, data.pieces())
+    doubted = (Result.FAILED, "The source's labels were in doubt when it was exported; see its data card.")
+    claims = {Claim.POSITION: doubted} if judge(source).verdict == Verdict.SUSPECT else {}
+    return ImportSource(data.setup, data.labels, data.pieces(), claims=claims)
 
 
 def _with_tables(setup: Setup, usable: Array) -> Setup:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,13 @@ from numpy.typing import ArrayLike
 
 from ...common.arrays import Array
 from ...common.errors import InputError, StoreError
+from ..curation.judgement import Judgement, judge
 from ..dsp.antenna_offsets import AntennaOffsets
+from ..radio_traits import ClockGroups
 from ..reading.disk_snapshot import DiskSnapshot
 from ..reading.selection import matching
 from ..records import Samples, Setup
+from ..splits import Draw
 from ..store import layout
 from ..store.metadata import Metadata
 from ..store.verify import verify
@@ -52,6 +56,7 @@ class Part:
     first_id: int = 0  # the export's id for its sample 0
     first_epoch: int = 0  # the export's number for its epoch 0
     splits: dict[str, Array] = field(default_factory=dict[str, Array])
+    draws: dict[str, Draw] = field(default_factory=dict[str, Draw])  # of all parts; a split may be absent
     calibrations: dict[int, AntennaOffsets] = field(default_factory=dict[int, AntennaOffsets])  # by epoch
 
     def __len__(self) -> int:
@@ -93,6 +98,11 @@ class Part:
     @property
     def values_per_sample(self) -> int:
         return len(self.antennas) * self.setup.frequencies_hz.shape[1]
+
+    @cached_property
+    def judgement(self) -> Judgement:
+        """Of the whole source, before the filters."""
+        return judge(self.data.path)
 
     @property
     def unrecorded(self) -> int:
@@ -224,6 +234,8 @@ def _part(data: DiskSnapshot, filters: Filters, name: str, taken: set[str], stac
         setup,
         name=name or setup.name,
         antenna_positions_mm=setup.antenna_positions_mm[antennas],
+        clock_groups=_groups_among(data.setup, antennas),
+        has_phase=data.setup.has_phase,
         tables=tuple(replace(table, planned=n) for table, n in zip(setup.tables, counts, strict=True)),
     )
     metadata = Metadata(data.path) if (data.path / layout.DATABASE).exists() else None
@@ -236,6 +248,13 @@ def _antennas(data: DiskSnapshot, given: Sequence[int]) -> Array:
     if len(set(given)) < len(given) or not all(0 <= antenna < count for antenna in given):
         raise InputError(f"{data.path}: its antennas are 0 to {count - 1}; name each at most once")
     return np.array(given if len(given) else range(count))
+
+
+def _groups_among(setup: Setup, antennas: Array) -> ClockGroups:
+    """With the export's numbers for the chosen antennas."""
+    groups = (tuple(np.flatnonzero(np.isin(antennas, group)).tolist()) for group in setup.clock_groups)
+    kept = tuple(sorted(filter(None, groups)))
+    return kept if len(kept) > 1 else ()
 
 
 def _on_coarser_grid(data: DiskSnapshot, step_mm: float) -> Array:

@@ -18,7 +18,9 @@ def with_radio(
     setup: Setup, source: ImportSource, usable: Array, supplied: Supplied
 ) -> tuple[Setup, list[str]]:
     """Flags win over the data. Also gives what the data showed, in sentences."""
-    usable = usable & (np.arange(len(usable)) < (source.readable_rows or len(usable)))
+    usable = usable & (
+        np.arange(len(usable)) < (len(usable) if source.readable_rows is None else source.readable_rows)
+    )
     found: list[str] = []
     antennas, rows = len(setup.antenna_positions_mm), np.flatnonzero(usable)
     if supplied.has_phase is not None:

@@ -189,7 +189,7 @@ def test_the_card_says_what_was_left_out_and_why(tmp_path):
         "| 9 | planned, but",
     ):
         assert line in card(out)
-    assert done.samples == 9 and "incomplete: 11 planned" in done.notes[0]
+    assert done.samples == 9 and "incomplete: 11 samples missing" in done.notes[0]
     offsets = [(float(row["gain_db"]), float(row["phase_deg"])) for row in read_csv(out / "epochs.csv")]
     assert np.allclose(offsets, [(0, 0), (0, -90), (6.02, 0)], atol=0.01)
 

@@ -17,7 +17,7 @@ from ..tables import ExportedPlacement
 from .array_spec import spec_from_positions
 from .extras import write_sidecar
 from .hdf5_export import file_rows
-from .tfrecord import encode_record
+from .tfrecord import Value, write_records
 
 SPEC = "spec.json"
 
@@ -33,7 +33,7 @@ def write_dichasus(folder: Path, parts: list[Part]) -> dict[str, ExportedPlaceme
             start_ns = int(part.ends("time_ns")[0])
             for number, rows in enumerate(_by_calibration(part, rows_of[part.name])):
                 path = home / f"{part.name}-{number:03d}.tfrecords"
-                _write_records(path, part, rows, start_ns)
+                write_records(path, _records(part, rows, start_ns))
                 _write_offsets(path, part, int(part.labels(rows[:1])["epoch"][0]))
                 placements[part.name].add(path.relative_to(folder).as_posix(), int(rows[0]))
                 files.append({"filename": path.name, "name": path.stem, "datapoints": len(rows)})
@@ -55,24 +55,22 @@ def _by_calibration(part: Part, files: Iterator[Array]) -> Iterator[Array]:
     )
 
 
-def _write_records(path: Path, part: Part, rows: Array, start_ns: int) -> None:
+def _records(part: Part, rows: Array, start_ns: int) -> Iterator[dict[str, Value]]:
     unmeasured = np.full(len(part.antennas), np.nan, np.float32)
-    with path.open("wb") as file:
-        for piece in part.pieces(rows):
-            csi = as_complex(piece)
-            snrs_db = snr_db(*power_and_noise(csi)).astype(np.float32)
-            pairs = np.fft.ifftshift(csi, axes=-1)[..., None].view(np.float32)
-            for label, values, snr in zip(piece.labels, pairs, snrs_db, strict=True):
-                features = {
-                    "csi": values,
-                    "pos-tachy": label["position_mm"] / 1000,
-                    "gt-interp-age-tachy": 0.0,
-                    "time": (int(label["time_ns"]) - start_ns) / 1e9,
-                    "snr": snr,
-                    "cfo": unmeasured,
-                    "sample-id": int(label["sample_id"]),
-                }
-                file.write(encode_record(features))
+    for piece in part.pieces(rows):
+        csi = as_complex(piece)
+        snrs_db = snr_db(*power_and_noise(csi)).astype(np.float32)
+        pairs = np.fft.ifftshift(csi, axes=-1)[..., None].view(np.float32)
+        for label, values, snr in zip(piece.labels, pairs, snrs_db, strict=True):
+            yield {
+                "csi": values,
+                "pos-tachy": label["position_mm"] / 1000,
+                "gt-interp-age-tachy": 0.0,
+                "time": (int(label["time_ns"]) - start_ns) / 1e9,
+                "snr": snr,
+                "cfo": unmeasured,
+                "sample-id": int(label["sample_id"]),
+            }
 
 
 def _write_offsets(records: Path, part: Part, epoch: int) -> None:
@@ -102,6 +100,10 @@ def _spec(collection: Collection) -> dict[str, Any]:
         "source": setup.source,
         "frequency": setup.carrier_hz,
         "bandwidth": bandwidth_of(setup.frequencies_hz[0]),
+        # DICHASUS has no keys for these three: its own radio has even subcarriers, phase and one clock.
+        "subcarrierFrequencies": setup.frequencies_hz[0].tolist(),
+        "clockGroups": setup.radio().clock_groups,
+        "hasPhase": setup.has_phase,
         "antennaCount": antennas,
         "subcarriers": subcarriers,
         "datapoints": len(collection),

@@ -28,7 +28,7 @@ PREVIEW_BYTES = 10_000_000
 PREVIEW_SAMPLES = 200
 PREVIEW_ONE_IN = 25
 LOADERS = ("load_csi.py", "load_csi.m")
-SPLITS = "0 for training, 1 for validation, 2 for test, 255 if there is no such split"
+SPLITS = "0 for training, 1 for validation, 2 for test, 3 for the guard band, 255 if there is no such split"
 
 Choice = list[tuple[Part, Array]]  # some rows of some parts
 
@@ -61,8 +61,10 @@ def write_hdf5(folder: Path, parts: list[Part]) -> dict[str, ExportedPlacement]:
                 shards.append({"file": name, "samples": len(rows)})
         prefix = f"{collection.name}." if len(collections) > 1 else ""
         _write(folder / f"{prefix}preview.h5", collection, _preview(collection))
-        manifest = {"format": "csirig-export", "version": layout.MANIFEST_VERSION, "uid": collection.uid}
+        manifest: dict[str, Any] = {"format": "csirig-export", "version": layout.MANIFEST_VERSION}
+        manifest["uid"] = collection.uid
         manifest |= {"shards": shards, "setup": json.loads(layout.to_json(collection.setup))}
+        manifest["sources"] = [part.judgement.for_export() for part in collection.parts]
         (folder / f"{prefix}{layout.MANIFEST}").write_text(json.dumps(manifest), encoding="utf-8")
     for name in LOADERS:
         source = (resources.files(__package__ or "") / "templates" / name).read_bytes()

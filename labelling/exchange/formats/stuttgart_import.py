@@ -1,8 +1,7 @@
 """The TFRecords of DICHASUS and ESPARGOS, both from the University of Stuttgart, as a source of samples."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,19 +11,21 @@ from pydantic import BaseModel, Field, ValidationError
 from ....common.arrays import Array
 from ....common.errors import InputError
 from ....common.settings import explain, read_text
+from ...radio_traits import ClockGroups
 from ...records import Scenario, Setup, blank_labels
+from ...tracker.track import LONGEST_BRIDGED_S, longest_interval_s
 from ..additions import NOMINAL_ANTENNAS
 from ..source import ImportSource, Supplied, assume, even_band, in_blocks, nominal_antennas, table_around
-from .array_spec import positions_from_spec
+from .array_spec import ESPARGOS_BOARD, positions_from_spec
 from .extras import Extras
-from .tfrecord import Record, read_records
+from .stuttgart_records import Dialect, Scan, scan_records
 
-Dialect = Literal["dichasus", "espargos"]
 SPEC_NAMES = ("spec.json", "metadata.json")
-POSITION_KEYS = ("pos-tachy", "pos", "pos-lidar")  # the most precise first
 MAX_TRANSMITTERS = 32
-LATEST_S = 9e9
-_SEEN = np.dtype([("file", "i4"), ("transmitter", "i4"), ("id", "i8"), ("time_ns", "i8"), ("mm", "f8", 3)])
+AUTHORS_PREFIX = bytes.fromhex("0aeef5")  # of the addresses that ESPARGOS's authors give their transmitters
+PASSING_SHARE = 0.02  # an address with fewer of the records was only passing by
+LIDAR_MOVED_MM = 100
+TACHYMETER_GAP = "tracking gap: the tachymeter had lost its target"
 
 
 class Spec(BaseModel):
@@ -38,16 +39,8 @@ class Spec(BaseModel):
     source: Literal["measured", "simulated", "replayed"] = "measured"  # only csirig writes this
     warnings: list[str] = []
     target: str = Field(default="", alias="targetType")
-
-
-@dataclass(frozen=True)
-class _Survey:
-    """What a first pass over the records finds."""
-
-    seen: Array  # _SEEN
-    shape: tuple[int, ...]
-    position_key: str
-    has_height: bool
+    boards_in_phase: bool = Field(default=True, alias="synchronization-across-arrays")
+    transmitters: list[dict[str, Any]] = []
 
 
 def stuttgart_source(path: Path, dialect: Dialect, supplied: Supplied) -> ImportSource:
@@ -60,15 +53,29 @@ def stuttgart_source(path: Path, dialect: Dialect, supplied: Supplied) -> Import
             f"{path}: the records do not give the band; put the dataset's spec.json beside them, "
             "or add --carrier-hz and --bandwidth-hz"
         )
-    survey = _survey(files, dialect, supplied.height_mm or 0.0)
+    scan = scan_records(files, dialect, supplied.height_mm or 0.0)
+    shape = scan.first_csi.shape[1:]
     if sidecar:
-        setup, labels = sidecar.setup, sidecar.labels_of(survey.seen["id"], survey.seen["mm"], folder)
-    else:
-        labels = _labels(survey.seen)
-        spec = spec.model_copy(update={"frequency": carrier_hz, "bandwidth": bandwidth_hz})
-        setup = _noted(_setup(files, dialect, spec, survey, labels), dialect, spec, survey, supplied)
-    shape = (len(setup.antenna_positions_mm), setup.frequencies_hz.shape[1])
-    return ImportSource(setup, labels, in_blocks(labels, _each_csi(files, dialect, shape), shape))
+        setup, labels = sidecar.setup, sidecar.labels_of(scan.seen["id"], scan.seen["mm"], folder)
+        if shape != (len(setup.antenna_positions_mm), setup.frequencies_hz.shape[1]):
+            raise InputError(f"{files[0]}: shaped {shape}, unlike the export that it lies in; move it away")
+        return ImportSource(setup, labels, in_blocks(labels, scan.each_csi(np.ones(len(labels))), shape))
+    users = _users(scan, spec, supplied.transmitters)
+    kept = users >= 0
+    labels, first_csi = _labels(scan.seen[kept], users[kept]), scan.first_csi[kept[: len(scan.first_csi)]]
+    spec = spec.model_copy(update={"frequency": carrier_hz, "bandwidth": bandwidth_hz})
+    others = len(scan.addresses) - (int(users.max()) + 1)
+    left_out = f"Left out {np.sum(~kept):,} records of {others:,} other transmitters; --transmitter chooses."
+    return ImportSource(
+        _noted(_setup(scan, spec, labels), scan, spec, supplied),
+        labels,
+        in_blocks(labels, scan.each_csi(kept), shape),
+        read_rows=first_csi.__getitem__,
+        readable_rows=len(first_csi),
+        set_aside={TACHYMETER_GAP: _in_gaps(scan)[kept]},
+        known_groups=_known_groups(spec, shape[0]),
+        found=(left_out,) if others else (),
+    )
 
 
 def _record_files(path: Path) -> list[Path]:
@@ -102,91 +109,83 @@ def _spec(folder: Path) -> Spec:
     return Spec()
 
 
-def _csi(record: Record, dialect: Dialect) -> Array:
-    """(antennas, subcarriers), by rising frequency."""
-    csi = record.tensor("csi")
-    if dialect == "espargos" and csi.dtype.kind == "c" and csi.ndim >= 2 and csi.size:
-        return csi.reshape(-1, csi.shape[-1])
-    if dialect == "dichasus" and csi.dtype.kind == "f" and csi.shape[2:] == (2,) and csi.size:
-        return np.fft.fftshift(csi.astype(np.float32, copy=False).view(np.complex64)[..., 0], axes=1)
-    other = "espargos" if dialect == "dichasus" else "dichasus"
-    raise InputError(f"{record.place}: its CSI, {csi.dtype} {csi.shape}, is not {dialect}; is it {other}?")
-
-
-def _each_csi(files: list[Path], dialect: Dialect, shape: tuple[int, ...]) -> Iterator[Array]:
-    for record in (record for file in files for record in read_records(file)):
-        if (csi := _csi(record, dialect)).shape != shape:
-            raise InputError(f"{record.place}: shaped {csi.shape}, where the other samples are {shape}")
-        yield csi
-
-
-def _survey(files: list[Path], dialect: Dialect, height_mm: float) -> _Survey:
-    if not (first := next(read_records(files[0]), None)):
-        raise InputError(f"{files[0]}: is empty")
-    shape = _csi(first, dialect).shape
-    if not (key := next((key for key in POSITION_KEYS if key in first), None)):
-        raise InputError(
-            f"{files[0]}: has no positions, and csirig holds only labelled samples; move it away"
-        )
-    columns, transmitters = first.tensor(key).size, dict[bytes, int]()
-    rows = (
-        (
-            number,
-            _transmitter(record, transmitters),
-            *_stamps(record),
-            _place(record, key, columns, height_mm),
-        )
-        for number, file in enumerate(files)
-        for record in read_records(file)
+def _address(text: str) -> bytes:
+    return (
+        bytes.fromhex(digits)
+        if re.fullmatch(r"[0-9a-fA-F]{12}", digits := re.sub(r"[:.\s-]", "", text))
+        else b""
     )
-    seen = np.fromiter(rows, _SEEN)
-    # Transmitters are numbered by address, so that every file of a dataset numbers them alike.
-    ranks = [sorted(transmitters).index(address) for address in transmitters]
-    seen["transmitter"] = np.take(ranks, seen["transmitter"])
-    return _Survey(seen, shape, key, columns == 3)
 
 
-def _transmitter(record: Record, known: dict[bytes, int]) -> int:
-    number = known.setdefault(record.text("mac") if "mac" in record else b"", len(known))
-    if number >= MAX_TRANSMITTERS:
-        raise InputError(f"{record.place}: more than the limit of {MAX_TRANSMITTERS} transmitters")
-    return number
+def _users(scan: Scan, spec: Spec, typed: tuple[str, ...]) -> Array:
+    """Each record's user, or -1 for a foreign transmitter: ESPARGOS hears any Wi-Fi on its channel.
+
+    Users are numbered by address, so that every file of a dataset numbers them alike.
+    """
+    heard = [_address(raw.decode("latin-1")) or raw for raw in scan.addresses]
+    counts = np.bincount(scan.seen["address"])
+    most = sorted(zip(counts.tolist(), heard, strict=True), reverse=True)[:8]
+    listing = ", ".join(f"{address.hex(':')} ({count:,} records)" for count, address in most)
+    for text in typed:
+        if not _address(text) or _address(text) not in heard:
+            raise InputError(
+                f"--transmitter {text!r}: no record has this address; the commonest are {listing}"
+            )
+    described = {_address(str(entry.get("mac", ""))) for entry in spec.transmitters}
+    own = sorted(
+        set(map(_address, typed))
+        or described.intersection(heard)
+        or {address for address in heard if address.startswith(AUTHORS_PREFIX)}
+        or {address for address, n in zip(heard, counts, strict=True) if n >= PASSING_SHARE * counts.sum()}
+    )
+    if not 0 < len(own) <= MAX_TRANSMITTERS:
+        raise InputError(
+            f"{scan.files[0]}: choose up to {MAX_TRANSMITTERS} of its {len(heard):,} transmitters with "
+            f"--transmitter; the commonest are {listing}"
+        )
+    return np.array([own.index(address) if address in own else -1 for address in heard])[scan.seen["address"]]
 
 
-def _stamps(record: Record) -> tuple[float, int]:
-    """The id, which only csirig's exports have, and the time in ns."""
-    time_s = record.number("time") if "time" in record else 0
-    sample_id = record.number("sample-id") if "sample-id" in record else -1
-    return sample_id, round(time_s * 1e9) if abs(time_s) < LATEST_S else 0
+def _in_gaps(scan: Scan) -> Array:
+    """The labels were interpolated between the tachymeter's fixes, however far apart those were."""
+    seen, age_s = scan.seen, np.abs(scan.seen["age_s"])
+    recent_s = age_s[age_s <= LONGEST_BRIDGED_S / 2]
+    # A sample is typically a quarter of a period from the nearest fix, and at most half of one.
+    gaps = age_s > longest_interval_s(4 * float(np.median(recent_s)) if len(recent_s) else 0) / 2
+    if scan.position_key == "pos-lidar":
+        return gaps
+    # Some sets give no age. There the label stands still while the robot's own LiDAR moves on.
+    repeated = np.append(False, ~np.diff(seen["mm"], axis=0).any(axis=1) & (np.diff(seen["file"]) == 0))
+    starts, run = np.flatnonzero(~repeated), np.cumsum(~repeated) - 1
+    moved_mm = np.nan_to_num(np.linalg.norm(seen["lidar_mm"] - seen["lidar_mm"][starts][run], axis=1))
+    return gaps | (repeated & (np.maximum.reduceat(moved_mm, starts)[run] > LIDAR_MOVED_MM))
 
 
-def _place(record: Record, key: str, columns: int, height_mm: float) -> list[float]:
-    position_m = record.reals(key)
-    if columns not in (2, 3) or len(position_m) != columns:
-        raise InputError(f"{record.place}: {key!r} is not a position like the first record's")
-    # Rounding undoes the error of a figure's trip from mm to metres and back.
-    return [*(position_m * 1000).round(9).tolist(), height_mm][:3]
+def _known_groups(spec: Spec, antennas: int) -> ClockGroups:
+    size = antennas if spec.boards_in_phase else ESPARGOS_BOARD.size
+    return tuple(tuple(range(first, min(first + size, antennas))) for first in range(0, antennas, size))
 
 
-def _labels(seen: Array) -> Array:
+def _labels(seen: Array, users: Array) -> Array:
     labels = blank_labels(len(seen))
-    labels["table"] = labels["user"] = seen["transmitter"]
+    labels["table"] = labels["user"] = users
     labels["scenario"], labels["time_ns"], labels["position_mm"] = seen["file"], seen["time_ns"], seen["mm"]
     labels["point"] = labels["seq"] = np.arange(len(seen)) - np.searchsorted(seen["file"], seen["file"])
     return labels
 
 
-def _setup(files: list[Path], dialect: Dialect, spec: Spec, survey: _Survey, labels: Array) -> Setup:
+def _setup(scan: Scan, spec: Spec, labels: Array) -> Setup:
     assert spec.frequency and spec.bandwidth
-    (antennas, subcarriers), users = survey.shape, range(labels["user"].max() + 1)
+    (antennas, subcarriers), users = scan.first_csi.shape[1:], range(labels["user"].max() + 1)
     antennas_mm = positions_from_spec(spec.antennas, antennas)
     band_hz = even_band(spec.frequency, spec.bandwidth, subcarriers, centre=subcarriers // 2)
     credit = (
-        f"Imported from the {dialect.upper()} format. If these are the published samples, cite their authors "
+        f"Imported from the {scan.dialect.upper()} format. If these are the published samples, cite "
+        "their authors "
         f"at the University of Stuttgart{f' ({spec.doi})' if spec.doi else ''} and keep to their licence."
     )
     setup = Setup(
-        name=spec.identifier or files[0].stem,
+        name=spec.identifier or scan.files[0].stem,
         kind="grid",
         source=spec.source,
         carrier_hz=spec.frequency,
@@ -197,18 +196,20 @@ def _setup(files: list[Path], dialect: Dialect, spec: Spec, survey: _Survey, lab
         tables=tuple(
             table_around(f"tx{u + 1}", u, labels["position_mm"][labels["user"] == u]) for u in users
         ),
-        scenarios=tuple(Scenario(file.stem) for file in files),  # the room may differ from file to file
-        scene={"imported_from": dialect, "credit": credit},
+        scenarios=tuple(Scenario(file.stem) for file in scan.files),  # the room may differ from file to file
+        scene={"imported_from": f"{scan.dialect}-tfrecords", "credit": credit},
     )
     return assume(setup, NOMINAL_ANTENNAS) if antennas_mm is None else setup
 
 
-def _noted(setup: Setup, dialect: Dialect, spec: Spec, survey: _Survey, supplied: Supplied) -> Setup:
+def _noted(setup: Setup, scan: Scan, spec: Spec, supplied: Supplied) -> Setup:
     notes = [f"The source warns: {warning}" for warning in spec.warnings]
-    if not survey.has_height and supplied.height_mm is None:
-        notes.append(f"The labels ({survey.position_key}) had no z; it is set to 0.")
-    if dialect == "dichasus":
+    if not scan.has_height and supplied.height_mm is None:
+        notes.append(f"The labels ({scan.position_key}) had no z; it is set to 0.")
+    if scan.dialect == "dichasus":
         notes.append("The CSI is as published: the reference transmitter's offsets are not removed.")
+    if scan.has_rssi:
+        notes.append("Each antenna's CSI is multiplied by 10 ** (rssi / 20), as its authors do.")
     if spec.target == "passive":
         notes.append("The labels are the positions of a passive target, not of the transmitter.")
     return assume(setup, *notes)
