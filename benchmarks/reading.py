@@ -35,7 +35,7 @@ OPEN = (
 
 
 def record(folder, setup, points, name):
-    """As a run does: a point at a time, confirmed in batches, with a late rejection and retake now and then."""
+    """As a run does: a point at a time, confirmed in batches, and now and then a rejection and retake."""
     random, process = np.random.default_rng(0), psutil.Process()
     capture = make_samples(setup, 0, tables_mm=np.zeros((4, 4, 2)))
     capture = replace(capture, raw=random.integers(-400, 400, capture.raw.shape, np.int16))

@@ -1,5 +1,7 @@
 """What a store keeps of the evidence for each label."""
 
+import json
+
 import numpy as np
 import pytest
 from store_data import make_samples, make_setup
@@ -7,6 +9,7 @@ from store_data import make_samples, make_setup
 from csirig.labelling import open_dataset
 from csirig.labelling.evidence import Claim, Result, claim_fact
 from csirig.labelling.records import State
+from csirig.labelling.store import layout
 from csirig.labelling.store.verify import verify
 from csirig.labelling.store.writer import Store
 
@@ -59,3 +62,13 @@ def test_a_claim_keeps_the_latest_result_of_each_table(tmp_path):
             "t1": {"result": "passed", "detail": ""},
             "t2": {"result": "cannot-tell", "detail": "one antenna"},
         }
+
+
+def test_a_set_up_opens_with_keys_that_came_before_or_after_this_release():
+    stored = json.loads(layout.to_json(SETUP))
+    del stored["clock_groups"], stored["has_phase"]
+    stored["stages"] = stored["tables"][0]["axes"] = ["z"]
+    setup = layout.setup_from_json(json.dumps(stored))
+    assert layout.setup_changes(setup, SETUP) == []
+    assert layout.setup_differences(setup, make_setup(clock_groups=((0, 1, 2),))) == []
+    assert "clock_groups" in layout.setup_differences(setup, make_setup(clock_groups=((0, 1), (2,))))[0]

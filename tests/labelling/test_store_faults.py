@@ -106,6 +106,7 @@ class StoreMachine(RuleBasedStateMachine):
         self.root = Path(tempfile.mkdtemp())
         self.store = Store.open(self.root / "0", SETUP)
         self.states, self.points, self.snapshots = {}, {}, []
+        self.shown = {}  # by id: the evidence and the uncertainty that it was confirmed with
 
     def ids(self, *states):
         return [sample_id for sample_id, state in self.states.items() if state in states]
@@ -133,7 +134,9 @@ class StoreMachine(RuleBasedStateMachine):
     def judge(self, data, good):
         ids = data.draw(st.lists(st.sampled_from(sorted(self.states)), max_size=8))
         if good:
-            self.store.confirm(ids)
+            evidence, uncertainty_mm = data.draw(st.integers(0, 15)), np.float32(ids) % 3
+            self.store.confirm(ids, evidence=evidence, uncertainty_mm=uncertainty_mm)
+            self.shown |= {each: (evidence, each % 3) for each in set(ids) & set(self.ids(State.PROVISIONAL))}
             self.states |= dict.fromkeys(set(ids) & set(self.ids(State.PROVISIONAL)), State.CONFIRMED)
         else:
             self.store.reject(ids, "audit")
@@ -162,6 +165,10 @@ class StoreMachine(RuleBasedStateMachine):
         assert done == self.live_points()
         self.snapshots.append(open_dataset(self.store.folder))
         assert self.snapshots[-1].sample_id.tolist() == self.ids(State.CONFIRMED)
+        as_appended = (0, np.float32(0.05))
+        assert self.snapshots[-1].labels[["evidence", "uncertainty_mm"]].tolist() == [
+            self.shown.get(sample_id, as_appended) for sample_id in self.ids(State.CONFIRMED)
+        ]
 
     def teardown(self):
         try:
