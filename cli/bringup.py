@@ -18,17 +18,21 @@ def init(
     only_list: Annotated[bool, typer.Option("--list", help="Only list the ports.")] = False,
     as_json: Json = False,
 ) -> None:
-    """List the USB serial ports, and write a first rig file for them."""
-    from ..acquisition.bringup.init import list_ports, write_rig_file
+    """List the USB serial ports, and write a first rig file for them and a small campaign."""
+    from ..acquisition.bringup.init import list_ports, write_campaign_file, write_rig_file
 
     ports = list_ports()
     lines = [f"{port.port}\n    {port.about}" for port in ports] or ["No USB serial port was found."]
+    campaign = None
     if not only_list:
         write_rig_file(file, ports)
         lines.append(f"Wrote {file}. Correct the lines marked EDIT, then run `csirig doctor --rig {file}`.")
-    report(
-        {"ports": list(map(asdict, ports)), "file": None if only_list else file}, "\n".join(lines), as_json
-    )
+        if campaign := write_campaign_file(file):
+            lines.append(
+                f"Wrote {campaign}, a small campaign. See it with `csirig plan {campaign} --rig {file}`."
+            )
+    result = {"ports": list(map(asdict, ports)), "file": None if only_list else file, "campaign": campaign}
+    report(result, "\n".join(lines), as_json)
 
 
 @app.command()
@@ -37,10 +41,14 @@ def doctor(
     move: Annotated[
         bool | None, typer.Option(help="Home and move the tables, to see which user rides on which.")
     ] = None,
+    test_stop: Annotated[
+        bool | None,
+        typer.Option(help="Wait for one press of the emergency stop, and say how it was understood."),
+    ] = None,
     out: Annotated[Path, typer.Option(help="Where datasets will go.")] = Path(),
     as_json: Json = False,
 ) -> None:
-    """Check ports, boards, the station, the antennas and the disk, and say how to cure what is wrong."""
+    """Check ports, boards, the station, the antennas and the disk, and say how to fix what is wrong."""
     from ..acquisition.bringup.doctor.checks import examine
     from ..acquisition.bringup.doctor.findings import Diagnosis
     from ..acquisition.rig_file import load_rig
@@ -52,8 +60,13 @@ def doctor(
             )
         return bool(move)
 
+    def will_press() -> bool:
+        if test_stop is None and sys.stdin.isatty() and not as_json:
+            return typer.confirm("Test the emergency stop now? Nothing moves.", default=True)
+        return bool(test_stop)
+
     findings: list[Diagnosis] = []
-    for finding in examine(load_rig(rig), out, may_move):
+    for finding in examine(load_rig(rig), out, may_move, will_press, lambda text: typer.echo(text, err=True)):
         findings.append(finding)
         if not as_json:
             typer.echo(str(finding))

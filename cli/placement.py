@@ -43,7 +43,7 @@ def edge(
     from ..acquisition.rig_file import load_rig
 
     run_round_edges(load_rig(rig), table or [], speed_mm_s, typer.echo, _waiter(wait_s))
-    typer.echo("Done. If a cable grew taut or anything touched, cure that before the first night.")
+    typer.echo("Done. If a cable grew taut or anything touched, fix that before the first night.")
 
 
 @app.command()

@@ -1,22 +1,20 @@
-"""A first rig file, from the USB serial ports of this computer. No port is opened."""
+"""A first rig file, from the USB serial ports of this computer, and a first campaign. No port is opened."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import tomlkit
 
 from ...common.errors import InputError
-from ...rig.grbl.port import UsbPort, has_own_serial_number, usb_ports
+from ...rig.grbl.port import lasting_name, usb_ports
 from ..rig_file import MAX_TABLES
 
-SERIAL_LINKS = Path("/dev/serial")
 TABLE_PITCH_MM = 1500
 
 HEAD = """\
 # Lengths are in mm. The room is right-handed, with z up; choose its origin yourself.
 # Correct every line marked EDIT, then run `csirig doctor --rig` on this file.
-name = {name}  # safety stops and zeroes are remembered under this name
+name = {name}
 
 [station]
 endpoint = "tcp://127.0.0.1:5555"  # EDIT: where your station listens; see `csirig station --help`
@@ -41,6 +39,21 @@ mirrored = false  # true if, from above, its y axis lies clockwise of its x axis
 travel_mm = [1250, 1250]  # EDIT: how far it may go from (0, 0)
 homing = "switches"  # EDIT: or "manual", for a table without switches
 # steps_per_mm = 57.143  # set it, and a board that has lost its settings is refused
+# keep_out = [{{ area_mm = [[600, 600], [700, 800]] }}]  # obstacles, in the table's own coordinates
+"""
+CAMPAIGN = """\
+# A first campaign of a few minutes. `csirig plan` shows its points, and `csirig run` records them.
+name = "first"
+
+[grid]
+step_mm = 5  # `csirig plan` says whether it is fine enough to check each label against its neighbours
+area_mm = [[0, 0], [100, 100]]  # in each table's own coordinates; delete this line for the whole table
+
+[motion]
+settle_s = 0.1  # the wait after each move; `csirig pilot` measures what your tables need
+
+[scene]  # your own description, kept with the data
+condition = "LoS"
 """
 
 
@@ -65,20 +78,6 @@ class ListedPort:
         )
 
 
-def lasting_name(port: UsbPort, ports: list[UsbPort]) -> tuple[str, str]:
-    """And what that name follows. Linux has links for this; elsewhere pyserial can search by identity."""
-    by_board = has_own_serial_number(port, ports)
-    follows = "board" if by_board else "socket"
-    for link in sorted((SERIAL_LINKS / ("by-id" if by_board else "by-path")).glob("*")):
-        if link.resolve() == Path(port.device).resolve():
-            return str(link), follows
-    key, value = ("SER", port.serial_number) if by_board else ("LOCATION", port.location)
-    if not value:
-        return port.device, "nothing"
-    pattern = re.escape(value).replace(r"\&", r"\x26")  # pyserial splits its URLs at "&"
-    return f"hwgrep://{key}={pattern}( |$)", follows
-
-
 def list_ports() -> list[ListedPort]:
     ports, listed = usb_ports(), list[ListedPort]()
     for port in ports:
@@ -101,3 +100,14 @@ def write_rig_file(path: Path, ports: list[ListedPort]) -> None:
             file.write(text)
     except FileExistsError:
         raise InputError(f"{path}: exists already; give another name, or --list to see the ports") from None
+
+
+def write_campaign_file(rig_path: Path) -> Path | None:
+    """Beside the rig file, unless there is one."""
+    path = rig_path.with_name("campaign.toml")
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(CAMPAIGN)
+    except FileExistsError:
+        return None
+    return path

@@ -15,7 +15,7 @@ from ...common.errors import SafetyStopError
 from ...common.files import write_whole
 from ...common.home import state_folder
 from ..rig_file import RigFile, TableEntry
-from .shared_state import device_of, file_stem, shared_folder, write_shared
+from .shared_state import device_of, file_stem, lasting_port, shared_folder, write_shared
 
 
 class Whereabouts(BaseModel, frozen=True):
@@ -38,6 +38,7 @@ class _AccountRecord(BaseModel):
 class Interlock:
     def __init__(self, rig: RigFile) -> None:
         self._rig = rig
+        self._ports = {table.name: "" if rig.twin else lasting_port(table.port) for table in rig.tables}
         self._written: dict[str, Whereabouts] = {}
 
     def command(self, verb: str) -> str:
@@ -88,19 +89,22 @@ class Interlock:
         """Under the port's name, which lasts, and under its device, which other names lead to."""
         if self._rig.twin:  # nobody else can reach it
             return [state_folder("interlocks") / f"twin-{file_stem(f'{self._rig.name} {table.name}')}.json"]
-        device = device_of(table.port)
-        names = {device} if table.port.startswith("/dev/pts/") else {table.port, device}
+        port = self._ports[table.name]
+        names = {device_of(port)} if port.startswith("/dev/pts/") else {port, device_of(port)}
         return [shared_folder() / f"{file_stem(name)}.json" for name in sorted(names)]
 
     def _read(self, table: TableEntry) -> _TableRecord:
-        records = [_load(file, table.port) for file in self._files(table) if file.exists()]
+        port = self._ports[table.name]
+        records = [_load(file, port) for file in self._files(table) if file.exists()]
         # After a restart, /dev/ttyUSB0 may be another table's.
-        own = [r for r in records if self._rig.twin or device_of(r.port) == device_of(table.port)]
+        own = [
+            record for record in records if record.port == port or device_of(record.port) == device_of(port)
+        ]
         return max(own, key=lambda record: record.revision, default=_TableRecord())
 
     def _update(self, table: TableEntry, **changes: object) -> None:
         record = self._read(table)
-        stamp = {"port": table.port, "revision": max(record.revision + 1, clock.time_ns())}
+        stamp = {"port": self._ports[table.name], "revision": max(record.revision + 1, clock.time_ns())}
         for file in self._files(table):
             write_shared(file, record.model_copy(update=changes | stamp).model_dump_json().encode())
 

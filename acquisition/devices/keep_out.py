@@ -51,7 +51,7 @@ class FreeArea:
         first_mm, last_mm = (self._sight_mm(np.array(point), corners) for point in (start_mm, end_mm))
         total_mm = first_mm[:, None] + between_mm + last_mm
         if not np.isfinite(total_mm).any():
-            raise InputError(f"the keep-out zones leave no way from {start_mm} to {end_mm} mm")
+            raise InputError(f"no way from {start_mm} to {end_mm} mm stays out of the keep-out zones")
         first, last = divmod(int(total_mm.argmin()), len(corners))
         way = [last]
         while way[-1] != first:

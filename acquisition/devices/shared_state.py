@@ -11,8 +11,11 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import serial
+
 from ...common.errors import InputError
 from ...common.files import publish
+from ...rig.grbl.port import lasting_name, usb_ports
 
 
 def shared_folder() -> Path:
@@ -35,11 +38,20 @@ def file_stem(name: str) -> str:
 
 def device_of(port: str) -> str:
     """What a port leads to now. One device has several names, such as /dev/ttyUSB0 and a link to it."""
+    if port.lower().startswith("hwgrep:"):
+        with suppress(OSError, ValueError):  # no such device is plugged in
+            port = str(serial.serial_for_url(port, do_not_open=True).port)
     if not os.path.exists(port):  # noqa: PTH110 (a URL may be no valid path)
         return port
     device = Path(port).resolve()
     # A pseudo-terminal's number is soon given to another one.
     return f"{device}@{device.stat().st_ctime_ns}" if device.parent == Path("/dev/pts") else str(device)
+
+
+def lasting_port(port: str) -> str:
+    """The name that a USB board keeps after a restart, whichever of its names was given."""
+    ports, device = usb_ports(), device_of(port)
+    return next((lasting_name(usb, ports)[0] for usb in ports if device_of(usb.device) == device), port)
 
 
 def write_shared(path: Path, content: bytes) -> None:

@@ -13,9 +13,8 @@ from .campaign_file import CampaignFile
 from .fly_lines import find_lines
 from .fly_speed import rate_limit_mm_s, tolerance_limit_mm_s
 from .plan import Plan, choose_references, make_plan
+from .station_speed import USUAL_EXCHANGE_S, USUAL_SUBCARRIERS
 
-USUAL_SUBCARRIERS = 100
-USUAL_EXCHANGE_S = 0.015  # a capture, and the serial traffic around it
 HOMING_S = 12
 CALIBRATION_S = 16  # of flying
 LABEL_BYTES = 1000  # a sample's row in SQLite and in its shard, and what the live audit keeps of it
@@ -35,7 +34,11 @@ def sample_bytes(antennas: int, subcarriers: int, value_bytes: int = 4) -> int:
 
 
 def stop_times_s(
-    campaign: CampaignFile, rig: RigFile, plan: Plan, exchange_s: float = USUAL_EXCHANGE_S
+    campaign: CampaignFile,
+    rig: RigFile,
+    plan: Plan,
+    exchange_s: float = USUAL_EXCHANGE_S,
+    capture_s: float = 0,
 ) -> Array:
     """(stops,): each stop's move, settling and capture. The slowest table sets the pace."""
     moves_s = np.zeros(len(plan))
@@ -50,7 +53,7 @@ def stop_times_s(
         limits_mm_s = (
             slowest.speed_mm_s,
             rate_limit_mm_s(campaign, exchange_s),
-            tolerance_limit_mm_s(campaign),
+            tolerance_limit_mm_s(campaign, capture_s),
         )
         step_mm, speed_mm_s, tables = campaign.grid.step_mm, min(limits_mm_s), list(range(len(rig.tables)))
         for line in find_lines(plan, np.arange(len(plan)), tables, step_mm, speed_mm_s):
@@ -65,21 +68,24 @@ def estimate(
     plan: Plan,
     subcarriers: int = USUAL_SUBCARRIERS,
     exchange_s: float = USUAL_EXCHANGE_S,
+    capture_s: float = 0,
 ) -> Estimate:
     samples = int(plan.wanted.sum())
     checks_s = _checks_s(rig, plan, campaign.motion.settle_s, exchange_s) + plan.flown * CALIBRATION_S
-    duration_s = float(stop_times_s(campaign, rig, plan, exchange_s).sum()) + checks_s
+    duration_s = float(stop_times_s(campaign, rig, plan, exchange_s, capture_s).sum()) + checks_s
     disk_bytes = samples * sample_bytes(len(rig.array.positions_mm()), subcarriers)
     return Estimate(len(plan), samples, duration_s, checks_s, disk_bytes)
 
 
-def other_mode_s(campaign: CampaignFile, rig: RigFile) -> float | None:
+def other_mode_s(
+    campaign: CampaignFile, rig: RigFile, exchange_s: float = USUAL_EXCHANGE_S, capture_s: float = 0
+) -> float | None:
     """How long a stepped campaign would take flying, or a flown one stepping. None for a list of points."""
     if campaign.grid.points:
         return None
     motion = campaign.motion.model_copy(update={"mode": "step" if campaign.motion.mode == "fly" else "fly"})
     other = campaign.model_copy(update={"motion": motion})
-    return estimate(other, rig, make_plan(other, rig)).duration_s
+    return estimate(other, rig, make_plan(other, rig), USUAL_SUBCARRIERS, exchange_s, capture_s).duration_s
 
 
 def _straight_s(table: TableEntry, distance_mm: Array | float) -> Array:

@@ -1,121 +1,113 @@
-"""A picture of a plan. Drawn with Pillow, since matplotlib takes longer to load than all the planning."""
+"""A picture of a plan: the room from above, and each table's area from close by."""
 
-from collections.abc import Sequence
+import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.patches import Polygon
 
-from ...common.arrays import XY, Array
+from ...common.arrays import Array
 from ...common.errors import InputError
-from ..rig_file import RigFile
+from ...labelling.drawing import ALARM, INK, new_figure, plain
+from ...labelling.fonts import families_for
+from ..rig_file import RigFile, TableEntry
 from .campaign_file import CampaignFile
 from .plan import Plan, choose_references
 
-SIDE_PX, MARGIN_PX, KEY_PX = 900, 70, 230
-INK, ALARM, FAINT = "#222222", "#d55e00", "#e6e6e6"
-EARLY_TO_LATE = np.array([(45, 20, 100), (35, 140, 140), (245, 225, 70)])
-
-
-def _colours(shares: Array) -> Array:
-    parts: list[Array] = [np.interp(shares, (0, 0.5, 1), EARLY_TO_LATE[:, part]) for part in range(3)]
-    return np.column_stack(parts).astype(np.uint8)
-
-
-class _Sheet:
-    """The room from above, with x to the right and y up."""
-
-    def __init__(self, everything_mm: Array) -> None:
-        self.low_mm, self.high_mm = everything_mm.min(0), everything_mm.max(0)
-        self.px_per_mm = SIDE_PX / (self.high_mm - self.low_mm).max()
-        self.width, self.height = (
-            ((self.high_mm - self.low_mm) * self.px_per_mm + 2 * MARGIN_PX).astype(int).tolist()
-        )
-        self.image = Image.new("RGB", (self.width + KEY_PX, max(self.height, 420)), "white")
-        self.pen = ImageDraw.Draw(self.image)
-        self.font = ImageFont.load_default(15)
-
-    def pixels(self, room_mm: Array) -> Array:
-        offsets_px = (room_mm[..., :2] - self.low_mm) * self.px_per_mm + MARGIN_PX
-        return np.rint(offsets_px * (1, -1) + (0, self.height)).astype(int)
-
-    def write(self, at_px: XY, text: str, anchor: str = "lm") -> None:
-        self.pen.text(at_px, " ".join(text.split()), INK, self.font, anchor)
-
-    def mark(self, at_px: Sequence[float], kind: str) -> None:
-        x, y = at_px
-        if kind == "antennas":
-            self.pen.rectangle((x - 3, y - 3, x + 3, y + 3), ALARM)
-        elif kind == "home":
-            self.pen.ellipse((x - 8, y - 8, x + 8, y + 8), outline=ALARM, width=2)
-        elif kind == "references":
-            self.pen.ellipse((x - 3, y - 3, x + 3, y + 3), "white", INK)
-        else:
-            self.pen.rectangle((x - 8, y - 6, x + 8, y + 6), FAINT, ALARM)
-
-    def dots(self, room_mm: Array, colours: Array, size_px: int) -> None:
-        canvas = np.array(self.image)
-        x, y = (self.pixels(room_mm) - size_px // 2).T
-        for right, down in np.ndindex(size_px, size_px):
-            canvas[y + down, x + right] = colours
-        self.image.paste(Image.fromarray(canvas))
-
-    def grid(self) -> None:
-        pitch_mm = min(
-            p for p in np.outer(10.0 ** np.arange(8), (1, 2, 5)).ravel() if p * self.px_per_mm > 70
-        )
-        for axis in (0, 1):
-            for value_mm in np.arange(
-                np.ceil(self.low_mm[axis] / pitch_mm) * pitch_mm, self.high_mm[axis], pitch_mm
-            ):
-                ends_mm = np.array([self.low_mm, self.high_mm])
-                ends_mm[:, axis] = value_mm
-                (x0, y0), (x1, y1) = self.pixels(ends_mm).tolist()
-                self.pen.line((x0, y0, x1, y1), FAINT)
-                self.write(
-                    (x0 - 14, y0) if axis else (x0, y0 + 20), f"{value_mm + 0:g}", "rm" if axis else "mm"
-                )
-        self.write((self.width / 2, self.height - 22), "x and y in the room (mm)", "mm")
-
-    def key(self) -> None:
-        left = self.width
-        self.write((left, MARGIN_PX), "when it is measured")
-        for row, colour in enumerate(_colours(np.linspace(0, 1, 160)).tolist()):
-            self.pen.line((left, MARGIN_PX + 20 + row, left + 20, MARGIN_PX + 20 + row), tuple(colour))
-        self.write((left + 28, MARGIN_PX + 28), "first")
-        self.write((left + 28, MARGIN_PX + 172), "last")
-        for row, kind in enumerate(("antennas", "home", "references", "keep-out")):
-            self.mark((left + 10, MARGIN_PX + 215 + 26 * row), kind)
-            self.write((left + 28, MARGIN_PX + 215 + 26 * row), kind)
+CLOSE_UPS = 4
+DOTS = 2500  # more points than this on a table are drawn as an image
+IMAGE_SIDE = 400
+CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+ORDER = Normalize(0, 1)
+ZONE: dict[str, Any] = {"facecolor": "#f6ddd0", "edgecolor": ALARM, "hatch": "///", "zorder": 2}
+HOME: dict[str, Any] = {"marker": "o", "color": ALARM, "fillstyle": "none", "ms": 9, "ls": "", "zorder": 4}
+REFERENCE: dict[str, Any] = {"marker": "D", "mfc": "white", "mec": INK, "ms": 4, "ls": "", "zorder": 4}
 
 
 def draw_plan(campaign: CampaignFile, rig: RigFile, plan: Plan, path: Path) -> None:
-    antennas_mm = rig.array.positions_mm()[:, :2]
-    outlines_mm = [np.array(table.outline_mm(table.travel_mm)) for table in rig.tables]
-    sheet = _Sheet(np.vstack([antennas_mm, *outlines_mm]))
-    sheet.grid()
-    sheet.key()
-    sheet.write((MARGIN_PX, 22), f"{campaign.name} on {rig.name}")
-    stops, owners = plan.wanted.nonzero()
-    room_mm = np.stack(
-        [table.to_room(plan.targets_mm[:, index]) for index, table in enumerate(rig.tables)], 1
-    )
-    size_px = (
-        5 if campaign.grid.points else int(np.clip(np.ceil(campaign.grid.step_mm * sheet.px_per_mm), 1, 5))
-    )
-    sheet.dots(room_mm[stops, owners], _colours(np.linspace(0, 1, len(plan)))[stops], size_px)
-    for table, floor, outline_mm in zip(rig.tables, plan.floors, outlines_mm, strict=True):
-        for (x0, y0), (x1, y1) in floor.zones_mm.clip(0, table.travel_mm):
-            zone_mm = table.to_room(np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)]))
-            sheet.pen.polygon(sheet.pixels(zone_mm).ravel().tolist(), FAINT, ALARM)
-        outline_px = sheet.pixels(outline_mm)
-        sheet.pen.polygon(outline_px.ravel().tolist(), outline=INK)
-        sheet.write((outline_px[:, 0].mean(), outline_px[:, 1].min() - 14), table.name, "mm")
-        sheet.mark(outline_px[0].tolist(), "home")
-    for kind, places_mm in (("references", room_mm[choose_references(plan)]), ("antennas", antennas_mm)):
-        for at_px in sheet.pixels(places_mm).reshape(-1, 2).tolist():
-            sheet.mark(at_px, kind)
+    shown = np.flatnonzero(plan.wanted.any(0))[:CLOSE_UPS].tolist()
+    rows = min(len(shown), 2)
+    columns = math.ceil(len(shown) / rows)
+    figure, room = new_figure(size_in=(6.5 + 5 * columns / rows, 5.6))
+    grid = figure.add_gridspec(1, 2, width_ratios=(5, 5 * columns / rows))
+    room.set_subplotspec(grid[0])
+    _draw_room(room, rig, plan)
+    references, cells = choose_references(plan), grid[1].subgridspec(rows, columns)
+    for number, table in enumerate(shown):
+        axes = figure.add_subplot(cells[divmod(number, columns)])
+        _draw_close_up(axes, plan, table, references, None if campaign.grid.points else campaign.grid.step_mm)
+        axes.set_title(**_text("label", rig.tables[table].name, f"table {table + 1}"), fontsize=10)
+        axes.set_xlabel("x on the table (mm)" * (number + columns >= len(shown)), fontsize=9)
+        axes.set_ylabel("y on the table (mm)" * (number % columns == 0), fontsize=9)
+    bar = figure.colorbar(ScalarMappable(ORDER), ax=figure.axes[1:], shrink=0.6, label="When it is measured")
+    bar.set_ticks([0, 1], labels=["first", "last"])
+    room.plot([], [], **REFERENCE, label="reference point")
+    handles, labels = room.get_legend_handles_labels()
+    key = dict(zip(labels, handles, strict=True))
+    figure.legend(key.values(), key.keys(), loc="outside lower center", ncols=len(key), frameon=False)
+    figure.suptitle(**_text("t", f"{campaign.name} on {rig.name}", "The plan"))
     try:
-        sheet.image.save(path, compress_level=1)
+        figure.savefig(path, dpi=100)
     except ValueError as error:
         raise InputError(f"{path}: {error}; name a .png") from error
+
+
+def _text(argument: str, text: str, substitute: str) -> dict[str, Any]:
+    """The substitute stands in where no font of this computer has the letters."""
+    text = " ".join(text.split())
+    families = families_for(text)
+    return {argument: plain(text), "fontfamily": families} if families else {argument: substitute}
+
+
+def _in_room(table: TableEntry, low_mm: Array, high_mm: Array) -> Array:
+    return table.to_room(low_mm + CORNERS * (high_mm - low_mm))[:, :2]
+
+
+def _draw_room(axes: Axes, rig: RigFile, plan: Plan) -> None:
+    x_mm, y_mm, _ = rig.array.positions_mm().T
+    axes.plot(x_mm, y_mm, "v", color=INK, markersize=4, label="antenna")
+    for index, (table, floor) in enumerate(zip(rig.tables, plan.floors, strict=True)):
+        outline_mm = np.array(table.outline_mm(table.travel_mm))
+        axes.add_patch(Polygon(outline_mm, fill=False, edgecolor=INK, linewidth=0.8, zorder=3))
+        axes.plot(*outline_mm[0], **HOME, label="home")
+        if len(points_mm := plan.targets_mm[plan.wanted[:, index], index]):
+            area_mm = _in_room(table, points_mm.min(0), points_mm.max(0))
+            axes.add_patch(Polygon(area_mm, color="#21918c", alpha=0.6, label="area"))
+        for low_mm, high_mm in floor.zones_mm.clip(0, table.travel_mm):
+            axes.add_patch(Polygon(_in_room(table, low_mm, high_mm), **ZONE, label="keep-out zone"))
+        top_mm = outline_mm[:, 0].mean(), outline_mm[:, 1].max()
+        name = _text("text", table.name, f"table {index + 1}")
+        axes.annotate(**name, xy=top_mm, xytext=(0, 3), textcoords="offset points", ha="center", fontsize=9)
+    axes.set(xlabel="x in the room (mm)", ylabel="y in the room (mm)")
+    axes.set_aspect("equal", adjustable="datalim")
+    axes.autoscale_view()
+
+
+def _draw_close_up(axes: Axes, plan: Plan, table: int, references: list[int], step_mm: float | None) -> None:
+    points = np.flatnonzero(plan.wanted[:, table])
+    points_mm, order = plan.targets_mm[points, table], points / max(len(plan) - 1, 1)
+    low_mm, high_mm = points_mm.min(0), points_mm.max(0)
+    side_mm = max(float((high_mm - low_mm).max()), 10)
+    if len(points) <= DOTS:
+        across = side_mm / step_mm + 1 if step_mm else math.sqrt(len(points))
+        axes.scatter(*points_mm.T, c=order, norm=ORDER, s=min(max(110 / across, 1.5), 6) ** 2, lw=0, zorder=3)
+    else:
+        cell_mm = max(step_mm or 0, side_mm / IMAGE_SIDE)
+        columns, rows = np.rint((points_mm - low_mm) / cell_mm).astype(int).T
+        image = np.full((rows.max() + 1, columns.max() + 1), np.nan)
+        image[rows, columns] = order
+        (left, bottom), (right, top) = low_mm - cell_mm / 2, high_mm + cell_mm / 2
+        axes.imshow(
+            image, norm=ORDER, origin="lower", extent=(left, right, bottom, top), interpolation="nearest"
+        )
+    for low_zone_mm, high_zone_mm in plan.floors[table].zones_mm:
+        axes.add_patch(Polygon(low_zone_mm + CORNERS * (high_zone_mm - low_zone_mm), **ZONE))
+    axes.plot(0, 0, **HOME)
+    axes.plot(*plan.targets_mm[references, table].T, **REFERENCE)
+    (left, bottom), (right, top) = ((low_mm + high_mm) / 2 + sign * 0.56 * side_mm for sign in (-1, 1))
+    axes.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")
+    axes.tick_params(labelsize=8, colors=INK)

@@ -1,4 +1,8 @@
-"""A plan is a value: where every table stands at every stop, in order."""
+"""A plan is a value: where every table stands at every point, in order.
+
+The tables move in step, so a point is one place for each table. The points between two checks of the tables'
+positions form a batch.
+"""
 
 import hashlib
 import math
@@ -8,12 +12,13 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError
-from ...common.spreadsheet import read_sheet
 from ..devices.keep_out import FreeArea
 from ..rig_file import RigFile
 from .campaign_file import CampaignFile
+from .point_list import read_points
 
-MAX_STOPS = 4_000_000
+MAX_POINTS = 4_000_000
+MAX_SAMPLES = 16_000_000  # points times tables; so that any plan fits in 2 GB of memory
 LATTICE_SIDE = 32  # points along a table in the coarse pass
 SWEEPS = 16  # more cover a table more evenly at any moment, but each crosses it once more
 FLYING_SWEEPS = 4  # at 15 s a row, each longer change of rows counts
@@ -63,7 +68,7 @@ def make_plan(campaign: CampaignFile, rig: RigFile) -> Plan:
         allowed = floor.allows(targets_mm[:, table])
         wanted[:, table] &= allowed
         if not wanted[:, table].any() and not campaign.grid.points:
-            raise campaign.error("grid.keep_out", f"leaves table {rig.tables[table].name} no point")
+            raise _zones_error(campaign, f"leave table {rig.tables[table].name} no point")
         if allowed.all():
             continue
         # A barred table waits at its last allowed point, or at home.
@@ -71,7 +76,7 @@ def make_plan(campaign: CampaignFile, rig: RigFile) -> Plan:
         targets_mm[:, table] = np.where(last_allowed[:, None] < 0, 0, targets_mm[last_allowed, table])
     kept = np.asarray(wanted.any(1))
     if not kept.any():
-        raise campaign.error("grid.keep_out", "leaves no point")
+        raise _zones_error(campaign, "leave no point")
     flown = campaign.motion.mode == "fly" and not campaign.grid.points
     if not kept.all():
         targets_mm, wanted, rows = targets_mm[kept], wanted[kept], rows[kept]
@@ -80,8 +85,12 @@ def make_plan(campaign: CampaignFile, rig: RigFile) -> Plan:
         try:
             plan.detours(table)
         except InputError as error:
-            raise campaign.error("grid.keep_out", f"on table {entry.name}, {error}; leave a gap") from error
+            raise _zones_error(campaign, f"on table {entry.name} are in the way: {error}") from error
     return plan
+
+
+def _zones_error(campaign: CampaignFile, problem: str) -> InputError:
+    return campaign.error("grid", f"the keep-out zones {problem}; change the area, or leave a gap")
 
 
 def _floors(campaign: CampaignFile, rig: RigFile) -> tuple[FreeArea, ...]:
@@ -116,9 +125,7 @@ def _grid(campaign: CampaignFile, rig: RigFile) -> tuple[Array, Array, Array, in
             )
     last = np.floor((areas[:, 1] - areas[:, 0]) / grid.step_mm + 1e-9).astype(int)
     columns, rows = map(int, last.max(0) + 1)
-    if columns * rows > MAX_STOPS:
-        problem = f"gives {columns * rows:,} stops, past the limit of {MAX_STOPS:,}; is it in mm?"
-        raise campaign.error("grid.step_mm", problem)
+    _refuse_if_too_large(campaign, "grid.step_mm", columns * rows, len(areas))
     lines: list[tuple[int, Array]]
     if grid.order == "serpentine":
         lines = [(row, np.arange(columns)) for row in range(rows)]
@@ -163,30 +170,26 @@ def _coarse_to_fine(columns: int, rows: int, with_lattice: bool) -> tuple[list[t
 
 def _listed(campaign: CampaignFile, rig: RigFile) -> tuple[Array, Array, Array, int]:
     assert campaign.grid.points
-    sheet = read_sheet(campaign.grid.points, ("x_mm", "y_mm"), ("table",))
-    points_mm = sheet.numbers("x_mm", "y_mm")
-    if len(points_mm) > MAX_STOPS:
-        raise InputError(f"{sheet.path}: more than the limit of {MAX_STOPS:,} points")
-    owners = np.array(
-        [name.casefold() for name in sheet.text("table")] if sheet.has("table") else [""] * len(points_mm)
-    )
-    names = [table.name.casefold() for table in rig.tables]
-    for row in np.flatnonzero(~np.isin(owners, ["", *names]))[:1]:
-        problem = f"no table {sheet.text('table')[row]!r}; the rig has {', '.join(names)}"
-        raise InputError(f"{sheet.path}, line {sheet.lines[row]}: {problem}")
-    own_rows = [np.flatnonzero((owners == "") | (owners == name)) for name in names]
-    stops = max(map(len, own_rows))
-    targets_mm, wanted = np.zeros((stops, len(names), 2)), np.zeros((stops, len(names)), bool)
-    for table, (entry, rows) in enumerate(zip(rig.tables, own_rows, strict=True)):
-        for row in rows[~FreeArea(entry.travel_mm).allows(points_mm[rows])][:1]:
-            problem = (
-                f"{points_mm[row].tolist()} is past table {entry.name}'s travel of {list(entry.travel_mm)} mm"
-            )
-            raise InputError(f"{sheet.path}, line {sheet.lines[row]}: {problem}")
-        if len(rows):
-            targets_mm[:, table] = points_mm[rows[np.arange(stops).clip(max=len(rows) - 1)]]
-            wanted[: len(rows), table] = True
-    return targets_mm, wanted, np.arange(stops), min(LATTICE_SIDE**2, math.ceil(stops / 4))
+    own_mm = read_points(campaign.grid.points, rig)
+    count = max(map(len, own_mm))
+    _refuse_if_too_large(campaign, "grid.points", count, len(own_mm))
+    targets_mm, wanted = np.zeros((count, len(own_mm), 2)), np.zeros((count, len(own_mm)), bool)
+    for table, points_mm in enumerate(own_mm):
+        if len(points_mm):  # a table that has finished waits at its last point
+            targets_mm[:, table] = points_mm.take(np.arange(count), axis=0, mode="clip")
+            wanted[: len(points_mm), table] = True
+    return targets_mm, wanted, np.arange(count), min(LATTICE_SIDE**2, math.ceil(count / 4))
+
+
+def _refuse_if_too_large(campaign: CampaignFile, key: str, points: int, tables: int) -> None:
+    if points > MAX_POINTS:
+        raise campaign.error(key, f"gives {points:,} points, past the limit of {MAX_POINTS:,}; is it in mm?")
+    if points * tables > MAX_SAMPLES:
+        raise campaign.error(
+            key,
+            f"gives {points:,} points on each of {tables} tables, past the limit of {MAX_SAMPLES:,} in all; "
+            "divide the area among several campaigns",
+        )
 
 
 def _leg_ends(rows: Array) -> Array:
@@ -213,10 +216,13 @@ def choose_references(plan: Plan) -> list[int]:
         if distance_mm.max() <= enough_mm or len(chosen) == closer * MAX_REFERENCES:
             break
         chosen.append(int(distance_mm.argmax()))
-    tour, here_mm = list[int](), np.zeros(2)
-    while chosen:
-        nearest = min(chosen, key=lambda leg: np.linalg.norm(ends_mm[leg] - here_mm))
-        chosen.remove(nearest)
-        tour.append(int(ends[nearest]))
-        here_mm = ends_mm[nearest]
-    return tour
+    return ends[chosen][nearest_first(ends_mm[chosen], np.zeros(2))].tolist()
+
+
+def nearest_first(places_mm: Array, here_mm: Array) -> list[int]:
+    """A short tour of (places, tables, 2): always the nearest next, by the table that has furthest to go."""
+    left, order = list(range(len(places_mm))), list[int]()
+    while left:
+        order.append(left.pop(int(((places_mm[left] - here_mm) ** 2).sum(2).max(1).argmin())))
+        here_mm = places_mm[order[-1]]
+    return order

@@ -22,6 +22,10 @@ HARMLESS = re.compile(r"VER|OPT|FIRMWARE|\$(N[01]|[0-6]|1[0-3]|2[0-7]|3[0-2]|1[0
 HARMLESS_ON_GRBLHAL = re.compile(r"\$(14|4[3-9]|481)")
 
 
+def is_harmless(key: str, firmware: str) -> bool:
+    return bool(HARMLESS.fullmatch(key) or (firmware == "grblHAL" and HARMLESS_ON_GRBLHAL.fullmatch(key)))
+
+
 class BoardRefusedError(InputError):
     def __init__(self, table: str, problems: list[str]) -> None:
         super().__init__(f"{table}: {'. Also, '.join(problems)}")
@@ -136,11 +140,8 @@ class Machine:
         return 60 * (search_min + 3 * 5 * self.number("$27", 5) / creep_mm_min) + 10
 
     def facts(self) -> TableFacts:
-        settings = {"firmware": self.firmware} | {
-            key: value
-            for key, value in self.settings.items()
-            if HARMLESS.fullmatch(key) or (self.firmware == "grblHAL" and HARMLESS_ON_GRBLHAL.fullmatch(key))
-        }
+        kept = {key: value for key, value in self.settings.items() if is_harmless(key, self.firmware)}
+        settings = {"firmware": self.firmware, **kept}
         limits = min(self.pair(110)) / 60, min(self.pair(120))
         x_limits = self.number("$110") / 60, self.number("$120")
         return TableFacts(*limits, 1 / min(self.pair(100)), settings, x_limits, self.touches_switches)

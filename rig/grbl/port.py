@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import re
 import select
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from ...common import clock
 from ...common.errors import InputError
 from ..table import PositionLostError, TableLink
 
+SERIAL_LINKS = Path("/dev/serial")
 WRITE_TIMEOUT_S = 2.0
 RETURN_WAIT_S = 3.0  # for a port that was unplugged, or that Windows has not yet released
 READ_SLICE_S = 0.005  # for ports that cannot be selected on
@@ -48,6 +50,20 @@ def usb_ports() -> list[UsbPort]:
 def has_own_serial_number(port: UsbPort, ports: list[UsbPort]) -> bool:
     """Cheap adapters have no serial number, or all the same one. Only their socket tells them apart."""
     return bool(port.serial_number) and sum(map(port.is_same_unit, ports)) == 1
+
+
+def lasting_name(port: UsbPort, ports: list[UsbPort]) -> tuple[str, str]:
+    """And what that name follows. Linux has links for this; elsewhere pyserial can search by identity."""
+    by_board = has_own_serial_number(port, ports)
+    follows = "board" if by_board else "socket"
+    for link in sorted((SERIAL_LINKS / ("by-id" if by_board else "by-path")).glob("*")):
+        if link.resolve() == Path(port.device).resolve():
+            return str(link), follows
+    key, value = ("SER", port.serial_number) if by_board else ("LOCATION", port.location)
+    if not value:
+        return port.device, "nothing"
+    pattern = re.escape(value).replace(r"\&", r"\x26")  # pyserial splits its URLs at "&"
+    return f"hwgrep://{key}={pattern}( |$)", follows
 
 
 def _fix(code: int | None, error: Exception) -> str:

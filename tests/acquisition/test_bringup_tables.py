@@ -20,6 +20,7 @@ from csirig.acquisition.bringup.doctor.checks import examine
 from csirig.acquisition.bringup.jog import jog_table
 from csirig.acquisition.devices.interlock import Interlock, Whereabouts
 from csirig.acquisition.devices.open_rig import claim_rig
+from csirig.acquisition.planning.campaign_file import load_campaign
 from csirig.acquisition.rig_file import load_rig
 from csirig.acquisition.twin_rig import running_twin, with_twin
 from csirig.common.errors import InputError, SafetyStopError
@@ -63,7 +64,7 @@ def test_init_prefers_the_links_of_linux(tmp_path, monkeypatch):
         for n, port in enumerate(ports):
             (tmp_path / folder / str(n)).symlink_to(port.device)
     monkeypatch.setattr(serial.tools.list_ports, "comports", lambda: ports)
-    monkeypatch.setattr(init, "SERIAL_LINKS", tmp_path)
+    monkeypatch.setattr("csirig.rig.grbl.port.SERIAL_LINKS", tmp_path)
     assert [port.port for port in init.list_ports()] == [
         str(tmp_path / name) for name in ("by-id/0", "by-path/1", "by-path/2")
     ]
@@ -71,6 +72,10 @@ def test_init_prefers_the_links_of_linux(tmp_path, monkeypatch):
 
 def test_init_overwrites_nothing(csirig, tmp_path):
     assert json.loads(csirig("init", "--json", cwd=tmp_path).stdout)["file"] == "rig.toml"
+    assert load_campaign(tmp_path / "campaign.toml").grid.area_mm == ((0, 0), (100, 100))
+    (tmp_path / "campaign.toml").write_text("mine")
+    assert json.loads(csirig("init", "other.toml", "--json", cwd=tmp_path).stdout)["campaign"] is None
+    assert (tmp_path / "campaign.toml").read_text() == "mine"
     (tmp_path / "rig.toml").write_text("mine")
     assert "exists already" in csirig("init", cwd=tmp_path, status=1).stderr
     assert (tmp_path / "rig.toml").read_text() == "mine"

@@ -1,17 +1,22 @@
 import json
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from memory_lab import memory_lab, small_rig
 from scipy.spatial import KDTree
 
 from csirig.acquisition.devices.keep_out import FreeArea
 from csirig.acquisition.planning.campaign_file import CampaignFile, load_campaign
-from csirig.acquisition.planning.estimate import stop_times_s
+from csirig.acquisition.planning.estimate import estimate, other_mode_s, stop_times_s
+from csirig.acquisition.planning.picture import draw_plan
 from csirig.acquisition.planning.plan import make_plan
+from csirig.acquisition.planning.station_speed import station_speed
 from csirig.acquisition.rig_file import RigFile, load_rig
 from csirig.common.errors import InputError
+from csirig.labelling.fonts import families_for
 
 corner = st.tuples(st.integers(1, 90), st.integers(1, 90))
 zone = st.builds(lambda low, size: (low, (low[0] + size[0] // 3, low[1] + size[1] // 3)), corner, corner)
@@ -102,3 +107,52 @@ def test_the_plan_command_reports_and_draws(csirig, tmp_path):
     assert 5.25 < reported["hours"] < 6.5
     assert reported["checks_s"] < 0.05 * reported["duration_s"]
     assert (tmp_path / reported["picture"]).read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("text", "refused"),
+    [
+        ("x_mm,y_mm,z_mm\n5,6,0\n7,8,150\n", "line 3: z_mm is 150"),
+        ("X;Y;Height [cm]\n5;6;30\n", "z_mm is 300"),
+        ("x,y,yaw\n5,6,90\n", "angle_deg is 90"),
+        ("x,y,z\n5,6,0\n7,8,\n", None),
+    ],
+)
+def test_a_list_that_asks_for_another_axis_is_refused(tmp_path, text, refused):
+    (tmp_path / "p.csv").write_text(text)
+    with pytest.raises(InputError, match=refused) if refused else nullcontext():
+        assert len(plan_of(rig_of((100, 100)), points=tmp_path / "p.csv")) == 2
+
+
+def test_a_plan_too_large_for_memory_is_refused_before_it_is_made():
+    with pytest.raises(InputError, match="each of 32 tables, past the limit"):
+        plan_of(rig_of(*[(1999, 1999)] * 32), step_mm=1)
+
+
+@pytest.mark.parametrize("capture_s", [0.05, 2])
+def test_the_duration_follows_a_slow_station(capture_s):
+    campaign = CampaignFile(name="c", grid={"area_mm": [[0, 0], [150, 150]]})
+    with memory_lab(small_rig(1, 1, capture_s=capture_s)) as (rig, _):
+        speed = station_speed(rig)
+    assert speed.exchange_s == pytest.approx(capture_s + 0.015, abs=0.005)
+    pace = speed.exchange_s, speed.capture_s
+    stepping_s = estimate(campaign, rig, make_plan(campaign, rig), 100, *pace).duration_s
+    assert 961 * capture_s < stepping_s < other_mode_s(campaign, rig, *pace)
+
+
+def test_a_station_that_is_off_is_said_to_be_assumed():
+    with memory_lab(small_rig(1, 1)) as (rig, _):
+        assert "ASSUMED" not in str(station_speed(rig))
+        absent = rig.model_copy(update={"station": rig.station.model_copy(update={"driver": "absent"})})
+        assert "ASSUMED" in str(station_speed(absent))
+        assert station_speed(absent, 2).capture_s == 2
+
+
+@pytest.mark.filterwarnings("error")  # matplotlib warns of each letter that it draws as a box
+def test_the_picture_takes_names_in_any_script(tmp_path):
+    rig = rig_of((100, 100), (100, 100), (100, 100))
+    names = ("stół $1", "стол", "桌子\U0010fffd")
+    tables = [table.model_copy(update={"name": name}) for table, name in zip(rig.tables, names, strict=True)]
+    rig, campaign = rig.model_copy(update={"tables": tables}), CampaignFile(name="测量")
+    draw_plan(campaign, rig, make_plan(campaign, rig), tmp_path / "plan.png")
+    assert families_for("stół") == ["DejaVu Sans"] and families_for(names[2]) is None

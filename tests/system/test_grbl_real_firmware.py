@@ -6,6 +6,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 from real_board import FAST_HOMING, grblhal_board, real_board
 from table_helpers import home, read_back, visit
@@ -93,8 +94,9 @@ def test_a_chip_held_in_reset_is_a_safety_stop(reference_data, tmp_path):
 
 def corners_match(board, table):
     home(table)
+    home_mm = board.truth_mm()  # grblHAL's simulator sees a switch late when the computer is busy
     for target_mm in [(20, 20), (0, 20), (0, 0)]:
-        assert visit(table, target_mm) == pytest.approx(board.truth_mm(), abs=0.05)
+        assert visit(table, target_mm) == pytest.approx(np.subtract(board.truth_mm(), home_mm), abs=0.02)
         assert read_back(table) == pytest.approx(target_mm, abs=0.03)
 
 

@@ -1,15 +1,17 @@
 """Everything about a rig that can be checked before its first night."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from ....common.home import state_folder
 from ....labelling.store.disk import free_bytes, network_drive
 from ....rig.radio import StationFacts
 from ...devices.interlock import Interlock
 from ...devices.open_rig import RigBusyError, claim_rig
 from ...planning.estimate import sample_bytes
 from ...rig_file import RigFile
+from .emergency_stop import examine_emergency_stop
 from .findings import Diagnosis
 from .radio import examine_station, examine_users
 from .tables import examine_table
@@ -17,28 +19,50 @@ from .tables import examine_table
 USUAL_STEP_MM = 5
 
 
-def examine(rig: RigFile, out: Path, may_move: Callable[[], bool]) -> Iterator[Diagnosis]:
-    """`may_move` is asked only if all else is well enough to move."""
-    failed, radio = False, None
-    interlock = Interlock(rig)
+def examine(
+    rig: RigFile,
+    out: Path,
+    may_move: Callable[[], bool],
+    will_press: Callable[[], bool] = lambda: False,
+    say: Callable[[str], None] = print,
+) -> Iterator[Diagnosis]:
+    """`will_press`, of the emergency stop, and `may_move` are asked only if all before them is well."""
+    failed, radio, interlock = False, None, Interlock(rig)
+
+    def noting_failures(findings: Iterable[Diagnosis]) -> Iterator[Diagnosis]:
+        nonlocal failed
+        for finding in findings:
+            failed |= finding.verdict == "FAIL"
+            yield finding
+
     if reason := interlock.latched():
-        failed = True
-        yield Diagnosis(
-            "FAIL", "rig", f"stopped: {reason}", f"inspect it, then run `{interlock.command('clear')}`"
-        )
+        failed, fix = True, f"inspect it, then run `{interlock.command('clear')}`"
+        yield Diagnosis("FAIL", "rig", f"stopped: {reason}", fix)
     try:
         with claim_rig(rig) as wired:
-            for entry in wired.tables:
-                for found in examine_table(entry, interlock):
-                    failed |= found.verdict == "FAIL"
-                    yield found
+            touches_switches: dict[int, bool] = {}
+            for number, entry in enumerate(wired.tables):
+                findings, touches_switches[number] = examine_table(entry, interlock)
+                yield from noting_failures(findings)
             heard, radio = examine_station(wired)
+            yield from heard
+            if not failed and not rig.twin:
+                if will_press():
+                    yield from noting_failures(examine_emergency_stop(wired, say))
+                elif radio is None or radio.source != "simulated":
+                    yield Diagnosis(
+                        "warn", "e-stop", "not tested", "stand by the button, and add --test-stop"
+                    )
     except RigBusyError as error:
-        heard = [Diagnosis("FAIL", "rig", str(error).partition(". ")[0], "wait for it, or stop it")]
-    yield from heard
+        yield Diagnosis("FAIL", "rig", str(error).partition(". ")[0], "wait for it, or stop it")
     yield _disk(rig, radio, out)
+    if kind := network_drive(state_folder()):
+        text = (
+            f"csirig's own folder, {state_folder()}, is on a network drive ({kind}), so the queue cannot run"
+        )
+        yield Diagnosis("warn", "disk", text, "set CSIRIG_HOME to a folder on a local disk")
     if failed or radio is None:
-        yield Diagnosis("warn", "users", "not checked", "cure the failures above first")
+        yield Diagnosis("warn", "users", "not checked", "fix the failures above first")
     elif radio.source == "replayed":
         yield Diagnosis("ok", "users", "a replay does not follow the tables, so there is nothing to check")
     elif may_move():
@@ -53,8 +77,8 @@ def _disk(rig: RigFile, radio: StationFacts | None, out: Path) -> Diagnosis:
     out = out.resolve()
     existing = next(path for path in (out, *out.parents) if path.exists())
     if kind := network_drive(out):
-        cure = "record to a local disk (--out); `csirig mirror` copies a dataset to the network"
-        return Diagnosis("FAIL", "disk", f"{out} is on a network drive ({kind})", cure)
+        fix = "record to a local disk (--out); `csirig mirror` copies a dataset to the network"
+        return Diagnosis("FAIL", "disk", f"{out} is on a network drive ({kind})", fix)
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
         return Diagnosis(
             "FAIL", "disk", f"{existing} is no folder that you may write in", "give another --out"

@@ -7,16 +7,16 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """A campaign cannot run, or cannot be trusted, until each FAIL is cured."""
+    """A campaign cannot run, or cannot be trusted, until each FAIL is fixed."""
 
     verdict: Literal["ok", "warn", "FAIL"]
     subject: str
     text: str
-    cure: str = ""
+    cure: str = ""  # the fix; `doctor --json` has always used this key
 
     @classmethod
     def of_error(cls, subject: str, error: Exception | str, cure: str = "") -> "Diagnosis":
-        """Errors give their cure after their last semicolon."""
+        """Errors give their fix after their last semicolon."""
         text = str(error).removeprefix(f"table {subject}: ")
         cause, _, own_cure = text.rpartition("; ")
         return (
@@ -24,5 +24,5 @@ class Diagnosis:
         )
 
     def __str__(self) -> str:
-        cure = textwrap.indent(f"\ncure: {self.cure}", " " * 15) if self.cure else ""
-        return f"{self.verdict:<5} {self.subject:<8} {self.text}{cure}"
+        fix = textwrap.indent(f"\nfix: {self.cure}", " " * 15) if self.cure else ""
+        return f"{self.verdict:<5} {self.subject:<8} {self.text}{fix}"

@@ -7,35 +7,37 @@ from pathlib import Path
 from ....common.errors import CsirigError, SafetyStopError
 from ....rig.drivers import open_table
 from ....rig.grbl.machine import BoardRefusedError, Machine
-from ....rig.grbl.port import usb_ports
+from ....rig.grbl.port import lasting_name, usb_ports
 from ....rig.table import TableFacts
-from ...devices.carriage import why_it_cannot_home
+from ...devices.carriage import Carriage
 from ...devices.interlock import Interlock
-from ...devices.keep_out import FreeArea
 from ...rig_file import TableEntry
-from ..init import lasting_name
 from .findings import Diagnosis
 
 ADAPTERS = Path("/sys/bus/usb-serial/devices")
 ESTIMATE_TOLERANCE = 0.05
 
 
-def examine_table(entry: TableEntry, interlock: Interlock) -> Iterator[Diagnosis]:
-    yield from _port(entry)
-    if reason := why_it_cannot_home(entry, FreeArea.of(entry), interlock):
-        yield Diagnosis.of_error(entry.name, reason)
+def examine_table(entry: TableEntry, interlock: Interlock) -> tuple[list[Diagnosis], bool]:
+    """Also gives whether the table can creep up to its switches."""
+    found = list(_port(entry))
     try:
-        with closing(open_table(entry)) as table:
-            facts = table.connect()
+        with closing(open_table(entry)) as driver:
+            carriage = Carriage(entry, driver, interlock)
+            if reason := carriage.needs_person():
+                found.append(Diagnosis.of_error(entry.name, reason))
+            carriage.connect()
     except BoardRefusedError as error:
-        yield from (Diagnosis.of_error(entry.name, problem) for problem in error.problems)
-        return
+        return [*found, *(Diagnosis.of_error(entry.name, problem) for problem in error.problems)], False
     except SafetyStopError as error:
-        yield Diagnosis.of_error(entry.name, error, "release it, or check its wiring")
-        return
+        return [*found, Diagnosis.of_error(entry.name, error, "release it, or check its wiring")], False
     except CsirigError as error:
-        yield Diagnosis.of_error(entry.name, error)
-        return
+        return [*found, Diagnosis.of_error(entry.name, error)], False
+    assert carriage.facts
+    return [*found, *_board(entry, carriage.facts)], carriage.touches_switches
+
+
+def _board(entry: TableEntry, facts: TableFacts) -> Iterator[Diagnosis]:
     version = facts.settings.get("VER", "").partition(":")[0]
     board = f"{facts.settings.get('firmware', entry.driver)} {version}".strip()
     motion = (
@@ -58,7 +60,7 @@ def _port(entry: TableEntry) -> Iterator[Diagnosis]:
             )
     timer = ADAPTERS / device.name / "latency_timer"
     if timer.is_file() and (latency_ms := int(timer.read_text())) > 2:
-        text = f"its USB adapter holds each reply for up to {latency_ms} ms, three times a stop"
+        text = f"its USB adapter holds each reply for up to {latency_ms} ms, three times a point"
         yield Diagnosis("warn", entry.name, text, f"echo 1 | sudo tee {timer}")
 
 
@@ -91,6 +93,8 @@ def _advice(entry: TableEntry, machine: Machine) -> Iterator[tuple[str, str]]:
         if machine.is_on("$22"):
             yield "it can home, and then recovers without a person", 'set homing = "switches"'
         return
+    if "Z" in (machine.homed_axes or ""):
+        yield "it also homes Z, which fails if there is no Z switch", "set $44=3 and $45=0"
     pull_off_mm = machine.number("$27")
     for key, travel_mm in zip(("$130", "$131"), entry.travel_mm, strict=True):
         if machine.number(key) < travel_mm + pull_off_mm:

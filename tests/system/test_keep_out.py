@@ -1,0 +1,199 @@
+"""No command, on any path, takes a carriage into a keep-out zone."""
+
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from campaigns import small_campaign
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from memory_lab import memory_lab, small_rig
+
+from csirig.acquisition.bringup.doctor.checks import examine
+from csirig.acquisition.bringup.guided_moves import run_round_edges, visit_survey_points
+from csirig.acquisition.bringup.jog import jog_table
+from csirig.acquisition.bringup.pilot.procedure import run_pilot
+from csirig.acquisition.campaign.loop import run_campaign
+from csirig.acquisition.devices.fleet import TablesFailedError
+from csirig.acquisition.devices.interlock import Interlock, Whereabouts
+from csirig.acquisition.devices.keep_out import FreeArea
+from csirig.acquisition.devices.open_rig import open_tables
+from csirig.acquisition.nomadic.session import run_session
+from csirig.acquisition.nomadic.session_file import SessionFile
+from csirig.common import clock
+from csirig.common.errors import InputError
+from csirig.rig.twin.faults import Fault
+
+# Over the middle, across an edge, over a corner, and on the way from home to all else.
+ZONES = [((85, 85), (115, 115)), ((60, -10), (70, 12)), ((180, 180), (200, 200)), ((22, 22), (33, 33))]
+
+
+@contextmanager
+def watched(zones=ZONES, table=()):
+    """Fails if the carriage was ever in a zone, by the twin's own record of every stroke."""
+    keys = {"keep_out": [{"area_mm": zone} for zone in zones], **dict(table)}
+    with memory_lab(small_rig(1, 64, travel_mm=(200, 200), table=keys)) as (rig, lab):
+        Interlock(rig).mark_zeroed("t1")
+        carriage, path_mm = lab.tables[0].board.carriage, []
+        follow = carriage.follow
+
+        def record(stroke=None):
+            path_mm.append(carriage.steady_mm(lab.tables[0].board.now_s))
+            if stroke:
+                follow(stroke)
+
+        carriage.follow = record
+        yield rig, lab
+        clock.sleep(10)
+        lab.carriages_mm()
+        record()
+        ends_mm = np.array(path_mm)
+        along_mm = np.linspace(ends_mm[:-1], ends_mm[1:], 500)
+        for low, high in zones:
+            assert not ((along_mm > low) & (along_mm < high)).all(-1).any(), f"it entered {low}, {high}"
+        lab.furthest_mm = ends_mm.max(0)
+
+
+def campaign(mode="step", **grid):
+    grid = {"area_mm": [[75, 75], [125, 125]], "step_mm": 10} | grid
+    return small_campaign(grid=grid, motion={"mode": mode, "settle_s": 0.1})
+
+
+def press(rig, *keys):
+    keys, shown = iter([*keys, "q"]), []
+    jog_table(
+        rig, None, False, lambda wait_s: next(keys) if wait_s else None, lambda _, text: shown.append(text)
+    )
+    return shown
+
+
+def walk_through(rig, out):
+    session = SessionFile(
+        name="s", duration_s=1, interval_s=0.25, countdown_s=0, scenarios=[{"name": "still"}]
+    )
+    return run_session(session, rig, out)
+
+
+COMMANDS = {
+    "step": lambda rig, out: run_campaign(campaign(), rig, out),
+    "fly": lambda rig, out: run_campaign(campaign("fly", area_mm=[[0, 80], [200, 90]], step_mm=5), rig, out),
+    "nomadic": walk_through,
+    "doctor": lambda rig, out: list(examine(rig, out, lambda: True)),
+    "edge": lambda rig, _: run_round_edges(rig, [], 80, print, print),
+    "survey": lambda rig, out: visit_survey_points(rig, [], out, print),
+    "pilot": lambda rig, _: run_pilot(campaign(), rig, seconds=0),
+    "jog": lambda rig, _: press(rig, "h", "4", "up", "right", "up", "right", "down", "left", "h", "up", "0"),
+}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_no_command_enters_a_zone_of_the_rig(command, tmp_path):
+    with watched() as (rig, lab):
+        outcome = COMMANDS[command](rig, tmp_path / "out")
+        assert getattr(outcome, "state", "complete") == "complete"
+    assert lab.furthest_mm.max() > (6 if command == "doctor" else 60)
+
+
+def test_the_watch_sees_an_entry():
+    with pytest.raises(AssertionError, match="it entered"), watched() as (rig, _):
+        blind = rig.model_copy(update={"tables": (rig.tables[0].model_copy(update={"keep_out": ()}),)})
+        run_round_edges(blind, [], 80, print, print)
+
+
+def test_a_campaign_adds_zones_to_the_rigs(tmp_path):
+    more = ((118, 70), (130, 80))
+    with watched([*ZONES, more]) as (rig, _):
+        table = rig.tables[0].model_copy(update={"keep_out": rig.tables[0].keep_out[:-1]})
+        own = rig.model_copy(update={"tables": (table,)})
+        assert run_campaign(campaign(keep_out=[{"area_mm": more}]), own, tmp_path / "out").state == "complete"
+
+
+def test_a_flight_through_a_zone_is_refused():
+    with watched() as (rig, _), open_tables(rig) as fleet:
+        fleet.home()
+        fleet.move({0: (0, 100)})
+        with pytest.raises(InputError, match="keep-out"):
+            fleet.launch(0, (200, 100), 50)
+        with pytest.raises(InputError, match="keep-out"):
+            fleet.move({0: (100, 100)})
+
+
+def test_a_damaged_move_is_routed_again_from_where_it_ended():
+    with watched([((60, 90), (80, 110))], {"homing": "manual"}) as (rig, lab), open_tables(rig) as fleet:
+        fleet.home()
+        fleet.move({0: (0, 150)})
+        lab.tables[0].command_damage.append(lambda sent: "G53G1X0Y100\nG4P0\n" if "X1" in sent else None)
+        fleet.move({0: (150, 100)})
+        assert fleet.readback_mm[0] == pytest.approx((150, 100), abs=0.02)
+
+
+def test_a_table_that_lost_its_position_behind_a_zone_waits_for_a_person():
+    with watched() as (rig, lab):
+        with open_tables(rig) as fleet:
+            fleet.home()
+            fleet.move({0: (150, 150)})
+            lab.inject(Fault(kind="reboot", table="t1"))
+            with pytest.raises(TablesFailedError):
+                fleet.check_still()
+        with pytest.raises(InputError, match="could cross a keep-out zone"), open_tables(rig) as fleet:
+            fleet.home()
+        assert lab.carriages_mm()[0] == pytest.approx((150, 150), abs=0.1)
+
+
+def test_a_table_that_lost_its_position_clear_of_the_zones_homes_alone():
+    with watched() as (rig, lab), open_tables(rig) as fleet:
+        fleet.home()
+        fleet.move({0: (10, 150)})
+        lab.inject(Fault(kind="reboot", table="t1"))
+        with pytest.raises(TablesFailedError):
+            fleet.check_still()
+        fleet.connect(0)
+        fleet.home()
+        assert fleet.homed == {0}
+
+
+@pytest.mark.parametrize("way_home_clear", [False, True])
+def test_an_unknown_place_needs_a_person_unless_the_way_home_is_clear(way_home_clear):
+    with watched(table={"way_home_clear": way_home_clear}) as (rig, _):
+        Interlock(rig).note("t1", Whereabouts())
+        with open_tables(rig) as fleet:
+            assert (fleet.needs_person(0) is None) == way_home_clear
+
+
+def test_jog_takes_a_table_that_was_left_behind_a_zone_home_round_it():
+    with watched() as (rig, lab):
+        with open_tables(rig) as fleet:
+            fleet.home()
+            fleet.move({0: (116, 100)})
+        assert "keep-out zone" in press(rig, "3", "left", "0")[2]
+        with open_tables(rig) as fleet:
+            fleet.home()
+        assert lab.tables[0].board.carriage.homings == 2
+
+
+@pytest.mark.parametrize(
+    ("zone", "words"),
+    [(((-5, -5), (9, 9)), "where homing ends"), (((-900, 1200), (-800, 1300)), "not the room's")],
+)
+def test_a_zone_that_cannot_be_meant_is_refused(zone, words):
+    with pytest.raises(ValueError, match=words):
+        small_rig(1, 1, table={"keep_out": [{"area_mm": zone}]})
+
+
+place = st.tuples(st.integers(1, 90), st.integers(1, 90))
+zone = st.builds(lambda low, size: (low, (low[0] + size[0] // 3, low[1] + size[1] // 3)), place, place)
+
+
+@given(st.lists(zone, min_size=1, max_size=4), place)
+def test_homing_that_is_called_clear_is_so_in_any_order_of_axes(zones, at_mm):
+    area = FreeArea((125, 125), zones)
+    assume(not area.blocks_homing(at_mm))
+    x_mm, y_mm = at_mm
+    for bend_mm in [(0, y_mm), (x_mm, 0), np.subtract(at_mm, min(at_mm))]:
+        assert area.allows(np.linspace([at_mm, bend_mm], [bend_mm, (0, 0)], 200)).all()
+
+
+@given(st.lists(zone, min_size=1, max_size=4), place)
+def test_the_nearest_free_place_can_be_reached(zones, at_mm):
+    area = FreeArea((125, 125), zones)
+    assert area.reaches(area.nearest(at_mm, 3))
