@@ -22,7 +22,7 @@ Origin = Literal["run", "import", "export"]
 ByTable = dict[str, dict[str, Any]]
 
 _NO_EVIDENCE: dict[Origin, str] = {
-    "run": "No evidence is stored. The first release of csirig stored none.",
+    "run": "No check of it is on record; the first release of csirig stored none.",
     "import": "The labels were imported as their source gave them.",
     "export": "The samples carry no evidence. The export's data card says how they were made.",
 }
@@ -58,7 +58,7 @@ class Inputs:
     def no_evidence(self) -> str:
         if self.setup.source == "replayed":
             return "The CSI was replayed from a recording, and need not belong to these labels."
-        return _NO_EVIDENCE[self.origin]
+        return "No check of it is on record." if any(self.claims.values()) else _NO_EVIDENCE[self.origin]
 
     @property
     def can_be_audited(self) -> bool:

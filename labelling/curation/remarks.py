@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ..evidence import Result
+from ..exchange.outdated import import_fault
 from .claims import NO_SAMPLES, TITLES
 from .wording import counted, listed, sentence
 
@@ -85,6 +86,8 @@ def _missing(judgement: "Judgement") -> Remark:
 
 def warnings(judgement: "Judgement") -> Iterator[Remark]:
     inputs, counts = judgement.inputs, judgement.counts
+    if fault := import_fault(inputs.setup):
+        yield Remark("fault", "imported wrongly by an earlier csirig", fault)
     if counts.gaps:
         gaps = counted(counts.gaps, "gap")
         yield Remark("fault", gaps, f"{gaps}: slots of the walk-through in which a user has no sample.")
@@ -124,6 +127,9 @@ def next_steps(judgement: "Judgement") -> Iterator[str]:
         yield f"Run `csirig verify {folder}`: it names each damaged file, and how to restore it."
         return
     if last == "recording":
+        return
+    if import_fault(inputs.setup):
+        yield "Import it again from its source, with `csirig import`."
         return
     if inputs.origin == "export":
         if not judgement.complete:

@@ -86,6 +86,8 @@ def describe_take(take: dict[str, Any]) -> str:
 
 def _facts(summary: dict[str, Any]) -> list[str]:
     low_hz, high_hz = summary["frequency_range_hz"]
+    scene = dict(summary["scene"])
+    assumed = scene.pop("assumed") if isinstance(scene.get("assumed"), list) else []  # by an import
     facts = {
         "CSI": f"{summary['antennas']} antennas x {summary['subcarriers']} subcarriers, "
         f"{low_hz / 1e6:,.2f} to {high_hz / 1e6:,.2f} MHz, {summary['source']}",
@@ -94,9 +96,10 @@ def _facts(summary: dict[str, Any]) -> list[str]:
         "Session": summary["interval_s"] and f"a sample every {summary['interval_s']:g} s",
         "Taken": summary["first"] and f"{summary['first']} to {summary['last']}",
         "Shards": summary.get("shards") and f"{summary['shards']}, {summary['shard_bytes'] / 1e6:,.1f} MB",
-        "Scene": ", ".join(f"{key} = {in_words(value)}" for key, value in summary["scene"].items()),
+        "Scene": ", ".join(f"{key} = {in_words(value)}" for key, value in scene.items()),
     }
-    return [line for name, text in facts.items() if text for line in _row(name, text)]
+    rows = [*facts.items(), *(("" if index else "Assumed", str(text)) for index, text in enumerate(assumed))]
+    return [line for name, text in rows if text for line in _row(name, text)]
 
 
 def _radio(summary: dict[str, Any]) -> str:
