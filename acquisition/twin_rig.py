@@ -92,8 +92,8 @@ def wired_rig(rig: RigFile, layout: Layout, ports: list[str], endpoint: str) -> 
     station = rig.station.model_copy(update={"endpoint": endpoint, "driver": "zeromq", "keys": None})
     wired = rig.model_copy(update={"tables": tables, "station": station, "twin": None})
     for entry, true in zip(tables, layout.tables, strict=True):
-        if entry.homing == "manual" and not (true.position_file or true.spec.start_mm):
-            Interlock(wired).mark_zeroed(entry.name)  # a new twin's carriage really is there
+        if not (true.position_file or true.spec.start_mm):
+            Interlock(wired).mark_zeroed(entry.name)  # a new twin starts there, or beside its switches
     return wired
 
 
