@@ -12,7 +12,7 @@ from .charts import round_up
 
 WIDTH = 1000
 MARGIN = 46
-LETTER_WIDTH = 17  # of a table's name, on a phone
+LETTER_WIDTH = 24  # of a table's name, on a phone
 CELLS = 50  # along a table
 # A cell that lacks even one sample is plainly paler than a full one.
 SHARES, OPACITIES = (1e-9, 0.2, 0.6, 1), (0.22, 0.38, 0.58, 0.92)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from ..evidence import Result
 from ..exchange.outdated import import_fault
 from .claims import NO_SAMPLES, TITLES
-from .wording import counted, listed, sentence
+from .wording import counted, first_sentence, listed, sentence
 
 if TYPE_CHECKING:
     from .judgement import Judgement
@@ -39,7 +39,7 @@ def problems(judgement: "Judgement") -> Iterator[Remark]:
     inputs, counts = judgement.inputs, judgement.counts
     if damage := [sentence(each) for each in inputs.damage]:
         more = [f"And {len(damage) - MOST_DAMAGE:,} more."] * (len(damage) > MOST_DAMAGE)
-        yield Remark("fault", damage[0].partition(". ")[0].rstrip("."), " ".join(damage[:MOST_DAMAGE] + more))
+        yield Remark("fault", first_sentence(damage[0]), " ".join(damage[:MOST_DAMAGE] + more))
     if judgement.suspects:
         doubts = f"the audit doubts {counted(judgement.suspects, 'label')}"
         yield Remark("fault", doubts, f"The audit failed. {judgement.audit.detail}")
@@ -50,13 +50,15 @@ def problems(judgement: "Judgement") -> Iterator[Remark]:
     for claim, check in judgement.claims.items():
         if check.result == Result.FAILED:
             failed = f"check of {_in_text(TITLES[claim])} failed"
-            brief = f"the {failed} ({check.detail.rstrip('.')})" if check.detail else f"the {failed}"
+            brief = f"the {failed} ({first_sentence(check.detail)})" if check.detail else f"the {failed}"
             yield Remark("fault", brief, f"The {failed}. {check.detail}".strip())
     if counts.missing:
         yield _missing(judgement)
     for table in judgement.tables:
         if table.lost:
-            yield Remark("fault", table.lost.rstrip("."), sentence(table.lost[0].upper() + table.lost[1:]))
+            yield Remark(
+                "fault", first_sentence(table.lost), sentence(table.lost[0].upper() + table.lost[1:])
+            )
     if judgement.owes_audit and not counts.missing:
         yield Remark(
             "progress", "the final audit has not run", "The final audit has not run, so labels may be wrong."

@@ -19,6 +19,11 @@ def sentence(text: str) -> str:
     return text if not text or text[-1] in ".!?" else f"{text}."
 
 
+def first_sentence(text: str) -> str:
+    """Without its full stop. In csirig's messages it names the cause, and the rest gives the fix."""
+    return text.partition(". ")[0].rstrip(".")
+
+
 def millimetres(length_mm: float) -> str:
     return f"{length_mm:.{2 if length_mm < 1 else 1}f} mm" if length_mm >= 0.005 else "under 0.01 mm"
 

@@ -196,9 +196,6 @@ class Metadata:
         )
         return np.array([(*row[:4], row[4:6], *row[6:]) for row in rows], REFERENCES)
 
-    def prediction_log(self) -> tuple[Array]:
-        return (self.predictions(),)
-
     def predictions(self) -> Array:
         """`predicted_mm` as PREDICTIONS, of the samples that have an estimate."""
         by_id = self.predicted_mm()
