@@ -43,10 +43,18 @@ def find_clock_groups(
     if antennas == 1:
         return FoundGroups(((0,),), conclusive=True)
     most = int(np.clip(MOST_BYTES // (16 * antennas * subcarriers), FEWEST_PAIRS, MOST_PAIRS))
-    pairs, near = _pairs(labels, NEAR_WAVELENGTHS * wavelength_mm, most)
-    rows, where = np.unique(pairs, return_inverse=True)
-    csi = read_rows(rows) if len(rows) else np.empty((0, *shape), np.complex64)
-    agreement, used = _agreement(csi, where.reshape(-1, 2))
+    usable = np.flatnonzero(np.isfinite(labels["position_mm"]).all(axis=1))
+
+    def compare(among: Array) -> tuple[Array, Array, bool]:
+        pairs, near = _pairs(labels, among, NEAR_WAVELENGTHS * wavelength_mm, most)
+        rows, where = np.unique(pairs, return_inverse=True)
+        csi = read_rows(rows) if len(rows) else np.empty((0, *shape), np.complex64)
+        return *_agreement(csi, where.reshape(-1, 2)), near
+
+    agreement, used, near = compare(usable)
+    if used.max() < FEWEST_PAIRS:  # a place's samples may be copies of one packet
+        moved = np.diff(labels["position_mm"][usable], axis=0, prepend=np.inf).any(axis=1)
+        agreement, used, near = compare(usable[moved])
     by_chance = SIGMAS / np.sqrt(2 * np.maximum(used, 1))
     shared = agreement > np.clip(by_chance, SHARED_WHEN_NEAR if near else SHARED_WHEN_FAR, 0.95)
     shared &= used >= FEWEST_PAIRS
@@ -55,11 +63,10 @@ def find_clock_groups(
     return FoundGroups(groups, len(groups) == 1 or (near and bool(used.max() >= FEWEST_PAIRS)))
 
 
-def _pairs(labels: Array, near_mm: float, most: int) -> tuple[Array, bool]:
+def _pairs(labels: Array, rows: Array, near_mm: float, most: int) -> tuple[Array, bool]:
     """(pairs, 2) rows of one user's neighbouring samples, and whether they are within `near_mm`."""
     from scipy.spatial import KDTree
 
-    rows = np.flatnonzero(np.isfinite(labels["position_mm"]).all(axis=1))
     if len(rows) < 2:
         return np.empty((0, 2), int), False
     # Another user or epoch is as good as another place.

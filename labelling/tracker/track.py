@@ -15,9 +15,10 @@ from ..takes import WALKER, Tracking
 USUAL_PERIODS = 1.5  # the longest interval that is interpolated across, within the next two limits
 SHORTEST_GAP_S, LONGEST_BRIDGED_S = 0.25, 2.0
 ROUNDING_S = 1e-6  # of Unix times as floats
+FINEST_MM = 0.01
 FEWEST_BURSTS = 5
 FASTEST_MM_S, JUMP_MM = 20_000, 100  # a step beyond these is another marker, or a reflection
-TURN_S = 0.5  # unseen between two rows, a body may change its velocity by all its speed in this time
+TURN_S = 1.0  # unseen between two rows, a body may change its velocity by all its speed in this time
 
 
 def longest_interval_s(usual_s: float) -> float:
@@ -49,7 +50,8 @@ def undo_late_delivery(time_s: Array, positions_mm: Array) -> tuple[Array, float
     intervals_s, steps_mm = np.diff(time_s), np.nan_to_num(np.diff(positions_mm, axis=0))
     inside, lengths_mm = intervals_s < pause_s / 3, np.linalg.norm(steps_mm, axis=1)
     across = np.abs(intervals_s - pause_s) <= 0.3 * pause_s
-    moving = np.vecdot(steps_mm[1:], steps_mm[:-1]).sum() > 0.5 * np.sum(lengths_mm**2)  # noise turns back
+    forwards = np.vecdot(steps_mm[1:], steps_mm[:-1])  # noise turns back, and motion goes on
+    moving = np.sum(forwards > 0) > 2 * np.sum(forwards < 0)
     if not moving or lengths_mm[across].mean() > 1.5 * lengths_mm[inside].mean():
         return time_s, 0.0
     burst = np.concatenate([[0], np.cumsum(~inside)])
@@ -78,15 +80,15 @@ def judge_rows(time_s: Array, positions_mm: Array, lost: Array, keep_frozen: boo
 
 
 def _off_line_mm(time_s: Array, positions_mm: Array) -> Array:
-    """How far each row but the first and last lies from the line between its neighbours."""
+    """(rows - 2, 3): how far each row but the first and last lies from the line between its neighbours."""
     known_mm = np.nan_to_num(positions_mm)
     share = ((time_s[1:-1] - time_s[:-2]) / (time_s[2:] - time_s[:-2]))[:, None]
-    return np.linalg.norm(known_mm[:-2] + share * (known_mm[2:] - known_mm[:-2]) - known_mm[1:-1], axis=1)
+    return known_mm[:-2] + share * (known_mm[2:] - known_mm[:-2]) - known_mm[1:-1]
 
 
 def _lone_outliers(time_s: Array, positions_mm: Array) -> Array:
     """For rows[2:-2]: a reflection or a wrong stamp, unlike a corner, leaves a smooth path when taken out."""
-    off_mm, known_mm = _off_line_mm(time_s, positions_mm), np.nan_to_num(positions_mm)
+    off_mm, known_mm = np.linalg.norm(_off_line_mm(time_s, positions_mm), axis=1), np.nan_to_num(positions_mm)
     velocities_mm_s = np.diff(known_mm, axis=0) / np.diff(time_s)[:, None]
     span_s = time_s[3:-1] - time_s[1:-3]
     without_mm_s = (known_mm[3:-1] - known_mm[1:-3]) / span_s[:, None]
@@ -210,18 +212,26 @@ class Track:
         around = self._velocities_mm_s(time_s - window_s / 2, window_s, stretch_s)
         speed_mm_s = np.linalg.norm(np.where(np.isnan(around), during, around), axis=1)
         change_mm_s = np.fmax(np.linalg.norm(during - before, axis=1), np.linalg.norm(after - during, axis=1))
-        change_mm_s = np.fmax(change_mm_s, speed_mm_s * length_s / TURN_S)
-        bend_mm = change_mm_s * length_s * share * (1 - share)
-        late_mm = speed_mm_s * np.hypot(clock_error_s, self.time_error_s)
+        # A steady change of velocity bends the path by half of this, and a sudden one by all of it.
+        bend_mm = np.fmax(change_mm_s, speed_mm_s * length_s / TURN_S / 2) * length_s * share * (1 - share)
+        error_s = float(np.hypot(clock_error_s, self.time_error_s))
+        late_mm = speed_mm_s * error_s
+        for other_s in (time_s - error_s, time_s + error_s):
+            moved_mm = np.nan_to_num(self._line_mm(other_s.clip(*stretch_s)) - self._line_mm(time_s))
+            late_mm = np.maximum(late_mm, np.linalg.norm(moved_mm, axis=1))
         total_mm = np.sqrt(self._scatter_mm**2 + bend_mm**2 + late_mm**2)
         return np.where(self.covers(time_s), total_mm, np.nan)
 
     @cached_property
     def _scatter_mm(self) -> float:
-        """How far 95% of the rows lie from the line between their neighbours."""
+        """Within which 95% of the rows lie, from how far each is off the line between its neighbours."""
         off_mm = _off_line_mm(self._known_s, self._known_mm)[self._bridged[1:] & self._bridged[:-1]]
-        # The neighbours scatter too. The median, since on a slow tracker the path's corners fill the tail.
-        return max(0.01, float(2 * np.median(off_mm) / np.sqrt(1.5))) if len(off_mm) else 0.01
+        if len(off_mm) < 2:
+            return FINEST_MM
+        # The neighbours scatter too. On a slow tracker the path's bend is in it, but not in its change.
+        with_bend, without = off_mm / np.sqrt(1.5), np.diff(off_mm, axis=0) / np.sqrt(5)
+        typical_mm = min(float(np.median(np.linalg.norm(each, axis=1))) for each in (with_bend, without))
+        return max(FINEST_MM, 2 * typical_mm)
 
 
 def count_states(tracking: Array) -> dict[str, int]:

@@ -24,6 +24,11 @@ def points(folder, text):
         "x [m] , y [cm]\n0.0015 , 125\n-0.003 , 0.4\n",
         "name,x,y\na,1.5,1250\nb,-3,4\nTotal,-1.5,1254\n",
         "x  y\n1.5   1250\n# a remark\n-3  4\n",
+        "# time x y\n0 1.5 1250\n1 -3 4\n",
+        "#\tx\ty\n1.5\t1250\n-3\t4\n",
+        "#,x,y\n1,1.5,1250\n2,-3,4\n",
+        "# x y\n1 1.5 1250\n2 -3 4\n",
+        "t [s] x [cm] y (Meters)\n0 0.15 1.25 \n1 -0.3 0.004 \n",
     ],
 )
 def test_files_as_people_save_them_give_the_same_numbers(tmp_path, text):
@@ -42,6 +47,7 @@ def test_files_as_people_save_them_give_the_same_numbers(tmp_path, text):
         ("x;y\n1,250;5\n", "thousands separator"),
         ("x;y\n1.250;5\n", "thousands separator"),
         ("x;y\n1.5;2,5\n", "not a number"),
+        ("point name x y\n7 1 2\n", "4 words and the rows 3 cells"),
         ("x,x_mm,y\n1,2,3\n", "two columns"),
     ],
 )
@@ -59,3 +65,16 @@ def test_any_numbers_survive_any_dialect(tmp_path_factory, rows, dialect):
     lines = [separator.join(f"{value / 100:.2f}".replace(".", decimal) for value in row) for row in rows]
     read = points(tmp_path_factory.mktemp("sheet"), "\n".join([f"x{separator}y", *lines]))
     np.testing.assert_allclose(read, np.array(rows) / 100)
+
+
+@pytest.mark.parametrize(
+    ("row", "numbers"),
+    [("1.5,2.5,7,3.25", [1.5, 2.5]), ("1,5,2,5", None), ("1,250.5,2.5", None), ("1.5,2,500.5", None)],
+)
+def test_cells_without_a_heading_pass_only_if_no_number_was_split(tmp_path, row, numbers):
+    (path := tmp_path / "t.csv").write_text(f"x,y\n0.5,0.5\n{row}\n")
+    if numbers:
+        assert read_sheet(path, ("x_mm", "y_mm"), ragged=True).numbers("x_mm", "y_mm")[1].tolist() == numbers
+    else:
+        with pytest.raises(InputError, match="line 3: more cells"):
+            read_sheet(path, ("x_mm", "y_mm"), ragged=True)
