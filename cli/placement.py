@@ -52,13 +52,17 @@ def survey(
     rig: Rig,
     table: Tables = None,
     wait_s: Wait = None,
+    rehearse: Annotated[
+        bool, typer.Option("--rehearse", help="On a twin: fill in simulated measurements.")
+    ] = False,
 ) -> None:
     """Take the tables to nine points each, for you to measure."""
     from ..acquisition.bringup.guided_moves import visit_survey_points
     from ..acquisition.rig_file import load_rig
 
-    visit_survey_points(load_rig(rig), table or [], sheet, _waiter(wait_s))
-    typer.echo(f"Fill in {sheet}, then run `csirig calibrate {sheet} --rig {rig}`.")
+    visit_survey_points(load_rig(rig), table or [], sheet, _waiter(wait_s), rehearse=rehearse)
+    first = f"{sheet} holds simulated measurements. Now" if rehearse else f"Fill in {sheet}, then"
+    typer.echo(f"{first} run `csirig calibrate {sheet} --rig {rig}`.")
 
 
 @app.command()

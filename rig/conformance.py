@@ -42,6 +42,10 @@ def _raises(kind: type[Exception], action: Callable[[], object]) -> bool:
 
 def table_problems(link: TableLink, true_mm: Callable[[], XY] | None = None) -> list[str]:
     """Homes the table and moves it within 10 mm of (0, 0). `true_mm` is an independent measure of it."""
+    if getattr(link, "keep_out", ()):
+        return [
+            "this test knows no keep-out zones; clear the table, and test it with a rig file that has none"
+        ]
     with closing(open_table(link)) as table:
         try:
             return _until_failure(_TableTrial(table, link, true_mm).problems())

@@ -5,13 +5,17 @@ from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
+
 from ...common.arrays import XY
+from ...common.errors import InputError
 from ..devices.keep_out import CLEARANCE_MM, FreeArea
 from ..devices.open_rig import open_tables
 from ..rig_file import RigFile
 from .fit_placement import HEIGHT, IN_ROOM, ON_TABLE
 
 SURVEY_SHARES = ((0, 0), (0.5, 0), (1, 0), (1, 0.5), (0.5, 0.5), (0, 0.5), (0, 1), (0.5, 1), (1, 1))
+REHEARSED_ERROR_MM = 0.2
 SURVEY_MARGIN_MM = 4  # room to arrive from below, which takes up the backlash
 
 
@@ -51,25 +55,51 @@ def _edge_points_mm(area: FreeArea) -> list[XY]:
     return list(filter(area.reaches, points_mm))
 
 
-def visit_survey_points(rig: RigFile, names: list[str], sheet: Path, wait: Callable[[str], None]) -> None:
-    """Writes the sheet to fill in, unless it exists, and takes the tables to each of its points."""
+def visit_survey_points(
+    rig: RigFile, names: list[str], sheet: Path, wait: Callable[[str], None], *, rehearse: bool = False
+) -> None:
+    """Writes the sheet to fill in, unless it exists, and takes the tables to each of its points.
+
+    To `rehearse` on a twin, the sheet comes filled in with simulated measurements.
+    """
     tables = _chosen(rig, names)
-    stops = [
+    points = [
         {table: _survey_point_mm(FreeArea.of(rig.tables[table]), shares) for table in tables}
         for shares in SURVEY_SHARES
     ]
+    if rehearse and (not rig.twin or sheet.exists()):
+        raise InputError("--rehearse invents measurements; give it a rig file with [twin], and a new sheet")
     if not sheet.exists():
-        rows = [(_as_text(rig.tables[t].name), *stop[t], "", "", "") for stop in stops for t in tables]
+        measure = _simulated_tape(rig) if rehearse else None
+        rows = [
+            (_as_text(rig.tables[t].name), *point[t], *(measure(t, point[t]) if measure else ("", "", "")))
+            for point in points
+            for t in tables
+        ]
         with sheet.open("x", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows([("table", *ON_TABLE, *IN_ROOM, HEIGHT), *rows])
     with open_tables(rig) as fleet:
         fleet.home(tables)
-        for number, stop in enumerate(stops, 1):
-            fleet.move(stop, one_sided=True)
-            places = ", ".join(f"{rig.tables[t].name} at ({x:g}, {y:g})" for t, (x, y) in stop.items())
-            wait(f"Point {number} of {len(stops)}: {places}. Measure each antenna, then stand clear.")
+        for number, point in enumerate(points, 1):
+            fleet.move(point, one_sided=True)
+            places = ", ".join(f"{rig.tables[t].name} at ({x:g}, {y:g})" for t, (x, y) in point.items())
+            wait(f"Point {number} of {len(points)}: {places}. Measure each antenna, then stand clear.")
             fleet.check_still()
         fleet.park()
+
+
+def _simulated_tape(rig: RigFile) -> Callable[[int, XY], list[float]]:
+    """Measures where a twin's table truly puts its antenna, which need not be where the rig file says."""
+    from ...rig.twin.placement import TablePlacement
+    from ..twin_rig import lab_layout
+
+    layout, noise = lab_layout(rig, Path()), np.random.default_rng(0)
+
+    def measure(table: int, at_mm: XY) -> list[float]:
+        true_mm = TablePlacement([layout.tables[table].stand]).users_mm(np.array([at_mm], float))[0]
+        return (true_mm + noise.normal(0, REHEARSED_ERROR_MM, 3)).round(1).tolist()
+
+    return measure
 
 
 def _as_text(name: str) -> str:

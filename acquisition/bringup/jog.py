@@ -132,6 +132,8 @@ def jog_table(
     entry = rig.table_named(name or next(table.name for table in rig.tables))
     stranded = not rig.twin and why_it_cannot_home(entry, FreeArea.of(entry), Interlock(rig))
     driven = entry.model_copy(update={"homing": "manual"}) if free or stranded else entry
+    if stranded and entry.homing != "manual":
+        show("", "Homing could cross a keep-out zone, so it is driven as a table without switches.")
     # A twin's faults and options name its other tables.
     tables = tuple(driven if table is entry else table for table in rig.tables if rig.twin or table is entry)
     with open_tables(rig.model_copy(update={"tables": tables})) as fleet:

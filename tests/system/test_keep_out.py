@@ -165,7 +165,7 @@ def test_jog_takes_a_table_that_was_left_behind_a_zone_home_round_it():
         with open_tables(rig) as fleet:
             fleet.home()
             fleet.move({0: (116, 100)})
-        assert "keep-out zone" in press(rig, "3", "left", "0")[2]
+        assert "keep-out zone" in press(rig, "3", "left", "0")[3]
         with open_tables(rig) as fleet:
             fleet.home()
         assert lab.tables[0].board.carriage.homings == 2
