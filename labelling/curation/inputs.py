@@ -11,7 +11,7 @@ import numpy as np
 from ..evidence import Claim, Result, claim_fact
 from ..reading.dataset import open_dataset
 from ..records import Setup, State, blank_labels
-from ..store.integrity import missing_files
+from ..store.folder_state import missing_files
 from ..store.metadata import Metadata
 from ..takes import Take, read_takes, stored_takes
 from .claims import WORST_FIRST, Check
@@ -131,7 +131,7 @@ def read_export(path: Path, damage: Sequence[str] | None) -> Inputs:
         damage or (),
         [None] * len(data.setup.tables),
         source_verdicts=tuple(verdict for source in sources for verdict in source["verdicts"]),
-        source_audit=audit and Check(audit, _SOURCE_AUDITS[audit]),
+        source_audit=Check(audit, _SOURCE_AUDITS[audit]) if audit else None,
     )
 
 

@@ -87,7 +87,9 @@ def describe_take(take: dict[str, Any]) -> str:
 def _facts(summary: dict[str, Any]) -> list[str]:
     low_hz, high_hz = summary["frequency_range_hz"]
     scene = dict(summary["scene"])
-    assumed = scene.pop("assumed") if isinstance(scene.get("assumed"), list) else []  # by an import
+    assumed: list[Any] = (
+        scene.pop("assumed") if isinstance(scene.get("assumed"), list) else []
+    )  # by an import
     facts = {
         "CSI": f"{summary['antennas']} antennas x {summary['subcarriers']} subcarriers, "
         f"{low_hz / 1e6:,.2f} to {high_hz / 1e6:,.2f} MHz, {summary['source']}",

@@ -80,7 +80,7 @@ def setup_from_json(text: str) -> Setup:
     given["frequencies_hz"] = np.array(given["frequencies_hz"], float)
     given["antenna_positions_mm"] = np.array(given["antenna_positions_mm"], float)
     given["tables"] = tuple(
-        TableSetup(**_known(TableSetup, table) | {"outline_mm": _points(table["outline_mm"])})
+        TableSetup(**_known(TableSetup, table | {"outline_mm": _points(table["outline_mm"])}))
         for table in given["tables"]
     )
     given["scenarios"] = tuple(Scenario(s["name"], _points(s["path_mm"])) for s in given["scenarios"])

@@ -289,8 +289,10 @@ def label_rows(connection: sqlite3.Connection, source: str, *parameters: Any) ->
 def packed_labels(connection: sqlite3.Connection, shard: Shard) -> Array:
     row = connection.execute("SELECT * FROM shard_labels WHERE shard = ?", [shard.id]).fetchone()
     try:
-        _, packed, label_layout = (*row, None)[:3]  # the first release's table ends after `labels`
-        return as_labels(np.frombuffer(packed, layout.stored_label_type(label_layout)).reshape(shard.samples))
+        stored = layout.stored_label_type(
+            row[2] if len(row) > 2 else None
+        )  # the first release had two columns
+        return as_labels(np.frombuffer(row[1], stored).reshape(shard.samples))
     except (TypeError, ValueError) as error:
         raise sqlite3.DatabaseError(f"the labels of {shard.name} are damaged") from error
 

@@ -14,12 +14,11 @@ from ...common.errors import InputError, StoreError
 from ...common.files import drop_from_cache, publish, sha256_of
 from ..records import LIVE
 from . import layout
-from .integrity import file_problem
+from .folder_state import SUBFOLDERS, file_problem, require_vacant, unlisted_files
 from .journal import Segment
 from .lock import holding, is_held
 from .metadata import Metadata
 from .sample_index import Shard
-from .takeover import SUBFOLDERS, require_vacant, unlisted_files
 
 ATTEMPTS = 20  # each of them ends early only if a running campaign retires a file
 REWRITE_WAIT_S = 10  # for a running campaign to clear its shards of samples that it has just rejected

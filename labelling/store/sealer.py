@@ -16,7 +16,7 @@ from . import layout, schema
 from .committer import DISK_TIMEOUT_S, Change, Committer, write_failure
 from .connection import reading
 from .database import among
-from .integrity import file_problem
+from .folder_state import file_problem
 from .journal import Segment
 from .metadata import IN_JOURNAL, Metadata, label_rows
 from .reader import SampleReader

@@ -16,7 +16,7 @@ from ..records import LABELS, LIVE, State, as_labels
 from . import layout
 from .connection import reading
 from .export_folder import ExportFolder, listed_checksums, shard_names
-from .integrity import file_problem
+from .folder_state import file_problem
 from .journal import Segment
 from .lock import is_held
 from .metadata import IN_JOURNAL, Metadata, label_rows, packed_labels

@@ -15,10 +15,9 @@ from ...common.arrays import Array
 from ...common.errors import InputError, StoreError
 from ..evidence import Claim
 from ..records import LABELS, LIVE, Samples, Setup, State
-from . import database, disk, journal, layout, schema, takeover
+from . import database, disk, folder_state, journal, layout, schema
 from .committer import IDS_AHEAD, Append, Barrier, Change, Committer, write_failure
 from .connection import revision_of
-from .integrity import file_problem
 from .lock import holding
 from .metadata import LISTED, Metadata, id_list
 from .occupancy import MAX_POINTS, Occupancy
@@ -42,7 +41,7 @@ class Store(Notes):
         self._queued_bytes = 0
         self._next_id: int = 0
         self._closed = False
-        takeover.prepare_folder(folder)
+        folder_state.prepare_folder(folder)
         with ExitStack() as resources:
             try:
                 resources.enter_context(holding(folder))
@@ -54,7 +53,7 @@ class Store(Notes):
             resources.callback(self._committer.close)
             resources.callback(self._sealer.close)
             self._submit(update(schema.dataset).values(is_mirror=False))
-            if len(damaged := takeover.damaged_in_journal(self.metadata)):
+            if len(damaged := folder_state.damaged_in_journal(self.metadata)):
                 self.reject(damaged, "damaged on the disk")
             self._committer.wait(Barrier(reserve_id=self._next_id + IDS_AHEAD))
             self._sealer.start(self._committer)
@@ -87,10 +86,12 @@ class Store(Notes):
         ((self._next_id, self._next_epoch),) = self.metadata.query(
             "SELECT unused_id, (SELECT coalesce(max(epoch) + 1, 0) FROM epochs) FROM dataset"
         )
-        takeover.clear_leftovers(self.metadata, self._next_id)
+        folder_state.clear_leftovers(self.metadata, self._next_id)
         stale = {shard.id for shard, ids in self.metadata.stale_shards() if len(ids) == shard.samples}
         for shard in self.metadata.shards() if setup else ():  # a run must not count lost samples as done
-            if shard.id not in stale and (problem := file_problem(self.folder, shard, quick=True)):
+            if shard.id not in stale and (
+                problem := folder_state.file_problem(self.folder, shard, quick=True)
+            ):
                 raise StoreError(f"{self.folder}: {problem}")
         self._records = {dtype: journal.record_type(self.setup, dtype) for dtype in (np.int16, np.float32)}
 

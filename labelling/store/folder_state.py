@@ -1,4 +1,7 @@
-"""Taking a folder over for writing, in whatever state the last writer left it."""
+"""A dataset's folder against its database: files that are lost, altered or left over by a killed run.
+
+A writer takes the folder over in whatever state the last one left it.
+"""
 
 import os
 import re
@@ -9,10 +12,11 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError, StoreError
-from ...common.files import sync_folder
+from ...common.files import sha256_of, sync_folder
 from . import layout
 from .disk import require_local
 from .metadata import Metadata
+from .sample_index import Shard
 
 _OUR_FILE = re.compile(r"(\d{9,})(-g\d+\.h5|\.bin)")
 _SYSTEM_FILES = ("lost+found", "Thumbs.db", "desktop.ini")
@@ -83,3 +87,40 @@ def damaged_in_journal(metadata: Metadata) -> Array:
             sql = "SELECT sample_id FROM samples WHERE sample_id BETWEEN ? AND ? AND shard IS NULL"
             damaged.append(np.intersect1d(ids, metadata.query(sql, int(ids[0]), int(ids[-1]))))
     return np.concatenate(damaged)
+
+
+def file_problem(folder: Path, shard: Shard, *, quick: bool = False) -> str | None:
+    """How a shard differs from what was written, if it does. `quick` goes by its size alone."""
+    path = folder / shard.name
+    try:
+        size = path.stat().st_size
+        if size < shard.size_bytes:
+            fault = f"truncated ({size:,} of {shard.size_bytes:,} bytes)"
+        elif size > shard.size_bytes or (not quick and sha256_of(path) != shard.sha256):
+            fault = "altered (its SHA-256 differs)"
+        else:
+            return None
+    except FileNotFoundError:
+        fault = "missing"
+    return (
+        f"{shard.name} is {fault}. Restore it from a mirror or a copy, or give its samples up with "
+        f"`csirig reject DIR --shard {path.name} --reason damaged`"
+    )
+
+
+def missing_files(metadata: Metadata) -> list[str]:
+    """A sentence for each file of live samples that is missing or of the wrong size. It reads none."""
+    folder, (shards, segments) = metadata.folder, metadata.files()
+    found = {each.name: file_problem(folder, each, quick=True) for each in shards if each.kind == "confirmed"}
+    for segment in segments:
+        if _size_bytes(folder / segment.name) < segment.size_bytes(metadata.setup):
+            found[segment.name] = f"{segment.name} is missing or truncated. The next run retakes its samples"
+    current = {file.name for files in metadata.files() for file in files}  # a run retires files meanwhile
+    return [problem for name, problem in found.items() if problem and name in current]
+
+
+def _size_bytes(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
