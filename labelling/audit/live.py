@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from ..dsp.local_fit import wavelength_mm
 from ..reading.disk_snapshot import DiskSnapshot
 from ..store.metadata import Metadata
 from .one_area import AreaAudit
+from .outcome import Tally, table_outcomes
 from .patches import Patch, Strips, patches
-from .whole_dataset import THREADS, area_audit, judged_suspects, with_companions
+from .whole_dataset import THREADS, area_audit, judged_suspects, labels_of, with_companions
 
 BATCH_SHARE = 0.05  # it waits until the dataset has grown by this much
 
@@ -27,6 +28,7 @@ class _Known(NamedTuple):
     file: IO[bytes]  # its pickled AreaAudit; nameless, so that it goes with this process
     seen: tuple[str, bool]  # which samples, and whether by the final rules
     suspects: dict[int, str]
+    tally: Tally
 
 
 class LiveAudit:
@@ -37,6 +39,7 @@ class LiveAudit:
         self._also: list[int] = []
         self._told: set[int] = set()
         self._next_count = 0
+        self._fact: dict[str, dict[str, Any]] = {}
 
     def step(self, final: bool, also: Sequence[int] = ()) -> dict[int, str]:
         """The new suspects with their reasons; when `final`, all that are still in the dataset.
@@ -47,20 +50,25 @@ class LiveAudit:
         self._also += also
         if (count := self._metadata.stored_count()) < self._next_count and not final:
             return {}
-        folder, suspects = self._metadata.folder, dict[int, str]()
+        folder, suspects, tallies = self._metadata.folder, dict[int, str](), list[Tally]()
         with DiskSnapshot.open(folder, scratch=folder) as data:
-            pieces = patches(folder, data.scan, lambda table, _: self._strips[table])
+            pieces = patches(folder, data.setup, data.scan, lambda table, _: self._strips[table])
             # Until the end, the other cores are the recorder's.
-            for reasons in computed_ahead(
-                partial(self._update, data, final), pieces, THREADS if final else 1
-            ):
-                suspects |= reasons
+            for known in computed_ahead(partial(self._update, data, final), pieces, THREADS if final else 1):
+                suspects |= known.suspects
+                tallies.append(known.tally)
             suspects = with_companions(data.scan, suspects)
+            if final:
+                self._fact = table_outcomes(data.setup, tallies, labels_of(data.scan, suspects))
         self._next_count = (1 + BATCH_SHARE) * count
         self._also, told, self._told = [], self._told, set(suspects)
         return {sample: reason for sample, reason in suspects.items() if final or sample not in told}
 
-    def _update(self, data: DiskSnapshot, final: bool, patch: Patch) -> dict[int, str]:
+    def fact(self) -> dict[str, dict[str, Any]]:
+        """Each table's outcome at the last final step, to store as the dataset's AUDIT_FACT."""
+        return self._fact
+
+    def _update(self, data: DiskSnapshot, final: bool, patch: Patch) -> _Known:
         with data.subset(patch.rows) as samples:
             known = self._known.get(patch.key)
             if (
@@ -68,19 +76,20 @@ class LiveAudit:
                 and known.seen == (samples.identity, final)
                 and not np.isin(self._also, samples.sample_id).any()
             ):
-                return known.suspects
+                return known
             if known:
                 with known.file:
                     known.file.seek(0)
                     area: AreaAudit = pickle.load(known.file)
             else:
                 area = area_audit(data.setup, patch.table)
-            area.update(samples, final, np.array(self._also))
+            area.update(samples, final, np.array(self._also), planned=True)
         file = tempfile.TemporaryFile(dir=data.path)  # noqa: SIM115
         pickle.dump(area, file, pickle.HIGHEST_PROTOCOL)
         suspects = judged_suspects(area, samples.sample_id[patch.judged])
-        self._known[patch.key] = _Known(file, (samples.identity, final), suspects)
-        return suspects
+        tally = area.tally(patch.table, samples.sample_id[patch.own])
+        self._known[patch.key] = _Known(file, (samples.identity, final), suspects, tally)
+        return self._known[patch.key]
 
 
 def _planned_strips(metadata: Metadata) -> list[Strips]:

@@ -1,10 +1,14 @@
-"""Which samples vouch for which.
+"""Which samples a sample is compared with.
 
 Samples recorded one after another along a row are a pass. They share the room's drift, so they place each
 other precisely, but they also share any slip. Samples of other passes share neither.
+
+Consecutive samples at one place are a visit. They say nothing about each other's position, so only one of
+them serves as a neighbour, and only to other visits.
 """
 
 # pyright: reportUnknownVariableType=false
+import math
 from typing import Any
 
 import numpy as np
@@ -17,33 +21,83 @@ ACROSS = 10  # neighbours from other passes, in the first columns
 ALONG = 4  # from the sample's own pass, in the last
 CANDIDATES = 32
 REACH = 0.27  # wavelengths
+SAME_PLACE = 0.01  # wavelengths
+VISITS_PER_PLACE = 2  # that serve as neighbours; more would crowd out the places around
+HEIGHT_WEIGHT = 8  # the fit is flat, so a neighbour at another height counts as far away
 LONGEST_PAUSE_NS = 20 * 10**9
 
 
-class Neighbourhoods:
-    """Of LABELS in the order of recording, among those that are `trusted`."""
+class Track:
+    """The way that a user went, from LABELS in the order of recording."""
 
-    def __init__(self, labels: Array, trusted: Array, wavelength_mm: float) -> None:
-        self._positions_mm = np.nan_to_num(labels["position_mm"])
-        self._reach_mm = REACH * wavelength_mm
-        self._trusted = np.flatnonzero(trusted)
-        self._tree: Any = KDTree(self._positions_mm[self._trusted], balanced_tree=False)
-        steps_mm = np.linalg.norm(np.diff(self._positions_mm, axis=0), axis=1)
-        apart = (np.abs(np.diff(labels["time_ns"])) > LONGEST_PAUSE_NS) | (np.diff(labels["epoch"]) != 0)
-        self._travelled_mm = np.cumsum(np.append(0, steps_mm + 2 * self._reach_mm * apart))
+    def __init__(self, labels: Array, wavelength_mm: float) -> None:
+        self.wavelength_mm = wavelength_mm
+        self.positions_mm: Array = np.nan_to_num(labels["position_mm"])
+        # Between each sample and the next.
+        self.paused: Array = np.abs(np.diff(labels["time_ns"])) > LONGEST_PAUSE_NS
+        self.paused |= np.diff(labels["epoch"]) != 0
+        self.visit_starts = self._visit_starts()
+        sizes = np.diff(self.visit_starts, append=len(labels))
+        self.visit: Array = np.repeat(np.arange(len(sizes)), sizes)
+        self.repeats: Array = sizes[self.visit]
+        steps_mm = np.linalg.norm(np.diff(self.positions_mm[self.visit_starts], axis=0), axis=1)
+        self.step_mm: Array = np.minimum(np.append(steps_mm, np.inf), np.append(np.inf, steps_mm))[self.visit]
+        steps_mm += 2 * REACH * wavelength_mm * self.paused[self.visit_starts[1:] - 1]
+        self.travelled_mm: Array = np.cumsum(np.append(0, steps_mm))[self.visit]
+
+    def _visit_starts(self) -> Array:
+        places_mm, same_mm = self.positions_mm, SAME_PLACE * self.wavelength_mm
+        starts = np.ones(len(places_mm), bool)
+        first = 0
+        if len(starts) < 2:
+            return np.flatnonzero(starts)
+        near = np.linalg.norm(np.diff(places_mm, axis=0), axis=1) < same_mm
+        for row in (np.flatnonzero(near & ~self.paused) + 1).tolist():
+            first = row - 1 if starts[row - 1] else first
+            starts[row] = math.dist(places_mm[row].tolist(), places_mm[first].tolist()) >= same_mm
+        if starts.mean() > 0.8:  # where repeats are rare, a pair is more likely a wrong label than a visit
+            starts[1:] |= starts[:-1] & np.append(starts[2:], True)[: len(starts) - 1]
+        return np.flatnonzero(starts)
+
+
+class Neighbourhoods:
+    """Among the samples of a track that are `trusted`."""
+
+    def __init__(self, track: Track, trusted: Array) -> None:
+        self._track, self._positions_mm = track, track.positions_mm
+        self._reach_mm = REACH * track.wavelength_mm
+        self.serving = self._serving(np.flatnonzero(trusted))
+        self._tree: Any = KDTree(_stretched(self._positions_mm[self.serving]), balanced_tree=False)
+
+    def _serving(self, rows: Array) -> Array:
+        rows = rows[np.diff(self._track.visit[rows], prepend=-1) > 0]
+        cells = np.round(self._positions_mm[rows] / (SAME_PLACE * self._track.wavelength_mm))
+        order = np.lexsort(cells.T)
+        spare = np.zeros(len(rows), bool)
+        spare[order[VISITS_PER_PLACE:]] = (
+            cells[order[VISITS_PER_PLACE:]] == cells[order[:-VISITS_PER_PLACE]]
+        ).all(1)
+        return rows[~spare]
+
+    def around(self, places_mm: Array, count: int) -> tuple[Array, Array]:
+        """The distances and indices (places, count) of the samples within reach, with -1 for none."""
+        distances_mm, found = self._tree.query(
+            _stretched(places_mm), count, distance_upper_bound=self._reach_mm
+        )
+        return distances_mm, np.append(self.serving, -1)[found]
 
     def of(self, samples: Array) -> Array:
         """Indices (samples, ACROSS + ALONG), each part nearest first, with -1 for none."""
-        distances_mm, found = self._tree.query(
-            self._positions_mm[samples], CANDIDATES, distance_upper_bound=self._reach_mm
-        )
-        found = np.append(self._trusted, -1)[found]
-        others = (found >= 0) & (found != samples[:, None])
-        same_pass = (
-            np.abs(self._travelled_mm[found] - self._travelled_mm[samples, None]) <= 1.5 * distances_mm
-        )
+        track = self._track
+        found = self.around(self._positions_mm[samples], CANDIDATES)[1]
+        offsets_mm = self._positions_mm[found] - self._positions_mm[samples, None]
+        distances_mm = np.abs(offsets_mm[..., :2] @ [1, 1j])
+        level = np.abs(offsets_mm[..., 2]) < 0.2 * distances_mm + SAME_PLACE * track.wavelength_mm
+        others = (found >= 0) & level & (track.visit[found] != track.visit[samples, None])
+        along_mm = np.abs(track.travelled_mm[found] - track.travelled_mm[samples, None])
+        same_pass = along_mm <= 1.5 * distances_mm + SAME_PLACE * track.wavelength_mm
         parts = [(others & ~same_pass, ACROSS), (others & same_pass, ALONG)]
-        return np.hstack([_first(found, wanted, count) for wanted, count in parts])
+        return np.hstack([first_wanted(found, wanted, count) for wanted, count in parts])
 
     def offsets_mm(self, samples: Array, nearest: Array) -> Array:
         """(samples, neighbours, 2), zero where there is none."""
@@ -78,6 +132,11 @@ def islands(positions_mm: Array, wavelength_mm: float) -> Array:
     return numbers[1][cell]
 
 
-def _first(found: Array, wanted: Array, count: int) -> Array:
+def first_wanted(found: Array, wanted: Array, count: int) -> Array:
+    """Of each row of `found`, padded with -1."""
     order = np.argsort(~wanted, axis=1, kind="stable")[:, :count]
     return np.take_along_axis(np.where(wanted, found, -1), order, axis=1)
+
+
+def _stretched(places_mm: Array) -> Array:
+    return places_mm * [1, 1, HEIGHT_WEIGHT]

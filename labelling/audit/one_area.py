@@ -1,5 +1,7 @@
 """The audit of one user's samples in one room, which can follow a dataset as it grows."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from ...common.arrays import Array
@@ -8,13 +10,17 @@ from ..dsp.local_fit import wavelength_mm
 from ..dsp.room_drift import RoomDrift
 from ..reading.dataset import Dataset
 from ..records import LABELS
-from .blame import Evidence
-from .neighbours import ACROSS, ALONG, REACH, Neighbourhoods
+from .blame import ELSEWHERE, JUMPED, Blame
+from .label_jumps import LabelJumps, Misplaced
+from .lone_labels import misplaced_lone
+from .neighbours import ACROSS, ALONG, REACH, SAME_PLACE, Neighbourhoods, Track
+from .outcome import LARGEST_STEP, Tally
 from .position_estimates import LOPSIDED_MM, OTHER_PASSES, VIEW, Placer
 
 TILE_VALUES = 2**17  # samples times antennas whose features are held at a time
 CLOSE = 0.1  # wavelengths; until the end, only new neighbours this near call for another look
 FEWEST_DRIFT_SAMPLES, DRIFT_SAMPLES = 48, 256
+MOST_DOUBT = 0.06  # wavelengths; a sample that is placed less surely has not been audited
 IN_PLACE_MM = 0.55
 
 _STATE = np.dtype(
@@ -27,6 +33,7 @@ _STATE = np.dtype(
         ("nearest", "i4", ACROSS + ALONG),
         ("remoteness_mm", "f4"),  # of the neighbours when it was placed; inf until then
         ("views", VIEW, 2),
+        ("sees_mm", "f4"),  # after a final update, the smallest shift that would be found; inf if not audited
     ]
 )
 
@@ -38,17 +45,24 @@ class AreaAudit:
         self.labels: Array = np.zeros(0, LABELS)
         self.state: Array = np.zeros(0, _STATE)
         self.reasons: dict[int, str] = {}  # by sample_id
+        self.shifts_mm: dict[int, Array] = {}  # to where they belong, of suspects that are far from there
         self._band, self._carrier_hz = band, carrier_hz
         self._wavelength_mm = wavelength_mm(carrier_hz)
+        self._track = Track(self.labels, self._wavelength_mm)
         self._antennas, self._judged_early = antennas, False
         self._tile = int(np.clip(TILE_VALUES // antennas, 64, 4096))
         # By epoch, with the rows it was learned from, and how many those were chosen among.
         self._drifts: dict[int, tuple[Array, int, RoomDrift]] = {}
 
-    def update(self, samples: Dataset, final: bool, also: Array) -> None:
-        """Takes in the samples that there are now, and adds to `reasons`. `also` are ids to place anew."""
+    def update(self, samples: Dataset, final: bool, also: Array, planned: bool = False) -> None:
+        """Takes in the samples that there are now, and adds to `reasons`. `also` are ids to place anew.
+
+        Labels that are known to be `planned` points hold no typos.
+        """
         arrived = self._take_in(samples.labels)
         placer = self._placer_of(samples)
+        if not planned:
+            self._blame_misplaced(LabelJumps(self._track, self._trusted(), placer).misplaced(), JUMPED)
         state, around = self.state, self._neighbourhoods()
         if len(arrived):
             state["stale"] |= around.near(arrived, (REACH if final else CLOSE) * self._wavelength_mm)
@@ -56,13 +70,18 @@ class AreaAudit:
         waiting = state["stale"] | (final & (state["bettered"] | np.isinf(state["remoteness_mm"])))
         changed = self._place(placer, around, (waiting | forced) & self._trusted(), forced, final)
         state["stale"] = False
-        evidence = Evidence(self.labels, self._wavelength_mm, self._antennas, early=not final)
-        changed |= self._place_carefully(placer, self._hard_to_place(changed, evidence))
+        if not (planned or self._band.steady_gains or np.isfinite(self.labels["commanded_mm"]).all()):
+            lone = misplaced_lone(self._track, self._trusted(), state["nearest"], placer)
+            self._blame_misplaced(lone, ELSEWHERE)
+        blame = Blame(
+            self.labels, self._track, self._antennas, gains_count=self._band.steady_gains, early=not final
+        )
+        changed |= self._place_carefully(placer, self._hard_to_place(changed, blame))
         if final and self._judged_early:  # leniently, and with less known of the drift
             state["careful"] &= changed
             changed = np.isfinite(state["remoteness_mm"]) & self._trusted()
         self._judged_early = not final
-        while found := evidence.suspects(state["nearest"], state["views"], self._trusted(), changed):
+        while found := blame.suspects(state["nearest"], state["views"], self._trusted(), changed):
             doubted = np.zeros(len(state), bool)
             doubted[np.concatenate([rows for rows, _ in found])] = True
             # Nobody is blamed before a careful look at them and at their neighbours.
@@ -70,6 +89,31 @@ class AreaAudit:
             if not hasty.any():
                 self._blame(found)
             changed = self._place_carefully(placer, hasty | self._relies_on_untrusted())
+        if final:
+            sees_mm = blame.sees_mm(state["nearest"], state["views"], self._trusted())
+            doubt_mm = np.hypot(state["views"]["sigma_mm"], state["views"]["bias_mm"]).min(1)
+            state["sees_mm"] = np.where(doubt_mm < MOST_DOUBT * self._wavelength_mm, sees_mm, np.inf)
+
+    def tally(self, table: int, sample_ids: Array) -> Tally:
+        """Of these samples, after a final update."""
+        chosen = np.isin(self.labels["sample_id"], sample_ids)
+        state, rows = self.state[["sees_mm", "suspect", "nearest"]][chosen], np.flatnonzero(chosen)
+        seen_mm = state["sees_mm"][np.isfinite(state["sees_mm"])]
+        closest = state["nearest"][:, [0, ACROSS]]
+        apart_mm = np.linalg.norm(
+            self._track.positions_mm[closest] - self._track.positions_mm[rows, None], axis=2
+        )
+        is_close = (apart_mm < LARGEST_STEP * self._wavelength_mm) & (
+            apart_mm > SAME_PLACE * self._wavelength_mm
+        )
+        return Tally(
+            table,
+            len(rows),
+            int((is_close & (closest >= 0)).any(1).sum()),
+            len(seen_mm) + int(state["suspect"].sum()),
+            float(np.median(seen_mm)) if len(seen_mm) else np.inf,
+            int(sample_ids.max(initial=-1)),
+        )
 
     def _placer_of(self, samples: Dataset) -> Placer:
         ids, order = self.labels["sample_id"], np.argsort(samples.sample_id)
@@ -86,32 +130,36 @@ class AreaAudit:
             self.state["suspect"][rows] = True
             self.reasons |= dict.fromkeys(self.labels["sample_id"][rows].tolist(), reason)
 
+    def _blame_misplaced(self, stretches: Iterable[Misplaced], reason: str) -> None:
+        for found in stretches:
+            self._blame([(found.rows, reason)])
+            self.shifts_mm |= dict.fromkeys(self.labels["sample_id"][found.rows].tolist(), found.shift_mm)
+
     def _neighbours_of(self, chosen: Array) -> Array:
         found = np.zeros(len(chosen) + 1, bool)
         found[self.state["nearest"][chosen]] = True
         return found[:-1]
 
-    def _hard_to_place(self, placed: Array, evidence: Evidence) -> Array:
+    def _hard_to_place(self, placed: Array, blame: Blame) -> Array:
         """Samples with no pass of their own, those at an edge, and those that may have been disturbed."""
         views = self.state["views"]
         seen = np.isfinite(views["sigma_mm"]) & placed[:, None]
         fair = seen & (views["bias_mm"] < LOPSIDED_MM)
         edge = seen[:, OTHER_PASSES] & ~fair[:, OTHER_PASSES]
-        return (
-            placed
-            & seen[:, OTHER_PASSES]
-            & (~fair.all(1) | self._neighbours_of(edge) | evidence.raised(views, self._trusted()))
-        )
+        raised = blame.raised(self.state["nearest"], views, self._trusted())
+        return placed & seen[:, OTHER_PASSES] & (~fair.all(1) | self._neighbours_of(edge) | raised)
 
     def _take_in(self, labels: Array) -> Array:
         known = len(self.labels)
         new = labels[~np.isin(labels["sample_id"], self.labels["sample_id"])]
         blank = np.zeros(len(new), _STATE)
         blank["nearest"], blank["remoteness_mm"], blank["views"]["sigma_mm"] = -1, np.inf, np.inf
+        blank["sees_mm"] = np.inf
         self.labels, self.state = np.concatenate([self.labels, new]), np.concatenate([self.state, blank])
         self.state["present"] = np.isin(self.labels["sample_id"], labels["sample_id"])
         for gone in self.labels["sample_id"][self.state["suspect"] & ~self.state["present"]].tolist():
             self.reasons.pop(gone, None)
+        self._track = Track(self.labels, self._wavelength_mm)
         return np.arange(known, len(self.labels))
 
     def _trusted(self) -> Array:
@@ -119,7 +167,7 @@ class AreaAudit:
         return self.state["present"] & ~self.state["suspect"] & placed
 
     def _neighbourhoods(self) -> Neighbourhoods:
-        return Neighbourhoods(self.labels, self._trusted(), self._wavelength_mm)
+        return Neighbourhoods(self._track, self._trusted())
 
     def _relies_on_untrusted(self) -> Array:
         trusted = self._trusted()

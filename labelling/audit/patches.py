@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from ...common.arrays import Array
+from ..dsp.features import Band
+from ..records import Setup
 from ..store import layout
 from ..store.metadata import Metadata
 from .neighbours import REACH
@@ -57,20 +59,35 @@ def places_mm(labels: Array) -> Array:
     return np.where(np.isfinite(labels["commanded_mm"]), labels["commanded_mm"], labels["position_mm"][:, :2])
 
 
-def patches(path: Path, scan: Scan, strips_of: Callable[[int, Array], Strips]) -> Iterator[Patch]:
+def _without_typos(along_mm: Array, margin_mm: float) -> Array:
+    """A single label far from those before and after it stays in their strip, where it can be found out."""
+    before, own, after = along_mm[:-2], along_mm[1:-1], along_mm[2:]
+    typos = np.flatnonzero((np.abs(before - after) < margin_mm / 2) & (np.abs(own - before) > 2 * margin_mm))
+    if len(typos) < len(along_mm) / 100:  # or users take turns
+        along_mm[typos + 1] = before[typos]
+    return along_mm
+
+
+def patches(
+    path: Path, setup: Setup, scan: Scan, strips_of: Callable[[int, Array], Strips]
+) -> Iterator[Patch]:
     """`strips_of` is given a table, and the places of its samples in one scenario and room."""
     epochs = Metadata(path).epochs() if (path / layout.DATABASE).exists() else []
     changes = [epoch["epoch"] for epoch in epochs if epoch["reason"] == NEW_ROOM]
+    # With next to no subcarriers, all that tells places apart is the antennas' gains, which an epoch renews.
+    by_epoch = Band.of_radio(setup.radio()).steady_gains
 
     def areas(labels: Array) -> Array:
-        rooms = np.searchsorted(changes, labels["epoch"], "right")
+        rooms = (
+            labels["epoch"].astype(int) if by_epoch else np.searchsorted(changes, labels["epoch"], "right")
+        )
         return rooms * 2**32 + labels["scenario"].astype(int) * 2**16 + labels["table"]
 
     for area in np.unique(scan(lambda labels: np.unique(areas(labels)))).tolist():
         rows = np.flatnonzero(scan(lambda labels, area=area: areas(labels) == area))
         found_mm = scan(lambda labels, area=area: places_mm(labels[areas(labels) == area]))
         strips = strips_of(table := area % 2**16, found_mm)
-        along_mm = np.nan_to_num(found_mm[:, strips.axis])
+        along_mm = _without_typos(np.nan_to_num(found_mm[:, strips.axis]), strips.margin_mm)
         for strip, (low_mm, high_mm) in enumerate(pairwise((-math.inf, *strips.cuts_mm, math.inf))):
             inside = (along_mm >= low_mm - strips.margin_mm) & (along_mm < high_mm + strips.margin_mm)
             own, judged = (

@@ -5,16 +5,17 @@ from collections.abc import Callable
 import numpy as np
 
 from ...common.arrays import Array
-from ..dsp.differences import blind_rows, differences
+from ..dsp.differences import Differences, blind_rows, differences
 from ..dsp.features import Band, Features
 from ..dsp.local_fit import DRIFT, solve, wavelength_mm
 from ..dsp.room_drift import RoomDrift
-from .neighbours import ACROSS, ALONG
+from .neighbours import ACROSS, ALONG, SAME_PLACE
 
 READ_VALUES = 2**19  # of CSI at a time
 STEPS = 2
 DRIFT_IN_A_PASS = 1.5e-4
 MOST_BLUR = 0.06  # wavelengths; interpolation that is any coarser says nothing
+MOST_CHANCE = 0.4  # a view whose slopes are more like noise than this says nothing
 NO_CSI = 1e9  # the mismatch of a sample that is empty or not finite
 
 VIEW = np.dtype(
@@ -44,6 +45,17 @@ def _balanced(offsets_mm: Array, usable: Array) -> tuple[Array, Array]:
     return np.where(enough, paired, usable), enough[:, 0]
 
 
+def _steepness(found: Differences, offsets_mm: Array, usable: Array) -> Array:
+    """The change of CSI per square mm among the `usable` neighbours, whatever the sample's own CSI."""
+    share = usable / np.maximum(usable.sum(1, keepdims=True), 1)
+    places = offsets_mm @ [1, 1j]
+    spread = (share * np.abs(places - (share * places).sum(1, keepdims=True)) ** 2).sum(1)
+    change = (share * found.gram.diagonal(axis1=1, axis2=2)).sum(1)
+    change -= (share * (1 - share) * found.noise).sum(1)
+    change -= (share[:, None] @ found.gram @ share[..., None])[:, 0, 0]
+    return np.where(spread > 0, change.clip(min=0) / (spread + 1e-9), 0)
+
+
 class Placer:
     """`read(indices)` gives complex64 (samples, antennas, subcarriers)."""
 
@@ -51,11 +63,19 @@ class Placer:
         self._read, self._band, self._carrier_hz = read, band, carrier_hz
         self._batch = max(1, READ_VALUES // values)
 
+    def features(self, samples: Array) -> Features:
+        parts = np.split(samples, range(self._batch, len(samples), self._batch))
+        return Features.join([self._band.features(self._read(part)) for part in parts])
+
+    def changes(self, samples: Array, others: Array) -> Array:
+        """The share of the power by which each sample differs from each of its `others` (samples, any)."""
+        found = differences(*self._features(samples, others), self._band)
+        return found.gram.diagonal(axis1=1, axis2=2).clip(min=0)
+
     def _features(self, samples: Array, nearest: Array) -> tuple[Features, Features, Array]:
         """Of the samples and of all involved, and `nearest` as indices into the latter."""
         involved = np.union1d(samples, nearest[nearest >= 0])
-        parts = np.split(involved, range(self._batch, len(involved), self._batch))
-        known = Features.join([self._band.features(self._read(part)) for part in parts])
+        known = self.features(involved)
         local = np.where(nearest >= 0, np.searchsorted(involved, nearest), -1)
         return known[np.searchsorted(involved, samples)], known, local
 
@@ -67,7 +87,9 @@ class Placer:
         query, known, local = self._features(samples, nearest)
         found = differences(query, known, local, self._band, patterns)
         usable, own = nearest >= 0, np.arange(ACROSS + ALONG) >= ACROSS
-        views = np.zeros((len(samples), 2), VIEW)
+        views, length_mm = np.zeros((len(samples), 2), VIEW), wavelength_mm(self._carrier_hz)
+        steepness = _steepness(found, offsets_mm, usable & ~own)
+        spread_out = np.abs(offsets_mm @ [1, 1j]).max(1) > SAME_PLACE * length_mm
         for view, (predictors, balanced), drift_share in (
             (
                 views[:, OTHER_PASSES],
@@ -84,9 +106,10 @@ class Placer:
                 drift=drift_share,
                 predictors=predictors,
                 steps=STEPS,
+                change_per_mm2=steepness,
             )
-            valid = (predictors.sum(1) >= 2) & (fit.blur_mm < MOST_BLUR * wavelength_mm(self._carrier_hz))
-            view["sigma_mm"] = np.where(valid, fit.sigma_mm, np.inf)
+            valid = (predictors.sum(1) >= 2) & (fit.blur_mm < MOST_BLUR * length_mm) & spread_out
+            view["sigma_mm"] = np.where(valid & (fit.chance < MOST_CHANCE), fit.sigma_mm, np.inf)
             view["mismatch"], view["misfit"] = fit.mismatch * valid, fit.misfit * valid
             view["displacement_mm"], view["blur_mm"] = fit.displacement_mm, fit.blur_mm.clip(max=1e4)
             # Echoes that favour one direction turn more of an unbalanced fit's blur into bias.

@@ -1,15 +1,21 @@
 """An audit's result for people and for programs, and what follows from it."""
 
 import csv
-from collections import Counter
+import os
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...common.errors import InputError
+from ...common.errors import CsirigError, InputError
+from ...common.number_lists import show_numbers
+from ..evidence import Result
 from ..reading.dataset import Dataset
 from ..store import layout
+from ..store.metadata import Metadata
+from .blame import ELSEWHERE, JUMPED
+from .outcome import AUDIT_FACT
 from .whole_dataset import AuditResult
 
 LISTED = 10  # suspects in the text; JSON and --out have them all
@@ -17,7 +23,7 @@ SAMPLE_FORMATS, PICTURE_FORMATS = (".csv", ".npy"), (".png", ".pdf", ".svg")
 PER_SAMPLE = np.dtype(
     [("sample_id", "<i8")]
     + [(name, "<f8") for name in ("x_mm", "y_mm", "offset_x_mm", "offset_y_mm", "sigma_mm", "mismatch")]
-    + [("suspect", "u1")]
+    + [("suspect", "u1"), ("audited", "u1"), ("sees_mm", "<f8")]
 )
 
 
@@ -34,25 +40,38 @@ def check_request(folder: Path, out: Path | None, picture: Path | None, reject: 
 
 def summarise_audit(dataset: Dataset, result: AuditResult) -> dict[str, Any]:
     suspect, names = result.suspect, [table.name for table in dataset.setup.tables]
-    errors_mm = result.error_mm[np.isfinite(result.sigma_mm) & ~suspect]
+    errors_mm = result.error_mm[result.audited & ~suspect]
     quantiles_mm = np.quantile(errors_mm, [0.5, 0.95]).round(3).tolist() if len(errors_mm) else [None, None]
-    suspects = dataset.labels[suspect]
+    suspects, offsets_mm = dataset.labels[suspect], result.offset_mm[suspect].round(2).tolist()
+    results = {outcome["result"] for outcome in result.tables.values() if outcome["samples"]}
     return {
         "name": dataset.setup.name,
         "source": dataset.setup.source,
+        "result": next(
+            (r for r in (Result.FAILED, Result.CANNOT_TELL, Result.PASSED) if r in results),
+            Result.CANNOT_TELL,
+        ).value,
         "samples": len(dataset),
         "audited": int(result.audited.sum()),
+        "not_audited_ids": result.sample_id[~result.audited][:LISTED].tolist(),
         "only_along_their_row": int((result.audited & ~result.across_passes & ~suspect).sum()),
         "offset_mm": dict(zip(("median", "p95"), quantiles_mm, strict=True)),
+        "tables": {
+            name: {key: value for key, value in outcome.items() if key != "suspect_ids"}
+            for name, outcome in result.tables.items()
+        },
         "suspects": [
             {
                 "sample_id": sample,
                 "table": names[table],
                 "position_mm": position_mm,
+                "offset_mm": offset_mm if np.isfinite(offset_mm).all() else None,
                 "reason": result.suspects[sample],
             }
-            for sample, table, position_mm in zip(
-                *(suspects[name].tolist() for name in ("sample_id", "table", "position_mm")), strict=True
+            for sample, table, position_mm, offset_mm in zip(
+                *(suspects[name].tolist() for name in ("sample_id", "table", "position_mm")),
+                offsets_mm,
+                strict=True,
             )
         ],
     }
@@ -61,38 +80,67 @@ def summarise_audit(dataset: Dataset, result: AuditResult) -> dict[str, Any]:
 def describe_audit(summary: dict[str, Any], rejected: bool) -> str:
     lines = ["{name} ({source}): {audited:,} of {samples:,} samples audited.".format(**summary)]
     if unaudited := summary["samples"] - summary["audited"]:
-        lines.append(f"{unaudited:,} have too few neighbours to be placed.")
+        which = f" (ids {_ids(summary['not_audited_ids'])})" if unaudited <= LISTED else ""
+        lines.append(f"Not audited, as their neighbours cannot place them: {unaudited:,}{which}.")
     if along := summary["only_along_their_row"]:
-        lines.append(
-            f"{along:,} have neighbours only in their own row, so a shift of the whole row would not show."
-        )
+        lines.append(f"Placed only by their own row, so a shift of the whole row would not show: {along:,}.")
     if summary["offset_mm"]["median"] is not None:
         lines.append(
             "Estimate from label: median {median:.2f} mm, 95% within {p95:.2f} mm.".format(
                 **summary["offset_mm"]
             )
         )
-    if not (suspects := summary["suspects"]):
-        return "\n".join([*lines, "No suspects."])
-    lines.append(f"Suspects: {len(suspects):,}")
-    groups = Counter((suspect["table"], suspect["reason"]) for suspect in suspects)
-    for (table, reason), count in groups.most_common(LISTED):
-        ids = [s["sample_id"] for s in suspects if (s["table"], s["reason"]) == (table, reason)]
-        which = (
-            f"sample {ids[0]}" if count == 1 else f"{count:,} samples with ids from {min(ids)} to {max(ids)}"
+    tables = {name: outcome for name, outcome in summary["tables"].items() if outcome["samples"]}
+    if seen_mm := [outcome["sees_mm"] for outcome in tables.values() if outcome["sees_mm"]]:
+        lines.append(
+            f"A single label shows from about {max(seen_mm):.2g} mm off, and a run of them from less."
         )
-        lines.append(f"  {table}, {which}: {reason}")
+    unknown = {name: o["detail"] for name, o in tables.items() if o["result"] == Result.CANNOT_TELL}
+    lines += [f"{name} cannot be audited: {detail}." for name, detail in unknown.items()]
+    if not (suspects := summary["suspects"]):
+        if len(unknown) < len(tables):
+            lines.append("No suspects on the other tables." if unknown else "No suspects.")
+        return "\n".join(lines)
+    lines.append(f"Suspects: {len(suspects):,}")
+    groups = defaultdict[tuple[str, str], list[dict[str, Any]]](list)
+    for suspect in suspects:
+        groups[suspect["table"], suspect["reason"]].append(suspect)
+    for (table, reason), group in sorted(groups.items(), key=lambda item: -len(item[1]))[:LISTED]:
+        lines.append(f"  {table}, {_which(group)}: {reason}{_where(group, reason)}")
     if len(groups) > LISTED:
         lines.append("  and more: --json lists them all")
-    advice = "They are rejected; the command that recorded the dataset now retakes them."
-    return "\n".join([*lines, advice if rejected else "--reject marks them for retake."])
+    if rejected:
+        return "\n".join([*lines, "They are rejected. The command that recorded them would now retake them."])
+    return "\n".join([*lines, "--reject hides them from readers, and marks them for retake."])
+
+
+def _ids(ids: list[int]) -> str:
+    """As `csirig reject --id` takes them."""
+    return show_numbers(sorted(ids))
+
+
+def _which(suspects: list[dict[str, Any]]) -> str:
+    ids = sorted(suspect["sample_id"] for suspect in suspects)
+    if len(ids) == 1:
+        return f"sample {ids[0]}"
+    if np.count_nonzero(np.diff(ids) > 1) < LISTED:
+        return f"{len(ids):,} samples ({_ids(ids)})"
+    return f"{len(ids):,} samples with ids from {ids[0]} to {ids[-1]}"
+
+
+def _where(suspects: list[dict[str, Any]], reason: str) -> str:
+    if len(suspects) > 1 or reason not in (JUMPED, ELSEWHERE):
+        return ""
+    (x_mm, y_mm, _), (dx_mm, dy_mm) = suspects[0]["position_mm"], suspects[0]["offset_mm"]
+    near = f"({x_mm + dx_mm:.0f}, {y_mm + dy_mm:.0f})"
+    return f". It is labelled ({x_mm:.0f}, {y_mm:.0f}), and belongs near {near}"
 
 
 def write_samples(dataset: Dataset, result: AuditResult, path: Path) -> None:
     """A CSV with empty cells where a sample was not placed, or a structured array with NaN there."""
-    sigma_mm = np.where(np.isfinite(result.sigma_mm), result.sigma_mm, np.nan)
+    sigma_mm, sees_mm = (np.where(np.isfinite(mm), mm, np.nan) for mm in (result.sigma_mm, result.sees_mm))
     columns = [result.sample_id, *dataset.positions_mm.T[:2], *result.offset_mm.T, sigma_mm, result.mismatch]
-    rows = np.rec.fromarrays([*columns, result.suspect], PER_SAMPLE)
+    rows = np.rec.fromarrays([*columns, result.suspect, result.audited, sees_mm], PER_SAMPLE)
     if path.suffix.lower() == ".npy":
         with path.open("wb") as file:
             return np.save(file, rows)
@@ -139,10 +187,30 @@ def draw_audit(dataset: Dataset, result: AuditResult, path: Path) -> None:
     figure.savefig(path)
 
 
-def reject_suspects(folder: Path, result: AuditResult) -> None:
+def store_outcome(folder: Path, result: AuditResult, reject: bool) -> bool:
+    """Whether the dataset took it. An export, a mirror, or a folder that is read-only or in use does not."""
     from ..store.writer import Store
 
-    with Store.open_existing(folder) as store:
-        for reason in set(result.suspects.values()):
-            store.reject([sample for sample, why in result.suspects.items() if why == reason], reason)
-        store.log("audit", f"{len(result.suspects):,} suspects rejected", samples=len(result.suspects))
+    if not reject and not _is_writable(folder):
+        return False
+    try:
+        store = Store.open_existing(folder)
+    except CsirigError:
+        if reject:
+            raise
+        return False
+    with store:
+        store.set_fact(AUDIT_FACT, result.tables)
+        if reject and result.suspects:
+            for reason in set(result.suspects.values()):
+                store.reject([sample for sample, why in result.suspects.items() if why == reason], reason)
+            store.log("audit", f"{len(result.suspects):,} suspects rejected", samples=len(result.suspects))
+    return True
+
+
+def _is_writable(folder: Path) -> bool:
+    return (
+        os.access(folder, os.W_OK)
+        and os.access(folder / layout.DATABASE, os.W_OK)
+        and not Metadata(folder).is_mirror
+    )

@@ -28,6 +28,7 @@ LOOSE = 0.01  # per square mm: holds a run that no fit sees
 class ShiftedRun:
     first: int
     stop: int
+    shift_mm: tuple[float, float]
     evidence: float  # the fall in chi-square
 
 
@@ -78,7 +79,7 @@ class ShiftedRuns:
         if not clear.any():
             return None
         # Where a shifted run and a shift of all the rest fit alike, the shorter is believed.
-        favour = 1 - 1e-4 * (stop - first) + ((stop - first == 1) & (shift_mm > GROSS_MM))
+        favour = 1 - 0.02 * np.log2(stop - first) + ((stop - first == 1) & (shift_mm > GROSS_MM))
         best = (evidence * favour * clear).argmax()
         alike = (
             (evidence * favour > evidence[best] * favour[best] - DOUBT)
@@ -87,4 +88,4 @@ class ShiftedRuns:
         )
         alike &= (first >= first[best] - MARGIN) & (stop <= stop[best] + MARGIN)
         ends = span.start + int(first[alike].min()), span.start + int(stop[alike].max())
-        return ShiftedRun(*ends, float(evidence[best]))
+        return ShiftedRun(*ends, (float(x_mm[best]), float(y_mm[best])), float(evidence[best]))

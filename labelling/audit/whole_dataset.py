@@ -1,7 +1,8 @@
-"""Each sample's position as its neighbours' CSI gives it, against its label. See docs/checks.md."""
+"""Each sample's position as its neighbours' CSI gives it, against its label. See docs/audit.md."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +14,14 @@ from ..dsp.local_fit import wavelength_mm
 from ..reading.dataset import Dataset
 from ..records import Setup
 from .blame import FOREIGN
-from .neighbours import REACH, islands
+from .neighbours import islands
 from .one_area import AreaAudit
+from .outcome import Tally, table_outcomes
 from .patches import Patch, Scan, Strips, patches
 from .position_estimates import LOPSIDED_MM, OTHER_PASSES, OWN_PASS
 
 DISTURBED = "other tables show that the room was disturbed when it was taken"
-VOUCHES_MM = 2.5  # a view that is less sure than this vouches for nothing
+SURE_MM = 2.5  # other passes that are less sure than this would not show a shift of the whole row
 THREADS = 2  # each holds one patch's audit in memory
 
 
@@ -30,9 +32,11 @@ class AuditResult:
     sample_id: Array
     offset_mm: Array  # (samples, 2): the estimate less the label, in the room; NaN if it could not be placed
     sigma_mm: Array
+    sees_mm: Array  # about the smallest shift of this sample alone that would be found; inf if none would
     mismatch: Array  # what position does not explain; about 1 in a still room
-    across_passes: Array  # whether samples taken at other times vouch for it, and not only its own row
+    across_passes: Array  # whether samples taken at other times place it, and not only its own row
     suspects: dict[int, str]  # the reason, by sample_id
+    tables: dict[str, dict[str, Any]]  # each table's outcome, by its name
 
     @property
     def error_mm(self) -> Array:
@@ -40,7 +44,7 @@ class AuditResult:
 
     @property
     def audited(self) -> Array:
-        return np.isfinite(self.sigma_mm) | self.suspect
+        return np.isfinite(self.sees_mm) | self.suspect
 
     @property
     def suspect(self) -> Array:
@@ -48,7 +52,7 @@ class AuditResult:
 
 
 def area_audit(setup: Setup, table: int) -> AreaAudit:
-    return AreaAudit(Band(setup.frequencies_hz[table]), setup.carrier_hz, len(setup.antenna_positions_mm))
+    return AreaAudit(Band.of_radio(setup.radio(table)), setup.carrier_hz, len(setup.antenna_positions_mm))
 
 
 def judged_suspects(area: AreaAudit, judged_ids: Array) -> dict[int, str]:
@@ -58,11 +62,16 @@ def judged_suspects(area: AreaAudit, judged_ids: Array) -> dict[int, str]:
     }
 
 
+def labels_of(scan: Scan, sample_ids: Iterable[int]) -> Array:
+    ids = list(sample_ids)
+    return scan(lambda labels: labels[np.isin(labels["sample_id"], ids)])
+
+
 def with_companions(scan: Scan, suspects: dict[int, str]) -> dict[int, str]:
     """What disturbs two tables or more at one capture is in the room, so the other tables saw it too."""
     if not (ids := [sample for sample, reason in suspects.items() if reason == FOREIGN]):
         return suspects
-    foreign = scan(lambda labels: labels[np.isin(labels["sample_id"], ids)])
+    foreign = labels_of(scan, ids)
     _, capture, tables = np.unique(foreign[["time_ns", "point"]], return_index=True, return_counts=True)
     disturbed = foreign[capture[tables >= 2]]
 
@@ -76,50 +85,78 @@ def with_companions(scan: Scan, suspects: dict[int, str]) -> dict[int, str]:
 
 
 def audit(dataset: Dataset, on_progress: Callable[[int], None] | None = None) -> AuditResult:
-    """Raises InputError if no sample can be placed. `on_progress` is told how many samples are done."""
-    if dataset.setup.kind == "nomadic":
-        raise InputError(
-            f"{dataset.path}: a session cannot be audited: its users stand still, so have no neighbours"
-        )
+    """Raises InputError if no sample can be audited. `on_progress` is told how many more samples are done."""
+    result = audit_if_possible(dataset, on_progress)
+    require_audited(dataset, result)
+    return result
+
+
+def require_audited(dataset: Dataset, result: AuditResult) -> None:
+    if not result.audited.any():
+        outcomes = list(result.tables.values())
+        reasons = dict.fromkeys(o["detail"] for o in [o for o in outcomes if o["samples"]] or outcomes)
+        raise InputError(f"{dataset.path}: cannot be audited: {'; '.join(reasons)}")
+
+
+def audit_if_possible(dataset: Dataset, on_progress: Callable[[int], None] | None = None) -> AuditResult:
     count, length_mm = len(dataset), wavelength_mm(dataset.setup.carrier_hz)
     result = AuditResult(
         dataset.sample_id,
         np.full((count, 2), np.nan),
         np.full(count, np.inf),
+        np.full(count, np.inf, np.float32),
         np.full(count, np.nan),
         np.zeros(count, bool),
+        {},
         {},
     )
 
     def scan(work: Callable[[Array], Array]) -> Array:
         return work(dataset.labels)
 
-    def audit_patch(patch: Patch) -> dict[int, str]:
-        recorded = np.argsort(dataset.sample_id[patch.rows])
-        # An import may hold several users as one table, in turns, which would hide their rows.
-        island = islands(dataset.positions_mm[patch.rows[recorded]], length_mm)
-        order = recorded[np.argsort(island, kind="stable")]
+    def audit_patch(patch: Patch) -> tuple[dict[int, str], Tally]:
+        order = _in_passes(dataset, patch.rows, length_mm)
         rows, own = patch.rows[order], patch.own[order]
         area = area_audit(dataset.setup, patch.table)
         area.update(dataset.subset(rows), final=True, also=np.zeros(0))
         _record(result, rows[own], area.state["views"][own])
+        result.sees_mm[rows[own]] = area.state["sees_mm"][own]
+        for row in rows[own & np.isin(dataset.sample_id[rows], list(area.shifts_mm))].tolist():
+            result.offset_mm[row] = area.shifts_mm[int(dataset.sample_id[row])][:2]
         if on_progress:
             on_progress(int(own.sum()))
-        return judged_suspects(area, dataset.sample_id[patch.rows[patch.judged]])
+        suspects = judged_suspects(area, dataset.sample_id[patch.rows[patch.judged]])
+        return suspects, area.tally(patch.table, dataset.sample_id[rows[own]])
 
-    pieces = patches(dataset.path, scan, lambda _, places_mm: Strips.over(places_mm, length_mm))
-    for reasons in computed_ahead(audit_patch, pieces, THREADS):
-        result.suspects.update(reasons)
+    tallies = list[Tally]()
+    if dataset.setup.kind == "nomadic":
+        for table in np.unique(dataset.table).tolist():
+            ids = dataset.sample_id[dataset.table == table]
+            tallies.append(Tally(table, len(ids), 0, 0, np.inf, int(ids.max())))
+    else:
+        pieces = patches(
+            dataset.path, dataset.setup, scan, lambda _, places_mm: Strips.over(places_mm, length_mm)
+        )
+        for reasons, tally in computed_ahead(audit_patch, pieces, THREADS):
+            result.suspects.update(reasons)
+            tallies.append(tally)
     result.suspects.update(with_companions(scan, result.suspects))
-    if not result.audited.any():
-        raise InputError(f"{dataset.path}: cannot be audited: {_why_not(dataset)}")
+    result.tables.update(table_outcomes(dataset.setup, tallies, labels_of(scan, result.suspects)))
     return result
+
+
+def _in_passes(dataset: Dataset, rows: Array, length_mm: float) -> Array:
+    """The order of recording. An import may hold several users as one table, in turns: those are parted."""
+    recorded = np.argsort(dataset.sample_id[rows])
+    island = islands(dataset.positions_mm[rows[recorded]], length_mm)
+    in_turns = np.count_nonzero(np.diff(island)) > len(rows) / 4
+    return recorded[np.argsort(island, kind="stable")] if in_turns else recorded
 
 
 def _record(result: AuditResult, indices: Array, views: Array) -> None:
     """Other passes see more, so their view is the one to give unless it is lopsided."""
     doubt_mm = np.hypot(views["sigma_mm"], views["bias_mm"])
-    across = doubt_mm[:, OTHER_PASSES] < VOUCHES_MM
+    across = doubt_mm[:, OTHER_PASSES] < SURE_MM
     fair = across & (views["bias_mm"][:, OTHER_PASSES] < LOPSIDED_MM)
     chosen = np.where(
         fair,
@@ -131,13 +168,3 @@ def _record(result: AuditResult, indices: Array, views: Array) -> None:
     result.offset_mm[indices[placed]] = view["displacement_mm"][placed]
     result.mismatch[indices[placed]] = view["mismatch"][placed]
     result.sigma_mm[indices], result.across_passes[indices] = sigma_mm, across
-
-
-def _why_not(dataset: Dataset) -> str:
-    if len(dataset) < 3:
-        return f"it has only {len(dataset)} accepted samples"
-    reach_mm = REACH * wavelength_mm(dataset.setup.carrier_hz)
-    return (
-        f"a sample needs neighbours within about {reach_mm / 2:.0f} mm, and echoes that shape its CSI across "
-        "the band. These samples are too sparse, or their CSI is flat or does not follow the labels"
-    )

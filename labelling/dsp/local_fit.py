@@ -22,6 +22,9 @@ ECHOES_PER_ANTENNA = 2.7  # what is not noise averages out as if over this many 
 MOST_ECHOES = 100  # up to a room's limit
 LINE = 0.15  # neighbours with less width than this, against their length, lie on a line
 ROUGHER = 3  # a channel with no direct path curves this many times more than SMOOTHNESS says
+# Shapes have length 1, so they lie on a sphere. Interpolating between distant ones errs by up to this times
+# the square of their difference.
+BENDING = 2.0
 LONGEST_STEP = 0.3  # of SMOOTHNESS
 
 
@@ -36,6 +39,7 @@ class Fit:
     misfit: Array  # all that differs at the origin, over what noise and drift leave
     blur_mm: Array  # the error of interpolation at the origin, as a distance
     bias_mm: Array  # what the estimate may be off by, always the same way, if the neighbours lie to one side
+    chance: Array  # the share of the slopes that the unexplained part would give by itself, were it noise
     on_line: Array  # the neighbours lie on a line, so the estimate does too, and sigma holds along it
     weights: Array  # (samples, neighbours): each one's share in the interpolation at the origin
 
@@ -103,10 +107,12 @@ def solve(
     drift: float = DRIFT,
     predictors: Array | None = None,
     steps: int = 4,
+    change_per_mm2: Array | float = 0,
 ) -> Fit:
     """Gauss-Newton from the origin. `drift` is what two samples at one place differ by, noise apart.
 
     With `predictors`, only those say what the CSI at the origin should be, and all give its slopes.
+    `change_per_mm2` is how steep the channel is known to be. Where it is steep, the mismatch allows more.
     """
     scale_mm = SMOOTHNESS * wavelength_mm(carrier_hz)
     places = np.where(usable[..., None], offsets_mm, 0) / scale_mm
@@ -146,14 +152,18 @@ def solve(
     scatter += unexplained / np.minimum(ECHOES_PER_ANTENNA * found.antennas, MOST_ECHOES)
     # Noise and drift are expected as at the origin, or a wild estimate would excuse any mismatch.
     expected = found.own_noise + drift / 2 + ((found.noise + drift / 2) * first[..., 0] ** 2).sum(1)
+    bent = BENDING * (change_per_mm2 * (np.abs(first[..., 0]) * (offsets_mm**2).sum(-1)).sum(1)) ** 2
+    as_noise = (unexplained + noise) / (1 + (weights[..., 0] ** 2).sum(1))
+    chance = as_noise * ((first[..., 1:] @ free) ** 2).sum((1, 2)) / directions / (steepness + TINY)
     return Fit(
         point * scale_mm,
         np.where(informative, np.sqrt(scatter / weakest) * scale_mm, np.inf),
         inverse * weakest[:, None, None],
-        (unexplained + noise) / (expected + blur**2 * steepness),
+        (unexplained + noise) / (expected + blur**2 * steepness + bent),
         at_origin / expected,
         blur * scale_mm,
         bias * scale_mm,
+        chance,
         on_line,
         first[..., 0],
     )

@@ -12,7 +12,7 @@ from csirig.labelling import open_dataset
 from csirig.labelling.audit import patches
 from csirig.labelling.audit.live import LiveAudit
 from csirig.labelling.audit.whole_dataset import audit
-from csirig.labelling.records import LABELS, Samples, Setup, State, TableSetup
+from csirig.labelling.records import Samples, Setup, State, TableSetup, blank_labels
 from csirig.labelling.store.writer import Store
 
 COLUMNS, ROWS = 40, 12
@@ -49,7 +49,8 @@ def new_store(folder, csi, **changes):
 
 
 def add(store, csi, places_mm, points, times_s=0.0, epoch=0):
-    labels = np.zeros(len(csi), LABELS)
+    labels = blank_labels(len(csi))
+    labels["position_mm"], labels["uncertainty_mm"] = 0, 0
     labels["position_mm"][:, :2], labels["point"], labels["epoch"] = places_mm, points, epoch
     labels["time_ns"], labels["commanded_mm"] = times_s * 1e9, places_mm
     store.append(Samples(labels, csi[..., None].view(np.float32)), State.CONFIRMED)
@@ -171,7 +172,7 @@ def test_what_cannot_be_audited_says_why(tmp_path, clean):
     with pytest.raises(InputError, match="session"):
         audited(tmp_path / "session", clean[:9], GRID_MM[0], 0.0, kind="nomadic")
     with pytest.raises(InputError, match="flat"):
-        audited(tmp_path / "narrow", clean[..., :1].copy())
+        audited(tmp_path / "flat", clean[..., :1].repeat(100, axis=2))
 
 
 def test_the_live_audit_finds_a_row_once_it_has_neighbours_and_passes_its_retake(tmp_path, clean):
