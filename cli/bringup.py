@@ -1,6 +1,7 @@
 """Bring up tables."""
 
 import sys
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -85,12 +86,14 @@ def clear(
 ) -> None:
     """Release a safety stop, after inspecting the rig."""
     from ..acquisition.devices.interlock import Interlock
+    from ..acquisition.devices.open_rig import claim_rig
     from ..acquisition.rig_file import load_rig
 
     rig_file = load_rig(rig)
     interlock = Interlock(rig_file)
     for name in zeroed or []:
-        interlock.mark_zeroed(name)
+        with nullcontext() if rig_file.twin else claim_rig(rig_file):  # a command may be driving it
+            interlock.mark_zeroed(name)
         typer.echo(f"Table {name} counts as standing at (0, 0).")
     reason = interlock.clear()
     typer.echo(f"Cleared: {reason}" if reason else f"Rig {rig_file.name} had no safety stop.")

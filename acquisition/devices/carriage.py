@@ -58,7 +58,8 @@ class Carriage:
         self.given_up_for = ""
         self.target_mm: XY = (0, 0)
         self.readback_mm: XY = (np.nan, np.nan)
-        self.backlash_mm: XY = (entry.backlash_mm * entry.one_sided,) * 2  # what approaches take up
+        backlash_mm = entry.backlash_mm * entry.one_sided
+        self.backlash_mm: XY = (backlash_mm, backlash_mm)  # what approaches take up
         self.play_mm: Array = np.zeros(2)  # how far the carriage stands beyond its motor
         self.error: TableError | None = None  # kept, so that the other tables finish what they have begun
         self.goal: tuple[XY, bool] | None = None  # of the last move, and whether it was one-sided

@@ -29,7 +29,7 @@ REFERENCE: dict[str, Any] = {"marker": "D", "mfc": "white", "mec": INK, "ms": 4,
 
 
 def draw_plan(campaign: CampaignFile, rig: RigFile, plan: Plan, path: Path) -> None:
-    shown = np.flatnonzero(plan.wanted.any(0))[:CLOSE_UPS].tolist()
+    shown: list[int] = np.flatnonzero(plan.wanted.any(0))[:CLOSE_UPS].tolist()
     rows = min(len(shown), 2)
     columns = math.ceil(len(shown) / rows)
     figure, room = new_figure(size_in=(6.5 + 5 * columns / rows, 5.6))

@@ -25,7 +25,7 @@ def read_points(path: Path, rig: RigFile) -> list[Array]:
     names = sheet.text("table") if sheet.has("table") else [""] * len(points_mm)
     owners = np.array([numbers.get(name.casefold(), -2) for name in names])
     for row in np.flatnonzero(owners == -2)[:1]:
-        raise _error(sheet, row, rig.unknown_table([names[row]]))
+        raise _error(sheet, row, rig.unknown_table([names[int(row)]]))
     other = {column: sheet.numbers(column, blank=0)[:, 0] for column in OTHER_AXES if sheet.has(column)}
     own_rows = [np.flatnonzero((owners == -1) | (owners == number)) for number in range(len(rig.tables))]
     for table, rows in zip(rig.tables, own_rows, strict=True):
