@@ -33,7 +33,7 @@ def demo(folder: Folder = Path("csirig-demo"), as_json: Json = False) -> None:
         done = run_demo(folder, show)
     text = (
         f"Recorded and verified {done.samples:,} simulated samples in {folder}.\n"
-        f"The CNN placed {done.predicted:,} of them before training on them, "
+        f"The positioning model placed {done.predicted:,} of them before training on them, "
         f"with a mean error of {done.mean_error_mm:.1f} mm (simulated).\n"
         f"Picture: {done.picture}"
     )
@@ -50,12 +50,13 @@ def plan(
     subcarriers: Annotated[int, typer.Option(ge=1, help="The station's count, for the disk estimate.")] = 100,
     as_json: Json = False,
 ) -> None:
-    """Show a campaign's points, hours and disk. Moves nothing."""
+    """Show a campaign's points, hours, disk and checks. Moves nothing."""
     from ..acquisition.planning.campaign_file import load_campaign
     from ..acquisition.planning.estimate import estimate, other_mode_s
     from ..acquisition.planning.picture import draw_plan
     from ..acquisition.planning.plan import make_plan
     from ..acquisition.rig_file import load_rig
+    from ..acquisition.slips.forecast import forecast_checks
 
     campaign_file, rig_file = load_campaign(campaign), load_rig(rig)
     planned = make_plan(campaign_file, rig_file)
@@ -69,16 +70,24 @@ def plan(
         saving = f"{(step_s - fly_s) / 3600:.2f} hours of stepping's {step_s / 3600:.2f}"
         flying = f"saves {saving}" if planned.flown else f'would save {saving}, with motion.mode = "fly"'
         flying = flying if fly_s < step_s else "saves no time here"
+    forecasts = forecast_checks(rig_file, campaign_file.checks.slip_mm)
+    tables_by_text = {each.text: [f.table for f in forecasts if f.text == each.text] for each in forecasts}
+    slips = "".join(f"Slips    {', '.join(names)}: {text}\n" for text, names in tables_by_text.items())
+    audit = "will compare each sample with its neighbours"
+    if campaign_file.grid.points:
+        audit += ", where the list has some close enough"
     text = (
         f"{campaign_file.name} on {rig_file.name}\n"
-        f"Points   {cost.stops:,} stops, {cost.samples:,} samples on {len(rig_file.tables)} tables\n"
+        f"Points   {cost.stops:,} points, {cost.samples:,} samples on {len(rig_file.tables)} tables\n"
         f"Time     {cost.duration_s / 3600:.2f} hours, of which {cost.checks_s / 60:.1f} minutes are checks\n"
         f"Flying   {flying}\n"
         f"Disk     {cost.disk_bytes / 1e9:.2f} GB as float32, about half as int16\n"
+        f"{slips}Audit    {audit}\n"
         f"Picture  {picture}"
     )
     more = {"hours": cost.duration_s / 3600, "stepping_s": step_s, "flying_s": fly_s, "picture": picture}
-    report(asdict(cost) | more, text, as_json)
+    checks = {"slips": [asdict(each) for each in forecasts], "audit": audit}
+    report(asdict(cost) | more | {"checks": checks}, text, as_json)
 
 
 @app.command()
@@ -93,40 +102,22 @@ def run(
 ) -> None:
     """Record a campaign. The same command resumes it."""
     from ..acquisition.campaign.loop import run_campaign
-    from ..acquisition.monitoring.unattended_run import escorted
+    from ..acquisition.monitoring.unattended_run import unattended
     from ..acquisition.planning.campaign_file import load_campaign
     from ..acquisition.rig_file import load_rig
     from .progress import finish, showing_progress
 
     campaign_file, rig_file = load_campaign(campaign), load_rig(rig)
-    with escorted(out, campaign_file.name) as escort, showing_progress() as show:
+    with unattended(out, campaign_file.name) as watched, showing_progress() as show:
         outcome = run_campaign(campaign_file, rig_file, out, on_status=show, accept_change=accept_change)
-        escort.outcome = outcome
-    finish(outcome, escort.report, as_json)
+        watched.outcome = outcome
+    finish(outcome, out, watched.report, as_json)
 
 
 @app.command()
 def control(folder: Folder, action: Action) -> None:
     """Pause, resume or stop a run, or accept a changed room."""
-    from ..acquisition.engine.control import request
+    from ..acquisition.queue.steering import steer
 
-    request(folder, action.value)
-
-
-@app.command()
-def clear(
-    rig: Rig,
-    zeroed: Annotated[
-        list[str] | None, typer.Option(metavar="TABLE", help="You have brought it to (0, 0).")
-    ] = None,
-) -> None:
-    """Release a safety stop, after inspecting the rig."""
-    from ..acquisition.devices import interlock
-    from ..acquisition.rig_file import load_rig
-
-    rig_file = load_rig(rig)
-    for name in zeroed or []:
-        interlock.mark_zeroed(rig_file.name, rig_file.table_named(name).name)
-        typer.echo(f"Table {name} counts as standing at (0, 0).")
-    reason = interlock.clear(rig_file.name)
-    typer.echo(f"Cleared: {reason}" if reason else f"Rig {rig_file.name} had no safety stop.")
+    if note := steer(folder, action.value):
+        typer.echo(note)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from .positioning import Epochs, Results, Seed, experiments, showing_work
-from .shared import Folder, Json, Rig, report
+from .shared import Json, Rig, report
 
 app = typer.Typer()
 
@@ -24,7 +24,7 @@ def nomadic(
     as_json: Json = False,
 ) -> None:
     """Record walk-throughs. The same command resumes."""
-    from ..acquisition.monitoring.unattended_run import escorted
+    from ..acquisition.monitoring.unattended_run import unattended
     from ..acquisition.nomadic.operator import Operator
     from ..acquisition.nomadic.session import run_session
     from ..acquisition.nomadic.session_file import load_session
@@ -34,30 +34,11 @@ def nomadic(
 
     session_file, rig_file = load_session(session), load_rig(rig)
     keys = single_keys() if sys.stdin.isatty() else nullcontext()
-    with escorted(out, session_file.name) as escort, keys as read_key, showing_progress() as show:
+    with unattended(out, session_file.name) as watched, keys as read_key, showing_progress() as show:
         operator = Operator(lambda text: console.out(text, highlight=False), console.bell, read_key)
         outcome = run_session(session_file, rig_file, out, model=model, operator=operator, on_status=show)
-        escort.outcome = outcome
-    finish(outcome, escort.report, as_json)
-
-
-@app.command()
-def track(
-    folder: Folder,
-    file: Annotated[Path, typer.Argument(metavar="CSV", help="Columns time, x and y, in the room's frame.")],
-    offset_s: Annotated[float, typer.Option(help="Added to the tracker's times to give the recorder's.")] = 0,
-    zone: Annotated[str | None, typer.Option(help="Of times that name none (this computer's).")] = None,
-    start: Annotated[
-        str | None, typer.Option(help="For times that count from 0: that moment, or a scenario's name.")
-    ] = None,
-    as_json: Json = False,
-) -> None:
-    """Attach the walker's position from a tracker to a session."""
-    from ..common.times import parse_zone
-    from ..labelling.walker.tracker_csv import TrackerClock, attach_tracker, describe_attachment
-
-    result = attach_tracker(folder, file, TrackerClock(parse_zone(zone), offset_s, start))
-    report(result, describe_attachment(result), as_json)
+        watched.outcome = outcome
+    finish(outcome, out, watched.report, as_json)
 
 
 @experiments.command()

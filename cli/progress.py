@@ -34,7 +34,7 @@ def _summary(status: RunStatus) -> str:
 def _display(status: RunStatus) -> Group:
     rows = Table.grid(padding=(0, 2))
     for table in status.tables:
-        error = "" if table.model_error_mm is None else f"CNN error {table.model_error_mm:.1f} mm"
+        error = "" if table.model_error_mm is None else f"model error {table.model_error_mm:.1f} mm"
         if table.deviation_mm is not None:
             error = f"deviation {table.deviation_mm:4.0f} mm"
             error += "" if table.confidence is None else f", confidence {table.confidence:.0%}"
@@ -64,7 +64,7 @@ def showing_progress() -> Generator[Callable[[RunStatus], None]]:
                 f"{t.name} {t.model_error_mm:.1f} mm" for t in status.tables if t.model_error_mm is not None
             ]
             moved = [f"{t.name} {t.deviation_mm:.0f} mm" for t in status.tables if t.deviation_mm is not None]
-            parts = [f"; {k} {', '.join(v)}" for k, v in (("CNN error", errors), ("deviation", moved)) if v]
+            parts = [f"; {k} {', '.join(v)}" for k, v in (("model error", errors), ("deviation", moved)) if v]
             console.print(Text(_summary(status) + "".join(parts)), soft_wrap=True)
 
     try:
@@ -73,15 +73,26 @@ def showing_progress() -> Generator[Callable[[RunStatus], None]]:
         live.stop()
 
 
-def finish(outcome: Outcome, page: Path | None, as_json: bool) -> None:
-    """Says how a run ended, and exits with 0 only if its dataset is whole."""
+def finish(outcome: Outcome, folder: Path, page: Path | None, as_json: bool) -> None:
+    """Says how a run ended. The last line and the exit status are the dataset's judgement."""
+    from ..labelling.curation.judgement import judge
+    from ..labelling.store.layout import DATABASE
+    from ..labelling.store.metadata import Metadata
+
+    result = asdict(outcome) | {"report": page}
+    if not (folder / DATABASE).exists():  # it was interrupted before it had made one
+        report(result, outcome.message, as_json)
+        raise typer.Exit(1)
+    with Metadata(folder) as metadata:
+        judgement, validation = judge(metadata), metadata.fact("validation")
+    own_account = outcome.state != "complete" and not outcome.message.startswith(judgement.title)
     lines = [
-        outcome.message,
-        *(f"{table}: {count:,} samples to go" for table, count in outcome.missing.items()),
+        *([f"The run ended: {outcome.message}"] if own_account else []),
+        *([f"Positioning model: {validation['line']}"] if validation else []),
+        *judgement.warnings,
+        *judgement.next_steps,
+        *([f"Report: {page}"] if page else []),
+        judgement.line,
     ]
-    if page:
-        lines.append(f"Report: {page}")
-    if outcome.state != "complete":
-        lines.append("The same command resumes.")
-    report(asdict(outcome) | {"report": page}, "\n".join(lines), as_json)
-    raise typer.Exit(0 if outcome.state == "complete" else 1)
+    report(result | {"judgement": judgement.as_json()}, "\n".join(lines), as_json)
+    raise typer.Exit(0 if judgement.complete else 1)

@@ -1,4 +1,4 @@
-"""The CNN and the audit, which read the dataset from processes of their own while it grows."""
+"""The positioning model and the audit, which read the dataset from processes of their own while it grows."""
 
 from collections import Counter, deque
 from concurrent.futures import Future, wait
@@ -9,6 +9,7 @@ import numpy as np
 from ...common import clock
 from ...common.arrays import Array
 from ...common.errors import CsirigError
+from ...labelling.curation.wording import counted
 from ...labelling.records import State
 from ..engine.control import RunStatus
 from ..engine.events import Event
@@ -16,18 +17,19 @@ from ..engine.run import Run
 from ..engine.side_process import SideProcess
 from .remaining import Remaining
 
+AUDIT_FACT = "audit"
 DEATHS = 3
 HUNG_S = 1800
-AUDIT_RETAKES = 2  # a point that is still odd after these is the channel
-SUSPICIOUS_ERROR = 5  # times the median CNN error
+AUDIT_RETAKES = 2  # a point that the audit still doubts after these is left empty
+SUSPICIOUS_ERROR = 5  # times the model's median error
 RECENT_ERRORS = 1000
 
 
-class _Reviewer:
+class _Worker:
     """One step at a time, with a rest as long as the step took, and a bounded number of restarts."""
 
-    def __init__(self, run: Run, title: str, sidecar: SideProcess) -> None:
-        self._run, self._title, self._sidecar = run, title, sidecar
+    def __init__(self, run: Run, title: str, process: SideProcess) -> None:
+        self._run, self._title, self._process = run, title, process
         self._step: Future[Any] | None = None
         self._began_s = self._due_s = 0.0
         self._deaths = 0
@@ -39,7 +41,7 @@ class _Reviewer:
 
     def start(self, *arguments: object) -> None:
         self._began_s = clock.monotonic()
-        self._step = self._sidecar.step(*arguments)
+        self._step = self._process.step(*arguments)
 
     def collect(self) -> list[Any]:
         """The finished step's result, if there is one."""
@@ -53,7 +55,7 @@ class _Reviewer:
             self._deaths += 1
             self.last_error = str(error) or repr(error)
             self._run.log(Event.WORKER_FAULT, f"the {self._title} failed: {self.last_error}")
-            self._sidecar.close()
+            self._process.close()
             return []
 
     def await_step(self) -> list[Any]:
@@ -74,43 +76,44 @@ class _Reviewer:
         return []
 
     def close(self) -> None:
-        self._sidecar.close()
+        self._process.close()
 
 
 class LiveChecks:
-    def __init__(self, run: Run, ledger: Remaining, model: str) -> None:
-        self._run, self._ledger = run, ledger
+    def __init__(self, run: Run, remaining: Remaining, model: str) -> None:
+        self._run, self._remaining = run, remaining
         folder = run.watch.folder
-        self._audit = self._cnn = None
+        self._audit = self._model = None
         if run.follows_tables:
-            self._audit = _Reviewer(
-                run, "audit", SideProcess("csirig.labelling.audit.live", "LiveAudit", folder)
+            self._audit = _Worker(
+                run, "audit", SideProcess("csirig.acquisition.campaign.audit_worker", "AuditWorker", folder)
             )
         if model != "none":
-            self._cnn = _Reviewer(
+            self._model = _Worker(
                 run,
                 "validator",
                 SideProcess("csirig.models.training.live_validation", "LiveValidation", folder, model),
             )
         self._errors_mm = [deque[float](maxlen=RECENT_ERRORS) for _ in run.rig.tables]
         self._mean_errors_mm: dict[int, float] = {}
-        self._doubted: list[int] = []  # by the CNN, which only ever calls for an audit
+        self._doubted: list[int] = []  # by the model, which only ever calls for an audit
         self._retakes: Counter[tuple[int, int]] = Counter()
+        self._left_empty: dict[tuple[int, int], tuple[str, str]] = {}  # by table and point: where, and why
         run.watch.refreshers.append(self._refresh)
 
     def exchange(self) -> None:
-        """Between legs: takes in what is finished, and sets the idle ones to work. Never waits."""
-        if self._cnn:
-            self._keep_predictions(self._cnn.collect())
-            if self._cnn.ready:
-                self._cnn.start(False)
+        """Between batches: takes in what is finished, and sets the idle ones to work. Never waits."""
+        if self._model:
+            self._keep_predictions(self._model.collect())
+            if self._model.ready:
+                self._model.start(False)
         if self._audit:
             self._reject_suspects(self._audit.collect())
             if self._audit.ready:
                 self._audit.start(False, self._take_doubted())
 
     def final_audit(self) -> bool:
-        """Whether every sample has passed. Those that have not are missing again."""
+        """Whether it doubts no sample. Those that it does are rejected, and it is due again."""
         if not self._audit:
             return True
         with self._run.watch.phase("auditing"):
@@ -121,25 +124,41 @@ class LiveChecks:
                 raise CsirigError(
                     f"the audit keeps failing ({self._audit.last_error}), so the labels are unchecked"
                 )
-        return not self._reject_suspects(results)
+        if self._reject_suspects(results):
+            return False
+        self._run.store.set_fact(AUDIT_FACT, results[0][1])
+        return True
+
+    def cause_of_loss(self) -> str:
+        """Why points are left empty, if any are."""
+        if not self._left_empty:
+            return ""
+        places, reasons = zip(*self._left_empty.values(), strict=True)
+        return (
+            f"the audit doubts {counted(len(places), 'point')} in every retake, and rejects them "
+            f"({Counter(reasons).most_common(1)[0][0]}; the first is {places[0]}). "
+            "Look there for a cable that pulls at the antenna, or something in the carriage's way"
+        )
 
     def final_validation(self) -> None:
-        if self._cnn:
+        if self._model:
             with self._run.watch.phase("validating"):
                 self._run.store.flush()
-                self._keep_predictions(self._cnn.await_step())
-                self._keep_predictions(self._cnn.last_step(True))
+                self._keep_predictions(self._model.await_step())
+                self._keep_predictions(self._model.last_step(True))
 
     def close(self) -> None:
-        for reviewer in filter(None, (self._audit, self._cnn)):
-            reviewer.close()
+        for worker in filter(None, (self._audit, self._model)):
+            worker.close()
 
     def _take_doubted(self) -> list[int]:
         doubted, self._doubted = self._doubted, []
         return doubted
 
-    def _keep_predictions(self, results: list[tuple[Array, Array] | None]) -> None:
-        for sample_ids, predicted_mm in filter(None, results):
+    def _keep_predictions(self, results: list[tuple[Array, Array, dict[str, Any]] | None]) -> None:
+        for sample_ids, predicted_mm, *comparison in filter(None, results):
+            if comparison:
+                self._run.store.set_fact("validation", comparison[0])
             self._run.store.add_predictions(sample_ids, predicted_mm)
             recent = slice(-RECENT_ERRORS * len(self._errors_mm), None)
             labels = self._run.store.labels(State.CONFIRMED, sample_ids=sample_ids[recent])
@@ -152,33 +171,34 @@ class LiveChecks:
                 self._errors_mm[table].extend(errors_mm[own].tolist())
                 self._mean_errors_mm[table] = float(np.mean(self._errors_mm[table]))
                 large = errors_mm > SUSPICIOUS_ERROR * np.median(self._errors_mm[table])
-                self._doubted += labels["sample_id"][own & large].tolist()
+                if not (comparison and comparison[0]["near_chance"]):
+                    self._doubted += labels["sample_id"][own & large].tolist()
 
-    def _reject_suspects(self, results: list[dict[int, str]]) -> int:
-        run, retaken, kept = self._run, 0, list[int]()
-        for reasons in filter(None, results):
+    def _reject_suspects(self, results: list[tuple[dict[int, str], Any]]) -> int:
+        run, rejected, retaken = self._run, 0, 0
+        for reasons in (reasons for reasons, _ in results if reasons):
             by_reason: dict[str, list[int]] = {}
-            suspects = run.store.labels(State.CONFIRMED, sample_ids=np.array(list(reasons)))
-            for sample_id, table, stop in suspects[["sample_id", "table", "point"]].tolist():
-                self._retakes[table, stop] += 1
-                if self._retakes[table, stop] > AUDIT_RETAKES:
-                    kept.append(sample_id)
-                    continue
+            for label in run.store.labels(State.CONFIRMED, sample_ids=np.array(list(reasons))):
+                sample_id, table, point = label[["sample_id", "table", "point"]].tolist()
+                self._retakes[table, point] += 1
+                retake = self._retakes[table, point] <= AUDIT_RETAKES
+                if not retake:
+                    place = "on table {} at ({:g}, {:g}) mm".format(
+                        run.name_of(table), *label["commanded_mm"]
+                    )
+                    self._left_empty[table, point] = place, reasons[sample_id]
+                self._remaining.reopen(table, [point], retake=retake)
                 by_reason.setdefault(reasons[sample_id], []).append(sample_id)
-                self._ledger.reopen(table, [stop])
-                retaken += 1
+                rejected, retaken = rejected + 1, retaken + retake
             for reason, sample_ids in by_reason.items():
                 run.store.reject(sample_ids, reason)
-        if retaken:
+        if rejected:
             run.watch.status.retaken += retaken
-            run.log(Event.AUDIT, f"the audit doubts {retaken} samples; they will be retaken")
-        if kept:
-            run.log(
-                Event.ODDITY,
-                f"{len(kept)} samples differ from their neighbours in every retake, and are kept",
-                sample_ids=kept,
+            fate = (
+                "they will be retaken" if retaken == rejected else f"{rejected - retaken} failed every retake"
             )
-        return retaken
+            run.log(Event.AUDIT, f"the audit doubts {counted(rejected, 'sample')}; {fate}")
+        return rejected
 
     def _refresh(self, status: RunStatus) -> None:
         for table, entry in enumerate(status.tables):

@@ -21,9 +21,10 @@ from ..planning.estimate import stop_times_s
 from ..planning.fly_speed import refuse_unless_able
 from ..planning.plan import Plan, make_plan
 from ..rig_file import RigFile
-from .confirmation import Confirmation
+from ..slips.position_check import PositionCheck
 from .fly.flyer import Flyer
 from .live_checks import LiveChecks
+from .outcome import run_outcome
 from .recorder import Recorder
 from .remaining import Remaining
 
@@ -95,99 +96,114 @@ def _check_model(campaign: CampaignFile, setup: Setup) -> None:
 class _Campaign:
     def __init__(self, run: Run, campaign: CampaignFile, plan: Plan, accept_change: bool) -> None:
         self._run, self._plan = run, plan
-        run.fleet.floors, run.settle_s = plan.floors, campaign.motion.settle_s
-        self._ledger = Remaining(plan, run.store)
-        self._recovery = Recovery(run, self._ledger.confirmed.total)
-        self._guard = Confirmation(run, plan, self._ledger, accept_change)
-        flyer = Flyer(run, campaign, plan) if plan.flown else None
-        self._recorder = Recorder(run, plan, self._ledger, self._guard, flyer)
-        self._reviewers = LiveChecks(run, self._ledger, campaign.validation.model)
-        self._stop_times_s = stop_times_s(campaign, run.rig, plan)
-        self._expected_s = self._taken_s = 0.0  # over this run's legs, to correct the time left
+        run.fleet.add_zones(plan.floors)
+        run.instrument.settle_s = campaign.motion.settle_s
+        self._remaining = Remaining(plan, run.store)
+        self._recovery = Recovery(run, self._remaining.confirmed.total)
+        in_flight_mm = campaign.motion.tolerance_mm * plan.flown
+        self._check = PositionCheck(
+            run, plan, self._remaining, accept_change=accept_change, in_flight_mm=in_flight_mm
+        )
+        flyer = Flyer(run, campaign, plan, lambda: self._check.references_mm) if plan.flown else None
+        self._recorder = Recorder(run, plan, self._remaining, self._check, flyer)
+        self._live = LiveChecks(run, self._remaining, campaign.validation.model)
+        self._point_times_s = stop_times_s(campaign, run.rig, plan)
+        self._expected_s = self._taken_s = 0.0  # over this run's batches, to correct the time left
         self._pace_began_s = clock.monotonic()
-        self._in_place = False
+        self._started = False
+        self._recording = False  # as against checking, which a wind-down must not take up halfway
         run.watch.refreshers.append(self._refresh)
 
     def work(self) -> Outcome:
         run = self._run
-        if not any(self._ledger.unfinished()) and run.store.fact("audited") is True:
-            return Outcome("complete", "the dataset is already complete")
+        if (
+            not self._remaining.has_work(run.fleet.active)
+            and (outcome := run_outcome(run)).state == "complete"
+        ):
+            return outcome
         run.store.set_fact("audited", False)
         if run.store.arrays("plan") is None:
             run.store.put_arrays("plan", {"targets_mm": self._plan.targets_mm, "wanted": self._plan.wanted})
             run.store.flush()  # the audit reads it
-        run.start_epoch("started")
         run.hooks.call("on_start", run.watch.folder)
-        with closing(self._reviewers), closing(self._guard):
+        with closing(self._live), closing(self._check):
             try:
-                self._reviewers.exchange()  # TensorFlow loads while the tables home
-                self._recovery.persist(self._record)
+                self._record_and_audit()
                 self._wind_down()
-                run.store.set_fact("audited", not any(self._ledger.unfinished()))
                 with suppress(WindDown):
-                    self._reviewers.final_validation()
+                    self._live.final_validation()
             except WindDown as ending:
                 if ending.may_move:
                     self._wind_down()
-                return Outcome(ending.ending, str(ending), self._missing())
-        if missing := self._missing():
-            return Outcome(
-                "incomplete", f"{sum(missing.values())} samples are missing. {run.causes_of_loss()}", missing
-            )
-        return Outcome("complete", f"{sum(self._ledger.recorded)} samples recorded and confirmed")
+                return run_outcome(run, str(ending), ending.ending)
+        return run_outcome(run, "; ".join(filter(None, [run.causes_of_loss(), self._live.cause_of_loss()])))
+
+    def _record_and_audit(self) -> None:
+        """The audit needs no rig, so nothing homes for it, and it runs although tables are lost."""
+        run = self._run
+        while True:
+            if self._remaining.has_work(run.fleet.active):
+                if not self._started:
+                    self._started = True
+                    run.start_epoch("started")
+                    self._live.exchange()  # TensorFlow loads while the tables home
+                self._recovery.persist(self._record)
+            if self._live.final_audit():
+                return run.store.set_fact("audited", True)
 
     def _record(self) -> bool:
-        """True when nothing is left that the working tables could record; False to be called again."""
-        run, ledger = self._run, self._ledger
-        if not self._guard.restore():
+        """True when the working tables have nothing left to record or confirm; False to be called again."""
+        run, remaining = self._run, self._remaining
+        self._recording = False
+        if not self._check.begin():
             return False
         self._recorder.restart()
-        self._in_place, self._pace_began_s = True, clock.monotonic()
+        self._pace_began_s = clock.monotonic()
         try:
-            while run.fleet.active:
-                if stops := ledger.next_leg(run.fleet.active):
-                    if not self._record_leg(stops):
-                        self._in_place = False
-                        return False
-                elif self._reviewers.final_audit():
-                    break
+            while remaining.has_work(run.fleet.active):
+                self._recording = True
+                if not self._record_batch(remaining.next_batch(run.fleet.active)):
+                    self._recording = False
+                    return False
         except DeviceError:
-            self._in_place = False
+            self._recording = False
             raise
         return True
 
-    def _record_leg(self, stops: list[int]) -> bool:
+    def _record_batch(self, points: list[int]) -> bool:
         run = self._run
         require_reserve(run.watch.folder)
         with run.watch.phase("recording"):
-            if not (self._recorder.record(stops) and self._guard.confirm()):
+            if points and not self._recorder.record(points):
                 return False
-        self._reviewers.exchange()
+            if not self._check.confirm(last=not self._remaining.missing[:, run.fleet.active].any()):
+                return False
+        self._live.exchange()
         now_s = clock.monotonic()
-        self._expected_s += float(self._stop_times_s[stops].sum())
+        self._expected_s += float(self._point_times_s[points].sum())
         self._taken_s, self._pace_began_s = self._taken_s + now_s - self._pace_began_s, now_s
         return True
 
     def _wind_down(self) -> None:
         """What cannot be confirmed in the time that is left stays provisional, for the next run."""
         run = self._run
-        run.watch.stop_asked = run.watch.pause_asked = False
-        run.watch.reserve_s = 2 * run.fleet.crossing_s()
-        with suppress(WindDown, DeviceError):
-            if self._in_place and any(self._ledger.tails):
-                self._guard.confirm()
+        if run.watch.pause_asked:  # someone may be standing among the tables
+            return
+        run.watch.stop_asked, run.watch.reserve_s = False, run.fleet.crossing_s()
+        try:
+            with suppress(DeviceError):
+                if self._recording and any(self._remaining.unconfirmed):
+                    self._check.confirm(last=True)
+        except WindDown as ending:
+            if not ending.may_move:
+                return
         with suppress(DeviceError):
             if run.watch.has_time(run.fleet.crossing_s()):
                 run.fleet.park()
 
-    def _missing(self) -> dict[str, int]:
-        return {
-            self._run.name_of(table): count for table, count in enumerate(self._ledger.unfinished()) if count
-        }
-
     def _refresh(self, status: RunStatus) -> None:
-        for table, recorded in zip(status.tables, self._ledger.recorded, strict=True):
+        for table, recorded in zip(status.tables, self._remaining.recorded, strict=True):
             table.recorded = recorded
         if status.state not in ("ended", "failed"):
-            left_s = float(self._stop_times_s @ self._ledger.missing.any(1))
+            left_s = float(self._point_times_s @ self._remaining.missing.any(1))
             status.time_left_s = left_s * (self._taken_s / self._expected_s if self._expected_s else 1)

@@ -1,80 +1,61 @@
 """What is left to do: the plan, less what the store holds."""
 
-from collections import Counter
-from dataclasses import dataclass
-
 import numpy as np
 
-from ...common.arrays import Array
 from ...labelling.records import State
 from ...labelling.store.writer import Store
 from ..planning.plan import LEG_STOPS, Plan
+from ..slips.provisional import Provisional, Unconfirmed
+
+__all__ = ["Remaining", "Unconfirmed"]
 
 
-@dataclass(frozen=True)
-class Unconfirmed:
-    sample_id: int
-    stop: int
-    readback_mm: Array
-
-
-class Remaining:
+class Remaining(Provisional):
     def __init__(self, plan: Plan, store: Store) -> None:
-        self._plan, self._store = plan, store
-        self.missing = plan.wanted.copy()
-        for table, stops in enumerate(store.done()):
-            self.missing[stops, table] = False
+        super().__init__(store)
+        self._plan = plan
+        self.missing = plan.wanted.copy()  # (points, tables): what this run is still to record
+        for table, points in enumerate(store.done()):
+            self.missing[points, table] = False
         self.recorded: list[int] = (plan.wanted & ~self.missing).sum(0).tolist()
-        self.tails: list[list[Unconfirmed]] = [[] for _ in self.recorded]  # provisional, oldest first
-        for label in store.labels(State.PROVISIONAL):
-            entry = Unconfirmed(int(label["sample_id"]), int(label["point"]), label["readback_mm"].copy())
-            self.tails[label["table"]].append(entry)
-        self.confirmed: Counter[int] = Counter()  # by this run
-        self._leg = 0
+        self._batch = 0
 
-    def next_leg(self, tables: list[int]) -> list[int]:
-        """Stops to record before the next reference. Earlier gaps wait until the plan comes round again."""
-        ends, stops = self._plan.leg_ends, list[int]()
-        for leg in [*range(self._leg, len(ends)), *range(self._leg)]:
-            start = ends[leg - 1] if leg else 0
-            left = start + np.flatnonzero(self.missing[start : ends[leg], tables].any(1))
-            if stops and len(stops) + len(left) > 1.6 * LEG_STOPS:
+    def next_batch(self, tables: list[int]) -> list[int]:
+        """Points to record before the next check. Earlier gaps wait until the plan comes round again."""
+        ends, points = self._plan.leg_ends, list[int]()
+        for batch in [*range(self._batch, len(ends)), *range(self._batch)]:
+            start = ends[batch - 1] if batch else 0
+            left = start + np.flatnonzero(self.missing[start : ends[batch], tables].any(1))
+            if points and len(points) + len(left) > 1.6 * LEG_STOPS:
                 break
-            if len(left) and not stops:
-                self._leg = leg
-            stops += left.tolist()
-            if len(stops) >= (ends[leg] - start) / 2:
+            if len(left) and not points:
+                self._batch = batch
+            points += left.tolist()
+            if len(points) >= (ends[batch] - start) / 2:
                 break
-        return stops
+        return points
 
-    def needed(self, stop: int, tables: list[int]) -> list[int]:
-        missing = self.missing[stop].tolist()
+    def needed(self, point: int, tables: list[int]) -> list[int]:
+        missing = self.missing[point].tolist()
         return [table for table in tables if missing[table]]
 
     def add(self, table: int, entry: Unconfirmed, state: State) -> None:
-        self.missing[entry.stop, table] = False
+        self.missing[entry.point, table] = False
         self.recorded[table] += 1
         if state == State.PROVISIONAL:
-            self.tails[table].append(entry)
+            self.unconfirmed[table].append(entry)
         else:
             self.confirmed[table] += 1
 
-    def confirm(self, table: int) -> None:
-        tail, self.tails[table] = self.tails[table], []
-        if tail:
-            self._store.confirm([entry.sample_id for entry in tail])
-            self.confirmed[table] += len(tail)
+    def reject(self, table: int, first_id: int, reason: str) -> list[Unconfirmed]:
+        rejected = super().reject(table, first_id, reason)
+        self.reopen(table, [entry.point for entry in rejected])
+        return rejected
 
-    def cut_tail(self, table: int, kept: int, reason: str) -> None:
-        """Rejects a table's provisional samples, but for the first `kept`."""
-        self.tails[table], cut = self.tails[table][:kept], self.tails[table][kept:]
-        self._store.reject([entry.sample_id for entry in cut], reason)
-        self.reopen(table, [entry.stop for entry in cut])
+    def reopen(self, table: int, points: list[int], *, retake: bool = True) -> None:
+        """Their samples have been rejected."""
+        self.missing[points, table] = retake
+        self.recorded[table] -= len(points)
 
-    def reopen(self, table: int, stops: list[int]) -> None:
-        self.missing[stops, table] = True
-        self.recorded[table] -= len(stops)
-
-    def unfinished(self) -> list[int]:
-        """By table: samples that are missing or provisional."""
-        return (self.missing.sum(0) + [len(tail) for tail in self.tails]).tolist()
+    def has_work(self, tables: list[int]) -> bool:
+        return bool(self.missing[:, tables].any()) or any(self.unconfirmed[table] for table in tables)

@@ -12,6 +12,7 @@ from ...labelling.dsp.local_fit import wavelength_mm
 from ...models.core.model_file import read_model
 from ...models.model import Estimates, load_model
 from ..engine.events import Event
+from ..engine.instrument import PROBE
 from ..engine.run import Run
 from ..engine.side_process import SideProcess
 
@@ -31,8 +32,8 @@ class Estimator:
 class LiveDeviation:
     def __init__(self, run: Run, path: Path) -> None:
         self._run, self._path, self._card = run, path, read_model(path).card
-        self._sidecar = SideProcess(__name__, "Estimator", path)
-        self._sidecar.step(np.empty((0, *self._card.shape), np.complex64))  # it loads while the tables home
+        self._process = SideProcess(__name__, "Estimator", path)
+        self._process.step(np.empty((0, *self._card.shape), np.complex64))  # it loads while the tables home
         self._corrections: Array = np.ones((1, 1), np.complex64)
         self._still_mm: Array | None = None  # (tables, 2): the estimates with nobody moving
         self._pending: tuple[Future[Estimates], dict[int, int]] | None = None
@@ -41,10 +42,10 @@ class LiveDeviation:
     def check_fit(self, users_mm: Array, corrections: Array) -> None:
         """Refuses a model that does not find the parked users. Deviations count from what it finds."""
         run, self._corrections = self._run, corrections[:, None]
-        csi = np.concatenate([run.capture(0, {"probe": True})[1] for _ in range(STILL_CAPTURES)])
+        csi = np.concatenate([run.instrument.capture(0, PROBE)[1] for _ in range(STILL_CAPTURES)])
         try:
             with run.watch.phase("checking the model"):
-                found: Estimates = self._sidecar.step(csi * self._corrections).result(LOADING_S)
+                found: Estimates = self._process.step(csi * self._corrections).result(LOADING_S)
         except (TimeoutError, BrokenExecutor) as error:
             raise CsirigError(f"{self._path}: its process died or hung; leave out --model") from error
         xy_mm = found.xy_mm.reshape(STILL_CAPTURES, -1, 2)
@@ -67,7 +68,7 @@ class LiveDeviation:
         due = self._pending is None and clock.monotonic() >= self._next_s
         if due and self._still_mm is not None and sample_ids:
             self._next_s = clock.monotonic() + ESTIMATE_EVERY_S
-            self._pending = self._sidecar.step(csi[list(sample_ids)] * self._corrections), sample_ids
+            self._pending = self._process.step(csi[list(sample_ids)] * self._corrections), sample_ids
 
     def end_take(self) -> None:
         """Between takes there is no deviation to show."""
@@ -76,7 +77,7 @@ class LiveDeviation:
             status.deviation_mm = status.confidence = None
 
     def close(self) -> None:
-        self._sidecar.close()
+        self._process.close()
 
     def _show(self, step: Future[Estimates], sample_ids: dict[int, int]) -> None:
         run = self._run

@@ -10,15 +10,17 @@ import numpy as np
 
 from ...common import clock
 from ...common.errors import DeviceError
-from ...labelling.curation.summary_text import count_gaps
+from ...labelling.curation.wording import counted
 from ...labelling.records import Setup, State
 from ...labelling.takes import save_record, stored_takes
 from ...models.core.compatibility import check_model_fits
 from ...rig.radio import StationError
+from ..campaign.outcome import run_outcome
 from ..devices.fleet import TablesFailedError
 from ..devices.open_rig import Hardware
 from ..engine.control import Outcome, RunStatus
 from ..engine.events import Event
+from ..engine.instrument import Instrument
 from ..engine.judge_and_store import Intake
 from ..engine.provenance import describe_dataset, listed_photos
 from ..engine.recovery import Recovery
@@ -26,7 +28,9 @@ from ..engine.run import Run, RunOptions, run_job
 from ..engine.status_thread import WindDown
 from ..planning.plan import Plan
 from ..rig_file import RigFile
-from .hold_position import Parking, parking_plan
+from ..slips.position_check import PositionCheck
+from ..slips.provisional import Provisional, Unconfirmed
+from .hold_position import parking_plan
 from .live_deviation import LiveDeviation
 from .operator import Operator, sketch
 from .session_file import SessionFile
@@ -63,7 +67,7 @@ def run_session(
         )
         if model:
             check_model_fits(model, setup.antenna_positions_mm, setup.frequencies_hz, setup.carrier_hz)
-        check_rate(session, hardware.station)
+        check_rate(session, Instrument(hardware))
         return setup
 
     def work(run: Run) -> Outcome:
@@ -88,10 +92,11 @@ class _Session:
         self, run: Run, session: SessionFile, plan: Plan, operator: Operator, model: LiveDeviation | None
     ) -> None:
         self._run, self._session, self._operator, self._model = run, session, operator, model
-        run.settle_s = session.settle_s
-        self._parking = Parking(run, plan, self._clear_the_floor)
+        run.instrument.settle_s, self._places_mm = session.settle_s, plan.targets_mm[0]
+        self._samples = Provisional(run.store)
+        self._check = PositionCheck(run, plan, self._samples, clear_the_floor=self._clear_the_floor)
         self._intake = Intake(run, still_room=False)
-        self._kept: list[int] = []  # scenarios, by this run
+        self._kept = 0  # takes, by this run
         self._failures: Counter[int] = Counter()
         self._floor_in_use = False
         self._count()
@@ -99,57 +104,60 @@ class _Session:
 
     def work(self) -> Outcome:
         run = self._run
-        if self._unfinished():
-            run.start_epoch("started")
-            run.hooks.call("on_start", run.watch.folder)
-            ending = None
-            try:
-                Recovery(run, lambda: len(self._kept)).persist(self._record)
-            except WindDown as error:
-                ending = error
-            may_move = not self._floor_in_use and (not ending or ending.may_move)
-            with suppress(DeviceError):
-                if may_move and run.watch.has_time(run.fleet.crossing_s()):
-                    run.fleet.park()
-            if ending:
-                return Outcome(ending.ending, str(ending), self._missing())
-        if missing := self._missing():
-            return Outcome("incomplete", f"scenarios are missing. {run.causes_of_loss()}", missing)
-        samples = run.watch.status.recorded
-        gaps = run.watch.status.planned - samples
-        return Outcome(
-            "complete", f"{samples:,} samples recorded" + (f", and {count_gaps(gaps)}" if gaps else "")
+        if not self._unfinished():
+            return run_outcome(run)
+        run.start_epoch("started")
+        run.hooks.call("on_start", run.watch.folder)
+        ending = None
+        try:
+            with closing(self._check):
+                Recovery(run, lambda: self._kept).persist(self._record)
+        except WindDown as error:
+            ending = error
+        may_move = not (self._floor_in_use or run.watch.pause_asked) and (not ending or ending.may_move)
+        with suppress(DeviceError):
+            if may_move and run.watch.has_time(run.fleet.crossing_s()):
+                run.fleet.park()
+        return (
+            run_outcome(run, str(ending), ending.ending) if ending else run_outcome(run, run.causes_of_loss())
         )
 
     def _record(self) -> bool:
         """A take is of all users or of none, so a lost table ends the session."""
         run = self._run
         try:
-            if not run.fleet.lost and (unfinished := self._unfinished()):
-                self._parking.begin()
-                if self._model:
-                    self._model.check_fit(self._parking.users_mm, self._parking.corrections)
-                for index in unfinished:
-                    while not run.fleet.lost and not self._take(index):
-                        pass
+            if run.fleet.lost or not (unfinished := self._unfinished()):
+                return True
+            for index in unfinished:
+                self._discard(index, "its take was not finished")
+            if not self._check.begin():
+                return False
+            if self._model and not run.fleet.lost:
+                self._go_to_places()
+                self._model.check_fit(run.log.labeller.to_room(self._places_mm), self._check.corrections)
+            for index in unfinished:
+                kept = self._kept
+                while self._kept == kept:
+                    if run.fleet.lost or not self._take(index):
+                        return False
         except (StationError, TablesFailedError):
             self._operator.say("A fault has ended this take. It will be taken again.")
             self._clear_the_floor()  # recovery moves the tables
             raise
-        if not run.fleet.lost and self._parking.slipped():
-            for index in self._kept:
-                self._discard(index, "its table had slipped")
-            self._kept.clear()
-            return False
         return True
 
+    def _go_to_places(self) -> None:
+        run = self._run
+        run.checkpoint(run.fleet.crossing_s())
+        run.fleet.move(run.fleet.everyone(self._places_mm), one_sided=True)
+
     def _take(self, index: int) -> bool:
+        """False if the check after it found a fault, so that recording must begin again."""
         run, session, operator = self._run, self._session, self._operator
         scenario = run.store.setup.scenarios[index]
-        self._discard(index, "its take was not finished")
-        self._parking.park()
+        self._go_to_places()
         operator.say(f"\nScenario {index + 1} of {len(session.scenarios)}: {scenario.name}")
-        operator.say(sketch(run.store.setup, scenario, self._parking.users_mm))
+        operator.say(sketch(run.store.setup, scenario, run.log.labeller.to_room(self._places_mm)))
         self._floor_in_use |= bool(scenario.path_mm)
         operator.ask(run, "Press any key to start the countdown. During the take, keys add marks.")
         run.checkpoint(session.take_s)
@@ -161,38 +169,45 @@ class _Session:
         operator.ring()
         if self._model:
             self._model.end_take()
-        reason = self._objection(index, taking.sample_ids) if record else "a pause cut its take short"
-        if reason or not record:
-            self._discard(index, reason)
-            run.log(Event.RETAKE, f"{scenario.name} is taken again: {reason}")
+        if not record:
+            self._retake(index, "a pause cut its take short")
+            return True
+        slots, counts = session.slots, [len(ids) for ids in taking.sample_ids]
+        question = f"{sum(counts):,} of {slots * len(counts):,} samples. Keep (k) or redo (r)?"
+        if (answer := operator.ask(run, question, "kr")) == "r":
+            self._retake(index, "the operator chose to redo it")
+            return True
+        if min(counts) < (1 if answer else slots / 2):
+            self._retake(index, "most of a user's slots were missed", failed=True)
+            return True
+        if not self._confirm(taking.sample_ids):
+            self._retake(index, "its table was out of place, or the radio changed", failed=True)
             return False
-        run.store.confirm([sample_id for ids in taking.sample_ids for sample_id in ids])
         save_record(run.store, index, record)
-        self._parking.note_kept()
-        gaps = session.slots * len(run.rig.tables) - record.samples
-        run.log(Event.TAKEN, f"{scenario.name}: {record.samples:,} samples, {count_gaps(gaps)}")
-        self._kept.append(index)
+        gaps = counted(slots * len(counts) - record.samples, "gap")
+        run.log(Event.TAKEN, f"{scenario.name}: {record.samples:,} samples, {gaps}")
+        self._kept += 1
         return True
 
-    def _objection(self, index: int, sample_ids: list[list[int]]) -> str:
-        run, slots, counts = self._run, self._session.slots, [len(ids) for ids in sample_ids]
-        question = f"{sum(counts):,} of {slots * len(counts):,} samples. Keep (k) or redo (r)?"
-        if (answer := self._operator.ask(run, question, "kr")) == "r":
-            return "the operator chose to redo it"
-        if self._parking.bumped() or run.fleet.lost:
-            reason = "its table was out of place"
-        elif min(counts) < (1 if answer else slots / 2):
-            reason = "most of a user's slots were missed"
-        else:
-            return ""
-        self._failures[index] += 1
+    def _confirm(self, sample_ids: list[list[int]]) -> bool:
+        run = self._run
+        if not run.follows_tables:
+            run.store.confirm([sample_id for ids in sample_ids for sample_id in ids])
+            return True
+        for table, ids in enumerate(sample_ids):
+            self._samples.unconfirmed[table] = [Unconfirmed(each, 0, self._places_mm[table]) for each in ids]
+        return self._check.confirm(last=True)
+
+    def _retake(self, index: int, reason: str, *, failed: bool = False) -> None:
+        run, name = self._run, self._session.scenarios[index].name
+        self._discard(index, reason)
+        self._failures[index] += failed
         if self._failures[index] >= FAILED_TAKES:
-            self._discard(index, reason)
             raise DeviceError(
-                f"{FAILED_TAKES} takes of {self._session.scenarios[index].name} failed: {reason}. "
+                f"{FAILED_TAKES} takes of {name} failed: {reason}. "
                 f"`csirig report {run.watch.folder}` lists the faults"
             )
-        return reason
+        run.log(Event.RETAKE, f"{name} is taken again: {reason}")
 
     def _clear_the_floor(self) -> None:
         """Before the tables move, whoever walked among them gets time to leave."""
@@ -205,6 +220,8 @@ class _Session:
         save_record(store, index, None)
         labels = np.concatenate([store.labels(State.PROVISIONAL), store.labels(State.CONFIRMED)])
         store.reject(labels["sample_id"][labels["scenario"] == index], reason)
+        for entries in self._samples.unconfirmed:
+            entries.clear()
         self._count()
 
     def _count(self) -> None:
@@ -218,10 +235,6 @@ class _Session:
         store.flush()
         whole = {take.scenario for take in stored_takes(store.metadata) if take.whole}
         return [index for index in range(len(self._session.scenarios)) if index not in whole]
-
-    def _missing(self) -> dict[str, int]:
-        count = len(self._unfinished()) * self._session.slots
-        return {table.name: count for table in self._run.rig.tables if count}
 
     def _refresh(self, status: RunStatus) -> None:
         if status.state not in ("ended", "failed"):

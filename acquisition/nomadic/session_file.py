@@ -9,9 +9,9 @@ from pydantic import Field, model_validator
 
 from ...common.arrays import XY
 from ...common.settings import Settings, SettingsFile, find_file, load_settings, read_text
+from ...common.spreadsheet import METRES_BELOW
 from ...labelling.records import Scenario
 from ...labelling.takes import MAX_SLOTS
-from ...labelling.walker.tracker_csv import METRES_BELOW
 from ..planning.campaign_file import CampaignFile, Checks
 
 Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^\P{Cc}*$")]

@@ -9,9 +9,10 @@ import numpy as np
 from ...common import clock
 from ...labelling.records import State
 from ...labelling.takes import Mark, TakeRecord
-from ...rig.radio import Station, StationError, StationRestartedError
+from ...rig.radio import StationError, StationRestartedError
 from ..engine.disk_space import require_reserve
 from ..engine.events import Event
+from ..engine.instrument import Instrument
 from ..engine.judge_and_store import ODDITIES, Intake
 from ..engine.low_latency import punctual
 from ..engine.run import Run
@@ -29,14 +30,9 @@ RATE_PROBES = 9
 OWN_WORK_S = 0.002  # checking and storing one frame
 
 
-def check_rate(session: SessionFile, station: Station) -> None:
+def check_rate(session: SessionFile, instrument: Instrument) -> None:
     """A station must both finish within a slot and begin early in it."""
-    spans_ns: list[tuple[int, int]] = []
-    for _ in range(RATE_PROBES):
-        asked_ns = clock.monotonic_ns()
-        frame = station.capture(asked_ns, {"probe": True})
-        spans_ns.append((frame.monotonic_ns - asked_ns, clock.monotonic_ns() - asked_ns))
-    begins_s, ends_s = np.median(spans_ns, axis=0) / 1e9
+    begins_s, ends_s = np.median(instrument.time_station(RATE_PROBES), axis=1)
     if session.interval_s < (needed_s := max(ends_s + OWN_WORK_S, begins_s / LATE_SHARE)):
         raise session.error(
             "interval_s",
@@ -71,9 +67,9 @@ class Taking:
         self._intake.restart()
         run.fleet.check_still()
         self._operator.forget_keys()
-        self._start_ns = max(run.settled_ns(), clock.monotonic_ns()) + LEAD_NS
+        self._start_ns = max(run.instrument.settled_ns(), clock.monotonic_ns()) + LEAD_NS
         # The wall clock is read once, so that no step of it can reorder a take.
-        self._start_utc_ns = run.wall_ns() + self._start_ns - clock.monotonic_ns()
+        self._start_utc_ns = run.instrument.utc_ns(self._start_ns)
         with run.watch.phase("recording"), punctual():
             for slot in range(session.slots):
                 due_ns = self._start_ns + round(slot * session.interval_s * 1e9)
@@ -119,7 +115,7 @@ class Taking:
         entry = self._session.scenarios[self._scenario]
         context = {"scenario": entry.name, "path_mm": entry.path_mm, "elapsed_s": self._elapsed_s(due_ns)}
         try:
-            frame, csi = run.capture(ask_ns, context)
+            frame, csi = run.instrument.capture(ask_ns, context)
         except StationRestartedError:
             raise  # its antennas' phases are new, so the take starts again
         except StationError as error:
@@ -130,12 +126,14 @@ class Taking:
         self._station_failing = False
         self._delays_ns.append(frame.monotonic_ns - ask_ns)
         time_ns = self._start_utc_ns + frame.monotonic_ns - self._start_ns
-        shot = dataclasses.replace(run.shot_at_rest(slot, frame, csi), time_ns=time_ns)
+        measurement = dataclasses.replace(run.instrument.at_rest(slot, frame, csi), time_ns=time_ns)
         if frame.monotonic_ns > last_ns:
             reason = "too late for its slot"
-            run.save(shot, run.fleet.active, State.REJECTED, reason=reason, scenario=self._scenario)
+            run.log.save(
+                measurement, run.fleet.active, State.REJECTED, reason=reason, scenario=self._scenario
+            )
             return
-        passed, _ = self._intake.take(shot, run.fleet.active, ODDITIES, scenario=self._scenario)
+        passed, _ = self._intake.take(measurement, run.fleet.active, ODDITIES, scenario=self._scenario)
         self._late_s.append(abs(frame.monotonic_ns - due_ns) / 1e9)
         for table, sample_id in passed.items():
             self.sample_ids[table].append(sample_id)

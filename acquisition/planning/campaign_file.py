@@ -1,25 +1,19 @@
 """The campaign file: which points to measure, and how."""
 
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from ...common.arrays import XY
 from ...common.settings import LocalPath, Settings, SettingsFile, beside_file, load_settings
+from ..rig_file import MAX_ZONES, Area, Zone
+
+DEFAULT_SLIP_MM = 0.5
+MOST_SLIP_MM = 100
 
 
-def _ordered(area: tuple[XY, XY]) -> tuple[XY, XY]:
-    if area[0][0] > area[1][0] or area[0][1] > area[1][1]:
-        raise ValueError("write [[x_min, y_min], [x_max, y_max]]")
-    return area
-
-
-Area = Annotated[tuple[XY, XY], AfterValidator(_ordered)]
-
-
-class KeepOut(Settings):
-    area_mm: Area  # table coordinates, edges included
+class KeepOut(Zone):
     tables: tuple[str, ...] = ()  # all, if empty
 
 
@@ -29,7 +23,7 @@ class Grid(Settings):
     table_areas_mm: dict[str, Area] = {}
     order: Literal["coarse-to-fine", "serpentine"] = "coarse-to-fine"
     points: LocalPath | None = None  # a CSV, in place of a grid
-    keep_out: tuple[KeepOut, ...] = Field(default=(), max_length=50)
+    keep_out: tuple[KeepOut, ...] = Field(default=(), max_length=MAX_ZONES)
 
     @model_validator(mode="after")
     def _grid_or_list(self) -> Self:
@@ -56,11 +50,30 @@ class Validation(Settings):
 
 
 class Checks(Settings):
-    slip_mm: float = Field(default=0.5, ge=0.05, le=100)  # the smallest slip that must be caught
+    slip_mm: float | Literal["unchecked"] = DEFAULT_SLIP_MM  # the smallest slip that must be caught
     warm_up_s: float = Field(default=900, ge=0)  # the longest wait for the radio's drift to slow down
     recovery_s: float = Field(default=90, ge=0)  # the longest wait for a port, the station or a user
     disturbance_s: float = Field(default=300, ge=0)  # a change that outlasts this pauses the run
     pause_s: float = Field(default=8 * 3600, ge=0)  # such a pause ends the run after this long
+
+    @field_validator("slip_mm", mode="plain")
+    @classmethod
+    def _millimetres_or_unchecked(cls, given: object) -> float | Literal["unchecked"]:
+        if isinstance(given, str) and given.strip().lower() == "unchecked":
+            return "unchecked"
+        with suppress(ValueError):
+            if 0.05 <= (slip_mm := float(str(given))) <= MOST_SLIP_MM:
+                return slip_mm
+        raise ValueError(f'is {given!r}; give a number from 0.05 to {MOST_SLIP_MM}, or "unchecked"')
+
+    @property
+    def unchecked(self) -> bool:
+        return self.slip_mm == "unchecked"
+
+    @property
+    def limit_mm(self) -> float:
+        """A run that asks for no evidence still mends a slip of this size if it sees one."""
+        return DEFAULT_SLIP_MM if self.slip_mm == "unchecked" else self.slip_mm
 
 
 class CampaignFile(SettingsFile):

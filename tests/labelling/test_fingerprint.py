@@ -115,13 +115,13 @@ def test_channel_change_is_blind_to_the_radio_but_not_to_a_move():
 def test_subcarriers_may_have_a_gap():
     kept = np.r_[0:45, 55:100]
     csi = twin_csi(np.add((0, 2000), [*STENCIL_MM, (1, -1)]), start_s=900, synchronised=False)[..., kept]
-    found = Fingerprint.fit(csi[:-1], STENCIL_MM, CARRIER_HZ, frequencies_hz()[kept]).compare(csi[-1])
+    found = Fingerprint.fit(csi[:-1], STENCIL_MM, CARRIER_HZ, Band(frequencies_hz()[kept])).compare(csi[-1])
     assert found.displacement_mm == pytest.approx((1, -1), abs=0.3)
     assert found.mismatch < 1
 
 
 @pytest.mark.parametrize("noise", [0, 0.02])
-@pytest.mark.parametrize("subcarriers", [1, 100])
+@pytest.mark.parametrize("subcarriers", [32, 100])
 def test_a_channel_with_no_echoes_says_nothing(subcarriers, noise):
     places_mm = np.add((0, 2000), [*STENCIL_MM, (0, 0)])
     distances_mm = np.hypot(places_mm[:, :1] - 70 * np.arange(8), places_mm[:, 1:])
@@ -131,6 +131,13 @@ def test_a_channel_with_no_echoes_says_nothing(subcarriers, noise):
     assert (found.sigma_mm, *found.displacement_mm) == (np.inf, 0, 0)
     assert found.mismatch < CHANGED
     assert Slip.of([found]).verdict() == "unsure"
+
+
+def test_one_tone_places_a_user_only_if_values_are_left_to_judge_the_error_by():
+    csi = twin_csi(np.add((0, 2000), [*STENCIL_MM, (1, -1)]), start_s=900, subcarriers=1, snr_db=40)
+    many, two = (Fingerprint.fit(c[:-1], STENCIL_MM, CARRIER_HZ).compare(c[-1]) for c in (csi, csi[:, :2]))
+    assert np.hypot(*(many.displacement_mm - (1, -1))) < 3 * many.sigma_mm < 1.5
+    assert two.sigma_mm == np.inf
 
 
 def test_the_local_fit_places_samples_among_irregular_neighbours():

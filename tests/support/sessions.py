@@ -1,12 +1,11 @@
 """Sessions on a small twin, an operator who follows a script, and sessions written straight to a store."""
 
-import time
-
 import numpy as np
 from twin_data import CARRIER_HZ, START_NS, TwinRadio
 
 from csirig.acquisition.nomadic.operator import Operator
 from csirig.acquisition.nomadic.session_file import SessionFile
+from csirig.common import clock
 from csirig.labelling.records import Samples, Setup, State, TableSetup, blank_labels
 from csirig.labelling.store.writer import Store
 from csirig.labelling.takes import Mark, TakeRecord, save_record
@@ -17,7 +16,7 @@ FRONT = {"name": "front", "path_mm": [[-1500, 700], [1400, 700]]}
 
 
 def small_session(slots=4, interval_s=0.1, scenarios=({"name": "reference"}, FRONT), **keys):
-    keys = {"countdown_s": 0, "settle_s": 0, "checks": {"warm_up_s": 0}} | keys
+    keys = {"countdown_s": 0, "checks": {"warm_up_s": 0}} | keys
     return SessionFile(
         name="test", interval_s=interval_s, duration_s=slots * interval_s, scenarios=scenarios, **keys
     )
@@ -48,7 +47,7 @@ class Person:
         self.bells += 1
 
     def _type(self, wait_s):
-        return self._keys.pop(0) if self._keys else time.sleep(wait_s)
+        return self._keys.pop(0) if self._keys else clock.sleep(wait_s)
 
 
 def write_walks(folder, scenarios, *, slots=24, gaps=(), tables=1, at_mm=(120, 120)):

@@ -17,9 +17,11 @@ from campaigns import (
     write_hooks,
     write_settings,
 )
+from simulated_runs import quick_lab, settled_campaign
 from twin_data import twin_rig
 
 from csirig.acquisition.campaign.loop import run_campaign
+from csirig.acquisition.devices.interlock import Interlock
 from csirig.acquisition.devices.open_rig import RigBusyError, open_tables
 from csirig.acquisition.engine import control
 from csirig.acquisition.twin_rig import running_twin
@@ -52,8 +54,8 @@ def test_labels_follow_turned_and_mirrored_tables_of_different_sizes(out):
         {"scale": (1.01, 0.99), "skew_deg": 1},
     ]
     tables = tuple(table.model_copy(update=change) for table, change in zip(rig.tables, changes, strict=True))
-    campaign = small_campaign(grid={"table_areas_mm": {"t2": [[10, 0], [60, 40]]}})
-    with running_twin(rig.model_copy(update={"tables": tables})) as (wired, twin):
+    campaign = settled_campaign(grid={"table_areas_mm": {"t2": [[10, 0], [60, 40]]}})
+    with quick_lab(rig.model_copy(update={"tables": tables})) as (wired, twin):
         assert run_campaign(campaign, wired, out).state == "complete"
         assert_whole(out, twin.truth(), within_mm=0.06)
         assert np.abs(twin.carriages_mm()).max() < 0.1  # parked
@@ -73,31 +75,33 @@ def test_no_capture_or_path_lies_in_a_keep_out_zone(out, monkeypatch):
     targets = []
     original = GrblTable.start_move
     monkeypatch.setattr(GrblTable, "start_move", lambda *given: targets.append(given[1]) or original(*given))
-    with running_twin(twin_rig(1)) as (rig, twin):
+    with quick_lab(twin_rig(1)) as (rig, twin):
+        Interlock(rig).mark_zeroed("t1")
         assert (
-            run_campaign(small_campaign(grid={"keep_out": [{"area_mm": zone}]}), rig, out).state == "complete"
+            run_campaign(settled_campaign(grid={"keep_out": [{"area_mm": zone}]}), rig, out).state
+            == "complete"
         )
-        assert_whole(out, twin.truth())
+        assert_whole(out, twin.truth(), within_mm=0.1)
     path_mm = np.linspace(targets[:-1], targets[1:], 100)
     assert not ((path_mm > zone[0]) & (path_mm < zone[1])).all(-1).any()
 
 
 def test_backlash_is_taken_up_from_one_side(out):
     rig = twin_rig(1, table_keys={"backlash_mm": 0.4}, table={"backlash_mm": 0.4})
-    with running_twin(rig) as (wired, twin):
-        run_campaign(small_campaign((60, 40)), wired, out)
+    with quick_lab(rig) as (wired, twin):
+        run_campaign(settled_campaign((60, 40)), wired, out)
         assert_whole(out, twin.truth(), within_mm=0.06)
 
 
 def test_rejected_samples_alone_are_retaken(csirig, out):
-    with running_twin(twin_rig(2)) as (rig, twin):
-        run_campaign(small_campaign(), rig, out)
+    with quick_lab(twin_rig(2)) as (rig, twin):
+        run_campaign(settled_campaign(), rig, out)
         with open_dataset(out) as data:
             before, doomed = data.sample_id, data.sample_id[(data.table == 1) & (data.point < 30)]
         with Store.open_existing(out) as store:
             store.reject(doomed, "the cleaner came")
-        assert run_campaign(small_campaign(), rig, out).state == "complete"
-        assert_whole(out, twin.truth())
+        assert run_campaign(settled_campaign(), rig, out).state == "complete"
+        assert_whole(out, twin.truth(), within_mm=0.1)
     with open_dataset(out) as data:
         assert set(before) - set(data.sample_id) == set(doomed)
 
@@ -152,14 +156,14 @@ def test_bad_input_is_refused_before_anything_moves(out, monkeypatch):
 
 def test_a_night_cut_short_is_confirmed_parked_and_resumed(out):
     clock = SimpleNamespace(left_s=1e6)
-    with running_twin(twin_rig(2)) as (rig, twin):
+    with quick_lab(twin_rig(2)) as (rig, twin):
         with after_samples({100: lambda: setattr(clock, "left_s", 45)}):
-            outcome = run_campaign(small_campaign(), rig, out, time_left_s=lambda: clock.left_s)
+            outcome = run_campaign(settled_campaign(), rig, out, time_left_s=lambda: clock.left_s)
         assert outcome.state == "paused"
         assert outcome.missing == {"t1": 173, "t2": 173}
         assert np.abs(twin.carriages_mm()).max() < 0.1
-        assert run_campaign(small_campaign(), rig, out).state == "complete"
-        assert_whole(out, twin.truth())
+        assert run_campaign(settled_campaign(), rig, out).state == "complete"
+        assert_whole(out, twin.truth(), within_mm=0.1)
     with open_dataset(out) as data:
         assert set(data.epoch) == {0, 1}
 

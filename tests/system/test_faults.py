@@ -1,7 +1,6 @@
 """Each fault of docs/faults.md, injected into a twin while it records."""
 
 import math
-import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,29 +8,27 @@ import psutil
 import pytest
 from campaigns import (
     after_samples,
-    assert_whole,
     event_kinds,
     injecting,
     label_errors_mm,
     rejected_reasons,
-    small_campaign,
     soaking,
     true_records,
-    wait_until,
-    write_settings,
 )
+from memory_lab import memory_lab
+from simulated_runs import assert_right, assert_supported, messages, quick_lab, settled_campaign
 from twin_data import twin_rig
 
 from csirig.acquisition.campaign.loop import run_campaign
-from csirig.acquisition.devices import interlock
+from csirig.acquisition.devices.interlock import Interlock
 from csirig.acquisition.engine import control
-from csirig.acquisition.twin_rig import running_twin, with_twin
 from csirig.common.errors import DeviceError, InputError, SafetyStopError, StoreError
 from csirig.labelling import open_dataset
+from csirig.labelling.curation.judgement import judge
 from csirig.labelling.store.metadata import Metadata
 from csirig.rig.twin.faults import Fault
 
-STOPS = 21 * 13  # of small_campaign()
+STOPS = 21 * 13  # of settled_campaign()
 
 
 @pytest.fixture
@@ -43,9 +40,13 @@ def impatient(rig):
     return rig.model_copy(update={"station": rig.station.model_copy(update={"timeout_s": 1.0})})
 
 
-def record_with(out, faults, /, *, tables=2, campaign=None, **twin_keys):
-    with running_twin(twin_rig(tables, **twin_keys)) as (rig, twin), injecting(twin, faults):
-        outcome = run_campaign(campaign or small_campaign(), impatient(rig), out)
+def warm_rig(tables):
+    return twin_rig(tables, powered_s=3600)
+
+
+def record_with(out, faults, /, *, tables=2, campaign=None, **options):
+    with quick_lab(warm_rig(tables)) as (rig, twin), injecting(twin, faults):
+        outcome = run_campaign(campaign or settled_campaign(), impatient(rig), out, **options)
         return outcome, twin.truth()
 
 
@@ -56,12 +57,6 @@ def one_after_another(*kinds):
 
 
 FAULTS = {
-    "serial replies": (
-        one_after_another(
-            "garbled_reply", "wrong_number", "spliced_reply", "junk", "split_replies", "lost_reply"
-        ),
-        "ended",  # the driver gets over these alone
-    ),
     "serial commands": (
         one_after_another("false_idle", "dropped_digit", "lost_command", "frozen_position", "hold", "mute"),
         "table-fault",
@@ -101,16 +96,24 @@ def test_the_run_recovers_and_no_label_is_wrong(out, name):
     faults, event = FAULTS[name]
     outcome, truth = record_with(out, faults)
     assert outcome.state == "complete"
-    # Creep has no sharp beginning, and the search for one rules out 0.8 mm.
-    assert_whole(out, truth, within_mm=0.8 if name == "creep" else 0.5)
+    assert_right(out, truth)
     assert event in event_kinds(out)
+
+
+def test_the_driver_gets_over_damaged_replies_alone(out):
+    kinds = "garbled_reply", "wrong_number", "spliced_reply", "junk", "split_replies", "lost_reply"
+    with quick_lab(warm_rig(1)) as (rig, twin), injecting(twin, one_after_another(*kinds)):
+        assert run_campaign(settled_campaign(), rig, out).state == "complete"
+        assert_right(out, twin.truth())
+        assert not twin.tables[0].reply_damage  # each has hit a reply
+    assert len(messages(out, "homed")) == 2  # at the start, and for the baseline
 
 
 def test_bad_frames_are_kept_as_rejected_and_retaken(out):
     kinds = ["nan", "empty", "silent_user", "clipping", "low_snr", "dead_antenna", "jumping_antenna"]
     frozen = {"kind": "frozen_frame", "fresh_stamps": True}
     _, truth = record_with(out, one_after_another(*kinds, frozen))
-    assert_whole(out, truth)
+    assert_right(out, truth)
     with open_dataset(out) as data:
         assert not true_records(data.labels, truth)["damaged"][np.arange(len(data)), data.user].any()
     assert len(set(rejected_reasons(out))) >= 7
@@ -118,7 +121,7 @@ def test_bad_frames_are_kept_as_rejected_and_retaken(out):
 
 def test_an_oddity_that_repeats_is_accepted_and_flagged(out):
     _, truth = record_with(out, {200: {"kind": "dead_antenna", "duration_s": math.inf}})
-    assert_whole(out, truth)
+    assert_right(out, truth)
     with open_dataset(out) as data:
         assert data.labels["flags"][data.point > 200].all()
     assert len(rejected_reasons(out)) < 20
@@ -127,12 +130,12 @@ def test_an_oddity_that_repeats_is_accepted_and_flagged(out):
 def test_slips_that_cancel_within_the_coarse_pass_are_found_by_the_audit(out):
     faults = {35: {"kind": "cancelling_slips", "x_mm": 1.5, "y_mm": 1, "moves": 4}}
     _, truth = record_with(out, faults)
-    assert_whole(out, truth)
+    assert_right(out, truth)
 
 
 def test_a_restarted_radio_opens_an_epoch_with_its_corrections(out):
     _, truth = record_with(out, {120: {"kind": "restart", "duration_s": 0.5}})
-    assert_whole(out, truth)
+    assert_right(out, truth)
     with Metadata(out) as metadata:
         first, second = metadata.epochs()
     assert second["reason"] == "radio-restarted"
@@ -144,27 +147,28 @@ def test_a_slip_just_before_a_crash_is_caught_after_it(out):
     def crash():
         raise KeyboardInterrupt
 
-    with running_twin(twin_rig(2)) as (rig, twin):
+    with quick_lab(warm_rig(2)) as (rig, twin):
         slip = Fault(kind="slip", x_mm=0.6)
         with after_samples({30: lambda: twin.inject(slip), 36: crash}):
-            assert run_campaign(small_campaign(), rig, out).state == "stopped"
-        assert run_campaign(small_campaign(), rig, out).state == "complete"
-        assert_whole(out, twin.truth(), within_mm=0.5)
+            assert run_campaign(settled_campaign(), rig, out).state == "stopped"
+        assert run_campaign(settled_campaign(), rig, out).state == "complete"
+        assert_right(out, twin.truth(), within_mm=0.5)
 
 
 def test_swapped_users_never_yield_a_label(out):
-    with pytest.raises(InputError, match="moving table t1 changed the channel of user 1, not 0"):
-        run_campaign(
-            small_campaign(), with_twin(twin_rig(2), tables={"t1": {"user": 1}, "t2": {"user": 0}}), out
-        )
+    with (
+        quick_lab(warm_rig(2), tables={"t1": {"user": 1}, "t2": {"user": 0}}) as (rig, _),
+        pytest.raises(InputError, match="moving table t1 changed the channel of user 1, not 0"),
+    ):
+        run_campaign(settled_campaign(), rig, out)
     with open_dataset(out) as data:
         assert len(data) == 0
 
 
 def test_ports_that_come_back_swapped_never_yield_a_wrong_label(out):
-    with running_twin(twin_rig(2)) as (rig, twin), injecting(twin, {100: {"kind": "swap_ports", "other": 1}}):
+    with quick_lab(warm_rig(2)) as (rig, twin), injecting(twin, {100: {"kind": "swap_ports", "other": 1}}):
         with pytest.raises(InputError, match="swapped"):
-            run_campaign(small_campaign(), rig, out)
+            run_campaign(settled_campaign(), rig, out)
         assert label_errors_mm(out, twin.truth()).max() < 0.1
 
 
@@ -172,7 +176,7 @@ def test_ports_that_come_back_swapped_never_yield_a_wrong_label(out):
     "fault", [{"kind": "dead"}, {"kind": "settings_lost"}, {"kind": "silent_user", "duration_s": math.inf}]
 )
 def test_when_one_table_is_lost_the_others_finish(out, fault):
-    outcome, truth = record_with(out, {100: {**fault, "table": 1}}, campaign=small_campaign(recovery_s=0))
+    outcome, truth = record_with(out, {100: {**fault, "table": 1}}, campaign=settled_campaign(recovery_s=0))
     assert outcome.state == "incomplete"
     assert list(outcome.missing) == ["t2"]
     assert label_errors_mm(out, truth).max() < 0.1
@@ -181,10 +185,10 @@ def test_when_one_table_is_lost_the_others_finish(out, fault):
 def test_a_station_that_stays_away_ends_the_run(out):
     with pytest.raises(DeviceError, match="did not come back"):
         record_with(
-            out, {100: {"kind": "hang", "duration_s": math.inf}}, campaign=small_campaign(recovery_s=0)
+            out, {100: {"kind": "hang", "duration_s": math.inf}}, campaign=settled_campaign(recovery_s=0)
         )
-    with open_dataset(out) as data:
-        assert len(data) > 100
+    counts = judge(out).counts
+    assert counts.recorded and counts.recorded + counts.unconfirmed == 2 * 100
 
 
 @pytest.mark.parametrize(
@@ -199,81 +203,80 @@ def test_a_station_that_stays_away_ends_the_run(out):
     ids=lambda faults: next(iter(faults.values()))["kind"],
 )
 def test_a_safety_stop_holds_until_a_person_clears_it(out, faults):
-    with running_twin(twin_rig(1)) as (rig, twin), injecting(twin, faults):
+    with quick_lab(warm_rig(1)) as (rig, twin), injecting(twin, faults):
         with pytest.raises(SafetyStopError):
-            run_campaign(small_campaign(), rig, out)
-        assert label_errors_mm(out, twin.truth()).max() < 1
+            run_campaign(settled_campaign(), rig, out)
+        assert_supported(out, twin.truth())
         with pytest.raises(SafetyStopError, match="csirig clear"):
-            run_campaign(small_campaign(), rig, out)
-    assert interlock.clear(rig.name)
-    assert not interlock.latched(rig.name)
+            run_campaign(settled_campaign(), rig, out)
+    assert Interlock(rig).clear()
+    assert not Interlock(rig).latched()
 
 
 def test_a_lasting_change_pauses_until_it_is_accepted_as_an_epoch(out):
-    def operator():
-        wait_until(lambda: (status := control.read_status(out)) and status.state == "room-changed")
-        control.request(out, "accept-change")
+    def operator(status):
+        if status.state == "room-changed":
+            control.request(out, "accept-change")
 
-    threading.Thread(target=operator, daemon=True).start()
-    campaign = small_campaign((200, 100), disturbance_s=0)
-    outcome, truth = record_with(out, {500: {"kind": "room_door"}}, tables=4, campaign=campaign)
+    campaign = settled_campaign((100, 100), disturbance_s=0)
+    outcome, truth = record_with(out, {250: {"kind": "room_door"}}, campaign=campaign, on_status=operator)
     assert outcome.state == "complete"
-    assert_whole(out, truth)
+    assert_right(out, truth)
     with open_dataset(out) as data:
         changed = true_records(data.labels, truth)["door_opened"] > 0
         assert (changed == (data.epoch == 1)).all()
 
 
-def test_a_table_without_switches_waits_for_a_person_and_its_zero_is_checked(csirig, tmp_path, out):
-    rig = twin_rig(2)
+def test_a_table_without_switches_waits_for_a_person_and_its_zero_is_checked(out):
+    rig = warm_rig(2)
     tables = (rig.tables[0].model_copy(update={"homing": "manual"}), rig.tables[1])
-    with running_twin(rig.model_copy(update={"tables": tables})) as (rig, twin):
-        rig_path = write_settings(tmp_path / "rig.toml", rig)
+    with quick_lab(rig.model_copy(update={"tables": tables})) as (rig, twin):
 
         def zero_by_hand(off_mm):
             x_mm, y_mm = off_mm - twin.carriages_mm()[0]
             twin.inject(Fault(kind="slip", x_mm=x_mm, y_mm=y_mm))
-            csirig("clear", "--rig", rig_path, "--zeroed", "t1")
+            Interlock(rig).mark_zeroed("t1")
 
+        Interlock(rig).mark_zeroed("t1")
         with injecting(twin, {100: {"kind": "reboot"}}):
-            assert list(run_campaign(small_campaign(), rig, out).missing) == ["t1"]
+            assert list(run_campaign(settled_campaign(), rig, out).missing) == ["t1"]
         with pytest.raises(InputError, match="--zeroed t1"):
-            run_campaign(small_campaign(), rig, out)
+            run_campaign(settled_campaign(), rig, out)
         zero_by_hand(np.array([2.0, 0]))
-        assert "mm off" in run_campaign(small_campaign(), rig, out).message
+        assert "mm off" in run_campaign(settled_campaign(), rig, out).message
         zero_by_hand(np.zeros(2))
-        assert run_campaign(small_campaign(), rig, out).state == "complete"
-        assert_whole(out, twin.truth(), within_mm=0.2)
+        assert run_campaign(settled_campaign(), rig, out).state == "complete"
+        assert_right(out, twin.truth(), within_mm=0.2)
 
 
 def test_a_filling_disk_stops_the_run_with_room_to_close_it(out, monkeypatch):
     def fill():
         monkeypatch.setattr(psutil, "disk_usage", lambda _: SimpleNamespace(free=10**8))
 
-    with running_twin(twin_rig(1)) as (rig, twin):
+    with quick_lab(warm_rig(1)) as (rig, twin):
         with after_samples({100: fill}), pytest.raises(StoreError, match="nearly full"):
-            run_campaign(small_campaign(), rig, out)
+            run_campaign(settled_campaign(), rig, out)
         monkeypatch.undo()
-        assert run_campaign(small_campaign(), rig, out).state == "complete"
-        assert_whole(out, twin.truth())
+        assert run_campaign(settled_campaign(), rig, out).state == "complete"
+        assert_right(out, twin.truth())
 
 
 def test_a_dead_worker_is_replaced_and_recording_goes_on(out):
     def kill_workers():
         for child in psutil.Process().children():
-            if "spawn_main" in " ".join(child.cmdline()):
+            if "resource_tracker" not in " ".join(child.cmdline()):
                 child.kill()
 
-    with after_samples({100: kill_workers}):
-        assert run_campaign(small_campaign(), twin_rig(1), out).state == "complete"
+    with memory_lab(warm_rig(1)) as (rig, _), after_samples({100: kill_workers}):
+        assert run_campaign(settled_campaign(), rig, out).state == "complete"
     assert "worker-fault" in event_kinds(out)
 
 
 @pytest.mark.parametrize("synchronised", [True, False])
 def test_a_short_soak(out, synchronised):
     with (
-        running_twin(twin_rig(synchronised=synchronised)) as (rig, twin),
+        quick_lab(warm_rig(4), synchronised=synchronised) as (rig, twin),
         soaking(twin, 13, 1300, seed=synchronised),
     ):
-        assert run_campaign(small_campaign((250, 150)), impatient(rig), out).state == "complete"
-        assert_whole(out, twin.truth())
+        assert run_campaign(settled_campaign((250, 150)), impatient(rig), out).state == "complete"
+        assert_right(out, twin.truth())

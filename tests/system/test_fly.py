@@ -1,4 +1,4 @@
-"""Flown campaigns. On a busy machine more is retaken standing still, but no label may be wrong."""
+"""Flown campaigns."""
 
 import itertools
 import json
@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from campaigns import assert_whole, event_kinds, label_errors_mm, small_campaign, write_hooks, write_settings
 from real_board import FAST_HOMING, real_board
+from simulated_runs import assert_right, quick_lab
 from table_helpers import QUICK_HOMING, home
 from twin_data import twin_rig
 from typer.testing import CliRunner
@@ -31,7 +32,7 @@ from csirig.rig.twin.faults import Fault
 
 
 def flown(area_mm=(80, 15), **keys):
-    return small_campaign(area_mm, motion={"mode": "fly", "settle_s": 0.02}, warm_up_s=0, slip_mm=2, **keys)
+    return small_campaign(area_mm, motion={"mode": "fly", "settle_s": 0.1}, warm_up_s=0, **keys)
 
 
 def changing(method, change):
@@ -101,7 +102,6 @@ def test_tables_that_do_not_move_as_their_settings_say_are_stepped(tmp_path):
         assert metadata.fact("flying") is None
 
 
-@pytest.mark.timeout(900)
 def test_unequal_tables_late_stamps_and_faults_in_mid_row_leave_no_wrong_label(tmp_path):
     boards = {"usb_jitter_s": 0.016, "settings": QUICK_HOMING, "backlash_mm": 0.4}
     truth = {
@@ -111,49 +111,45 @@ def test_unequal_tables_late_stamps_and_faults_in_mid_row_leave_no_wrong_label(t
     rig = twin_rig(
         2, table_keys={"backlash_mm": 0.4}, truth=truth, table=boards, realtime=True, clock_drift_ppm=50
     )
-    campaign, out = flown((60, 10), grid={"table_areas_mm": {"t2": [[0, 0], [55, 10]]}}), tmp_path / "out"
+    campaign, out = flown((150, 25), grid={"table_areas_mm": {"t2": [[0, 0], [145, 25]]}}), tmp_path / "out"
     with (
-        running_twin(rig) as (wired, twin),
+        quick_lab(rig) as (wired, twin),
         changing("capture", lambda frame: replace(frame, monotonic_ns=frame.monotonic_ns + 4_000_000)),
     ):
         kinds = {1: "wrong_number", 2: "hold", 3: "reboot"}
         faults = {n: lambda k=kind: twin.inject(Fault(kind=k, during_move=True)) for n, kind in kinds.items()}
         with before_sweeps(faults):
             assert run_campaign(campaign, wired, out).state == "complete"
-        assert_whole(out, twin.truth(), within_mm=0.6)
+        assert_right(out, twin.truth(), within_mm=campaign.motion.tolerance_mm)
         errors_mm = label_errors_mm(out, twin.truth())
     with open_dataset(out) as data, Metadata(out) as metadata:
         labels, measured = data.labels, metadata.fact("flying")
-    assert np.abs(labels["readback_mm"] - labels["commanded_mm"]).max() <= 5 / 3
-    in_flight = np.abs(labels["readback_mm"] - labels["commanded_mm"])[:, 0] > 0.01
-    if in_flight.sum() < 30:
-        pytest.skip("the labels are right, but this machine was too busy to fly")
+    assert np.abs(labels["readback_mm"] - labels["commanded_mm"]).max() <= 1
+    in_flight = labels["speed_mm_s"] > 0
+    assert in_flight.mean() > 0.6
     assert "table-fault" in event_kinds(out)
-    assert np.median(errors_mm[in_flight] / labels["uncertainty_mm"][in_flight]) < 1
+    assert np.quantile(errors_mm[in_flight] / labels["uncertainty_mm"][in_flight], 0.95) < 1
     lags_s = [table["response"]["lag_s"] for table in measured[0]["tables"].values()]
     assert lags_s == pytest.approx([0.009 + 0.001 + 0.004, 0.002 + 0.008 + 0.004], abs=0.004)
 
 
 def test_ctrl_c_in_flight_brakes_the_table(tmp_path):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+    poll_motion = GrblTable.poll_motion
 
-    def sweep_at_once(self, line):  # a whole slow row, without the calibration before it
-        self._timings = {0: flyer.Timing()}
+    def interrupt_far_out(table, *arguments):
+        if 300 < twin.carriages_mm()[0, 0] < 900:
+            raise KeyboardInterrupt
+        return poll_motion(table, *arguments)
 
-    rig = twin_rig(1, realtime=True, table={"settings": QUICK_HOMING})
     with (
-        running_twin(rig) as (wired, twin),
-        mock.patch("csirig.acquisition.campaign.confirmation.Confirmation.restore", lambda _: True),
-        mock.patch.object(flyer, "measure_station", lambda _: flyer.StationPace(0, 0, 0.1)),
-        mock.patch.object(flyer.Flyer, "_calibrate", sweep_at_once),
-        mock.patch.object(GrblTable, "poll_motion", interrupt),
+        quick_lab(twin_rig(1)) as (wired, twin),
+        mock.patch.object(GrblTable, "poll_motion", interrupt_far_out),
     ):
         assert run_campaign(flown((1250, 0)), wired, tmp_path / "out").state == "stopped"
         stopped_mm = twin.carriages_mm()
-        time.sleep(0.2)
+        twin.clock.sleep(5)
         assert twin.carriages_mm() == pytest.approx(stopped_mm, abs=0.3)
-    assert stopped_mm[0, 0] < 600
+    assert 280 < stopped_mm[0, 0] < 920
 
 
 def test_plan_shows_what_flying_saves(tmp_path):

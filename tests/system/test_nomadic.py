@@ -1,25 +1,26 @@
-"""Any slot may be missed on a busy computer, so these tests ask that each is a sample or a gap."""
+"""Walk-throughs, on the simulated clock: no slot is missed because the computer is busy."""
 
-import sys
 import time
 from unittest import mock
 
 import numpy as np
-import psutil
 import pytest
 from campaigns import event_kinds, label_errors_mm, rejected_reasons, true_records, wait_until, write_settings
 from sessions import FRONT, Person, small_session
+from simulated_runs import assert_supported, quick_lab
 from twin_data import twin_rig
 
+from csirig.acquisition.devices.replay_station import Replay
 from csirig.acquisition.engine.control import request
-from csirig.acquisition.engine.run import Run
-from csirig.acquisition.nomadic import take as take_module
+from csirig.acquisition.engine.instrument import Instrument
+from csirig.acquisition.nomadic.operator import Operator
 from csirig.acquisition.nomadic.session import run_session
 from csirig.acquisition.nomadic.session_file import is_session, load_session
-from csirig.acquisition.twin_rig import rig_text, running_twin
+from csirig.acquisition.twin_rig import rig_text
+from csirig.common import clock
 from csirig.common.errors import DeviceError, InputError
 from csirig.labelling import open_dataset
-from csirig.labelling.curation.completeness import judge_dataset
+from csirig.labelling.curation.judgement import judge
 from csirig.labelling.curation.summary import summarise
 from csirig.labelling.store.metadata import Metadata
 from csirig.labelling.store.writer import Store
@@ -30,34 +31,34 @@ from csirig.rig.twin.propagation.walker import walker_mm
 
 @pytest.fixture
 def lab():
-    with running_twin(twin_rig(2, powered_s=1e4)) as found:
+    with quick_lab(twin_rig(2, powered_s=1e4)) as found:
         yield found
 
 
 def before_slots(actions):
     """Calls `actions[n]` before the first capture of a take that is at least n seconds in."""
-    original = Run.capture
+    original = Instrument.capture
 
     def capture(run, not_before_ns, context=None):
         for due_s in [s for s in actions if (context or {}).get("elapsed_s", -1) >= s]:
             actions.pop(due_s)()
         return original(run, not_before_ns, context)
 
-    return mock.patch.object(Run, "capture", capture)
+    return mock.patch.object(Instrument, "capture", capture)
 
 
-def test_the_seven_scenarios_give_7_x_4_x_240_samples_and_the_walker_follows_each_path(unhurried, tmp_path):
+def test_the_seven_scenarios_give_7_x_4_x_240_samples_and_the_walker_follows_each_path(tmp_path):
     paper = load_session("paper-walks")
     assert (len(paper.scenarios), paper.slots) == (7, 240)
-    session = small_session(240, 0.001, paper.scenarios)
-    with running_twin(twin_rig(4, array={"rows": 4, "columns": 4}, subcarriers=32)) as (rig, twin):
+    session = small_session(240, 0.02, paper.scenarios)
+    with quick_lab(twin_rig(4, array={"rows": 4, "columns": 4}, subcarriers=32)) as (rig, twin):
         assert run_session(session, rig, tmp_path).state == "complete"
         truth = twin.truth()
     with open_dataset(tmp_path) as data:
         assert len(set(zip(data.scenario, data.user, data.point, strict=True))) == len(data) == 7 * 4 * 240
         assert np.allclose(data.labels["commanded_mm"], 625)
         last = data.labels[(data.point == 239) & (data.user == 0)]
-    expected_mm = [walker_mm(s.path_mm, 0.239) if s.path_mm else (np.nan,) * 2 for s in paper.scenarios]
+    expected_mm = [walker_mm(s.path_mm, 239 * 0.02) if s.path_mm else (np.nan,) * 2 for s in paper.scenarios]
     assert np.allclose(true_records(last, truth)["person_mm"], expected_mm, equal_nan=True)
     assert label_errors_mm(tmp_path, truth).max() < 0.1
     assert not rejected_reasons(tmp_path)
@@ -72,7 +73,7 @@ def test_clock_steps_and_a_stall_shift_no_sample(lab, tmp_path):
     }
 
     def wall_ns():
-        return time.time_ns() + sum(steps_s) * 10**9
+        return clock.time_ns() + sum(steps_s) * 10**9
 
     with before_slots(actions):
         session = small_session(12, 0.2, [FRONT])
@@ -89,10 +90,10 @@ def test_clock_steps_and_a_stall_shift_no_sample(lab, tmp_path):
     assert np.array_equal(np.rint(elapsed_s / 0.2), labels["point"])
     assert np.ptp(began_s - elapsed_s) < 0.05
     assert np.diff(began_s).min(initial=1) > 0.1  # no burst
-    assert summarise(tmp_path)["complete"] and judge_dataset(tmp_path).complete
+    assert summarise(tmp_path)["complete"] and judge(tmp_path).complete
 
 
-def test_the_operator_marks_redoes_interrupts_and_resumes(lab, unhurried, tmp_path):
+def test_the_operator_marks_redoes_interrupts_and_resumes(lab, tmp_path):
     rig, session = lab[0], small_session(interval_s=0.02)
 
     def interrupt():
@@ -128,7 +129,7 @@ def test_the_operator_marks_redoes_interrupts_and_resumes(lab, unhurried, tmp_pa
 
     with Store.open_existing(tmp_path) as store:
         store.reject(kept[:1], "a door slammed")
-    assert not judge_dataset(tmp_path).complete
+    assert not judge(tmp_path).complete
     assert run_session(session, rig, tmp_path).state == "complete"
     with open_dataset(tmp_path) as data:
         assert len(data) == 16 and not np.isin(kept, data.sample_id).any()
@@ -140,11 +141,13 @@ def test_the_operator_marks_redoes_interrupts_and_resumes(lab, unhurried, tmp_pa
         {"kind": "slip", "table": 1, "x_mm": 4, "y_mm": 0},
         {"kind": "slip", "table": 1, "x_mm": 0.6, "y_mm": 0},
         {"kind": "reboot", "table": 0},
+        {"kind": "slip", "table": 0, "x_mm": 30, "y_mm": 0},
         {"kind": "restart", "duration_s": 0},
+        {"kind": "new_phases"},
     ],
     ids=lambda fault: f"{fault['kind']}{fault.get('x_mm', '')}",
 )
-def test_a_take_that_a_fault_has_spoilt_is_taken_again(lab, unhurried, fault, tmp_path):
+def test_a_take_that_a_fault_has_spoilt_is_taken_again(lab, fault, tmp_path):
     (rig, twin), session = lab, small_session(interval_s=0.02, positions_mm={"t2": (100, 200)})
     with before_slots({0.04: lambda: twin.inject(Fault(**fault))}):
         assert run_session(session, rig, tmp_path).state == "complete"
@@ -152,18 +155,18 @@ def test_a_take_that_a_fault_has_spoilt_is_taken_again(lab, unhurried, fault, tm
         assert len(data) == 16
         assert np.allclose(data.select(table="t2").positions_mm, (207, 1355, 400), atol=0.02)
     assert rejected_reasons(tmp_path)
-    assert label_errors_mm(tmp_path, twin.truth()).max() < 0.2
+    assert_supported(tmp_path, twin.truth(), within_mm=0.2)
 
 
-def test_hardware_checks_still_apply_and_leave_a_gap_for_that_user(lab, unhurried, tmp_path):
+def test_hardware_checks_still_apply_and_leave_a_gap_for_that_user(lab, tmp_path):
     rig, twin = lab
     with before_slots({0.04: lambda: twin.inject(Fault(kind="silent_user", table=1))}):
         outcome = run_session(small_session(6, 0.02, [FRONT]), rig, tmp_path)
-    assert outcome.message == "11 samples recorded, and 1 gap"
+    assert "11 samples; 1 gap" in outcome.message
     assert summarise(tmp_path)["takes"][0]["gaps"] == {"t1": [], "t2": [2]}
 
 
-def test_an_antenna_that_dies_during_a_walk_costs_one_slot_and_is_flagged(lab, unhurried, tmp_path):
+def test_an_antenna_that_dies_during_a_walk_costs_one_slot_and_is_flagged(lab, tmp_path):
     rig, twin = lab
     session = small_session(8, 0.1, [FRONT, FRONT | {"name": "again"}])
     with before_slots({0.2: lambda: twin.inject(Fault(kind="dead_antenna", duration_s=1e9))}):
@@ -173,14 +176,17 @@ def test_an_antenna_that_dies_during_a_walk_costs_one_slot_and_is_flagged(lab, u
     assert summary["oddities"] == {"dead antenna": 2 * 13}
 
 
-def test_with_nobody_there_a_take_that_keeps_failing_ends_the_session(lab, unhurried, monkeypatch, tmp_path):
-    monkeypatch.setattr(take_module, "LATE_SHARE", -1e3)
-    monkeypatch.setattr(take_module, "USUAL_STALL_S", -1e3)
+def test_with_nobody_there_a_take_that_keeps_failing_ends_the_session(lab, tmp_path):
+    def stall_each_take(text):
+        if text.startswith("Recording for"):
+            lab[1].inject(Fault(kind="late_reply", delay_s=0.5))
+
+    listener = Operator(stall_each_take)
     with pytest.raises(DeviceError, match="3 takes of reference failed: most of a user's slots were missed"):
-        run_session(small_session(interval_s=0.01), lab[0], tmp_path)
+        run_session(small_session(), lab[0], tmp_path, operator=listener)
 
 
-def test_a_pause_ends_the_take_and_it_starts_again(lab, unhurried, tmp_path):
+def test_a_pause_ends_the_take_and_it_starts_again(lab, tmp_path):
     def on_status(status):
         if status.state == "paused":
             request(tmp_path, "resume")
@@ -215,7 +221,7 @@ def test_an_interval_that_the_station_cannot_serve_is_refused_with_the_figure(cs
         ("intervall_s = 1", "nearest known key is 'interval_s'"),
         ("scenarios = [{name = 'a'}, {name = 'A'}]", "two are named"),
         ("scenarios = [{name = 'a', path_mm = [[-1.5, 0.7], [1.5, 0.7]]}]", "looks like metres"),
-        ("positions_mm = {t9 = [0, 0]}", "has no table 't9'"),
+        ("positions_mm = {t9 = [0, 0]}", "no table 't9'; the rig has t1"),
         ("positions_mm = {t1 = [0, 2000]}", "positions_mm.t1: is past the travel"),
     ],
 )
@@ -229,29 +235,15 @@ def test_a_session_file_is_told_from_a_campaign_file():
     assert is_session("paper-walks") and not is_session("paper-grid")
 
 
-def test_a_replayed_real_session_is_stored_bit_for_bit(reference_data, unhurried, tmp_path):
+def test_a_replayed_real_session_is_stored_bit_for_bit(reference_data, tmp_path, monkeypatch):
     source = reference_data / "data/kuleuven-static/static_ula16.npz"
-    command = [
-        sys.executable,
-        "-m",
-        "csirig.cli",
-        "station",
-        "replay",
-        source,
-        "--endpoint",
-        "tcp://127.0.0.1:*",
-    ]
-    rig = twin_rig(4, array={"kind": "ula", "columns": 16})
-    with psutil.Popen(command, stdout=-1, text=True) as replay, running_twin(rig) as (wired, _):
-        try:
-            station = wired.station.model_copy(update={"endpoint": replay.stdout.readline().split()[-1]})
-            session = small_session(240, 0.001, [{"name": "reference"}])
-            assert (
-                run_session(session, wired.model_copy(update={"station": station}), tmp_path).state
-                == "complete"
-            )
-        finally:
-            replay.kill()
+    replay, rig = Replay(source), twin_rig(4, array={"kind": "ula", "columns": 16})
+    with quick_lab(rig) as (wired, twin):
+        monkeypatch.setattr(replay, "clock", clock.monotonic_ns)
+        monkeypatch.setattr(twin._lab.server, "_source", replay)
+        assert (
+            run_session(small_session(240, 0.5, [{"name": "reference"}]), wired, tmp_path).state == "complete"
+        )
     with open_dataset(tmp_path) as data, np.load(source) as real:
         assert data.csi[np.lexsort((data.point, data.user))].tobytes() == real["csi"].tobytes()
     assert not rejected_reasons(tmp_path)

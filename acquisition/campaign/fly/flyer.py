@@ -1,7 +1,7 @@
-"""Shots taken in flight, for the recorder to judge and store as it does any others."""
+"""Measurements taken in flight, for the recorder to judge and store as it does any others."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from itertools import chain
 
@@ -10,7 +10,7 @@ import numpy as np
 from ....common.arrays import Array
 from ....rig.motion import move_time_s
 from ...engine.events import Event
-from ...engine.labeller import Shot
+from ...engine.labeller import Measurement
 from ...engine.run import Run
 from ...planning.campaign_file import CampaignFile
 from ...planning.fly_lines import find_lines
@@ -22,11 +22,10 @@ from ...planning.fly_speed import (
     tolerance_limit_mm_s,
 )
 from ...planning.plan import Plan
-from ...slips.reference_survey import Baseline, survey_name
 from .measure_lag import CannotFly, calibrate, measure_station
 from .sweep import POLL_S, Swept, Timing, plan_profiles, sweep
 
-FLIGHTS = 2  # over one stop; after that it is taken standing still
+FLIGHTS = 2  # over one point; after that it is taken standing still
 HELD_BYTES = 120_000_000  # a line's frames and their spares wait in memory until it has ended well
 UNSEEN_PLAY_MM = 0.03  # backlash that the rig file does not state, which the CSI cannot tell from lag
 SPARE_AT = 0.6  # of off_grid_mm before a crossing, if the station has the time
@@ -34,7 +33,9 @@ RATE_MEMORY_S = 5  # a sweep of this length counts as much as all before it
 
 
 class Flyer:
-    def __init__(self, run: Run, campaign: CampaignFile, plan: Plan) -> None:
+    def __init__(
+        self, run: Run, campaign: CampaignFile, plan: Plan, references_mm: Callable[[], Array]
+    ) -> None:
         if run.hooks.has("after_move"):
             problem = 'is "fly", but a capture in flight cannot wait for the after_move hook'
             raise campaign.error("motion.mode", f'{problem}; remove it, or set mode = "step" and a new --out')
@@ -46,36 +47,40 @@ class Flyer:
         self._station = StationPace(0, 0, 0)
         self._limit_mm_s = 0.0
         self._timings: dict[int, Timing] = {}
-        self._references_mm: dict[str, Array] = {}  # by survey
-        self._failures = self._legs_to_step = 0
+        self._references_mm = references_mm
+        self._failures = self._batches_to_step = 0
 
-    def lines(self, stops: list[int]) -> list[Array]:
-        """What can be flown of these stops. Measures first what flying needs, if that is not yet known."""
+    def lines(self, points: list[int]) -> list[Array]:
+        """What can be flown of these points. Measures first what flying needs, if that is not yet known."""
         run, fleet = self._run, self._run.fleet
-        if self._legs_to_step:
-            self._legs_to_step -= 1
+        if self._batches_to_step:
+            self._batches_to_step -= 1
             return []
         try:
             if self._epoch != run.epoch:  # a restarted radio may stamp its frames differently
                 self._measure_station()
                 self._epoch, self._timings = run.epoch, {}
-            fresh = np.array(stops)[self._flights[stops] < FLIGHTS]
+            fresh = np.array(points)[self._flights[points] < FLIGHTS]
             speed_mm_s = min(self._speeds_mm_s(fleet.active).values())
             lines = find_lines(self._plan, fresh, fleet.active, self._campaign.grid.step_mm, speed_mm_s)
             for line in sorted(lines, key=len, reverse=True):
                 if set(self._moving(line)) - set(self._timings):
                     self._calibrate(self._from_nearer_end(line))
         except CannotFly as reason:
-            self._epoch, self._legs_to_step, self._failures = None, 2**self._failures - 1, self._failures + 1
+            self._epoch, self._batches_to_step, self._failures = (
+                None,
+                2**self._failures - 1,
+                self._failures + 1,
+            )
             run.log(Event.RETAKE, f"stepping for now, since {reason}")
             return []
         self._failures = 0
         parts = [
             part for line in lines for part in np.array_split(line, math.ceil(len(line) / self._most_frames))
         ]
-        return parts if self._from_nearer_end(np.array(stops))[0] == stops[0] else parts[::-1]
+        return parts if self._from_nearer_end(np.array(points))[0] == points[0] else parts[::-1]
 
-    def shots(self, lines: list[Array]) -> Iterator[Shot]:
+    def shots(self, lines: list[Array]) -> Iterator[Measurement]:
         """Each line's come once it is swept, the last one's while the tables make for the reference."""
         for line in lines:
             shots = self._fly(line)
@@ -83,25 +88,23 @@ class Flyer:
                 self._start_for_reference(min(int(line.max()) + 1, len(self._plan) - 1))
             yield from shots
 
-    def _start_for_reference(self, next_stop: int) -> None:
+    def _start_for_reference(self, next_point: int) -> None:
         """For the one that is least out of the way to the next row."""
-        fleet, name = self._run.fleet, survey_name(self._run)
-        if name not in self._references_mm:
-            self._references_mm[name] = Baseline(self._run, name).centres_mm
+        fleet, references_mm = self._run.fleet, self._references_mm()
         ends_mm = np.array([fleet.target_mm] * 2)
-        ends_mm[1, :, 1] = self._plan.targets_mm[next_stop, :, 1]
-        ways_mm = np.abs(self._references_mm[name] - ends_mm[:, None])[:, :, fleet.active].max((2, 3))
+        ends_mm[1, :, 1] = self._plan.targets_mm[next_point, :, 1]
+        ways_mm = np.abs(references_mm - ends_mm[:, None])[:, :, fleet.active].max((2, 3))
         detours_s = np.sum(move_time_s(ways_mm, *fleet.facts[fleet.active[0]].along_x), axis=0)
-        fleet.start_move(fleet.everyone(self._references_mm[name][detours_s.argmin()]), one_sided=True)
+        fleet.start_move(fleet.everyone(references_mm[detours_s.argmin()]), one_sided=True)
 
-    def _fly(self, line: Array) -> Iterator[Shot]:
-        """Its start is taken at rest. A crossing that was missed, or is too uncertain, gives no shot."""
+    def _fly(self, line: Array) -> Iterator[Measurement]:
+        """Its start is taken at rest. A crossing that was missed, or is too uncertain, gives none."""
         run, fleet, line = self._run, self._run.fleet, self._from_nearer_end(line)
         places_mm, speeds_mm_s = self._plan.targets_mm[line], self._speeds_mm_s(self._moving(line))
         length_mm = (len(line) - 1) * self._campaign.grid.step_mm
         run.checkpoint(fleet.crossing_s() + length_mm / min(speeds_mm_s.values()))
         fleet.move(fleet.everyone(places_mm[0]))
-        first = run.shoot(int(line[0]), run.settled_ns())
+        first = run.instrument.measure(int(line[0]))
         profiles = plan_profiles(run, {t: float(places_mm[-1, t, 0]) for t in speeds_mm_s}, speeds_mm_s)
         crossings_s = {t: profile.crossings_s(places_mm[1:, t, 0]) for t, profile in profiles.items()}
         early_s = SPARE_AT * off_grid_mm(self._campaign) / max(speeds_mm_s.values())
@@ -112,12 +115,14 @@ class Flyer:
             return iter([first])
         return chain([first], self._in_flight(first, line[1:][swept.crossings], swept))
 
-    def _in_flight(self, first: Shot, stops: Array, swept: Swept) -> Iterator[Shot]:
-        run, commanded_mm = self._run, self._plan.targets_mm[stops]
-        carriages_mm = first.carriages_mm[None].repeat(len(stops), 0)
+    def _in_flight(self, first: Measurement, points: Array, swept: Swept) -> Iterator[Measurement]:
+        run, commanded_mm = self._run, self._plan.targets_mm[points]
+        carriages_mm = first.carriages_mm[None].repeat(len(points), 0)
         added_mm = np.zeros(carriages_mm.shape[:2])  # to the uncertainty of a table at rest
-        near = np.ones(len(stops), bool)
-        for table in swept.courses:
+        speeds_mm_s = np.zeros_like(added_mm)
+        near = np.ones(len(points), bool)
+        for table, course in swept.courses.items():
+            speeds_mm_s[:, table] = course.profile.speeds_mm_s(course.elapsed_s(swept.times_s))
             carriages_mm[:, table], added_mm[:, table] = self._locate(table, swept)
             near &= np.abs(carriages_mm - commanded_mm)[:, table, 0] <= off_grid_mm(self._campaign)
         sure = added_mm.max(1) <= self._campaign.motion.tolerance_mm
@@ -127,14 +132,15 @@ class Flyer:
             if near[index] and sure[index]:
                 yield replace(
                     first,
-                    point=int(stops[index]),
+                    point=int(points[index]),
                     frame=frame,
-                    csi=frame.csi(run.labeller.users),
-                    time_ns=run.utc_ns(frame),
+                    csi=frame.csi(run.instrument.users),
+                    time_ns=run.instrument.utc_ns(frame.monotonic_ns),
                     commanded_mm=commanded_mm[index],
                     readback_mm=carriages_mm[index],
                     carriages_mm=carriages_mm[index],
                     uncertainty_mm=uncertainties_mm[index],
+                    speed_mm_s=speeds_mm_s[index],
                 )
 
     def _locate(self, table: int, swept: Swept) -> tuple[Array, Array]:

@@ -7,9 +7,8 @@ from typing import cast
 
 import numpy as np
 
-from ....common import clock
 from ....common.arrays import Array
-from ....labelling.dsp.features import Band, Features
+from ....labelling.dsp.features import Features
 from ....labelling.dsp.fingerprint import CAPTURES, CHANGED, STENCIL_STEP
 from ....labelling.dsp.local_fit import fit_positions, wavelength_mm
 from ...engine.run import Run
@@ -42,15 +41,7 @@ class _Pass:
 
 
 def measure_station(run: Run) -> StationPace:
-    """Asks at uneven moments, so that a station with a fixed pilot period shows its worst."""
-    waits_s: list[float] = []
-    exchanges_s: list[float] = []
-    for share in np.linspace(0, 1, PROBES).tolist():
-        run.checkpoint()
-        asked_ns = clock.monotonic_ns() + round(1e9 * share * min(exchanges_s[-1:] or [0]))
-        frame, _ = run.capture(asked_ns)
-        waits_s.append((frame.monotonic_ns - asked_ns) / 1e9)
-        exchanges_s.append((clock.monotonic_ns() - asked_ns) / 1e9)
+    waits_s, exchanges_s = run.instrument.time_station(PROBES)
     soon_s, late_s = np.quantile(waits_s, [0.1, 0.8]).tolist()
     return StationPace(
         float(np.median(waits_s)), (late_s - soon_s) / 1.4, float(np.quantile(exchanges_s, 0.8))
@@ -60,7 +51,7 @@ def measure_station(run: Run) -> StationPace:
 def calibrate(
     run: Run, line_mm: Array, speeds_mm_s: Mapping[int, float], station: StationPace, most_frames: int
 ) -> dict[int, Timing]:
-    """On the start of a line, (stops, tables, 2), for the tables in `speeds_mm_s`."""
+    """On the start of a line, (points, tables, 2), for the tables in `speeds_mm_s`."""
     fleet, tables = run.fleet, list(speeds_mm_s)
     spacing_mm = STENCIL_STEP * wavelength_mm(run.rig.station.carrier_hz)
     ramps_and_cruise_mm = max(v * (v / fleet.facts[t].along_x[1] + CRUISE_S) for t, v in speeds_mm_s.items())
@@ -78,10 +69,10 @@ def calibrate(
     references: dict[int, list[Features]] = {table: [] for table in tables}
     along_mm = cast(Array, np.linspace(ends_mm[0], ends_mm[1], 1 + math.ceil(length_mm / spacing_mm)))
     for place_mm in along_mm.round(3):
-        shot = run.observe(fleet.everyone(place_mm), one_sided=False, captures=CAPTURES)
-        places_mm.append(shot.carriages_mm)
+        seen = run.instrument.observe(fleet.everyone(place_mm), one_sided=False, captures=CAPTURES)
+        places_mm.append(seen.carriages_mm)
         for table in tables:
-            references[table].append(Band(run.frequencies_hz(table)).features(shot.csi[table, None]))
+            references[table].append(run.instrument.bands[table].features(seen.csi[table, None]))
     return {
         table: _timing(
             run,
@@ -108,7 +99,7 @@ def _sweep(
         raise CannotFly("the tables' reports do not show them moving as their settings say")
     passes: dict[int, _Pass] = {}
     for table, course in swept.courses.items():
-        band, user = Band(run.frequencies_hz(table)), run.labeller.users[table]
+        band, user = run.instrument.bands[table], run.instrument.users[table]
         features = band.features(np.array([frame.csi()[user] for frame in swept.frames]))
         sure = np.isfinite(course.sigma_s(swept.times_s))
         passes[table] = _Pass(
@@ -118,7 +109,7 @@ def _sweep(
 
 
 def _timing(run: Run, table: int, passes: list[_Pass], places_mm: Array, references: Features) -> Timing:
-    band, passes = Band(run.frequencies_hz(table)), [own for own in passes if len(own.times_s)]
+    band, passes = run.instrument.bands[table], [own for own in passes if len(own.times_s)]
 
     def readings(own: _Pass, guess: Response) -> Readings:
         profile, elapsed_s = own.course.profile, own.course.elapsed_s(own.times_s)

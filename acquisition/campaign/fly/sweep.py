@@ -50,7 +50,7 @@ def plan_profiles(
     """From where the tables now stand."""
     fleet, profiles = run.fleet, dict[int, Profile]()
     for table, end_x_mm in ends_x_mm.items():
-        (x_mm, y_mm), entry = fleet.readback_mm[table].tolist(), fleet.entries[table]
+        x_mm, y_mm = fleet.readback_mm[table].tolist()
         play_x_mm, play_y_mm = (fleet.carriages_mm() - fleet.readback_mm)[table].tolist()
         profiles[table] = Profile(
             (x_mm, y_mm),
@@ -58,7 +58,7 @@ def plan_profiles(
             speeds_mm_s[table],
             fleet.facts[table].along_x[1],
             (play_x_mm, play_y_mm),
-            entry.backlash_mm * entry.one_sided,
+            fleet.backlash_mm(table)[0],
         )
     return profiles
 
@@ -140,7 +140,7 @@ def sweep(
 def _launch(run: Run, followers: list[_Follower], middle: int) -> None:
     """So that all reach the middle crossing together."""
     run.fleet.prepare_launch({follower.table: follower.move for follower in followers})
-    sleep_until(run.settled_ns())
+    sleep_until(run.instrument.settled_ns())
     meeting_s = clock.monotonic() + max(follower.way_s(middle) for follower in followers)
     for follower in sorted(followers, key=lambda follower: -follower.way_s(middle)):
         sleep_until(round(1e9 * (meeting_s - follower.way_s(middle))))
@@ -160,7 +160,7 @@ def _capture(
             _poll_until(followers, try_s)
             try:
                 if clock.monotonic() < ask_s + TOO_LATE_S:
-                    taken.append(run.capture(round(try_s * 1e9))[0])
+                    taken.append(run.instrument.capture(round(try_s * 1e9))[0])
             except StationRestartedError:
                 raise
             except StationError as error:  # if it lasts, the next capture at rest calls for recovery

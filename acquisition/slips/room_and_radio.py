@@ -1,0 +1,52 @@
+"""Whether room and radio are as they were, judged by what visits to the reference points usually show.
+
+A still room drifts, and so do a radio's phases, but gradually. A door or a relocked oscillator is a step. So
+each visit is compared with the last few, and not with a fixed limit.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+STEP = 2.5  # times the most that the last visits showed
+STEP_WITH_FEW_ANTENNAS = 6  # their visits differ more by chance
+STEP_BETWEEN_RUNS = 4  # hours of drift may lie between
+CALM_AGAIN = 0.7  # of the limit; a change near it must not come and go
+FAINTEST = 1e-4  # share of the power; less is no change to speak of, even in a room that never drifts
+MOST_DRIFT = 1.1e-3  # twice what a still room showed at KU Leuven
+SETTLED_S = 120  # after which drift has stopped growing
+FAINT_DOOR = 2e-3  # a rig that cannot see this share of the power change cannot tell
+LEAST_PHASE_STEP_RAD = math.radians(15)
+LEAST_CLOCK_STEP_RAD = math.radians(30)
+
+
+class RoomHistory:
+    def __init__(self, entries: Iterable[Sequence[float]] = ()) -> None:
+        # Of the last visits to an unchanged room: the baseline's age in seconds, and the change since it.
+        self.entries = deque(((age_s, change) for age_s, change in entries), maxlen=4)
+
+    def limit(self, age_s: float, step: float) -> float:
+        """The share of the power by which an unchanged room may differ from a baseline of this age."""
+        if not self.entries:
+            return math.inf
+        then_s, changes = np.transpose(self.entries)
+        grown = (changes * min(age_s, SETTLED_S) / then_s.clip(min=1)).max()
+        return float(max(step * changes.max(), step * min(grown, MOST_DRIFT / STEP), FAINTEST))
+
+
+class PhaseHistory:
+    """Steps of the radio's phases from visit to visit, as `phase_steps_rad` gives them."""
+
+    def __init__(self) -> None:
+        self.steps_rad = deque[tuple[float, float]](maxlen=8)
+
+    def is_new(self, within_rad: float, whole_rad: float) -> bool:
+        """A clock whose phase is new in every capture sets itself a limit that no step reaches."""
+        usual_rad = np.sqrt(np.mean(np.square(self.steps_rad or [(0, 0)]), axis=0))
+        whole_is_known = len(self.steps_rad) >= 3
+        return bool(
+            within_rad > max(LEAST_PHASE_STEP_RAD, 5 * usual_rad[0])
+            or (whole_is_known and whole_rad > max(LEAST_CLOCK_STEP_RAD, 8 * usual_rad[1]))
+        )

@@ -1,0 +1,176 @@
+"""How finely a run must check each table, whether the rig can, and what the dataset then says of it."""
+
+import math
+
+from ...common.errors import InputError
+from ...labelling.dsp.local_fit import wavelength_mm
+from ...labelling.evidence import Claim, Result
+from ..engine.run import Run
+from ..planning.campaign_file import MOST_SLIP_MM
+from .by_homing import HomingGauge
+from .by_limit_switch import SwitchGauge
+from .forecast import SWITCHES_MM
+from .references import References
+
+LEAST_SHARE = 0.6  # of checks.slip_mm that is left for slips, whatever else a label may be off by
+MARGIN = 1.5  # on the figure to paste, as the room will drift further from the baseline
+NEIGHBOUR_WAVELENGTHS = 0.1  # up to this step, a point's neighbours show a slip that is soon undone
+NEIGHBOUR_SIGMA_MM = 0.3  # if one visit to a reference point is at least this good
+REPLAYED = "Replayed CSI does not follow the tables, so only the controllers' counters were read."
+
+
+class Sensitivity:
+    def __init__(
+        self,
+        run: Run,
+        switches: SwitchGauge,
+        homing: HomingGauge,
+        backlash_mm: dict[int, float],
+        in_flight_mm: float,
+    ) -> None:
+        """`backlash_mm` and `in_flight_mm` are what else a label may be off by."""
+        self._run, self._switches, self._homing = run, switches, homing
+        self._backlash_mm, self._in_flight_mm = backlash_mm, in_flight_mm
+        self._stated_mm: dict[str, float | None] = run.store.fact("slip_sensitivity_mm") or {}
+        self._noted: dict[int, bool] = {}
+
+    def limit_mm(self, table: int) -> float:
+        """The slip that a check must rule out."""
+        whole_mm = self._run.checks.limit_mm
+        left = whole_mm**2 - self._in_flight_mm**2 - self._backlash_mm[table] ** 2
+        return math.sqrt(max(left, (LEAST_SHARE * whole_mm) ** 2))
+
+    def uncertainty_mm(self, table: int, slip_mm: float) -> float:
+        return math.hypot(slip_mm, self._backlash_mm[table])
+
+    def has_switch_gauge(self, table: int) -> bool:
+        return self._switches.serves(table)
+
+    def refuse_unless_able(self, references: References) -> None:
+        """Before anything is recorded."""
+        run = self._run
+        if run.checks.unchecked:
+            return
+        if untried := [
+            table
+            for table in run.fleet.active
+            if self._finest_mm(table, references) > self.limit_mm(table) and not run.fleet.manual(table)
+        ]:
+            self._homing.measure(untried)
+        unable = [
+            table
+            for table in run.fleet.active
+            if self._finest_mm(table, references) > self.limit_mm(table)
+            or self._backlash_mm[table] > 0.95 * run.checks.limit_mm
+        ]
+        if unable:
+            raise InputError(f"this rig {self.shortfall(unable, references)}")
+
+    def shortfall(self, tables: list[int], references: References) -> str:
+        """What the rig cannot show, each fix, and the line that accepts less. To follow a subject."""
+        run, asked_mm = self._run, self._run.checks.limit_mm
+        shown_mm = {table: self._finest_mm(table, references) for table in tables}
+        needed_mm = max(
+            math.hypot(max(shown_mm[table], asked_mm), self._backlash_mm[table], self._in_flight_mm)
+            for table in tables
+        )
+        lines = [f"cannot show that its labels are within checks.slip_mm = {asked_mm:g}."]
+        for table in tables:
+            slips = "no slip" if math.isinf(shown_mm[table]) else f"slips from {shown_mm[table]:.2g} mm"
+            lines.append(f"Table {run.name_of(table)} can show {slips}{self._why(table)}.")
+        lines.append("Any of these helps:")
+        lines += [f"  - {fix}" for fix in self._fixes(tables)]
+        pasted = f"{_round_up(MARGIN * needed_mm):g}" if MARGIN * needed_mm < MOST_SLIP_MM else '"unchecked"'
+        carried = "no uncertainty" if "unchecked" in pasted else "an uncertainty of up to that"
+        lines.append(f"Or accept less, with labels that state {carried}. Under [checks], write:")
+        return "\n".join([*lines, f"  slip_mm = {pasted}"])
+
+    def note_confirmed(self, table: int, references: References, same_room: bool) -> None:
+        """Records the table's claims, and the largest slip that a check of it could have missed."""
+        run, name = self._run, self._run.name_of(table)
+        if table not in self._noted:
+            self._claim_position(table, references)
+            earlier_mm = self._stated_mm.get(name, 0)
+            unknown = run.checks.unchecked or earlier_mm is None
+            self._stated_mm[name] = None if unknown else max(run.checks.limit_mm, earlier_mm or 0)
+            run.store.set_fact("slip_sensitivity_mm", self._stated_mm)
+        if self._noted.get(table, True) and self._noted.get(table) != same_room:
+            self._noted[table] = same_room
+            self._claim_room(table, references, same_room)
+
+    def _claim_position(self, table: int, references: References) -> None:
+        run = self._run
+        if run.checks.unchecked:
+            detail = 'checks.slip_mm is "unchecked", so labels rest on the controller\'s counter.'
+            return run.store.record_claim(Claim.POSITION, table, Result.CANNOT_TELL, detail)
+        limit_mm = self.limit_mm(table)
+        means = {
+            "reference points": references.finest_mm(table) <= limit_mm,
+            "limit switches": self._switches.serves(table),
+            "the CSI across homing": self._homing.finest_mm.get(table, math.inf) <= limit_mm,
+        }
+        used = " and ".join(name for name, able in means.items() if able) or "reference points"
+        detail = f"A net slip of {run.checks.limit_mm:g} mm is ruled out, by {used}."
+        step_mm = run.store.setup.step_mm or math.inf
+        neighbours_tell = (
+            step_mm <= NEIGHBOUR_WAVELENGTHS * wavelength_mm(run.rig.station.carrier_hz)
+            and references.usual_sigma_mm(table) <= NEIGHBOUR_SIGMA_MM
+        )
+        unchecked = [] if neighbours_tell else ["slips that cancel between two checks"]
+        if not neighbours_tell and run.store.setup.kind == "grid":
+            unchecked.append("a cable that pulls the antenna aside at some points")
+        return run.store.record_claim(Claim.POSITION, table, Result.PASSED, detail, unchecked=unchecked)
+
+    def _claim_room(self, table: int, references: References, same_room: bool) -> None:
+        if same_room:
+            result, detail = (
+                Result.PASSED,
+                "Reference points showed no step in the room or the radio's phases.",
+            )
+        elif references.sees_room:
+            result, detail = Result.CANNOT_TELL, "The room differed from the baseline at a check."
+        else:
+            result = Result.CANNOT_TELL
+            detail = (
+                "This array tells only large changes from the room's drift, such as a person nearby. "
+                "A distant door could have opened unnoticed."
+            )
+        self._run.store.record_claim(Claim.SAME_ROOM, table, result, detail)
+
+    def _finest_mm(self, table: int, references: References) -> float:
+        by_switches_mm = SWITCHES_MM if self._switches.serves(table) else math.inf
+        return min(references.finest_mm(table), by_switches_mm, self._homing.finest_mm.get(table, math.inf))
+
+    def _why(self, table: int) -> str:
+        if self._switches.serves(table):
+            why = ""
+        elif self._run.fleet.manual(table):
+            why = ": it has no limit switches, and the CSI shows no more"
+        else:
+            why = ": its limit switches cannot serve as gauges, and the CSI shows no more"
+        if (backlash_mm := self._backlash_mm[table]) > self._run.checks.limit_mm / 2:
+            why += "; its backlash is " + (
+                f"known to {backlash_mm:.2g} mm" if backlash_mm < math.inf else "unknown"
+            )
+        return why
+
+    def _fixes(self, tables: list[int]) -> list[str]:
+        run = self._run
+        fixes = {
+            'limit switches, with homing = "switches" in the rig file': any(map(run.fleet.manual, tables)),
+            "a driver that measures slip, as from an encoder (docs/plugins.md)": any(
+                not run.fleet.manual(table) and not self._switches.serves(table) for table in tables
+            ),
+            "backlash_mm in the rig file, measured with a dial gauge": any(
+                self._backlash_mm[table] > run.checks.limit_mm / 2 for table in tables
+            ),
+            "more antennas on one clock, a wider band, a stronger signal or more echoes": True,
+            "labels from a tracker: csirig import --trajectory": True,
+        }
+        return [fix for fix, applies in fixes.items() if applies]
+
+
+def _round_up(value: float) -> float:
+    """To two digits."""
+    unit = 10 ** (math.floor(math.log10(value)) - 1)
+    return round(math.ceil(value / unit) * unit, 3)
