@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ..common import clock
 from .shared import Folder, Json, report
 
 if TYPE_CHECKING:
@@ -39,7 +40,9 @@ Kind = Annotated[
 ]
 Split = Annotated[
     Splitting,
-    typer.Option(case_sensitive=False, help="Hold out single samples, as the paper does, or tiles."),
+    typer.Option(
+        case_sensitive=False, help="Hold out single places (for a moving radio, stretches of time), or tiles."
+    ),
 ]
 Tile = Annotated[float | None, typer.Option(help="The side of a tile (100). Implies --split blocked.")]
 Seed = Annotated[int, typer.Option(ge=0, le=2**32 - 1, help="Sets the split and the training.")]
@@ -51,8 +54,6 @@ Results = Annotated[Path, typer.Option("--out", help="A folder for the models an
 @contextmanager
 def showing_work() -> Generator["Progress"]:
     """A bar on a terminal, and elsewhere a line now and then."""
-    import time
-
     from rich import progress as bars
     from rich.console import Console
 
@@ -61,15 +62,15 @@ def showing_work() -> Generator["Progress"]:
     bar = bars.Progress(
         *columns, "{task.fields[note]}", console=console, transient=True, disable=not console.is_terminal
     )
-    row, logged_s = bar.add_task("Starting", total=None, note=""), time.monotonic()
+    row, logged_s = bar.add_task("Starting", total=None, note=""), clock.monotonic()
 
     def show(task: str, done: float, total: float, note: str = "") -> None:
         nonlocal logged_s
         if task != bar.tasks[0].description:
             bar.reset(row)
         bar.update(row, description=task, completed=done, total=total, note=note)
-        if not console.is_terminal and time.monotonic() - logged_s > LOG_INTERVAL_S:
-            logged_s = time.monotonic()
+        if not console.is_terminal and clock.monotonic() - logged_s > LOG_INTERVAL_S:
+            logged_s = clock.monotonic()
             typer.echo(f"{task}: {done / total:.0%} {note}".rstrip(), err=True)
 
     with bar:
@@ -95,7 +96,8 @@ def train(
         bool, typer.Option("--robust", help="Prepare for people who move in the room.")
     ] = False,
     parent: Annotated[
-        Path | None, typer.Option("--from", metavar="MODEL", help="Start from this model.")
+        Path | None,
+        typer.Option("--from", metavar="MODEL", help="Start from this model, or carry it over a restart."),
     ] = None,
     split: Split = Splitting.random,
     tile_mm: Tile = None,
@@ -128,27 +130,41 @@ def train(
 
 @app.command()
 def evaluate(
-    model: ModelFile,
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL|POSITIONS.npy", help="A model, or anyone's estimates in mm.")
+    ],
     folder: Folder,
     training: Annotated[
         list[Path] | None, typer.Option(metavar="DIR", help="The training data, if it is not DIR.")
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Score training samples too.")] = False,
+    split: Annotated[
+        Splitting | None,
+        typer.Option(case_sensitive=False, help="Score POSITIONS.npy on this split's test part."),
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="A folder for the pictures (MODEL-on-DIR, here).")] = None,
     as_json: Json = False,
 ) -> None:
-    """Score a model, its local fit and a nearest-neighbour baseline on samples that it has not seen."""
-    from ..models.evaluation import score as evaluation
+    """Score a model, or a file of estimates, beside guessing the centre and the nearest neighbours."""
+    from ..common.errors import InputError
+    from ..models.evaluation import given_estimates, score
     from ..models.experiments.text import describe_evaluation
     from ..models.model import load_model
 
     with showing_work() as progress:
-        found = evaluation.evaluate(
-            load_model(model), _open([folder])[0], _open(training), everything=everything, progress=progress
-        )
-    result = found.summary() | {
-        "pictures": found.draw(out or Path(f"{model.stem}-on-{folder.resolve().stem}"))
-    }
+        data, known = _open([folder])[0], _open(training)
+        if given_estimates.holds_estimates(model):
+            found = given_estimates.evaluate_estimates(model, data, known, split and split.value, progress)
+            named = {"positions": model}
+        elif split:
+            raise InputError("--split is for a file of estimates; a model is scored on its own split")
+        else:
+            found, named = (
+                score.evaluate(load_model(model), data, known, everything=everything, progress=progress),
+                {},
+            )
+    pictures = found.draw(out or Path(f"{model.stem}-on-{folder.resolve().stem}"))
+    result = {**named, **found.summary(), "pictures": pictures}
     report(result, describe_evaluation(result), as_json)
 
 

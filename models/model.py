@@ -12,10 +12,10 @@ from ..common.errors import InputError
 from ..labelling.reading.dataset import Dataset
 from .core.card import Saved
 from .core.compatibility import check_setup_fits
+from .core.confidence import TRUSTED, Confidence
 from .core.model_file import damaged, read_model
 from .core.protocols import Network
 from .core.sample_pool import Pool, Progress, quietly
-from .map_cnn.confidence import TRUSTED, Confidence
 
 
 @dataclass(frozen=True)
@@ -32,16 +32,19 @@ class Model:
     def __init__(self, saved: Saved, path: Path) -> None:
         self.saved, self.card, self.path = saved, saved.card, path
         self._confidence = Confidence.load(arrays) if (arrays := saved.group("confidence")) else None
+        self.gains = saved.arrays.get("gains")  # of each antenna, if it was carried over a restart
         self.tolerance_mm = self._confidence.tolerance_mm if self._confidence else None
 
     @cached_property
     def network(self) -> Network:
         """Built at first use, which imports TensorFlow."""
+        from .fingerprints.network import FingerprintNetwork
         from .map_cnn.network import MapNetwork
         from .paper_cnn import PaperNetwork
 
+        default = MapNetwork if self.card.method == "map" else FingerprintNetwork
         try:
-            return (PaperNetwork if self.card.kind == "paper" else MapNetwork).load(self.saved)
+            return (PaperNetwork if self.card.kind == "paper" else default).load(self.saved)
         except (KeyError, ValueError, TypeError, IndexError) as error:
             raise damaged(self.path) from error
 
@@ -71,12 +74,15 @@ class Model:
         return _joined([part for _, part in parts])
 
     def _estimate(self, csi: Array) -> Estimates:
-        xy_mm, evidence = self.network.locate(
-            self.network.prepare(self.card.chosen(np.asarray(csi, np.complex64)))
-        )
+        csi = np.asarray(csi, np.complex64)
+        if self.gains is not None:
+            with np.errstate(invalid="ignore"):
+                csi = csi * self.gains[:, None]
+        xy_mm, evidence = self.network.locate(self.network.prepare(self.card.chosen(csi)))
         if self._confidence is None:
             return Estimates(xy_mm, np.full(len(xy_mm), np.nan))
-        return Estimates(xy_mm, self._confidence(evidence) * np.isfinite(xy_mm[:, 0]))
+        believed = np.isfinite(xy_mm[:, 0]) & (not self.card.near_chance)
+        return Estimates(xy_mm, np.where(believed, self._confidence(evidence), 0))
 
 
 def _joined(parts: list[Estimates]) -> Estimates:

@@ -55,11 +55,15 @@ class PaperNetwork:
     def locate(self, inputs: Array) -> tuple[Array, Array]:
         return self._call(inputs).numpy().astype(float), np.empty((len(inputs), 0))
 
+    def expected_csi(self, xy_mm: Array) -> Array:
+        """It holds no channel of any place."""
+        return np.zeros((len(xy_mm), *self.model.input_shape[1:3]), np.complex64)
+
     def arrays(self) -> dict[str, Array]:
         return numbered("weights", self.model.get_weights())
 
 
-class PaperCourse:
+class PaperTrainer:
     """Unscaled CSI to millimetres, with the mean squared error. Every batch comes from the shards."""
 
     def __init__(
@@ -71,6 +75,7 @@ class PaperCourse:
             batch=32, epochs=options.epochs or EPOCHS, rate=1e-3, anneals=False, patience=20
         )
         self.network = PaperNetwork(card)
+        self.model = self.network.model
         if parent:
             for variable, values in zip(
                 self.network.model.weights, parent.group("weights").values(), strict=True
@@ -96,5 +101,5 @@ class PaperCourse:
         found_mm = np.vstack([self.network.locate(self._inputs(rows))[0] for rows in parts])
         return float(np.linalg.norm(found_mm - self._pool.xy_mm[self._validation], axis=1).mean())
 
-    def finish(self) -> dict[str, Array]:
+    def finish(self, centre_mm: float) -> dict[str, Array]:
         return self.network.arrays()

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..common.arrays import Array
 from ..labelling.reading.dataset import Dataset
+from .core.installed import require_tensorflow
 
 
 def to_tf_dataset(
@@ -24,6 +25,7 @@ def to_tf_dataset(
     Each pass is shuffled anew, over the whole dataset. `as_pairs` gives the CSI as float32 with a last axis
     of real and imaginary part, which is what Keras layers take.
     """
+    require_tensorflow()
     import tensorflow as tf
 
     seeds = np.random.default_rng(seed)

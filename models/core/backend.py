@@ -6,6 +6,9 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from .installed import require_tensorflow
+
+require_tensorflow()
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # the validator and a training may share a GPU

@@ -8,8 +8,10 @@ import numpy as np
 from ...common.arrays import Array
 from ...common.errors import InputError
 from ...labelling.dsp.local_fit import wavelength_mm
+from ...labelling.exchange.additions import NOMINAL_ANTENNAS
 from ...labelling.records import Setup
 from .card import Card
+from .installed import require_tensorflow
 from .model_file import read_model
 
 CARRIER_TOLERANCE = 1e-3
@@ -55,7 +57,8 @@ def _band_misfit(card: Card, frequencies_hz: Array, carrier_hz: float) -> str | 
 
 
 def _array_misfit(card: Card, antennas_mm: Array, anywhere: bool) -> str | None:
-    if not np.isfinite(antennas_mm).all() or not np.ptp(antennas_mm, axis=0).any():
+    given = [antennas_mm] if card.antenna_positions_mm is None else [antennas_mm, card.antenna_positions_mm]
+    if any(not np.isfinite(each).all() or not np.ptp(each, axis=0).any() for each in given):
         return None  # an import that does not say where they were
     if card.antenna_positions_mm is None:
         spans_mm = np.ptp(antennas_mm, axis=0)
@@ -88,7 +91,19 @@ def misfit(
 
 
 def setup_misfit(card: Card, setup: Setup, *, anywhere: bool = False) -> str | None:
-    return misfit(card, setup.antenna_positions_mm, setup.frequencies_hz, setup.carrier_hz, anywhere=anywhere)
+    problem = misfit(
+        card, known_antennas_mm(setup), setup.frequencies_hz, setup.carrier_hz, anywhere=anywhere
+    )
+    if not problem and card.has_phase and not setup.has_phase:
+        return "CSI with phases, not for amplitudes alone"
+    return problem
+
+
+def known_antennas_mm(setup: Setup) -> Array:
+    """All zero for an import that does not say where they were."""
+    return np.nan_to_num(setup.antenna_positions_mm) * (
+        NOMINAL_ANTENNAS not in setup.scene.get("assumed", ())
+    )
 
 
 def _refuse(name: object, problem: str | None) -> None:
@@ -104,4 +119,5 @@ def check_model_fits(
     path: Path, antenna_positions_mm: Array, frequencies_hz: Array, carrier_hz: float
 ) -> None:
     """Raises InputError if the file is damaged, or the model is for another array or band."""
+    require_tensorflow()
     _refuse(path, misfit(read_model(Path(path)).card, antenna_positions_mm, frequencies_hz, carrier_hz))

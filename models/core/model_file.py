@@ -12,10 +12,9 @@ import numpy as np
 from ...common.arrays import Array
 from ...common.errors import InputError
 from ...common.files import write_whole
-from .card import Card, Saved
+from .card import VERSION, Card, Saved
 from .paper_weights import is_keras_file, read_paper_weights
 
-VERSION = 1
 MAX_BYTES = 2 * 2**30  # unpacked
 
 

@@ -9,15 +9,18 @@ from ...common.arrays import Array
 
 
 class Network(Protocol):
-    model: Any  # a keras.Model
     batch: int  # samples to locate in one call
 
-    def prepare(self, csi: Array) -> Array:
+    def prepare(self, csi: Array) -> Any:
         """The network's input, from the chosen antennas and subcarriers."""
         ...
 
-    def locate(self, inputs: Array) -> tuple[Array, Array]:
+    def locate(self, inputs: Any) -> tuple[Array, Array]:
         """Positions (samples, 2) in mm, and the evidence (samples, any) for trusting each."""
+        ...
+
+    def expected_csi(self, xy_mm: Array) -> Array:
+        """What it expects of the chosen antennas and subcarriers at these places; zero on unknown ground."""
         ...
 
     def arrays(self) -> dict[str, Array]:
@@ -41,7 +44,9 @@ class Trainer(Protocol):
     schedule: Schedule
 
     @property
-    def network(self) -> Network: ...
+    def model(self) -> Any:
+        """A keras.Model."""
+        ...
 
     def batch(self, indices: Array, rng: np.random.Generator) -> tuple[Array, ...]: ...
 
@@ -50,7 +55,3 @@ class Trainer(Protocol):
         ...
 
     def validation_error_mm(self) -> float: ...
-
-    def finish(self) -> dict[str, Array]:
-        """The arrays to save."""
-        ...

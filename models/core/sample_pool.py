@@ -13,6 +13,7 @@ from ...labelling.store.metadata import Metadata
 
 Result = TypeVar("Result")
 PIECE_BYTES = 8 * 2**20
+FIT_BYTES = 100 * 2**20
 DIGEST_VALUES = 128
 
 
@@ -38,8 +39,11 @@ def _corrections(data: Dataset) -> dict[int, Array]:
 class Pool:
     """Rows run through the datasets in turn. All must have CSI of one shape."""
 
-    def __init__(self, datasets: Sequence[Dataset], progress: Progress = quietly) -> None:
-        self.datasets, self.progress = list(datasets), progress
+    def __init__(
+        self, datasets: Sequence[Dataset], progress: Progress = quietly, gains: Array | None = None
+    ) -> None:
+        """`gains` (antennas,) carry every sample over to the radio that a model was trained on."""
+        self.datasets, self.progress, self._gains = list(datasets), progress, gains
         self.source = np.repeat(np.arange(len(datasets)), [len(data) for data in datasets])
         self.xy_mm = np.concatenate([data.positions_mm[:, :2] for data in datasets])
         self.sample_id = np.concatenate([data.sample_id for data in datasets])
@@ -69,7 +73,11 @@ class Pool:
                     csi *= gains[:, None]
                 elif own.any():
                     csi[own] *= gains[:, None]
-        return csi
+        return csi if self._gains is None else csi * self._gains[:, None]
+
+    def some_csi(self, rows: Array) -> Array:
+        """That of a random choice of the rows: enough to learn the radio's main directions from."""
+        return self.csi(some_of(rows, max(64, FIT_BYTES // (8 * self._shape[0] * self._shape[1]))))
 
     def stream(
         self, task: str, rows: Array, work: Callable[[Array], Result], piece: int | None = None

@@ -71,6 +71,6 @@ def plot_error_map(true_mm: Array, errors_mm: Array, setup: Setup, path: Path) -
     top_mm = np.quantile(errors_mm, 0.99)
     dots = axes.scatter(*true_mm[drawn].T, c=errors_mm[drawn], s=size, linewidths=0, vmin=0, vmax=top_mm)
     draw_room(axes, setup)
-    figure.colorbar(dots, label="error of the network (mm)", extend="max", shrink=0.8)
+    figure.colorbar(dots, label="error (mm)", extend="max", shrink=0.8)
     axes.set_title(title_of(setup, "error at each scored sample"))
     figure.savefig(path)

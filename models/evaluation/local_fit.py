@@ -23,7 +23,7 @@ QUERIES = 1024
 def refine(card: Card, guess_mm: Array, queries: Pool, known: Pool) -> Array:
     """`guess_mm` (queries, 2), moved where a fit is possible. A sample is never its own neighbour."""
     wavelength = wavelength_mm(card.carrier_hz)
-    band = Band(card.chosen_frequencies_hz(known.datasets[0].setup))
+    band = Band.of_radio(card.radio(known.datasets[0].frequencies_hz.mean(axis=0)))
     places, uids = NearestPoints(known.xy_mm), np.array([data.uid for data in known.datasets])
     same_dataset = (uids == queries.datasets[0].uid)[known.source]
 

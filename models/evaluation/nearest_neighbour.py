@@ -1,17 +1,17 @@
-"""The plain baseline: a sample is where the training sample that correlates best with it was."""
+"""A baseline that uses phases: a sample is where the training sample that correlates best with it was."""
 
 import numpy as np
 
 from ...common.arrays import Array
-from ...labelling.dsp.features import squared
 from ..core.card import Card
 from ..core.sample_pool import Pool
-from ..map_cnn.front_end import fit_front_end
+from ..map_cnn.front_end import FrontEnd
 
 
 def nearest_neighbour(card: Card, queries: Pool, known: Pool) -> Array:
     """(queries, 2), by an exhaustive search. The correlation is blind to common phase, gain and timing."""
-    front_end = fit_front_end(card, known, known.rows, floor=None)
+    radio = card.radio(known.datasets[0].frequencies_hz.mean(axis=0))
+    front_end = FrontEnd.fit(card.chosen(known.some_csi(known.rows)), radio, floor=None)
 
     def features(pool: Pool, rows: Array) -> Array:
         return front_end.features(front_end.shapes(card.chosen(pool.csi(rows))))
@@ -20,7 +20,10 @@ def nearest_neighbour(card: Card, queries: Pool, known: Pool) -> Array:
     wanted = np.concatenate([part for _, part in parts]).conj()
 
     def best_of(rows: Array) -> tuple[Array, Array]:
-        likeness = squared(wanted @ features(known, rows).T)
+        others = features(known, rows)
+        likeness = np.sum(
+            [np.abs(wanted[:, g.features] @ others[:, g.features].T) for g in front_end.groups], axis=0
+        )
         best = likeness.argmax(axis=1)
         return rows[best], likeness[queries.rows, best]
 

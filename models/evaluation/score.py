@@ -11,14 +11,24 @@ from ...common.arrays import Array
 from ...common.errors import InputError
 from ...labelling.dsp.local_fit import wavelength_mm
 from ...labelling.reading.dataset import Dataset
+from ..core.baselines import Baselines, amplitude_neighbour, amplitudes_of
+from ..core.card import Card, ErrorComparison
 from ..core.compatibility import check_setup_fits
+from ..core.nearest_points import NearestPoints, thinned
 from ..core.sample_pool import Pool, Progress, quietly, some_of
 from ..model import Model
 from .local_fit import refine
 from .nearest_neighbour import nearest_neighbour
 
-MOST_SEARCHED = 4000  # the baseline compares each with every training sample
-METHODS = {"network": "Network", "refined": "Network and local fit", "nearest_neighbour": "Nearest neighbour"}
+MOST_SEARCHED = 4000  # a neighbour search compares each with every training sample
+METHODS = {
+    "estimates": "These estimates",
+    "network": "Model",
+    "refined": "Model and local fit",
+    "nearest_neighbour": "Correlation neighbour",
+    "amplitude_neighbour": "Amplitude neighbour",
+    "centre": "Guessing the centre",
+}
 
 
 def score(errors_mm: Array, carrier_hz: float) -> dict[str, float]:
@@ -31,28 +41,33 @@ def score(errors_mm: Array, carrier_hz: float) -> dict[str, float]:
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    model: Model
+class Scores:
+    """One method's errors, first in `errors_mm`, beside those of the others."""
+
     scored: Dataset
     selection: str  # which samples these are, in words
     errors_mm: dict[str, Array]  # by method
-    trusted_share: float | None
     notes: list[str]
 
+    @property
+    def _own_mm(self) -> Array:
+        return next(iter(self.errors_mm.values()))
+
+    @property
+    def near_chance(self) -> bool:
+        own_mm, centre_mm = float(self._own_mm.mean()), float(self.errors_mm["centre"].mean())
+        return ErrorComparison(samples=len(self.scored), model_mm=own_mm, centre_mm=centre_mm).near_chance
+
     def summary(self) -> dict[str, Any]:
-        card, setup = self.model.card, self.scored.setup
+        setup = self.scored.setup
         return {
-            "model": self.model.path,
-            "kind": card.kind,
             "dataset": setup.name,
             "source": setup.source,
-            "simulated": setup.source == "simulated" or card.simulated,
-            "split": card.split if self.model.split_of(self.scored) else None,
+            "simulated": setup.source == "simulated",
             "samples": len(self.scored),
             "selection": self.selection,
             **{method: score(errors, setup.carrier_hz) for method, errors in self.errors_mm.items()},
-            "trusted_share": self.trusted_share,
-            "tolerance_mm": self.model.tolerance_mm,
+            "near_chance": self.near_chance,
             "notes": self.notes,
         }
 
@@ -62,8 +77,79 @@ class Evaluation:
         folder.mkdir(parents=True, exist_ok=True)
         cdf, error_map, setup = folder / "cdf.png", folder / "error-map.png", self.scored.setup
         plot_cdf({METHODS[method]: errors for method, errors in self.errors_mm.items()}, setup, cdf)
-        plot_error_map(self.scored.positions_mm[:, :2], self.errors_mm["network"], setup, error_map)
+        plot_error_map(self.scored.positions_mm[:, :2], self._own_mm, setup, error_map)
         return [cdf, error_map]
+
+
+@dataclass(frozen=True)
+class Evaluation(Scores):
+    model: Model
+    trusted: Array
+
+    def summary(self) -> dict[str, Any]:
+        card, tolerance_mm, summary = self.model.card, self.model.tolerance_mm, super().summary()
+        trusted_mm = self._own_mm[self.trusted]
+        return {
+            "model": self.model.path,
+            "kind": card.kind,
+            "method": card.method if card.kind == "default" else None,
+            "split": card.split if self.model.split_of(self.scored) else None,
+            **summary,
+            "simulated": summary["simulated"] or card.simulated,
+            "tolerance_mm": tolerance_mm,
+            "trusted_share": None if tolerance_mm is None else float(self.trusted.mean()),
+            "trusted_within_tolerance": float(np.mean(trusted_mm <= tolerance_mm))
+            if len(trusted_mm)
+            else None,
+        }
+
+
+def errors_of(found_mm: Array, data: Dataset) -> Array:
+    return np.linalg.norm(found_mm - data.positions_mm[:, :2], axis=1)
+
+
+def searched_part(scored: Dataset) -> Dataset:
+    return scored.subset(some_of(np.arange(len(scored)), MOST_SEARCHED))
+
+
+def baseline_errors(card: Card, scored: Dataset, known: Pool) -> dict[str, Array]:
+    """Those of the two simple methods, when they learn from `known`."""
+    some = Pool([searched_part(scored)])
+    found_mm = amplitude_neighbour(card, amplitudes_of(card, some, some.rows), known, known.rows)
+    return {
+        "amplitude_neighbour": errors_of(found_mm, some.datasets[0]),
+        "centre": errors_of(known.xy_mm.mean(axis=0), scored),
+    }
+
+
+def distance_note(known_mm: Array, scored: Dataset) -> str:
+    """An error means little without it."""
+    places = NearestPoints(known_mm[thinned(known_mm, 0.01)])
+    apart_mm = np.median(places.nearest(searched_part(scored).positions_mm[:, :2])[0])
+    return f"The scored samples lie a median of {apart_mm:.1f} mm from the nearest training sample."
+
+
+def _kept_baseline_errors(model: Model, scored: Dataset, notes: list[str]) -> dict[str, Array]:
+    """From what the model's file keeps of its training samples."""
+    if not (kept := Baselines.load(model.saved)):
+        notes.append("--training DIR adds the local fit and the nearest neighbours.")
+        return {"centre": errors_of(scored.positions_mm[:, :2].mean(axis=0), scored)}
+    if kept.is_whole:
+        notes += [
+            distance_note(kept.xy_mm, scored),
+            "--training DIR adds the local fit and the correlation neighbour.",
+        ]
+    else:
+        notes.append(
+            f"The amplitude neighbour searched {len(kept.xy_mm):,} of {kept.training_samples:,} training "
+            "samples. --training DIR searches all, and adds the local fit and the correlation neighbour."
+        )
+    some = Pool([searched_part(scored)], gains=model.gains)
+    found_mm = kept.neighbour_mm(amplitudes_of(model.card, some, some.rows))
+    return {
+        "amplitude_neighbour": errors_of(found_mm, some.datasets[0]),
+        "centre": errors_of(kept.centre_mm, scored),
+    }
 
 
 def training_pool(model: Model, datasets: Sequence[Dataset], progress: Progress = quietly) -> Pool:
@@ -83,10 +169,10 @@ def _choose(
 ) -> tuple[Dataset, str, list[str]]:
     split, card, chosen, selection = model.split_of(data), model.card, data, "all samples"
     if split and not everything:
-        tiles = f" of {card.tile_mm:g} mm tiles" if card.tile_mm else ""
+        held_out = f"{card.tile_mm:g} mm tiles" if card.tile_mm else card.held_out
         if len(split["test"]):
             chosen = data.subset(np.isin(data.sample_id, split["test"]))
-            selection = f"the test part of the model's {card.split} split{tiles}"
+            selection = f"the test part of the model's {card.split} split of {held_out}"
     if "seen" not in model.saved.arrays:
         return chosen, selection, ["This file does not say what it was trained on, so these may include it."]
     seen = np.isin(Pool([chosen], progress).digests(np.arange(len(chosen))), model.saved.arrays["seen"])
@@ -117,7 +203,7 @@ def evaluate(
     everything: bool = False,
     progress: Progress = quietly,
 ) -> Evaluation:
-    """The local fit and the baseline need training samples: `training`, or `data` if the model is from it."""
+    """The local fit and the neighbours search `training`, or `data` if the model is from it."""
     check_setup_fits(model.path, model.card, data.setup)
     if not len(data):
         raise InputError(f"{data.path}: has no accepted samples yet")
@@ -132,18 +218,17 @@ def evaluate(
     if not placed.all():
         notes.append(f"{(~placed).sum():,} samples that are empty or not finite are left out.")
     scored, found_mm = scored.subset(placed), estimates.xy_mm[placed]
-    true_mm = scored.positions_mm[:, :2]
-    misses_mm = {"network": found_mm - true_mm}
+    errors_mm = {"network": errors_of(found_mm, scored)}
     if known:
-        misses_mm["refined"] = refine(model.card, found_mm, Pool([scored], progress), known) - true_mm
-        rows = some_of(np.arange(len(scored)), MOST_SEARCHED)
-        misses_mm["nearest_neighbour"] = (
-            nearest_neighbour(model.card, Pool([scored.subset(rows)]), known) - true_mm[rows]
+        some = searched_part(scored)
+        errors_mm["refined"] = errors_of(
+            refine(model.card, found_mm, Pool([scored], progress), known), scored
         )
+        errors_mm["nearest_neighbour"] = errors_of(nearest_neighbour(model.card, Pool([some]), known), some)
+        errors_mm |= baseline_errors(model.card, scored, known)
+        notes.append(distance_note(known.xy_mm, scored))
         if any(each.uid == data.uid and not model.split_of(each) for each in training):
-            notes.append("The baseline searches the scored samples themselves, so its error means nothing.")
+            notes.append("The neighbours search the scored samples themselves, so their errors mean nothing.")
     else:
-        notes.append("--training DIR adds the local fit and the nearest-neighbour baseline.")
-    errors_mm = {method: np.linalg.norm(miss, axis=1) for method, miss in misses_mm.items()}
-    trusted = None if model.tolerance_mm is None else float(estimates.trusted.mean())
-    return Evaluation(model, scored, selection, errors_mm, trusted, notes)
+        errors_mm |= _kept_baseline_errors(model, scored, notes)
+    return Evaluation(scored, selection, errors_mm, notes, model, estimates.trusted[placed])

@@ -2,8 +2,14 @@
 
 from typing import Any
 
+from ..core.card import ErrorComparison
+from ..core.confidence import TRUSTED
 from ..evaluation.score import METHODS
 
+CHANCE_FIXES = (
+    "Check the labels with `csirig audit`. If they are right, the samples lie too far apart for this radio: "
+    "record them closer together, or with more antennas or bandwidth."
+)
 _FIGURES = {"mean": "Mean", "median": "Median", "p95": "95th percentile"}
 
 
@@ -35,24 +41,41 @@ def _pictures(result: dict[str, Any]) -> str:
 
 
 def describe_training(result: dict[str, Any]) -> str:
-    return (
-        f"Wrote {result['model']} after {result['steps']:,} steps on {result['train']:,} samples. "
-        f"Validation error: {result['validation_error_mm']:.2f} mm{marked(result['simulated'])}.\n"
-        f"`csirig evaluate` scores it on the {result['test']:,} test samples."
-    )
+    model, simulated = result["model"], marked(result["simulated"])
+    if carried := result["carried_over"]:
+        return (
+            f"Wrote {model}, carried over to the radio as it is now.\n"
+            f"On the {carried['samples']} new samples{simulated}, each held out in turn: "
+            f"{ErrorComparison(**carried)}."
+        )
+    compared, tried = ErrorComparison(**result["comparison"]), result["candidates_mm"]
+    best_of = f", the best of {len(tried)} candidates" if len(tried) > 1 else ""
+    lines = [
+        f"Wrote {model}: {result['winner']}{best_of}, from {result['train']:,} samples.",
+        f"Validation on held-out {result['held_out']}{simulated}: {compared}.",
+    ]
+    if result["near_chance"]:
+        lines.append(f"The model trusts none of its estimates. {CHANCE_FIXES}")
+    return "\n".join([*lines, f"`csirig evaluate` scores it on the {result['test']:,} test samples."])
+
+
+def _trust(result: dict[str, Any]) -> list[str]:
+    if result.get("trusted_share") is None:
+        return []
+    if (within := result["trusted_within_tolerance"]) is None:
+        return ["The model trusts none of its estimates."]
+    text = "The model trusts {trusted_share:.1%} of its estimates to {tolerance_mm:.1f} mm".format(**result)
+    unfounded = ": do not rely on its trust here" if within < TRUSTED or result["near_chance"] else ""
+    return [f"{text}, and {within:.1%} of those are within that{unfounded}."]
 
 
 def describe_evaluation(result: dict[str, Any]) -> str:
-    lines = [
-        f"{result['model']} on {result['dataset']}{marked(result['simulated'])}: {result['selection']}",
-        "",
-    ]
+    scored = result.get("model") or result["positions"]
+    lines = [f"{scored} on {result['dataset']}{marked(result['simulated'])}: {result['selection']}", ""]
     lines += [*_scores({title: result[method] for method, title in METHODS.items() if method in result}), ""]
-    if result["trusted_share"] is not None:
-        lines.append(
-            "The model trusts {trusted_share:.1%} of its estimates to {tolerance_mm:.0f} mm.".format(**result)
-        )
-    return "\n".join([*lines, *result["notes"], _pictures(result)])
+    if result["near_chance"]:
+        lines.append("That is near chance: hardly better than guessing the centre, or worse.")
+    return "\n".join([*lines, *_trust(result), *result["notes"], _pictures(result)])
 
 
 def describe_prediction(result: dict[str, Any]) -> str:
@@ -72,7 +95,9 @@ def describe_rooms(results: list[dict[str, Any]]) -> str:
         *(r["dataset"] + marked(r["simulated"]) for r in results),
     ]
     rows = [
-        [title, *(_error(result[method], "mean") for result in results)] for method, title in METHODS.items()
+        [title, *(_error(result[method], "mean") for result in results)]
+        for method, title in METHODS.items()
+        if method in results[0]
     ]
     files = [f"{result['dataset']}: {result['model']}. {_pictures(result)}" for result in results]
     return "\n".join([*aligned([header, *rows]), "", f"Scored on {results[0]['selection']}.", *files])

@@ -18,9 +18,9 @@ from ...labelling.exchange.parts import file_stem
 from ...labelling.exchange.tables import as_text
 from ...labelling.reading.dataset import open_dataset
 from ...labelling.records import Scenario
+from ..core.confidence import TRUSTED
 from ..core.sample_pool import Progress, quietly
 from ..evaluation.figures import title_of
-from ..map_cnn.confidence import TRUSTED
 from ..model import load_model
 from .text import aligned, marked
 from .walks import Walks, analyse_walks

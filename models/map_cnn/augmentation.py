@@ -38,7 +38,7 @@ def _shadows(antennas_mm: Array, rng: np.random.Generator) -> Array:
 
 def _delays(front_end: FrontEnd, rng: np.random.Generator) -> Array:
     """(delays, shapes, shapes): what small delays do to the shapes."""
-    basis, band = front_end.basis, front_end.frequencies_hz - front_end.frequencies_hz.mean()
+    basis, band = front_end.basis, front_end.radio.frequencies_hz - front_end.radio.frequencies_hz.mean()
     ramps = np.exp(2j * np.pi * np.outer(rng.normal(0, DELAY_TAPS, 64), band / (np.ptp(band) or 1)))
     return (basis.conj().T @ (ramps[:, :, None] * basis)).astype(np.complex64)
 

@@ -53,7 +53,7 @@ class Coverage:
         return gaps_mm[(distances > GAP / 2) & (distances < REACH)]
 
 
-def sort_onto_sheets(groups: Array, places: Array, features: Callable[[Array], Array]) -> Array:
+def sort_onto_sheets(groups: Array, places: Array, likeness_of: Callable[[Array, Array], Array]) -> Array:
     """A sheet for each sample. Groups share one unless their channels differ where they meet."""
     sheets = np.full(len(groups), -1)
 
@@ -63,7 +63,7 @@ def sort_onto_sheets(groups: Array, places: Array, features: Callable[[Array], A
             return True
         distances, nearest = NearestPoints(places[others]).nearest(places[own])
         close = some_of(np.flatnonzero(distances <= 0.25), 256)
-        alike = np.abs(np.vecdot(features(own[close]), features(others[nearest[close]])))
+        alike = likeness_of(own[close], others[nearest[close]])
         return not len(close) or np.median(alike / likeness(distances[close])) > AGREEMENT
 
     for group in np.unique(groups):

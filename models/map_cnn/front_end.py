@@ -2,7 +2,8 @@
 
 A room fills only a few shapes across the band, and the array sees only so many directions. Both sets are
 learned from the training samples. Weak directions are raised towards the strong ones, or the direct path,
-which changes slowly from place to place, would hide the echoes that tell places apart.
+which changes slowly from place to place, would hide the echoes that tell places apart. Each clock
+group is reduced on its own, as nothing ties its phase to another's.
 """
 
 from dataclasses import dataclass
@@ -11,83 +12,91 @@ from functools import cached_property
 import numpy as np
 
 from ...common.arrays import Array
-from ...labelling.dsp.features import Band, squared
-from ..core.card import Card
-from ..core.sample_pool import Pool, some_of
+from ...labelling.dsp.features import Band
+from ...labelling.radio_traits import RadioTraits
+from ..core.vectors import principal, unit
 
 LEAST_SHAPE_SHARE = 2e-4
 MOST_SHAPES = 8  # more with few antennas, up to VALUES in all
 VALUES = 512
 FEATURES = 112
-SPARE_DIRECTIONS = 16
-FIT_BYTES = 100 * 2**20
+LEAST_GROUP_FEATURES = 32
 
 
-def unit(values: Array) -> Array:
-    """Each sample scaled to length 1. One that is empty or not finite comes out as zeros."""
-    flat = values.reshape(len(values), np.prod(values.shape[1:], dtype=int))
-    with np.errstate(all="ignore"):
-        scale = 1 / np.sqrt(np.vecdot(flat, flat).real)
-        scaled = flat * scale[:, None]
-    scaled[~(np.isfinite(scale) & (scale > 0))] = 0
-    return scaled.reshape(values.shape)
-
-
-def principal(rows: Array, count: int) -> tuple[Array, Array]:
-    """The strongest directions (columns, count) of complex rows, and their shares of the energy."""
-    count = min(count, *rows.shape)
-    sketch = (
-        np.random.default_rng(0).normal(size=(rows.shape[1], count + SPARE_DIRECTIONS)).astype(rows.dtype)
-    )
-    for _ in range(3):
-        sketch = np.linalg.qr(((rows @ sketch).conj().T @ rows).conj().T)[0]
-    seen = (rows @ sketch).astype(complex)
-    energies, axes = np.linalg.eigh(seen.conj().T @ seen)
-    directions = sketch @ axes[:, ::-1][:, :count]
-    # Their phases are free. Hosts that train together must choose the same.
-    directions *= np.exp(-1j * np.angle(directions.sum(axis=0)))
-    return directions.astype(np.complex64), energies[::-1][:count].clip(0) / (squared(rows).sum() or 1)
+@dataclass(frozen=True)
+class ClockGroup:
+    antennas: Array
+    features: slice
 
 
 @dataclass(frozen=True)
 class FrontEnd:
-    frequencies_hz: Array
+    radio: RadioTraits
     basis: Array  # complex (subcarriers, shapes)
-    mixing: Array  # complex (antennas x shapes, features)
+    mixing: Array  # complex (antennas x shapes, features); each clock group has as many features of its own
 
     @classmethod
-    def fit(cls, csi: Array, frequencies_hz: Array, floor: float | None) -> "FrontEnd":
+    def fit(cls, csi: Array, radio: RadioTraits, floor: float | None) -> "FrontEnd":
         """Directions with more than the share `floor` of the energy are levelled; with None, none are."""
         _, antennas, subcarriers = csi.shape
         with np.errstate(invalid="ignore"):
-            aligned = unit(csi * Band(frequencies_hz).untilting(csi)[:, None])
+            aligned = unit(Band.of_radio(radio).untilted(csi))
         responses = aligned.reshape(-1, subcarriers)
         basis, shares = principal(
             responses[:: len(responses) // 20_000 | 1], max(MOST_SHAPES, VALUES // antennas)
         )
         basis = basis[:, : max(1, int((shares > LEAST_SHAPE_SHARE).sum()))]
-        mixing, shares = principal(unit(aligned @ basis).reshape(len(csi), -1), FEATURES)
-        if floor is not None:
-            mixing = (mixing / np.sqrt(shares + floor)).astype(np.complex64)
-        return cls(frequencies_hz, basis, mixing)
+        shapes, groups = aligned @ basis, radio.clock_groups
+        each = max(FEATURES // len(groups), LEAST_GROUP_FEATURES)
+        each = min(each, max(map(len, groups)) * basis.shape[1], len(csi))
+        mixing = np.zeros((antennas, basis.shape[1], len(groups), each), np.complex64)
+        for index, group in enumerate(groups):
+            own, shares = principal(unit(shapes[:, group]).reshape(len(csi), -1), each)
+            own = own if floor is None else own / np.sqrt(shares + floor)
+            mixing[list(group), :, index, : len(shares)] = own.reshape(len(group), -1, len(shares))
+        return cls(radio, basis, mixing.reshape(-1, len(groups) * each))
 
     @cached_property
     def _band(self) -> Band:
-        return Band(self.frequencies_hz)
+        return Band.of_radio(self.radio)
+
+    @cached_property
+    def groups(self) -> list[ClockGroup]:
+        each = self.mixing.shape[1] // len(self.radio.clock_groups)
+        return [
+            ClockGroup(np.array(antennas), slice(index * each, (index + 1) * each))
+            for index, antennas in enumerate(self.radio.clock_groups)
+        ]
 
     def shapes(self, csi: Array) -> Array:
         """(samples, antennas, subcarriers) to (samples, antennas, shapes), of length 1."""
         with np.errstate(invalid="ignore", over="ignore"):
-            return unit(csi @ (self._band.untilting(csi)[:, :, None] * self.basis))
+            if len(self.groups) == 1 and self.radio.has_phase:  # the same, in half the time
+                return unit(csi @ (self._band.untilting(csi)[:, :, None] * self.basis))
+            shapes = unit(self._band.untilted(csi) @ self.basis)
+        for group in self.groups:  # each may have its own gain control
+            shapes[:, group.antennas] = unit(shapes[:, group.antennas])
+        return unit(shapes)
 
     def features(self, shapes: Array) -> Array:
-        """complex64 (samples, features), of length 1. A common phase remains, which no later step sees."""
-        return unit(shapes.reshape(len(shapes), len(self.mixing)) @ self.mixing)
+        """complex64 (samples, features), of length 1, which the clock groups share equally.
+
+        Each group's common phase remains, which no later step sees.
+        """
+        mixed = shapes.reshape(len(shapes), len(self.mixing)) @ self.mixing
+        by_group = mixed.reshape(-1, mixed.shape[1] // len(self.groups))
+        return unit(by_group).reshape(mixed.shape) * np.float32(len(self.groups) ** -0.5)
+
+    def likeness(self, first: Array, second: Array) -> Array:
+        """Of two samples' features, row by row: 1 for the same channel."""
+        return np.sum(
+            [np.abs(np.vecdot(first[:, g.features], second[:, g.features])) for g in self.groups], axis=0
+        )
+
+    def unmixed(self, features: Array) -> Array:
+        """The shapes that give these features."""
+        shapes = features @ np.linalg.pinv(self.mixing, rtol=1e-4)
+        return shapes.reshape(len(features), self.radio.antennas, -1)
 
     def arrays(self) -> dict[str, Array]:
-        return {"frequencies_hz": self.frequencies_hz, "basis": self.basis, "mixing": self.mixing}
-
-
-def fit_front_end(card: Card, pool: Pool, rows: Array, floor: float | None) -> FrontEnd:
-    csi = card.chosen(pool.csi(some_of(rows, max(64, FIT_BYTES // (8 * card.shape[0] * card.shape[1])))))
-    return FrontEnd.fit(csi, card.chosen_frequencies_hz(pool.datasets[0].setup), floor)
+        return {"frequencies_hz": self.radio.frequencies_hz, "basis": self.basis, "mixing": self.mixing}

@@ -8,7 +8,8 @@ import numpy as np
 
 from ...common.arrays import Array
 from ..core.nearest_points import NearestPoints, by_square
-from .front_end import FrontEnd, unit
+from ..core.vectors import unit
+from .front_end import FrontEnd
 
 # Lengths are in wavelengths.
 KNOWN_SPACING = 1 / 6  # closer samples add little
@@ -36,15 +37,22 @@ def _coherent_gains(features: Array, precision: Array) -> Array:
 
 def interpolate(front_end: FrontEnd, shapes: Array, places: Array, targets: Array) -> Array:
     """Shapes at `targets`, from `shapes` at `places`. Places are (count, 2), in wavelengths."""
-    flat = shapes.reshape(len(shapes), -1)
-    flat = flat / np.maximum(np.linalg.norm(flat @ front_end.mixing, axis=1, keepdims=True), 1e-3)
+    mixed = shapes.reshape(len(shapes), -1) @ front_end.mixing
     centres, members = by_square(targets, BLOCK)
     distances, nearest = NearestPoints(places).several(centres, NEIGHBOURS)
-    found = np.empty((len(targets), flat.shape[1]), np.complex64)
-    for own, distance, near in zip(members, distances, nearest, strict=True):
-        near = near[distance <= max(FARTHEST, distance[0])]
-        precision = np.linalg.inv(_kernel(places[near], places[near]) + NUGGET * np.eye(len(near)))
-        gains = _coherent_gains(flat[near] @ front_end.mixing, precision)
-        weights = _kernel(targets[own], places[near]) @ precision * gains
-        found[own] = weights.astype(np.complex64) @ flat[near]
-    return unit(found).reshape(len(targets), *shapes.shape[1:])
+    found = np.empty((len(targets), *shapes.shape[1:]), np.complex64)
+    for group in front_end.groups:
+        levels = np.maximum(np.linalg.norm(mixed[:, group.features], axis=1, keepdims=True), 1e-3)
+        features, flat = (
+            mixed[:, group.features] / levels,
+            shapes[:, group.antennas].reshape(len(shapes), -1) / levels,
+        )
+        for own, distance, near in zip(members, distances, nearest, strict=True):
+            near = near[distance <= max(FARTHEST, distance[0])]
+            precision = np.linalg.inv(_kernel(places[near], places[near]) + NUGGET * np.eye(len(near)))
+            weights = (
+                _kernel(targets[own], places[near]) @ precision * _coherent_gains(features[near], precision)
+            )
+            values = unit(weights.astype(np.complex64) @ flat[near])
+            found[np.ix_(own, group.antennas)] = values.reshape(len(own), len(group.antennas), -1)
+    return unit(found)

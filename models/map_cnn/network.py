@@ -1,6 +1,7 @@
 """The default network: a bank of matched filters draws a map of the floor, and a small CNN reads its peak.
 
-Each node of a lattice has one complex filter. The size of its response does not depend on the sample's phase.
+Each node of a lattice has one complex filter. The size of its response does not depend on the sample's phase;
+with several clock groups, the sizes of their responses are added.
 The CNN sees the patch round the strongest node, and is the same everywhere, so what it learns on one table
 holds on another.
 """
@@ -10,13 +11,18 @@ from typing import Any
 import numpy as np
 
 from ...common.arrays import Array
+from ...labelling.dsp.local_fit import wavelength_mm
 from ..core.backend import keras, tf
 from ..core.card import Saved, grouped, numbered
-from .confidence import Resemblance
+from ..core.nearest_points import NearestPoints
+from ..core.vectors import as_pairs
+from .coverage import COARSEST_DENSE
 from .front_end import FrontEnd
+from .interpolation import interpolate
 from .lattice import PATCH, PATCH_STEPS, Lattice
 
 CHANNELS = 16
+RIDGE = 0.01
 FIRST_SHARPNESS = 14.0
 ABSENT = -30.0  # the logit of a node that the lattice lacks
 TARGET_WIDTH = 0.6  # in steps
@@ -36,8 +42,24 @@ def _build(features: int, nodes: int) -> Any:
     return model
 
 
-def as_pairs(features: Array) -> Array:
-    return np.ascontiguousarray(features, np.complex64).view(np.float32)
+class Resemblance:
+    """How much of a sample is a mixture of the `channels` at the nodes `around` (nodes, few) a node."""
+
+    def __init__(self, channels: Array, around: Array, groups: int) -> None:
+        by_group = channels.reshape(len(channels), groups, -1).swapaxes(0, 1)
+        self._channels, self._around = np.ascontiguousarray(by_group), around
+        parts = (self._channels[:, part] for part in np.array_split(around, len(around) // 1024 + 1))
+        overlaps = np.concatenate([part.conj() @ part.swapaxes(2, 3) for part in parts], axis=1)
+        ridge = RIDGE / groups * np.eye(around.shape[1])
+        self._inverses = np.linalg.inv(overlaps + ridge).astype(np.complex64)
+
+    def __call__(self, features: Array, node: Array) -> Array:
+        """About 4 for a perfect fit, and 0 for none."""
+        groups, _, each = self._channels.shape
+        by_group = features.reshape(len(features), groups, 1, each).swapaxes(0, 1)
+        amounts = np.vecdot(self._channels[:, self._around[node]], by_group)
+        explained = np.vecdot(amounts, (self._inverses[:, node] @ amounts[..., None])[..., 0]).sum(axis=0)
+        return -np.log(1 + RIDGE - np.real(explained))
 
 
 class MapNetwork:
@@ -54,7 +76,9 @@ class MapNetwork:
         self.batch = int(np.clip(MAP_VALUES // len(lattice), 64, 1024))
         patches, present = lattice.patches()
         self._patches, self._present = tf.constant(patches), tf.constant(present, tf.float32)
-        self._resemblance = Resemblance(channels, patches[:, np.abs(PATCH_STEPS).max(axis=1) <= 1])
+        self._resemblance = Resemblance(
+            channels, patches[:, np.abs(PATCH_STEPS).max(axis=1) <= 1], len(front_end.groups)
+        )
         self._steps = tf.constant(PATCH_STEPS, tf.float32)
         self._read = tf.function(self._read_maps, input_signature=[tf.TensorSpec((None, 2 * features))])
 
@@ -62,7 +86,10 @@ class MapNetwork:
     def load(cls, saved: Saved) -> "MapNetwork":
         own = saved.group("map")
         lattice = Lattice(float(own["step_mm"]), own["nodes"])
-        network = cls(FrontEnd(**saved.group("front_end")), lattice, own["channels"], float(own["pace"]))
+        front_end = FrontEnd(
+            saved.card.radio(), saved.arrays["front_end/basis"], saved.arrays["front_end/mixing"]
+        )
+        network = cls(front_end, lattice, own["channels"], float(own["pace"]))
         network.model.set_weights(list(saved.group("weights").values()))
         return network
 
@@ -93,6 +120,18 @@ class MapNetwork:
         evidence = np.column_stack([heights, self._resemblance(inputs.view(np.complex64), node)])
         return np.where(inputs.any(axis=1, keepdims=True), xy_mm, np.nan), evidence
 
+    def expected_csi(self, xy_mm: Array) -> Array:
+        """On a lattice of several sheets, that of the first which covers the place."""
+        front_end, lattice = self.front_end, self.lattice
+        wavelength = wavelength_mm(float(front_end.radio.frequencies_hz.mean()))
+        apart_mm, node = NearestPoints(lattice.xy_mm).nearest(xy_mm)
+        shapes = front_end.unmixed(self.channels[node])
+        if lattice.step_mm <= COARSEST_DENSE * wavelength:
+            places_mm = lattice.places_mm[node] + xy_mm - lattice.xy_mm[node]
+            known = front_end.unmixed(self.channels), lattice.places_mm / wavelength
+            shapes = interpolate(front_end, *known, places_mm / wavelength)
+        return shapes @ front_end.basis.conj().T * (apart_mm < lattice.step_mm)[:, None, None]
+
     def losses(self, inputs: Any, node: Any, offset: Any) -> Any:
         """Cross-entropy raises the right part of the map, and the distance in steps tunes the place in it."""
         maps = self._maps(inputs)
@@ -107,7 +146,14 @@ class MapNetwork:
         inputs = inputs * self._pace
         real, imaginary = inputs[:, 0::2], inputs[:, 1::2]
         turned = tf.reshape(tf.stack([imaginary, -real], axis=-1), tf.shape(inputs))
-        return tf.sqrt(tf.square(self._bank(inputs)) + tf.square(self._bank(turned)) + 1e-9)
+        groups = len(self.front_end.groups)
+        pieces = tf.split(inputs, groups, 1), tf.split(turned, groups, 1), tf.split(self._bank.kernel, groups)
+        return tf.add_n(
+            [
+                tf.sqrt(tf.square(own @ filters) + tf.square(own_turned @ filters) + 1e-9)
+                for own, own_turned, filters in zip(*pieces, strict=True)
+            ]
+        )
 
     def _patch(self, maps: Any, node: Any) -> tuple[Any, Any]:
         present = tf.gather(self._present, node)

@@ -10,18 +10,19 @@ import numpy as np
 from ...common.arrays import Array
 from ...labelling.dsp.local_fit import wavelength_mm
 from ..core.card import Card, Saved, grouped
+from ..core.confidence import Confidence, tolerance_for
 from ..core.nearest_points import NearestPoints, thinned
 from ..core.options import Options
 from ..core.protocols import Schedule
 from ..core.sample_pool import Pool, some_of
+from ..core.vectors import as_pairs, unit
 from .augmentation import Disturbances, drifted
-from .confidence import Confidence
 from .coverage import Coverage, sort_onto_sheets
 from .feature_cache import ShapeCache
-from .front_end import fit_front_end, unit
+from .front_end import FrontEnd
 from .interpolation import KNOWN_SPACING, interpolate
 from .lattice import Lattice, on_sheets
-from .network import MapNetwork, as_pairs
+from .network import MapNetwork
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,6 @@ LEAST_STEPS = 1000
 BRIEF = 0.3
 FLOOR_DENSE, FLOOR_SPARSE = 2e-3, 0.1  # between sparse samples, only the strong paths carry over
 GAPS_AT_ONCE = 16_384
-MOST_VALIDATED = 4000
-TOLERANCE = 0.25  # wavelengths
 
 
 class MapTrainer:
@@ -58,10 +57,12 @@ class MapTrainer:
         if kept:
             self._coverage = Coverage(kept.lattice.step_mm, self._coverage.dense)
         floor = FLOOR_DENSE if self._coverage.dense else FLOOR_SPARSE
-        self._front_end = kept.front_end if kept else fit_front_end(card, pool, train, floor)
+        self._front_end = (
+            kept.front_end if kept else FrontEnd.fit(card.chosen(pool.some_csi(train)), card.radio(), floor)
+        )
         self._gather(train)
         self.network = self._first_network(earlier, kept)
-        validation = some_of(validation, MOST_VALIDATED)
+        self.model = self.network.model
         self._validation = np.concatenate(
             [part for _, part in pool.stream("Reading", validation, self._read)]
         )
@@ -76,8 +77,7 @@ class MapTrainer:
 
     def _still_serves(self, card: Card, earlier: MapNetwork, train: Array) -> bool:
         """Whether an earlier model's filters hold here: the same radio and room, on a lattice fine enough."""
-        inputs = ("shape", "antennas", "subcarriers")
-        if any(getattr(card, name) != getattr(self._card, name) for name in inputs):
+        if not card.takes_the_same(self._card):
             return False
         rows, step_mm = some_of(train, earlier.batch), earlier.lattice.step_mm
         found_mm, _ = earlier.locate(earlier.prepare(card.chosen(self._pool.csi(rows))))
@@ -94,7 +94,9 @@ class MapTrainer:
         sheets = sort_onto_sheets(
             pool.source[train] + 1j * pool.epoch[train],
             pool.xy_mm[train] / wavelength,
-            lambda rows: self._front_end.features(self._cache[rows]),
+            lambda *pair: self._front_end.likeness(
+                *(self._front_end.features(self._cache[rows]) for rows in pair)
+            ),
         )
         measured_mm = on_sheets(pool.xy_mm[train], sheets, self._coverage.step_mm)
         even = thinned(measured_mm, KNOWN_SPACING * wavelength)
@@ -166,7 +168,7 @@ class MapTrainer:
     def validation_error_mm(self) -> float:
         return float(np.nanmean(self._errors_mm(self._validation, self._validation_mm)[0]))
 
-    def _confidence(self) -> Confidence:
+    def _confidence(self, centre_mm: float) -> Confidence:
         """From the validation samples: as they are, disturbed once and twice, and with new antenna phases."""
         rng = np.random.default_rng(self._card.seed)
         rows = np.resize(np.arange(len(self._validation)), 2000)
@@ -176,8 +178,9 @@ class MapTrainer:
         phases = rng.normal(size=(*cases[0].shape[:2], 1)) * rng.uniform(0, 2, (len(rows), 1, 1))
         cases.append(cases[0] * np.exp(1j * phases).astype(np.complex64))
         errors_mm, evidence = self._errors_mm(np.concatenate(cases), np.tile(true_mm, (len(cases), 1)))
-        usual_mm = float(np.nanpercentile(errors_mm[: len(rows)], 95))
-        return Confidence.fit(evidence, errors_mm, max(TOLERANCE * self._wavelength_mm, 2 * usual_mm))
+        tolerance_mm = tolerance_for(errors_mm[: len(rows)], self._wavelength_mm, centre_mm)
+        return Confidence.fit(evidence, errors_mm, tolerance_mm)
 
-    def finish(self) -> dict[str, Array]:
-        return self.network.arrays() | grouped("confidence", self._confidence().arrays())
+    def finish(self, centre_mm: float) -> dict[str, Array]:
+        """The arrays to save. `centre_mm` is the error of guessing the centre."""
+        return self.network.arrays() | grouped("confidence", self._confidence(centre_mm).arrays())

@@ -33,8 +33,8 @@ class Checkpoint:
         state, best = (
             [arrays[key] for key in arrays if key.startswith(name)] for name in ("state/", "best/")
         )
-        return header["standing"], state, best
+        return header["loop"], state, best
 
-    def write(self, standing: dict[str, Any], state: list[Array], best: list[Array]) -> None:
-        header = json.dumps({"training": self.training, "standing": standing})
+    def write(self, loop: dict[str, Any], state: list[Array], best: list[Array]) -> None:
+        header = json.dumps({"training": self.training, "loop": loop})
         write_arrays(self.path, header, numbered("state", state) | numbered("best", best))

@@ -3,29 +3,32 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError
 from ...labelling.reading.dataset import open_samples
-from ...labelling.splits import TEST, TRAIN, random_parts
+from ...labelling.splits import TEST, TRAIN, VALIDATION, Splitter
 from ...labelling.store.metadata import Metadata
-from ..core.card import Saved
+from ..core.baselines import Baselines, amplitudes_of, mean_error_mm
+from ..core.card import ErrorComparison, Saved
 from ..core.model_file import write_model
 from ..core.options import Options
-from ..core.sample_pool import some_of
+from ..core.sample_pool import Pool, some_of
 from ..model import Model, load_model
 from .train import LEAST_SAMPLES, train
 
 MODEL_NAME = "validation.model"
-GROWTH = 4  # it learns anew when the dataset has grown so many times, which bounds the cost of a stop
+GROWTH = 4  # it learns anew when the dataset has grown so many times, which bounds the cost of a point
 LEAST_GROWTH = 12_000  # samples; fewer do not pay for a training
 MOST_TAUGHT = 40_000
 TAUGHT_LISTS = (("split", "train"), ("split", "validation"), ("live", "earlier"))
 TAUGHT_ON_NEW_GROUND = 4  # one sample in so many
 BATCH_SHARE = 0.005  # each step reads all labels, so it waits until the dataset has grown by this much
 PIECE_SAMPLES = 2**15
+COMPARED_IN_A_STEP, RECENT = 200, 2000  # samples
 
 # What a step holds of every accepted sample.
 INDEX = np.dtype(
@@ -47,9 +50,10 @@ class LiveValidation:
                 self._model = load_model(self._path)
         self._scored = self._metadata.predictions()["sample_id"].copy()
         self._next_count = 0
+        self._recent_mm = np.empty((0, 3, 2))  # the label, the estimate and the amplitude neighbour
 
-    def step(self, final: bool) -> tuple[Array, Array] | None:
-        """The ids and estimated positions of samples that have not been placed yet."""
+    def step(self, final: bool) -> tuple[Array, Array, dict[str, Any]] | None:
+        """The ids and estimated positions of samples that have not been placed yet, and how it is doing."""
         if (count := self._metadata.stored_count()) < self._next_count and not final:
             return None
         self._next_count = (1 + BATCH_SHARE) * count
@@ -62,7 +66,27 @@ class LiveValidation:
         self._scored = np.concatenate([self._scored, wanted])
         pieces = np.split(wanted, range(PIECE_SAMPLES, len(wanted), PIECE_SAMPLES))
         ids, xy_mm = zip(*(self._place(self._model, piece) for piece in pieces), strict=True)
-        return np.concatenate(ids), np.vstack(xy_mm)
+        ids, xy_mm = np.concatenate(ids), np.vstack(xy_mm)
+        return (ids, xy_mm, self._compare(self._model, ids, xy_mm)) if len(ids) else None
+
+    def _compare(self, model: Model, ids: Array, xy_mm: Array) -> dict[str, Any]:
+        """The model's recent errors beside those of the two simple methods, on some of the same samples."""
+        rows, kept = some_of(np.arange(len(ids)), COMPARED_IN_A_STEP), Baselines.load(model.saved)
+        with open_samples(self._metadata, ids[rows]) as data:
+            rows, true_mm = rows[np.isin(ids[rows], data.sample_id)], data.positions_mm[:, :2]
+            pool, unknown_mm = Pool([data], gains=model.gains), np.full_like(true_mm, np.nan)
+            nearest_mm = kept.neighbour_mm(amplitudes_of(model.card, pool, pool.rows)) if kept else unknown_mm
+        self._recent_mm = np.vstack([self._recent_mm, np.stack([true_mm, xy_mm[rows], nearest_mm], 1)])[
+            -RECENT:
+        ]
+        true_mm, found_mm, nearest_mm = self._recent_mm.swapaxes(0, 1)
+        compared = ErrorComparison(
+            samples=len(true_mm),
+            model_mm=mean_error_mm(found_mm, true_mm),
+            centre_mm=mean_error_mm(kept.centre_mm if kept else true_mm.mean(axis=0), true_mm),
+            amplitude_neighbour_mm=mean_error_mm(nearest_mm, true_mm) if kept else None,
+        )
+        return compared.model_dump() | {"near_chance": compared.near_chance, "line": str(compared)}
 
     def _read_index(self) -> Array:
         blocks = [np.empty(0, INDEX)]
@@ -115,9 +139,11 @@ class LiveValidation:
     def _learn(self, index: Array, lessons: Array) -> None:
         with open_samples(self._metadata, some_of(index["sample_id"][lessons], MOST_TAUGHT)) as data:
             # None are held out for a test: every later sample is one.
-            parts = random_parts(len(data), 0)
-            parts[parts == TEST] = TRAIN
-            saved = train([data], Options(brief=True), parts=parts)
+            draw = Splitter.of([data]).random()
+            if VALIDATION not in draw.parts:  # fewer than three places
+                return
+            draw.parts[draw.parts == TEST] = TRAIN
+            saved = train([data], Options(brief=True), draw=draw)
         notes = {
             f"live/{data.uid}/earlier": index["sample_id"][self._taught(index)],
             "live/size": np.array(len(index)),

@@ -11,18 +11,39 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError
+from ...common.number_lists import parse_numbers
+from ...labelling.radio_traits import ClockGroups
 from ...labelling.reading.dataset import Dataset
-from ...labelling.splits import TEST, TRAIN, VALIDATION, blocked_parts, random_parts
-from ..core.card import Card, Kind, Saved, TrainingData
-from ..core.compatibility import setup_misfit
-from ..core.index_ranges import parse_subset
+from ...labelling.splits import TEST, TRAIN, VALIDATION, Draw, Splitter
+from ..core.baselines import Baselines, amplitudes_of, mean_error_mm
+from ..core.card import VERSION, Card, ErrorComparison, Kind, Saved, TrainingData
+from ..core.compatibility import check_setup_fits, known_antennas_mm, setup_misfit
+from ..core.installed import require_tensorflow
 from ..core.model_file import read_model, write_model
 from ..core.options import Options
-from ..core.sample_pool import Pool, Progress, quietly
+from ..core.sample_pool import Pool, Progress, quietly, some_of
+from ..core.vectors import is_usable
+from ..model import Model
+from .carry_over import LEAST_CARRYING, carry_over
 from .checkpoints import Checkpoint
 
 LEAST_SAMPLES = 50
 PARTS = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
+
+
+def _subset(text: str | None, count: int, option: str) -> list[int]:
+    if not (chosen := list(range(count)) if text is None else sorted(parse_numbers(option, text, count))):
+        raise InputError(f"{option}: is empty; write it like 0-7,16,24")
+    return chosen
+
+
+def _shared_clocks(datasets: Sequence[Dataset]) -> ClockGroups:
+    """Antennas share a clock if they do in every dataset. Empty if all do."""
+    groups = datasets[0].setup.radio().clock_groups
+    for data in datasets[1:]:
+        shared = (set(own) & set(other) for own in groups for other in data.setup.radio().clock_groups)
+        groups = tuple(tuple(sorted(group)) for group in shared if group)
+    return groups if len(groups) > 1 else ()
 
 
 def describe_rig(data: Dataset, options: Options, kind: Kind = "default") -> Card:
@@ -31,26 +52,28 @@ def describe_rig(data: Dataset, options: Options, kind: Kind = "default") -> Car
         kind=kind,
         carrier_hz=data.setup.carrier_hz,
         shape=(antennas, subcarriers),
-        antennas=parse_subset(options.antennas, antennas, "--antennas"),
-        subcarriers=parse_subset(options.subcarriers, subcarriers, "--subcarriers"),
-        antenna_positions_mm=data.antenna_positions_mm.tolist(),
+        antennas=_subset(options.antennas, antennas, "--antennas"),
+        subcarriers=_subset(options.subcarriers, subcarriers, "--subcarriers"),
+        antenna_positions_mm=known_antennas_mm(data.setup).tolist(),
         frequencies_hz=data.frequencies_hz.mean(axis=0).tolist(),
     )
 
 
 def plan_training(datasets: Sequence[Dataset], options: Options, parent: Saved | None = None) -> Card:
     """The card of the model to be. Refuses what cannot be trained, before anything slow is done."""
+    require_tensorflow()
     kind = options.kind or (parent.card.kind if parent else "default")
     if parent and parent.card.kind != kind:
         raise InputError(f"--from: that model is of the kind {parent.card.kind!r}; leave --model out")
     if options.robust and kind == "paper":
         raise InputError("--robust is for the default model; the paper's CNN is trained only as in the paper")
-    if (count := sum(map(len, datasets))) < LEAST_SAMPLES:
-        names = ", ".join(str(data.path) for data in datasets)
+    least = LEAST_CARRYING if parent and kind == "default" else LEAST_SAMPLES
+    if (count := sum(map(len, datasets))) < least:
         raise InputError(
-            f"{names}: {count} samples, and training needs at least {LEAST_SAMPLES}; record more"
+            f"{_names(datasets)}: {count} samples, and training needs at least {least}; record more"
         )
     card = describe_rig(datasets[0], options, kind)
+    card.has_phase = all(data.setup.has_phase for data in datasets)
     for index, data in enumerate(datasets):
         if any(data.uid == other.uid for other in datasets[:index]):
             raise InputError(f"{data.path}: this dataset is given twice; give it once")
@@ -65,15 +88,25 @@ def plan_training(datasets: Sequence[Dataset], options: Options, parent: Saved |
                 samples=len(data),
             )
         )
+    card.clock_groups = _shared_clocks(datasets)
     card.robust, card.tile_mm, card.seed = options.robust, options.tile_mm, options.seed
     card.csirig_version = version("csirig")
     return card
 
 
-def _parts(card: Card, pool: Pool) -> Array:
-    if card.tile_mm is None:
-        return random_parts(len(pool.rows), card.seed)
-    return blocked_parts(pool.xy_mm, card.tile_mm, card.seed)
+def _names(datasets: Sequence[Dataset]) -> str:
+    return ", ".join(str(data.path) for data in datasets)
+
+
+def _draw(card: Card, datasets: Sequence[Dataset]) -> Draw:
+    splitter = Splitter.of(datasets)
+    draw = splitter.random(card.seed) if card.tile_mm is None else splitter.blocked(card.tile_mm, card.seed)
+    if VALIDATION not in draw.parts:
+        raise InputError(
+            f"{_names(datasets)}: the samples are from fewer than 3 {draw.held_out}, "
+            "so none can be held out to test a model; record more"
+        )
+    return draw
 
 
 def recipe_of(card: Card, options: Options, parent: Saved | None = None) -> dict[str, str]:
@@ -92,13 +125,17 @@ def summarise_training(saved: Saved, path: Path) -> dict[str, Any]:
     counts = {
         part: sum(len(saved.arrays[f"split/{data.uid}/{part}"]) for data in card.datasets) for part in PARTS
     }
-    shown = {"kind", "robust", "datasets", "tile_mm", "seed", "steps", "validation_error_mm"}
+    shown = {"kind", "method", "robust", "datasets", "tile_mm", "held_out", "seed", "steps", "carried_over"}
+    shown |= {"validation_error_mm", "winner", "candidates_mm"}
     return {
         "model": path,
         "simulated": card.simulated,
         "split": card.split,
         **card.model_dump(include=shown),
         **counts,
+        "comparison": card.validation and card.validation.model_dump(),
+        "near_chance": card.near_chance,
+        "tolerance_mm": Model(saved, path).tolerance_mm,
     }
 
 
@@ -107,39 +144,82 @@ def train(
     options: Options,
     *,
     parent: Saved | None = None,
-    parts: Array | None = None,
+    draw: Draw | None = None,
     checkpoint_path: Path | None = None,
     progress: Progress = quietly,
 ) -> Saved:
-    """`parts` gives each sample's part, in place of the split that `options` names."""
+    """`draw` stands in for the split that `options` names."""
     card, pool = plan_training(datasets, options, parent), Pool(datasets, progress)
-    parts = _parts(card, pool) if parts is None else parts
+    if parent and len(pool.rows) < LEAST_SAMPLES:
+        return _only_carried_over(card, pool, Model(parent, Path("--from")))
+    draw = draw or _draw(card, datasets)
+    card.held_out, taught = draw.held_out, pool.rows[draw.parts <= VALIDATION]
+    if is_usable(card.chosen(pool.csi(some_of(taught, 64)))).mean() < 0.5:
+        raise InputError(
+            f"{_names(datasets)}: most samples are empty or not finite, so nothing can be learned"
+        )
     checkpoint = checkpoint_path and Checkpoint(checkpoint_path, recipe_of(card, options, parent))
     if checkpoint:
         checkpoint.read()  # one that does not fit is refused before the slow part
-    seen = pool.digests(pool.rows[parts != TEST])
+    records = _records(pool, draw.parts, parent)
+
+    from ..core.backend import strategy
+    from .candidates import Training
+
+    strategy()  # several hosts must meet before TensorFlow does anything else
+    if parent and parent.card.takes_the_same(card) and not setup_misfit(parent.card, datasets[0].setup):
+        carried = carry_over(Model(parent, Path("--from")), pool, pool.rows[draw.parts == TRAIN])
+        if carried and carried.holds and carried.gains is not None:
+            pool, records = Pool(datasets, progress, carried.gains), records | {"gains": carried.gains}
+    best = Training(card, pool, draw, parent, options, checkpoint).best()
+    return Saved(best.card, best.arrays | records)
+
+
+def _records(pool: Pool, parts: Array, parent: Saved | None) -> dict[str, Array]:
+    """The split, and the digests of all that this model and its parents have learned from."""
+    seen = pool.digests(pool.rows[parts <= VALIDATION])
     if parent and "seen" in parent.arrays:
         seen = np.concatenate([seen, parent.arrays["seen"]])
-
-    from ..core.backend import keras, strategy
-    from ..map_cnn.trainer import MapTrainer
-    from ..paper_cnn import PaperCourse
-    from .loop import Fitting
-
-    with strategy().scope():
-        keras.utils.set_random_seed(options.seed)
-        rows = pool.rows[parts == TRAIN], pool.rows[parts == VALIDATION]
-        course = (PaperCourse if card.kind == "paper" else MapTrainer)(card, pool, *rows, parent, options)
-    standing = Fitting(course, options.seed, options.minutes and 60 * options.minutes, checkpoint).run(
-        progress
-    )
-    card.steps, card.validation_error_mm = standing.step, standing.error_mm
     split = {
         f"split/{data.uid}/{name}": pool.sample_id[(pool.source == index) & (parts == part)]
-        for index, data in enumerate(datasets)
+        for index, data in enumerate(pool.datasets)
         for name, part in PARTS.items()
     }
-    return Saved(card, course.finish() | split | {"seen": np.unique(seen)})
+    return split | {"seen": np.unique(seen)}
+
+
+def _only_carried_over(card: Card, pool: Pool, parent: Model) -> Saved:
+    """Too few samples to learn the room from can still give the gains of a restarted radio."""
+    check_setup_fits(parent.path, parent.card, pool.datasets[0].setup)
+    names, carried = _names(pool.datasets), carry_over(parent, pool, pool.rows)
+    if not carried:
+        raise InputError(
+            f"{names}: fewer than {LEAST_CARRYING} of these samples lie on ground that the model knows; "
+            "record some where it was trained"
+        )
+    true_mm = pool.xy_mm[carried.rows]
+    error_mm = mean_error_mm(carried.found_mm, true_mm)
+    if not carried.holds:
+        raise InputError(
+            f"{names}: the model misses these samples by {error_mm:.0f} mm even with new antenna gains, "
+            f"so more than the radio has changed. Record at least {LEAST_SAMPLES} samples, and train on those"
+        )
+    if baselines := Baselines.load(parent.saved):
+        wanted = amplitudes_of(parent.card, Pool(pool.datasets, gains=carried.gains), carried.rows)
+        compared = baselines.beside(error_mm, baselines.neighbour_mm(wanted), true_mm)
+    else:
+        centre_mm = mean_error_mm(true_mm.mean(axis=0), true_mm)
+        compared = ErrorComparison(samples=len(true_mm), model_mm=error_mm, centre_mm=centre_mm)
+    known = {data.uid for data in card.datasets}
+    update = {
+        "version": VERSION,
+        "datasets": [*(data for data in parent.card.datasets if data.uid not in known), *card.datasets],
+        "carried_over": compared,
+        "csirig_version": card.csirig_version,
+    }
+    arrays = parent.saved.arrays | _records(pool, np.full(len(pool.rows), TRAIN), parent.saved)
+    gains = {} if carried.gains is None else {"gains": carried.gains}
+    return Saved(parent.card.model_copy(update=update), arrays | gains)
 
 
 def train_to_file(

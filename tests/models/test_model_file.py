@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,11 +9,14 @@ from hypothesis import strategies as st
 from twin_data import CARRIER_HZ, antenna_positions_mm, frequencies_hz
 
 from csirig.common.errors import InputError
-from csirig.models.core.card import Saved
+from csirig.models.core.card import VERSION, Saved
 from csirig.models.core.compatibility import Move, check_model_fits
-from csirig.models.core.index_ranges import parse_subset
 from csirig.models.core.model_file import read_model, write_model
+from csirig.models.core.options import Options
+from csirig.models.model import load_model
+from csirig.models.training.train import describe_rig
 
+DATA = Path(__file__).with_name("data")
 URA_MM = antenna_positions_mm("ura")
 
 
@@ -40,7 +44,9 @@ def test_damage_is_refused_or_changes_nothing(model, share, cut):
 def test_objects_and_other_files_are_no_models(model, tmp_path):
     write_model(tmp_path / "objects", Saved(model.card, {"weights/0": np.array([{}])}))
     np.savez(tmp_path / "arrays.npz", x=[1])
-    write_model(tmp_path / "newer", Saved(model.card.model_copy(update={"version": 2}), model.saved.arrays))
+    write_model(
+        tmp_path / "newer", Saved(model.card.model_copy(update={"version": VERSION + 1}), model.saved.arrays)
+    )
     expected = {
         "objects": "not a model",
         "arrays.npz": "not a model",
@@ -86,16 +92,20 @@ def test_the_move_of_an_array_is_found(angle, shift_mm):
     assert np.allclose(Move.between(URA_MM, moved_mm)(URA_MM), moved_mm)
 
 
-@given(st.sets(st.integers(0, 63), min_size=1), st.sampled_from([",", ", ", ";", " "]))
-def test_a_list_of_antennas_reads_back(chosen, separator):
-    assert parse_subset(separator.join(map(str, chosen)), 64, "--antennas") == sorted(chosen)
+def test_a_model_of_version_1_predicts_as_it_did():
+    """The first release trained this model on the twin, and gave these estimates."""
+    then, model = np.load(DATA / "version-1-estimates.npz"), load_model(DATA / "version-1.model")
+    now = model.estimate(then["csi"])
+    assert model.card.version == 1
+    assert np.allclose(now.xy_mm, then["xy_mm"], atol=0.005, rtol=0)
+    assert np.allclose(now.confidence, then["confidence"], atol=1e-3)
 
 
-def test_ranges_include_their_ends():
-    assert parse_subset("9, 0 - 6:3,", 10, "--antennas") == [0, 3, 6, 9]
+def test_antennas_are_used_in_rising_order(lab):
+    assert describe_rig(lab, Options(antennas="9, 0 - 6:3,")).antennas == [0, 3, 6, 9]
 
 
-@pytest.mark.parametrize("text", ["", "3-1", "0-64", "a", "1:2", "0-8:0", "-1"])
-def test_a_wrong_list_names_its_option(text):
+@pytest.mark.parametrize("text", ["", "3-1", "0-64", "a", "-1"])
+def test_a_wrong_list_names_its_option(lab, text):
     with pytest.raises(InputError, match=r"^--antennas: "):
-        parse_subset(text, 64, "--antennas")
+        describe_rig(lab, Options(antennas=text))

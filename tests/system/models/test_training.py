@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
+from model_fixtures import dataset_of
 from twin_data import ORIGINS_MM, twin_csi
 
 from csirig.common.errors import InputError
@@ -106,7 +107,7 @@ def test_patience_ends_a_training_with_its_best_weights():
     from csirig.models.core.backend import keras
     from csirig.models.core.protocols import Schedule
     from csirig.models.core.sample_pool import quietly
-    from csirig.models.training.loop import Fitting
+    from csirig.models.training.loop import TrainingLoop
 
     class Overshooting:
         """Its one weight rises by 1 an epoch, and is best at 3."""
@@ -115,7 +116,6 @@ def test_patience_ends_a_training_with_its_best_weights():
 
         def __init__(self):
             self.model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, None, False, "zeros")])
-            self.network = self
 
         def batch(self, indices, rng):
             return (np.ones((1, 1), np.float32),)
@@ -126,9 +126,9 @@ def test_patience_ends_a_training_with_its_best_weights():
         def validation_error_mm(self):
             return abs(self.model.get_weights()[0].item() - 3)
 
-    course = Overshooting()
-    assert Fitting(course, 0, None, None).run(quietly).step == 23
-    assert course.validation_error_mm() < 0.01
+    trainer = Overshooting()
+    assert TrainingLoop(trainer, 0, None, None).run(quietly).step == 23
+    assert trainer.validation_error_mm() < 0.01
 
 
 @pytest.mark.parametrize(
@@ -181,3 +181,19 @@ def test_two_workers_train_as_one_does_and_say_nothing_else(lab, model, tmp_path
     alone = trained([lab], Options(epochs=3)).predict(lab.csi[:50])
     for index in range(2):
         assert np.abs(load_model(tmp_path / str(index)).predict(lab.csi[:50]) - alone).max() < 0.1
+
+
+def test_the_map_uses_every_clock_group(small_room, tmp_path):
+    radio = {"clock_groups": (tuple(range(32)), tuple(range(32, 64)))}
+    room = small_room("two", **radio)
+    data = dataset_of(tmp_path / "two", room.csi[:], room.positions_mm, room.frequencies_hz[0], **radio)
+    model = trained([data], Options(brief=True))
+    estimates = model.estimate(twin_csi(PLACES_MM, start_s=20_000, **radio))
+    assert model.card.method == "map" and estimates.trusted.all()
+    assert np.linalg.norm(estimates.xy_mm - PLACES_MM, axis=1).mean() < 3
+
+
+def test_a_corner_measured_after_a_restart_carries_the_whole_model_over(model, small_room):
+    corner = small_room("corner", area_mm=((0, 0), (80, 80)), boot=5)
+    tuned = trained([corner], Options(epochs=2), parent=model.saved)
+    assert np.median(errors_mm(tuned, twin_csi(PLACES_MM, boot=5))) < 6

@@ -1,4 +1,4 @@
-"""The chance that an estimate is right, from the network's map and the channel measured at its peak."""
+"""The chance that an estimate is right, learned from held-out samples and how well each matched."""
 
 from dataclasses import dataclass
 
@@ -9,22 +9,15 @@ from ...common.arrays import Array
 
 TRUSTED = 0.9
 RIDGE = 0.01
+LEAST_TOLERANCE = 0.25  # wavelengths
+USUAL_ERRORS = 4  # medians; twice the 95th percentile of errors that have no outliers
+MOST_TOLERANCE = 0.25  # of the error of guessing the centre
 
 
-class Resemblance:
-    """How much of a sample is a mixture of the `channels` at the nodes `around` (nodes, few) a node."""
-
-    def __init__(self, channels: Array, around: Array) -> None:
-        self._channels, self._around = channels, around
-        parts = np.array_split(around, len(around) // 1024 + 1)
-        overlaps = np.concatenate([channels[part].conj() @ channels[part].swapaxes(1, 2) for part in parts])
-        self._inverses = np.linalg.inv(overlaps + RIDGE * np.eye(around.shape[1])).astype(np.complex64)
-
-    def __call__(self, features: Array, node: Array) -> Array:
-        """About 4 for a perfect fit, and 0 for none."""
-        amounts = np.vecdot(self._channels[self._around[node]], features[:, None])
-        explained = np.vecdot(amounts, (self._inverses[node] @ amounts[..., None])[..., 0])
-        return -np.log(1 + RIDGE - np.real(explained))
+def tolerance_for(errors_mm: Array, wavelength_mm: float, centre_mm: float) -> float:
+    """How near an estimate must be to count as right. A bad model cannot widen this to cover its errors."""
+    usual_mm = max(LEAST_TOLERANCE * wavelength_mm, USUAL_ERRORS * float(np.nanmedian(errors_mm)))
+    return max(min(usual_mm, MOST_TOLERANCE * centre_mm), 1e-3)
 
 
 def _terms(evidence: Array) -> Array:
@@ -38,13 +31,15 @@ class Confidence:
 
     @classmethod
     def fit(cls, evidence: Array, errors_mm: Array, tolerance_mm: float) -> "Confidence":
-        """Logistic regression, by Newton's method."""
+        """Logistic regression, by Newton's method. If it trusts too many wrong estimates, it is lowered."""
         terms, right = _terms(evidence), errors_mm <= tolerance_mm
         weights = np.zeros(terms.shape[1])
         for _ in range(25):
             chance: Array = expit(terms @ weights)
             curvature = (terms.T * (chance * (1 - chance))) @ terms + RIDGE * np.eye(len(weights))
             weights += np.linalg.solve(curvature, terms.T @ (right - chance) - RIDGE * weights)
+        while (trusted := expit(terms @ weights) >= TRUSTED).any() and right[trusted].mean() < TRUSTED:
+            weights[0] -= 0.1
         return cls(tolerance_mm, weights)
 
     @classmethod

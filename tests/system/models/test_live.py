@@ -6,7 +6,7 @@ import pytest
 from csirig.labelling.records import State
 from csirig.labelling.store.writer import Store
 from csirig.models.evaluation.figures import plot_true_against_predicted
-from csirig.models.map_cnn import trainer as map_course
+from csirig.models.map_cnn import trainer
 from csirig.models.training import live_validation as live
 from csirig.models.training.live_validation import LiveValidation
 
@@ -21,7 +21,7 @@ def trainings(monkeypatch):
         return train(datasets, *arguments, **options)
 
     monkeypatch.setattr(live, "train", watched)
-    monkeypatch.setattr(map_course, "LEAST_STEPS", 400)
+    monkeypatch.setattr(trainer, "LEAST_STEPS", 400)
     monkeypatch.setattr(os, "environ", os.environ.copy())
     return given
 
@@ -36,7 +36,7 @@ def replay(data, folder, ends, trainings, model="auto", restart=False):
                 store.append(data.samples(slice(start, end)), State.CONFIRMED)
             store.flush()
             validator = LiveValidation(folder, model) if restart else validator
-            ids, xy_mm = validator.step(end == ends[-1]) or (np.empty(0, int), np.empty((0, 2)))
+            ids, xy_mm, *_ = validator.step(end == ends[-1]) or (np.empty(0, int), np.empty((0, 2)))
             assert not set(ids) & scored.union(*trainings)
             scored |= set(ids)
             store.add_predictions(ids, xy_mm)
@@ -75,3 +75,24 @@ def test_a_given_model_scores_every_sample(lab, model, tmp_path, trainings):
     true_mm = lab.positions_mm[:60, :2]
     plot_true_against_predicted(true_mm, model.predict(lab.csi[:60]), lab.setup, tmp_path / "picture.png")
     assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_error_is_set_beside_the_simple_methods(lab, model, tmp_path):
+    with Store.open(tmp_path / "run", lab.setup) as store:
+        samples = lab.samples(np.isin(lab.sample_id, model.split_of(lab)["test"]))
+        store.append(samples, State.CONFIRMED)
+        store.flush()
+        compared = LiveValidation(tmp_path / "run", str(model.path)).step(True)[2]
+    assert compared["model_mm"] < 3 < compared["amplitude_neighbour_mm"] < compared["centre_mm"]
+    assert compared["centre_mm"] == pytest.approx(0.3826 * 250, rel=0.15)  # from the middle of a square
+    assert not compared["near_chance"] and "guessing the centre gives" in compared["line"]
+
+
+def test_a_radio_that_cannot_place_says_so(small_room, tmp_path):
+    poor = small_room("poor", array=(1, 1), subcarriers=1, step_mm=20, area_mm=((0, 0), (400, 400)), snr_db=0)
+    with Store.open(tmp_path / "run", poor.setup) as store:
+        store.append(poor.samples(slice(None)), State.CONFIRMED)
+        store.flush()
+        compared = LiveValidation(tmp_path / "run", "auto").step(True)[2]
+    assert compared["near_chance"] and compared["line"].endswith("near chance")
+    assert compared["model_mm"] < 1.1 * compared["centre_mm"]
