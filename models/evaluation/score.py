@@ -153,12 +153,15 @@ def _kept_baseline_errors(model: Model, scored: Dataset, notes: list[str]) -> di
 
 
 def training_pool(model: Model, datasets: Sequence[Dataset], progress: Progress = quietly) -> Pool:
-    """The training part of each dataset that the model was trained on, and the whole of any other."""
+    """What the model has learned from, of each dataset that it was trained on; the whole of any other."""
     parts: list[Dataset] = []
     for data in datasets:
         check_setup_fits(model.path, model.card, data.setup)
         split = model.split_of(data)
-        parts.append(data.subset(np.isin(data.sample_id, split["train"])) if split else data)
+        learned = ("train", "validation") if model.card.method == "fingerprints" else ("train",)
+        parts.append(
+            data.select(sample_id=np.concatenate([split[part] for part in learned])) if split else data
+        )
         if not len(parts[-1]):
             raise InputError(f"{data.path}: holds no training samples to compare with")
     return Pool(parts, progress)

@@ -51,7 +51,7 @@ def describe_training(result: dict[str, Any]) -> str:
     compared, tried = ErrorComparison(**result["comparison"]), result["candidates_mm"]
     best_of = f", the best of {len(tried)} candidates" if len(tried) > 1 else ""
     lines = [
-        f"Wrote {model}: {result['winner']}{best_of}, from {result['train']:,} samples.",
+        f"Wrote {model}: {result['winner']}{best_of}.",
         f"Validation on held-out {result['held_out']}{simulated}: {compared}.",
     ]
     if result["near_chance"]:

@@ -46,6 +46,8 @@ class Training:
         ):
             tried.append(self._fingerprints())
         best = min(tried, key=lambda each: each.card.validation_error_mm or 0)
+        if best.card.method == "fingerprints":  # which have learned from the validation samples too
+            baselines = Baselines.of(self.card, self.pool, self.pool.rows[self.draw.parts <= VALIDATION])
         candidates_mm = {name: mm for each in tried for name, mm in each.card.candidates_mm.items()}
         return Saved(
             best.card.model_copy(update={"candidates_mm": candidates_mm}), best.arrays | baselines.arrays()
