@@ -25,40 +25,55 @@ def tree_of(points: Array) -> Any:
     return KDTree(points, balanced_tree=False)
 
 
-def _cells(xy_mm: Array, size_mm: float) -> tuple[Array, Array]:
-    """One position from each square of this size that holds any, and each position's square."""
-    _, first, cell = np.unique(np.round(xy_mm / size_mm) @ [1, 1j], return_index=True, return_inverse=True)
-    return xy_mm[first], cell
+def distinct(keys: Array) -> tuple[Array, Array]:
+    """The index and inverse of `np.unique` in half its memory, which sets how large an export can be."""
+    order = np.argsort(keys, kind="stable").astype(np.int32)
+    is_first = np.ones(len(keys), bool)
+    is_first[1:] = np.diff(keys[order]) != 0
+    numbers = np.empty(len(keys), np.int32)
+    numbers[order] = np.cumsum(is_first, dtype=np.int32) - 1
+    return order[is_first], numbers
+
+
+def squares(xy_mm: Array, size_mm: float, margin_mm: float = 0) -> tuple[Array, Array]:
+    """The first position in each square that holds any, and each position's square, by x and then y."""
+    keys = np.zeros(len(xy_mm), np.int64)
+    for along_mm in xy_mm.T:
+        keys *= 2**31
+        keys += ((along_mm - along_mm.min(initial=np.inf) + margin_mm) / size_mm).astype(np.int64)
+    return distinct(keys)
 
 
 def _clusters(xy_mm: Array, joined_mm: float) -> tuple[Array, Array]:
     """Each position's cluster, and whether that is small enough to be one place."""
     from scipy.sparse import coo_array, csgraph
 
-    points_mm, cell = _cells(xy_mm, joined_mm / 3)
-    pairs = tree_of(points_mm).query_pairs(joined_mm, output_type="ndarray")
-    links = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(len(points_mm),) * 2)
+    first, square = squares(xy_mm, joined_mm / 3)
+    pairs = tree_of(xy_mm[first]).query_pairs(joined_mm, output_type="ndarray")
+    links = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(len(first),) * 2)
     search: Any = csgraph
     count, cluster = search.connected_components(links, directed=False)
-    low_mm, high_mm = np.full((count, 2), np.inf), np.full((count, 2), -np.inf)
-    np.minimum.at(low_mm, cluster, points_mm)
-    np.maximum.at(high_mm, cluster, points_mm)
-    is_small = (high_mm - low_mm).max(axis=1) <= WIDEST_PLACE * joined_mm
-    return cluster[cell], is_small[cluster[cell]]
+    cluster, is_small = cluster[square], np.ones(count, bool)
+    for along_mm in xy_mm.T:
+        low_mm = np.full(count, np.inf)
+        np.minimum.at(low_mm, cluster, along_mm)
+        low_mm += WIDEST_PLACE * joined_mm
+        is_small[cluster[along_mm > low_mm[cluster]]] = False
+    return cluster, is_small[cluster]
 
 
 def place_numbers(xy_mm: Array) -> Array:
     """A number for each of (samples, 2) positions, equal at one place, from 0 in order of first visit."""
-    xy_mm = np.nan_to_num(xy_mm)
-    numbers, left = np.zeros(len(xy_mm), np.int64), np.arange(len(xy_mm))
-    for joined_mm in JOINED_MM:
-        if len(left):
-            cluster, is_place = _clusters(xy_mm[left], joined_mm)
-            numbers[left] = numbers.max() + 1 + cluster
-            left = left[~is_place]
-    numbers[left] = numbers.max(initial=0) + 1 + _cells(xy_mm[left], SAME_MM)[1]
-    _, first, place = np.unique(numbers, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first))[place]
+    if not len(xy_mm):
+        return np.empty(0, np.int32)
+    xy_mm = xy_mm if np.isfinite(xy_mm).all() else np.nan_to_num(xy_mm, posinf=0, neginf=0)
+    numbers, is_place = _clusters(xy_mm, JOINED_MM[0])
+    if len(left := np.flatnonzero(~is_place)):
+        finer, is_place = _clusters(xy_mm[left], JOINED_MM[1])
+        finer[~is_place] = finer.max() + 1 + squares(xy_mm[left[~is_place]], SAME_MM, SAME_MM / 2)[1]
+        numbers[left] = numbers.max() + 1 + finer
+    first, place = distinct(numbers)
+    return distinct(first)[1][place]
 
 
 def spacing_mm(places_mm: Array, rank: int = 1) -> float:
@@ -75,7 +90,7 @@ def is_path(xy_mm: Array, time_ns: Array) -> bool:
     places = place_numbers(xy_mm)
     if np.mean(np.diff(places) == 0) > 0.8 and places.max() < len(places) / 5:  # it stood at each place
         return False
-    places_mm = xy_mm[np.unique(places, return_index=True)[1]]
+    places_mm = xy_mm[distinct(places)[0]]
     step_mm = np.median(np.linalg.norm(np.diff(xy_mm, axis=0), axis=1))
     is_grid = spacing_mm(places_mm, 3) < GRID_EVENNESS * spacing_mm(places_mm)
     return bool(step_mm < LONGEST_STEP * np.ptp(xy_mm, axis=0).max() and not is_grid)

@@ -10,7 +10,7 @@ split, any method looks perfect. So a split draws whole groups of samples:
 Samples at the edge of a held-out tile or stretch form a guard band, and belong to no set.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +20,7 @@ import numpy as np
 
 from ..common.arrays import Array
 from ..common.errors import InputError
-from .places import is_path, place_numbers, spacing_mm, tree_of
+from .places import distinct, is_path, place_numbers, spacing_mm, squares, tree_of
 from .records import Setup
 from .store import layout
 
@@ -89,18 +89,23 @@ class Splitter:
         self._recordings: list[_Recording] = []
         positions_mm, start = [np.empty((0, 2))], 0
         for setup, blocks in sources:
-            columns = [_columns(labels) for labels in blocks]
-            if not columns:
-                continue
-            xy_mm, time_ns, take, on_table = map(np.concatenate, zip(*columns, strict=True))
-            rows, start = slice(start, start + len(xy_mm)), start + len(xy_mm)
-            if setup.kind == "nomadic" and len(np.unique(take)) >= 3:
-                self._recordings.append(_Recording(rows, "takes", time_ns, take))
-            elif setup.kind == "nomadic" or (not on_table.any() and is_path(xy_mm, time_ns)):
+            first, times_ns, takes = len(positions_mm), list[Array](), list[Array]()
+            for labels in blocks:
+                positions_mm.append(labels["position_mm"][:, :2].copy())
+                if setup.kind == "nomadic" or np.isnan(labels["commanded_mm"]).all():  # not a table's grid
+                    times_ns.append(labels["time_ns"].copy())
+                    takes.append(labels["scenario"].copy())
+            rows = slice(start, start := start + sum(map(len, positions_mm[first:])))
+            time_ns, take = (np.concatenate(each or [np.empty(0)]) for each in (times_ns, takes))
+            if setup.kind == "nomadic" and len(time_ns):
+                held_out = "takes" if len(np.unique(take)) >= 3 else "stretches of time"
+                self._recordings.append(_Recording(rows, held_out, time_ns, take))
+            elif len(time_ns) == rows.stop - rows.start > 0 and is_path(
+                np.vstack(positions_mm[first:]), time_ns
+            ):
                 self._recordings.append(_Recording(rows, "stretches of time", time_ns, take))
             else:
                 self._recordings.append(_Recording(rows, "places", np.empty(0), np.empty(0)))
-            positions_mm.append(xy_mm)
         self._xy_mm = np.concatenate(positions_mm)
 
     @classmethod
@@ -113,13 +118,13 @@ class Splitter:
 
     def random(self, seed: int = 0) -> Draw:
         """With fewer than three groups, every sample is for training."""
-        parts, groups = np.zeros(len(self._xy_mm), np.uint8), np.zeros(len(self._xy_mm), np.int64)
+        parts, groups = np.zeros(len(self._xy_mm), np.uint8), np.zeros(len(self._xy_mm), np.int32)
         by_place = np.zeros(len(parts), bool)
         for recording in self._recordings:
             by_place[recording.rows] = recording.held_out == "places"
         if by_place.any():
-            places, groups[by_place] = np.unique(self._places[by_place], return_inverse=True)
-            parts[by_place] = random_parts(len(places), seed)[groups[by_place]]
+            groups[by_place] = distinct(self._places[by_place])[1]
+            parts[by_place] = random_parts(int(groups.max()) + 1, seed)[groups[by_place]]
         for recording in self._recordings:
             if recording.held_out != "places":
                 parts[recording.rows], own = _by_time(recording, seed)
@@ -144,11 +149,10 @@ class Splitter:
         )
 
     def _tiled(self, tile_mm: float, seed: int) -> Draw | None:
-        places_mm = self._xy_mm[np.unique(self._places, return_index=True)[1]]
+        places_mm = self._xy_mm[distinct(self._places)[0]]
         # Read-back jitter must not scatter a grid line that lies on a tile's edge over both tiles.
         margin_mm = min(0.25, tile_mm / 100)
-        cells = np.floor((places_mm - places_mm.min(axis=0, initial=np.inf) + margin_mm) / tile_mm) @ [1, 1j]
-        tiles, tile = np.unique(cells, return_inverse=True)
+        tiles, tile = squares(places_mm, tile_mm, margin_mm)
         if len(tiles) < 3:
             return None
         guard_mm = min(max(GUARD_SHARE * tile_mm, 1.5 * spacing_mm(places_mm)), tile_mm / 4)
@@ -164,12 +168,6 @@ class Splitter:
                 name = f"{tile_mm:g} mm tiles"
                 return Draw(parts[self._places], tile[self._places], name, tile_mm, guard_mm)
         return None
-
-
-def _columns(labels: Array) -> tuple[Array, ...]:
-    """Copies, so that the block itself can be let go."""
-    on_table = np.isfinite(labels["commanded_mm"][:, 0])
-    return labels["position_mm"][:, :2].copy(), labels["time_ns"].copy(), labels["scenario"].copy(), on_table
 
 
 def _by_time(recording: _Recording, seed: int) -> tuple[Array, Array]:
@@ -229,29 +227,3 @@ def _published(dataset: "Dataset") -> Iterator[tuple[str, Array]]:
     rows = order[np.searchsorted(ids, dataset.sample_id, sorter=order)]
     for column, values in columns.items():
         yield column.removeprefix("split_"), np.concatenate(values)[rows]
-
-
-def blocked_parts(positions_mm: Array, tile_mm: float, seed: int) -> Array:
-    """As `random_parts`, with the same part for all positions in one square of the floor."""
-    return streamed_blocked_parts(lambda: [positions_mm], tile_mm, seed)
-
-
-def streamed_blocked_parts(blocks_mm: Callable[[], Iterable[Array]], tile_mm: float, seed: int) -> Array:
-    """`blocked_parts` of positions that come a block at a time, anew from each call."""
-    if not 0 < tile_mm < np.inf:
-        raise InputError(f"the tile size must be above 0 mm, not {tile_mm}")
-    corner_mm = np.min([block[:, :2].min(axis=0, initial=np.inf) for block in blocks_mm()], axis=0)
-    # Read-back jitter must not scatter a grid line that lies on a tile's edge over both tiles.
-    margin_mm = min(0.25, tile_mm / 100)
-
-    def cells() -> Iterator[Array]:
-        return (np.floor((block[:, :2] - corner_mm + margin_mm) / tile_mm) @ [1, 1j] for block in blocks_mm())
-
-    tiles = np.unique(np.concatenate([np.unique(block) for block in cells()]))
-    if len(tiles) < 3:
-        raise InputError(
-            f"the samples lie in {len(tiles)} tile(s) of {tile_mm:g} mm, and a blocked split needs 3; "
-            "choose smaller tiles"
-        )
-    parts = random_parts(len(tiles), seed)
-    return np.concatenate([parts[np.searchsorted(tiles, block)] for block in cells()])

@@ -50,6 +50,7 @@ class MapTrainer:
         self, card: Card, pool: Pool, train: Array, validation: Array, parent: Saved | None, options: Options
     ) -> None:
         self._card, self._pool, self._recipe = card, pool, ROBUST if card.robust else PLAIN
+        self._fills_holes = not options.brief
         self._wavelength_mm = wavelength_mm(card.carrier_hz)
         self._coverage = Coverage.of(pool.xy_mm[train], self._wavelength_mm, self._recipe.step)
         earlier = MapNetwork.load(parent) if parent else None
@@ -111,7 +112,7 @@ class MapTrainer:
         if not self._coverage.dense:
             return self._known[self._known_places.nearest(places_mm)[1]]
         known, wanted = self._known_mm / self._wavelength_mm, places_mm / self._wavelength_mm
-        return interpolate(self._front_end, self._known, known, wanted)
+        return interpolate(self._front_end, self._known, known, wanted, holes=self._fills_holes)
 
     def _first_network(self, earlier: MapNetwork | None, kept: MapNetwork | None) -> MapNetwork:
         lattice = Lattice.around(self._places_mm, self._coverage.step_mm, 0)
