@@ -26,7 +26,7 @@ EVENT_TONES: dict[str, str] = {
     **dict.fromkeys((Event.TABLE_FAULT, Event.STATION_FAULT, Event.WORKER_FAULT, Event.HOOK_FAULT), "warn"),
     **dict.fromkeys((Event.SLIP, Event.DISTURBANCE, Event.ROOM_CHANGED, Event.AUDIT, Event.ODDITY), "warn"),
     **dict.fromkeys((Event.TABLE_LOST, Event.SAFETY_STOP, Event.FAILED, KILLED), "bad"),
-    "clock-stepped": "warn",
+    Event.CLOCK_STEPPED: "warn",
 }
 FAULT_WORDS: dict[str, str] = {Event.ODDITY: "flag", Event.AUDIT: "audit doubt", KILLED: "killed run"}
 # What a run is doing, how it broke off, or else its dataset's verdict: the word on the page, and its tone.

@@ -117,6 +117,3 @@ def unattended(folder: Path, name: str) -> Generator[UnattendedRun]:
                 alerts.send("failed", f"{name}: {failure}{progress(folder) if events.run_began else ''}")
             if events.run_began:
                 run.report = try_report(folder)
-
-
-escorted = unattended

@@ -47,9 +47,16 @@ class Check:
         return self.detail + (f" Not checked: {'; '.join(self.unchecked)}." if self.unchecked else "")
 
 
+def _detail(fact: Mapping[str, Any]) -> str:
+    """As a sentence. A first word that may be an axis or a key, such as `x` or `slip_mm`, keeps its case."""
+    text = sentence(fact["detail"])
+    first = text.partition(" ")[0]
+    return text[0].upper() + text[1:] if first == "a" or (first.isalpha() and len(first) > 1) else text
+
+
 def check_claim(claim: Claim, totals: TableTotals, fact: Mapping[str, Any] | None, no_evidence: str) -> Check:
     """Of one table. `no_evidence` says why samples lack the claim when no check of it is on record."""
-    result, detail = (Result(fact["result"]), sentence(fact["detail"])) if fact else (None, "")
+    result, detail = (Result(fact["result"]), _detail(fact)) if fact else (None, "")
     shown = with_bit(totals.evidence, claim)
     if result == Result.FAILED:
         return Check(result, detail)
@@ -86,10 +93,8 @@ def check_audit(fact: Mapping[str, Any] | None, totals: TableTotals, suspects: i
     if not is_audited(fact, totals):
         return Check(Result.CANNOT_TELL, "Samples have been recorded since the last audit.")
     if fact["result"] != Result.FAILED:
-        return Check(Result(fact["result"]), sentence(fact["detail"]))
-    result = Result.PASSED if 2 * fact["audited"] >= fact["samples"] else Result.CANNOT_TELL
-    covered = f"{fact['audited']:,} of {counted(fact['samples'], 'sample')} could be audited"
-    return Check(result, f"{covered}, and the suspects among them have been rejected.")
+        return Check(Result(fact["result"]), _detail(fact))
+    return Check(Result.CANNOT_TELL, "Its suspects have been rejected, and it has not been run again.")
 
 
 def worst_of(checks: Mapping[str, Check]) -> Check:

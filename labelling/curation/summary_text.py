@@ -69,12 +69,8 @@ def _row(title: str, text: str) -> list[str]:
     )
 
 
-def count_gaps(count: int) -> str:
-    return counted(count, "gap")
-
-
 def describe_take(take: dict[str, Any]) -> str:
-    parts = [count_gaps(take["gap_count"])]
+    parts = [counted(take["gap_count"], "gap")]
     if take["late_p99_s"] is not None:
         parts.append(f"99% within {1e3 * take['late_p99_s']:.1f} ms of their slots")
     if take["tracked_slots"] is not None:

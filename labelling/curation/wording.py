@@ -14,7 +14,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def sentence(text: str) -> str:
-    """With a full stop. Its first letter stays, as it may begin a table's name or a key."""
+    """With a full stop."""
     text = text.strip()
     return text if not text or text[-1] in ".!?" else f"{text}."
 

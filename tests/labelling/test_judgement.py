@@ -89,7 +89,7 @@ def test_suspects_count_until_they_are_rejected_and_their_retakes_need_a_new_aud
         assert (judge(tmp_path).verdict, judge(tmp_path).suspects) == ("suspect", 1)
         store.reject([7], "audit")
         store.flush()
-        assert (judge(tmp_path).verdict, judge(tmp_path).audit.result) == ("incomplete", Result.PASSED)
+        assert (judge(tmp_path).verdict, judge(tmp_path).audit.result) == ("incomplete", Result.CANNOT_TELL)
         nights.begin(store)
         nights.record(store, [1, 2, 3], tables=[1], take=1)
     assert (judge(tmp_path).verdict, judge(tmp_path).audit.result) == ("unaudited", Result.CANNOT_TELL)
