@@ -9,6 +9,7 @@ from harness import benchmark, figure, run_command
 
 import h5py
 import numpy as np
+from driven_radio import FREQUENCY_HZ, START_S, heading, motive_file, radio_csi, to_and_fro_mm
 from twin_data import write_twin_dataset
 
 from csirig.labelling import open_dataset
@@ -66,16 +67,35 @@ def measure(data, format, work):
         shutil.rmtree(folder)
 
 
+def measure_driven(samples, work):
+    """A path driven to and fro: 100 samples and 200 rows of the tracker a second."""
+    time_s, rows_s = 1 + np.arange(samples) / 100, np.arange(2 * samples + 400) / 200
+    arrays = {
+        "frequency_hz": FREQUENCY_HZ,
+        "time_ns": START_S * 10**9 + np.rint(time_s * 1e9).astype(np.int64),
+    }
+    parts = np.array_split(to_and_fro_mm(time_s), samples // 20_000 + 1)
+    np.savez(work / "driven.npz", csi=np.concatenate([radio_csi(part) for part in parts]), **arrays)
+    (work / "driven.csv").write_text("\n".join(motive_file(rows_s, to_and_fro_mm(rows_s), heading(rows_s))))
+    tracker = ("--trajectory", work / "driven.csv", "--zone", "UTC")
+    cost = run_command("import", work / "driven.npz", work / "driven", *tracker)
+    figure(f"arrays: import of {samples:,} samples with {len(rows_s):,} rows of a tracker", cost.wall_s, "s")
+    figure("arrays: import, peak memory", cost.peak_mb, "MB")
+    errors_mm = np.linalg.norm(open_dataset(work / "driven").positions_mm - to_and_fro_mm(time_s), axis=1)
+    figure("arrays: worst label, from a tracker without noise", errors_mm.max(), "mm")
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--dataset", type=Path, help="use this one, in place of simulating 252,004 samples")
-    parser.add_argument("--formats", nargs="+", default=["hdf5", "kuleuven", "dichasus"])
+    parser.add_argument("--formats", nargs="*", default=["hdf5", "kuleuven", "dichasus"])
     with benchmark(__doc__, parser) as arguments:
         area_mm = ((0, 0), (50, 50) if arguments.quick else (1250, 1250))
         data = open_dataset(arguments.dataset or write_twin_dataset(arguments.work / "lab", area_mm=area_mm))
         figure("samples", len(data))
         for format in arguments.formats:
             measure(data, format, arguments.work)
+        measure_driven(2000 if arguments.quick else 360_000, arguments.work)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ..common.number_lists import parse_numbers
 from . import tracker
 from .shared import Json, report
 
@@ -42,7 +41,7 @@ def export(
         tuple[float, float, float, float] | None, _option("Only this part of the room.", metavar="X Y X Y")
     ] = None,
     step_mm: Annotated[float | None, _option("Thin a grid to this multiple of its step.")] = None,
-    antennas: Annotated[str, _option("Only these antennas, such as 0-7,16.")] = "",
+    antennas: Annotated[str, _option("Only these antennas, such as 0-7,16, or :4 for every fourth.")] = "",
     calibrate: Annotated[
         bool, _option("Add the antennas' offsets. Needs line of sight.", "--calibrate")
     ] = False,
@@ -63,9 +62,7 @@ def export(
         out,
         format,
         publication=load_publication(metadata, title=title, authors=author, license=license),
-        filters=Filters(
-            table or (), scenario or (), corners_mm, step_mm, parse_numbers("--antennas", antennas)
-        ),
+        filters=Filters(table or (), scenario or (), corners_mm, step_mm, antennas),
         names=name or (),
         release=layout or "dataport",
         calibrated=calibrate,

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -28,7 +29,7 @@ _UNIT_WORDS = MM_PER_UNIT | {
 }
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}(\.\d*)?")
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([^\d{mark}]\d*)?") for mark in ".,"}
-_TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u2013": "-", "\u00a0": " ", "\u202f": " ", "\u2019": "'"})
+_TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
 _REMARK = re.compile(r"#(?![A-Z/0]+[!?A]$)|(?i:total|sum):?$")  # but not a spreadsheet's #N/A or #REF!
 _SPACED_GROUP = re.compile(r"(?<=\d)[ '](?=\d{3}(?!\d))")
 _NO_VALUE = {"", "-", "na", "n/a", "#n/a", "null", "none", "-nan(ind)"}
@@ -71,7 +72,7 @@ class Sheet:
         """(rows, columns). An empty cell is an error unless `blank` stands for it."""
         cells = [cell for column in columns for cell in self._cells[column]]
         if not (joined := "".join(cells)).isascii() or " " in joined or "'" in joined:
-            cells = [_SPACED_GROUP.sub("", cell.translate(_TYPOGRAPHY)) for cell in cells]
+            cells = [_SPACED_GROUP.sub("", normalize("NFKC", cell).translate(_TYPOGRAPHY)) for cell in cells]
         decimal, values = self._decimal_mark(cells, columns), None
         if decimal == "." and "_" not in joined:
             with suppress(ValueError):
@@ -142,6 +143,8 @@ def read_sheet(
                 body = (row for row in rows if row[1] != header and not _REMARK.match(row[1][0]))
                 first = list(itertools.islice(body, TITLE_ROWS))
                 headings = _over_their_cells(path, header, [cells for _, cells in first], separator)
+                if first and (with_units := _with_units_row(path, headings, first[0], spellings)):
+                    headings, first = with_units, first[1:]
                 found = _recognised(headings, separator, spellings)
                 names, columns = [name for name, _ in found], dict(found)
                 if len(columns) < len(names):
@@ -177,7 +180,7 @@ def read_rows(path: Path, separator: str) -> Generator[Row]:
             reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
             try:
                 for row in reader:
-                    if any(cells := list(map(str.strip, row))):
+                    if any(cells := list(map(str.strip, row))) and not cells[0].startswith("```"):
                         yield reader.line_num, cells
             except csv.Error as error:
                 raise InputError(f"{path}, line {reader.line_num}: {error}") from error
@@ -226,6 +229,26 @@ def _over_their_cells(path: Path, header: list[str], rows: list[list[str]], sepa
     return headings
 
 
+def _with_units_row(
+    path: Path, headings: list[str], row: Row, spellings: Mapping[str, tuple[str, float]]
+) -> list[str] | None:
+    """The headings with their units, if this row gives those and no numbers."""
+    line, units = row
+    if any(re.search(r"\d", cell) for cell in units) or not any(map(mm_per_unit, units)):
+        return None
+    merged = list(headings)
+    for at, (heading, unit) in enumerate(zip(headings, units, strict=False)):
+        name, factor = spellings.get(_key(heading), ("", 1.0))
+        bare = _key(f"{heading} cm") in spellings or not name.endswith("_mm")  # x_m and m make no x_mm
+        if bare and _key(heading + unit) in spellings:
+            merged[at] = f"{heading} ({unit})" if unit else heading
+        elif name.endswith("_mm") and mm_per_unit(unit) != factor:
+            raise InputError(
+                f"{path}, line {line}: {heading} cannot be in {unit[:40]!r}; give mm, cm, m or in"
+            )
+    return merged
+
+
 def _unsplit(
     path: Path, rows: Iterable[Row], width: int, lengths: list[int] | None, separator: str
 ) -> Iterator[Row]:
@@ -249,7 +272,7 @@ def _unsplit(
 
 
 def _key(heading: str) -> str:
-    return re.sub(r"[\W_]+", "", heading.casefold().replace("\u03bc", "u"))
+    return re.sub(r"[\W_]+", "", normalize("NFKC", heading).casefold().replace("\u03bc", "u"))
 
 
 def _spellings(columns: Sequence[str], aliases: Mapping[str, Sequence[str]]) -> dict[str, tuple[str, float]]:

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from ...common.arrays import Array
 from ...common.errors import InputError, StoreError
+from ...common.number_lists import parse_numbers
 from ..curation.judgement import Judgement, judge
 from ..dsp.antenna_offsets import AntennaOffsets
 from ..radio_traits import ClockGroups
@@ -39,7 +40,7 @@ class Filters:
     scenarios: Sequence[str | int] = ()
     area_mm: ArrayLike | None = None  # two opposite corners, in the room
     step_mm: float | None = None  # a multiple of the grid's step
-    antennas: Sequence[int] = ()
+    antennas: Sequence[int] | str = ()  # or as typed, such as "0-7,16" or ":4"
 
 
 @dataclass
@@ -243,8 +244,9 @@ def _part(data: DiskSnapshot, filters: Filters, name: str, taken: set[str], stac
     return Part(stem, chosen, len(data), setup, antennas, metadata, read_takes(data.subset(np.arange(1))))
 
 
-def _antennas(data: DiskSnapshot, given: Sequence[int]) -> Array:
+def _antennas(data: DiskSnapshot, given: Sequence[int] | str) -> Array:
     count = len(data.setup.antenna_positions_mm)
+    given = parse_numbers("--antennas", given, count) if isinstance(given, str) else given
     if len(set(given)) < len(given) or not all(0 <= antenna < count for antenna in given):
         raise InputError(f"{data.path}: its antennas are 0 to {count - 1}; name each at most once")
     return np.array(given if len(given) else range(count))

@@ -78,14 +78,14 @@ def _headless_tum(path: Path) -> Sheet:
 def _one_body(sheet: Sheet, wanted: str | None) -> tuple[Sheet, str]:
     columns = [column for column in BODY_COLUMNS if sheet.has(column)]
     for column in columns:
-        names = sheet.text(column)
+        names = [name.casefold() for name in sheet.text(column)]
         bodies = dict.fromkeys(filter(None, names))
         changes = sum(one != other for one, other in itertools.pairwise(filter(None, names)))
         in_turn = changes >= len(bodies) and len(bodies) <= len(names) / 2
         if wanted is None:
             tells = len(bodies) > 1 and (in_turn or column not in ("name", "id"))
         else:
-            tells = column == columns[-1] or wanted.strip().casefold() in map(str.casefold, bodies)
+            tells = column == columns[-1] or wanted.strip().casefold() in bodies
         if tells:
             name, _ = choose_body(sheet.path, bodies, wanted)
             return sheet.only([own == name for own in names]), name

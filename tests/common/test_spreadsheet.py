@@ -26,6 +26,8 @@ def points(folder, text):
         "x  y\n1.5   1250\n# a remark\n-3  4\n",
         "# time x y\n0 1.5 1250\n1 -3 4\n",
         "#\tx\ty\n1.5\t1250\n-3\t4\n",
+        "```\nx,y\n(cm),m\n0.15,1.25\n-0.3,0.004\n```\n",
+        "x_m,y_m\nm,m\n0.0015,1.25\n-0.003,0.004\n",
         "#,x,y\n1,1.5,1250\n2,-3,4\n",
         "# x y\n1 1.5 1250\n2 -3 4\n",
         "t [s] x [cm] y (Meters)\n0 0.15 1.25 \n1 -0.3 0.004 \n",
@@ -48,6 +50,7 @@ def test_files_as_people_save_them_give_the_same_numbers(tmp_path, text):
         ("x;y\n1.250;5\n", "thousands separator"),
         ("x;y\n1.5;2,5\n", "not a number"),
         ("point name x y\n7 1 2\n", "4 words and the rows 3 cells"),
+        ("x_mm,y_mm\nm,m\n1,2\n", "x_mm cannot be in 'm'"),
         ("x,x_mm,y\n1,2,3\n", "two columns"),
     ],
 )
