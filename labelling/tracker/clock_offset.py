@@ -18,11 +18,13 @@ from .track import Track
 SEARCHED_S = 2.0  # to either side
 MOST_SAMPLES, MOST_BYTES = 20_000, 500_000_000
 QUERIES = 2000
-MOST_TONES, MOST_FEATURES = 32, 256
+MOST_TONES, MOST_VALUES, MOST_FEATURES = 32, 4096, 256
 FEWEST_PAIRS, FEWEST_MATCHED = 40, 0.1  # a count, and a share of the pairs
 BLOCKS, RESAMPLINGS = 25, 300
 WIDEST_ERROR_S = 0.25  # an estimate that is rougher is none
 FINEST_S = 0.001
+OTHER_WAY_WORTH = 4
+SAME_COST = 0.002  # for each pair; offsets that differ by less cannot be told apart
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,8 @@ def _chosen_rows(track: Track, time_s: Array, radio: RadioTraits) -> Array:
 
 def _features(read_rows: Callable[[Array], Array], rows: Array, radio: RadioTraits) -> Array:
     """(rows, features) that no clock changes: amplitudes, and phases between antennas on one clock."""
-    tones = np.unique(np.linspace(0, len(radio.frequencies_hz) - 1, MOST_TONES).astype(int))
+    count = min(MOST_TONES, max(1, MOST_VALUES // radio.antennas))
+    tones = np.unique(np.linspace(0, len(radio.frequencies_hz) - 1, count).astype(int))
     linked = [pair for group in radio.clock_groups for pair in pairwise(group)]
     first, second = np.array(linked if radio.has_phase else [], int).reshape(-1, 2).T
     width = (radio.antennas + 2 * len(first)) * len(tones)
@@ -91,7 +94,8 @@ def _same_place_pairs(
     track: Track, time_s: Array, features: Array, wavelength_mm: float
 ) -> tuple[Array, float]:
     """(pairs, 2) times at which the CSI is most alike on different passes; and the samples' spacing."""
-    steps_mm = np.linalg.norm(np.diff(track.positions_at(time_s)[:, :2], axis=0), axis=1)
+    moves_mm = np.diff(track.positions_at(time_s)[:, :2], axis=0)
+    steps_mm = np.linalg.norm(moves_mm, axis=1)
     spacing_mm = float(np.median(steps_mm))
     one_pass_mm = max(2 * wavelength_mm, 10 * spacing_mm)
     travelled_mm = np.append(0, steps_mm.clip(max=one_pass_mm).cumsum())
@@ -100,14 +104,17 @@ def _same_place_pairs(
         np.searchsorted(travelled_mm, np.linspace(0, travelled_mm[-1], QUERIES, endpoint=False))
     )
     features = features - features.mean(axis=0)
-    lengths = np.vecdot(features, features)
-    nearest = np.empty(len(asked), int)
+    lengths, headings = np.vecdot(features, features), np.vstack([moves_mm, moves_mm[-1:]]).astype(np.float32)
+    nearest = np.zeros(len(asked), int)  # 0 for none
     for block in np.array_split(np.arange(len(asked)), len(asked) // 200 + 1):
-        distances = lengths - 2 * features[asked[block]] @ features.T
-        distances[np.abs(travelled_mm[asked[block], None] - travelled_mm) < one_pass_mm] = np.inf
-        nearest[block] = distances.argmin(axis=1)
-    kept = (np.abs(travelled_mm[asked] - travelled_mm[nearest]) >= one_pass_mm) & (nearest > 0)
-    kept &= nearest < len(time_s) - 1
+        rows, each = asked[block], np.arange(len(block))
+        distances = lengths[rows, None] + lengths - 2 * features[rows] @ features.T
+        distances[np.abs(travelled_mm[rows, None] - travelled_mm) < one_pass_mm] = np.inf
+        # A pass in another direction shows the most, so it is taken if it is about as alike.
+        distances[headings[rows] @ headings.T > 0] *= OTHER_WAY_WORTH
+        best = distances.argmin(axis=1)
+        nearest[block] = np.where(np.isfinite(distances[each, best]), best, 0)
+    kept = (nearest > 0) & (nearest < len(time_s) - 1)
     asked, nearest = asked[kept], nearest[kept]
     # The same place lies between two samples of the other pass, at the bottom of a parabola.
     before, at, after = (
@@ -160,5 +167,8 @@ def _lowest(offsets_s: Array, costs: Array) -> tuple[float, float]:
     """The offset of least cost, and how far it moves (95%) when stretches of the recording are drawn anew."""
     blocks = np.array([block.sum(axis=1) for block in np.array_split(costs, BLOCKS, axis=1)])
     weights = np.random.default_rng(0).multinomial(BLOCKS, np.full(BLOCKS, 1 / BLOCKS), RESAMPLINGS)
-    best_s = float(offsets_s[blocks.sum(axis=0).argmin()])
-    return best_s, float(np.percentile(np.abs(offsets_s[(weights @ blocks).argmin(axis=1)] - best_s), 95))
+    total = blocks.sum(axis=0)
+    best_s = float(offsets_s[total.argmin()])
+    drawn_s = np.percentile(np.abs(offsets_s[(weights @ blocks).argmin(axis=1)] - best_s), 95)
+    level_s = np.abs(offsets_s[total <= total.min() + SAME_COST * costs.shape[1]] - best_s).max()
+    return best_s, float(max(drawn_s, level_s))

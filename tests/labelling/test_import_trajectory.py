@@ -12,7 +12,10 @@ from csirig.labelling.evidence import Claim, Result
 from csirig.labelling.exchange.export import export_datasets
 from csirig.labelling.exchange.importing import import_dataset
 from csirig.labelling.exchange.source import Supplied
+from csirig.labelling.radio_traits import RadioTraits
+from csirig.labelling.tracker.clock_offset import estimate_offset
 from csirig.labelling.tracker.options import TrackerOptions
+from csirig.labelling.tracker.track import Track
 
 SAMPLES_S = np.arange(1, 23, 0.021)
 ROWS_S = np.arange(0, 24, 0.01)
@@ -87,6 +90,16 @@ def test_no_offset_is_made_up_where_the_path_cannot_show_one(tmp_path, path_mm):
     done, data = run(tmp_path)
     assert done.trajectory["estimated_offset_s"] is None and errors_mm(data, path_mm).max() < 0.5
     assert any("within 0.02 s" in note for note in done.assumed) and np.median(data.uncertainty_mm) > 2.9
+
+
+def test_passes_that_repeat_exactly_do_not_hide_those_in_the_other_direction():
+    """Each sample has an exact copy one period later, which says nothing about the clocks."""
+    time_s, rows_s = np.arange(1, 33, 0.02), np.arange(0, 34, 0.01)
+    track = Track(rows_s, rows_s - 0.1, to_and_fro_mm(rows_s), np.zeros(len(rows_s), np.uint8))
+    csi, radio = radio_csi(to_and_fro_mm(time_s)), RadioTraits(FREQUENCY_HZ, ((0,), (1,), (2,)))
+    assert estimate_offset(track, time_s, csi.__getitem__, radio, 54).offset_s == pytest.approx(
+        0.1, abs=0.002
+    )
 
 
 def test_a_stated_clock_error_sets_the_uncertainty(tmp_path):
