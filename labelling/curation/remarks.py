@@ -57,7 +57,7 @@ def problems(judgement: "Judgement") -> Iterator[Remark]:
     for table in judgement.tables:
         if table.lost:
             yield Remark(
-                "fault", first_sentence(table.lost), sentence(table.lost[0].upper() + table.lost[1:])
+                "fault", f"table {table.name} is lost", sentence(table.lost[0].upper() + table.lost[1:])
             )
     if judgement.owes_audit and not counts.missing:
         yield Remark(
