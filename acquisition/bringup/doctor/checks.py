@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from ....common.home import state_folder
+from ....labelling.evidence import Result
 from ....labelling.store.disk import free_bytes, network_drive
 from ....rig.radio import StationFacts
 from ...devices.interlock import Interlock
 from ...devices.open_rig import RigBusyError, claim_rig
+from ...planning.campaign_file import DEFAULT_SLIP_MM
 from ...planning.estimate import sample_bytes
 from ...rig_file import RigFile
+from ...slips.forecast import forecast_checks
 from .emergency_stop import examine_emergency_stop
 from .findings import Diagnosis
 from .radio import examine_station, examine_users
@@ -44,6 +47,7 @@ def examine(
             for number, entry in enumerate(wired.tables):
                 findings, touches_switches[number] = examine_table(entry, interlock)
                 yield from noting_failures(findings)
+            yield from () if failed else _slips(rig, touches_switches)
             heard, radio = examine_station(wired)
             yield from heard
             if not failed and not rig.twin:
@@ -71,6 +75,14 @@ def examine(
         yield Diagnosis(
             "warn", "users", "not checked, since the tables must move", "stand clear, and add --move"
         )
+
+
+def _slips(rig: RigFile, touches_switches: dict[int, bool]) -> Iterator[Diagnosis]:
+    """What a campaign with the default `checks.slip_mm` will be able to rule out."""
+    fix = "to be sure of it, fit limit switches, and set $20=0 and $21=0 so that csirig may touch them"
+    for forecast in forecast_checks(rig, DEFAULT_SLIP_MM, touches_switches):
+        sure = forecast.result is Result.PASSED
+        yield Diagnosis("ok" if sure else "warn", forecast.table, forecast.text, "" if sure else fix)
 
 
 def _disk(rig: RigFile, radio: StationFacts | None, out: Path) -> Diagnosis:
