@@ -4,8 +4,9 @@ Every operation is split into a start and a wait, so that one thread runs all ta
 Positions are table coordinates in mm: (0, 0) is where homing leaves the carriage.
 """
 
+from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Protocol, runtime_checkable
+from typing import Annotated, Any, Literal, Protocol, TypeVar, runtime_checkable
 
 from pydantic import Field
 
@@ -13,6 +14,8 @@ from ..common.arrays import XY
 from ..common.errors import DeviceError
 from ..common.settings import Settings
 
+T = TypeVar("T")
+Steps = Generator[None, None, T]  # work that yields whenever it has started a move, and returns its result
 Travel = Annotated[float, Field(ge=10, le=100_000)]
 
 
@@ -137,11 +140,11 @@ class MeasuresSlip(Protocol):
 
 
 @runtime_checkable
-class MeasuresPlay(Protocol):
-    """Optional: a table that can find an upper bound of its backlash."""
+class CreepsToSwitches(Protocol):
+    """Optional: a table that measures with its limit switches, while the other tables do so too."""
 
-    def measure_play_mm(self) -> XY | None:
-        """For each axis. It moves and ends as `measure_slip_mm` does."""
+    def creep_to_switches(self, *, play: bool = False) -> Steps[XY | None]:
+        """As `measure_slip_mm`; or with `play`, an upper bound of each axis's backlash."""
         ...
 
 

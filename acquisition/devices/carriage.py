@@ -11,7 +11,6 @@ exchange or ends one, so that a fleet can run all its tables at once on one thre
 from collections.abc import Callable
 from dataclasses import replace
 from enum import Enum, auto
-from operator import methodcaller
 from typing import TypeVar
 
 import numpy as np
@@ -19,8 +18,10 @@ import numpy as np
 from ...common.arrays import XY, Array
 from ...common.errors import InputError, SafetyStopError
 from ...rig.table import (
+    CreepsToSwitches,
     MeasuresSlip,
     PositionLostError,
+    Steps,
     StrayedError,
     Table,
     TableError,
@@ -63,6 +64,7 @@ class Carriage:
         self.play_mm: Array = np.zeros(2)  # how far the carriage stands beyond its motor
         self.error: TableError | None = None  # kept, so that the other tables finish what they have begun
         self.goal: tuple[XY, bool] | None = None  # of the last move, and whether it was one-sided
+        self.reading_mm: XY | None = None  # of the last measurement at the switches
         self._way: list[XY] = []
         self._speed_mm_s: float | None = None
         self._failures = 0
@@ -111,14 +113,17 @@ class Carriage:
             SWITCH_CORNER_MM
         )
 
-    def measure_at_switches(self, method: str) -> XY | None:
-        reading_mm: XY | None = self.ask(methodcaller(method)) if hasattr(self.driver, method) else None
-        if reading_mm and np.isfinite(reading_mm).all():  # it came back to (0, 0) from below
+    def measure_at_switches(self, *, play: bool) -> Steps[None]:
+        """Leaves its result in `reading_mm`. Step it through `ask`."""
+        self.reading_mm = self.goal = None
+        if isinstance(self.driver, CreepsToSwitches):
+            self.reading_mm = yield from self.driver.creep_to_switches(play=play)
+        elif isinstance(self.driver, MeasuresSlip) and not play:
+            self.reading_mm = self.driver.measure_slip_mm()
+        if self.reading_mm and np.isfinite(self.reading_mm).all():  # it came back to (0, 0) from below
             self.target_mm, self.play_mm = (0, 0), np.zeros(2)
             self.request_position()
             self.read_position()
-        self.goal = None
-        return reading_mm
 
     def lose_position(self) -> None:
         if self.homed or self.state is CarriageState.HOMING:

@@ -218,11 +218,11 @@ class Fleet:
 
         `near` says that no table has slipped as far as that, which saves a slow approach of some seconds.
         """
-        return self._at_switches(tables, "measure_slip_mm", near)
+        return self._at_switches(tables, near=near, play=False)
 
     def measure_plays_mm(self, tables: list[int]) -> Mapping[int, XY | None]:
         """An upper bound of each axis's backlash, for tables that were just homed."""
-        return self._at_switches(tables, "measure_play_mm", near=True)
+        return self._at_switches(tables, near=True, play=True)
 
     def park(self) -> None:
         self.move(dict.fromkeys(sorted(self.homed), (0, 0)))
@@ -237,12 +237,16 @@ class Fleet:
         if reason := next(filter(None, (carriage.suspected_stop() for carriage in connected)), None):
             self.interlock.latch(reason)
 
-    def _at_switches(self, tables: list[int], method: str, near: bool) -> dict[int, XY | None]:
+    def _at_switches(self, tables: list[int], *, near: bool, play: bool) -> dict[int, XY | None]:
         able = {table: self.carriages[table] for table in tables if self.touches_switches(table)}
         self.move({table: (0, 0) if near else each.homing_start_mm() for table, each in able.items()})
-        readings_mm = {table: each.measure_at_switches(method) for table, each in able.items()}
+        measuring = {each: each.measure_at_switches(play=play) for each in able.values()}
+        while measuring:
+            for carriage, steps in list(measuring.items()):
+                if not carriage.ask(lambda _, steps=steps: next(steps, "ended") is None):
+                    del measuring[carriage]
         self._raise_errors()
-        return dict.fromkeys(tables) | readings_mm
+        return dict.fromkeys(tables) | {table: each.reading_mm for table, each in able.items()}
 
     def _in(self, *states: CarriageState) -> list[int]:
         return [table for table, each in enumerate(self.carriages) if each.state in states]

@@ -16,6 +16,7 @@ from .plan import Plan, choose_references, make_plan
 from .station_speed import USUAL_EXCHANGE_S, USUAL_SUBCARRIERS
 
 HOMING_S = 12
+SWITCHES_S = 20  # of touching them, for their places and for the backlash
 CALIBRATION_S = 16  # of flying
 LABEL_BYTES = 1000  # a sample's row in SQLite and in its shard, and what the live audit keeps of it
 
@@ -25,7 +26,7 @@ class Estimate:
     stops: int
     samples: int
     duration_s: float
-    checks_s: float  # the part of it spent on homing, surveying and references
+    checks_s: float  # the part of it spent on homing, the baseline and reference points
     disk_bytes: int  # with float32 CSI; int16 needs half
 
 
@@ -111,6 +112,7 @@ def _checks_s(rig: RigFile, plan: Plan, settle_s: float, exchange_s: float) -> f
     survey_s = 2 * _straight_s(table, tour_mm).sum() + len(references_mm) * (site_s + visit_s)
     home_s = (
         2 * HOMING_S
+        + SWITCHES_S * any(each.homing == "switches" for each in rig.tables)
         + _straight_s(table, references_mm[-1].max())
         + _straight_s(table, plan.targets_mm[-1].max())
     )

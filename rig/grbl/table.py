@@ -16,6 +16,7 @@ from ..table import (
     LimitAlarmError,
     MotionReport,
     PositionLostError,
+    Steps,
     StrayedError,
     TableError,
     TableFacts,
@@ -27,7 +28,7 @@ from .homing import MARK, Homing, set_modes
 from .machine import Machine
 from .replies import Status
 from .restarts import HELD_IN_RESET
-from .switches import APPROACH_MM, CREEP_PAST_MM, SwitchGauge
+from .switches import APPROACH_MM, CREEP_PAST_MM, SwitchCreep
 
 HOLD_PATIENCE_S = 20.0
 STRAY_MM = 1.0
@@ -305,22 +306,26 @@ class GrblTable:
         return self._met_while_stopping or (silence if self._board.silent else None)
 
     def measure_slip_mm(self) -> XY | None:
-        return gauge.slip_mm(self._target_mm) if (gauge := self._switch_gauge()) else None
+        steps = self.creep_to_switches()
+        try:
+            while True:
+                next(steps)
+        except StopIteration as end:
+            return end.value
 
-    def measure_play_mm(self) -> XY | None:
-        return gauge.play_mm(self._target_mm) if (gauge := self._switch_gauge()) else None
-
-    def _switch_gauge(self) -> SwitchGauge | None:
-        if self._link.homing == "manual" or not self.machine.touches_switches:
+    def creep_to_switches(self, *, play: bool = False) -> Steps[XY | None]:
+        machine = self.machine
+        if self._link.homing == "manual" or not machine.touches_switches:
             return None
+        creep = SwitchCreep(self._closed_switches_at, machine.number("$27"), 1 / min(machine.pair(100)))
+        return (yield from creep.measure_mm(self._target_mm, play=play))
 
-        def closed_switches_at(target_mm: XY) -> str:
-            self._send_move(target_mm)
-            self.wait_for_stop()
-            first = self._board.ask_status().pins
-            return first if first == self._board.ask_status().pins else self._board.ask_status().pins
-
-        return SwitchGauge(closed_switches_at, self.machine.number("$27"), 1 / min(self.machine.pair(100)))
+    def _closed_switches_at(self, target_mm: XY) -> Steps[str]:
+        self._send_move(target_mm)
+        yield
+        self.wait_for_stop()
+        first = self._board.ask_status().pins
+        return first if first == self._board.ask_status().pins else self._board.ask_status().pins
 
     def close(self) -> None:
         self._origin_mm, self._board.watching = None, False

@@ -5,13 +5,17 @@ import math
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from memory_lab import memory_lab, small_rig
 from table_helpers import home, memory_bench, read_back, visit
 
+from csirig.acquisition.devices.fleet import TablesFailedError
+from csirig.acquisition.devices.open_rig import open_tables
 from csirig.common import clock
 from csirig.common.errors import InputError, SafetyStopError
 from csirig.rig.grbl import greeting
 from csirig.rig.grbl.machine import Machine
 from csirig.rig.table import LimitAlarmError, PositionLostError, TableError
+from csirig.rig.twin.faults import Fault
 
 MANUAL = {"homing": "manual"}
 
@@ -176,7 +180,27 @@ def test_a_far_slip_is_a_reading_and_does_not_reach_the_frame(slip_mm):
 
 @pytest.mark.parametrize(("backlash_mm", "hysteresis_mm"), [(0, 0), (0.6, 0), (0.2, 0.5)])
 def test_the_switches_bound_the_backlash(backlash_mm, hysteresis_mm):
-    with memory_bench(backlash_mm=backlash_mm, switch_hysteresis_mm=hysteresis_mm) as rig:
-        for play_mm in rig.table.measure_play_mm():
+    truth = {"backlash_mm": backlash_mm, "switch_hysteresis_mm": hysteresis_mm}
+    with memory_lab(small_rig(1, 1), table=truth) as (rig, lab), open_tables(rig) as fleet:
+        fleet.home()
+        for play_mm in fleet.measure_plays_mm([0])[0]:
             assert -0.02 <= play_mm - backlash_mm - hysteresis_mm <= 0.12
-        assert rig.truth_mm() == pytest.approx((0, 0), abs=0.03)
+        clock.sleep(1)
+        assert lab.carriages_mm()[0] == pytest.approx((0, 0), abs=0.03)
+
+
+def test_all_tables_creep_to_their_switches_at_once_and_one_may_fail():
+    with memory_lab(small_rig(4, 1)) as (rig, lab), open_tables(rig) as fleet:
+        fleet.home()
+        lab.inject(Fault(kind="slip", table="t3", x_mm=1, y_mm=-0.5))
+        times_s = [clock.monotonic()]
+        for tables in ([0], [0, 1, 2, 3]):
+            slips_mm = fleet.measure_slips_mm(tables)
+            times_s.append(clock.monotonic())
+        assert times_s[2] - times_s[1] < 2 * (times_s[1] - times_s[0])  # in simulated time
+        assert slips_mm[2] == pytest.approx((1, -0.5), abs=0.06) and math.hypot(*slips_mm[3]) < 0.08
+        lab.tables[1].later(0.5, lab.tables[1].board.reboot)
+        with pytest.raises(TablesFailedError, match="t2"):
+            fleet.measure_slips_mm([0, 1, 2, 3])
+        assert fleet.homed == {0, 2, 3}
+        fleet.check_still()
