@@ -57,6 +57,7 @@ def plan(
     from ..acquisition.planning.plan import make_plan
     from ..acquisition.rig_file import load_rig
     from ..acquisition.slips.forecast import forecast_checks
+    from ..labelling.audit.outcome import why_not_auditable
 
     campaign_file, rig_file = load_campaign(campaign), load_rig(rig)
     planned = make_plan(campaign_file, rig_file)
@@ -76,6 +77,8 @@ def plan(
     audit = "will compare each sample with its neighbours"
     if campaign_file.grid.points:
         audit += ", where the list has some close enough"
+    else:
+        audit = why_not_auditable(campaign_file.grid.step_mm, rig_file.station.carrier_hz) or audit
     text = (
         f"{campaign_file.name} on {rig_file.name}\n"
         f"Points   {cost.stops:,} points, {cost.samples:,} samples on {len(rig_file.tables)} tables\n"

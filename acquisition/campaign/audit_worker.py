@@ -14,4 +14,4 @@ class AuditWorker:
     def step(self, final: bool, also: Sequence[int]) -> tuple[dict[int, str], Any]:
         """The suspects with their reasons and, when `final`, the result to store."""
         suspects = self._audit.step(final, also)
-        return suspects, getattr(self._audit, "fact", dict)() if final else None
+        return suspects, self._audit.fact() if final else None

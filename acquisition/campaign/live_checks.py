@@ -9,6 +9,7 @@ import numpy as np
 from ...common import clock
 from ...common.arrays import Array
 from ...common.errors import CsirigError
+from ...labelling.audit.outcome import AUDIT_FACT
 from ...labelling.curation.wording import counted
 from ...labelling.records import State
 from ..engine.control import RunStatus
@@ -17,7 +18,6 @@ from ..engine.run import Run
 from ..engine.side_process import SideProcess
 from .remaining import Remaining
 
-AUDIT_FACT = "audit"
 DEATHS = 3
 HUNG_S = 1800
 AUDIT_RETAKES = 2  # a point that the audit still doubts after these is left empty
