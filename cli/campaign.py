@@ -47,7 +47,12 @@ def plan(
     picture: Annotated[
         Path | None, typer.Option(help="Where to draw it.  [default: CAMPAIGN-plan.png]")
     ] = None,
-    subcarriers: Annotated[int, typer.Option(ge=1, help="The station's count, for the disk estimate.")] = 100,
+    subcarriers: Annotated[
+        int | None, typer.Option(min=1, help="For the disk estimate.  [default: ask the station]")
+    ] = None,
+    capture_s: Annotated[
+        float | None, typer.Option(min=0, help="How long a capture takes.  [default: ask the station]")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Show a campaign's points, hours, disk and checks. Moves nothing."""
@@ -55,16 +60,19 @@ def plan(
     from ..acquisition.planning.estimate import estimate, other_mode_s
     from ..acquisition.planning.picture import draw_plan
     from ..acquisition.planning.plan import make_plan
+    from ..acquisition.planning.station_speed import station_speed
     from ..acquisition.rig_file import load_rig
     from ..acquisition.slips.forecast import forecast_checks
     from ..labelling.audit.outcome import why_not_auditable
 
     campaign_file, rig_file = load_campaign(campaign), load_rig(rig)
     planned = make_plan(campaign_file, rig_file)
-    cost = estimate(campaign_file, rig_file, planned, subcarriers)
+    speed = station_speed(rig_file, capture_s)
+    subcarriers = subcarriers or speed.subcarriers
+    cost = estimate(campaign_file, rig_file, planned, subcarriers, speed.exchange_s, speed.capture_s)
     picture = picture or Path(f"{Path(campaign).stem}-plan.png")
     draw_plan(campaign_file, rig_file, planned, picture)
-    other_s = other_mode_s(campaign_file, rig_file)
+    other_s = other_mode_s(campaign_file, rig_file, speed.exchange_s, speed.capture_s)
     step_s, fly_s = (other_s, cost.duration_s) if planned.flown else (cost.duration_s, other_s)
     flying = "is not for a list of points, which is always stepped"
     if step_s and fly_s:
@@ -83,6 +91,7 @@ def plan(
         f"{campaign_file.name} on {rig_file.name}\n"
         f"Points   {cost.stops:,} points, {cost.samples:,} samples on {len(rig_file.tables)} tables\n"
         f"Time     {cost.duration_s / 3600:.2f} hours, of which {cost.checks_s / 60:.1f} minutes are checks\n"
+        f"Station  {speed}\n"
         f"Flying   {flying}\n"
         f"Disk     {cost.disk_bytes / 1e9:.2f} GB as float32, about half as int16\n"
         f"{slips}Audit    {audit}\n"
@@ -90,7 +99,7 @@ def plan(
     )
     more = {"hours": cost.duration_s / 3600, "stepping_s": step_s, "flying_s": fly_s, "picture": picture}
     checks = {"slips": [asdict(each) for each in forecasts], "audit": audit}
-    report(asdict(cost) | more | {"checks": checks}, text, as_json)
+    report(asdict(cost) | more | {"checks": checks, "station": asdict(speed)}, text, as_json)
 
 
 @app.command()

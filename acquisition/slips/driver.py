@@ -321,7 +321,7 @@ class Driver:
         self._before_moving()
         rejected = self._note_disturbance(check)
         with run.watch.phase("waiting for the room"):
-            for _ in range(1 if changed else 2 * REST_S):
+            for _ in range(min(1 + int(check.waited_s / 5), 10) if changed else 2 * REST_S):
                 run.watch.sleep(0.5)
                 run.fleet.check_still()  # a board that reboots unheard could be in an emergency stop
             self._visit(check, anew=True)

@@ -10,11 +10,11 @@ from ..planning.campaign_file import MOST_SLIP_MM
 from .by_homing import HomingGauge
 from .by_limit_switch import SwitchGauge
 from .forecast import SWITCHES_MM
-from .references import References
+from .references import MANY_ANTENNAS, References
 
 LEAST_SHARE = 0.6  # of checks.slip_mm that is left for slips, whatever else a label may be off by
 MARGIN = 1.5  # on the figure to paste, as the room will drift further from the baseline
-NEIGHBOUR_WAVELENGTHS = 0.1  # up to this step, a point's neighbours show a slip that is soon undone
+NEIGHBOUR_WAVELENGTHS = 0.05  # up to this step, a point's neighbours show a slip that is soon undone
 NEIGHBOUR_SIGMA_MM = 0.3  # if one visit to a reference point is at least this good
 REPLAYED = "Replayed CSI does not follow the tables, so only the controllers' counters were read."
 
@@ -115,6 +115,7 @@ class Sensitivity:
         neighbours_tell = (
             step_mm <= NEIGHBOUR_WAVELENGTHS * wavelength_mm(run.rig.station.carrier_hz)
             and references.usual_sigma_mm(table) <= NEIGHBOUR_SIGMA_MM
+            and len(run.store.setup.antenna_positions_mm) >= MANY_ANTENNAS
         )
         unchecked = [] if neighbours_tell else ["slips that cancel between two checks"]
         if not neighbours_tell and run.store.setup.kind == "grid":
