@@ -38,6 +38,10 @@ _UNIT = re.compile(r"\(.*\)|\[.*\]")
 Row = tuple[int, list[str]]  # the line's number, and its cells
 
 
+class NoHeaderError(InputError):
+    """No row names the columns that are needed. The file may still be of another kind."""
+
+
 class Column(NamedTuple):
     at: int
     factor: float = 1.0  # to the unit in the column's name
@@ -152,7 +156,7 @@ def read_sheet(
                 lengths = [column.at for name, column in found if name.endswith("_mm")] if ragged else None
                 checked = _unsplit(path, itertools.chain(first, body), len(headings), lengths, separator)
                 return sheet_of(path, checked, columns, separator)
-    raise InputError(f"{path}: found no header; add a row that names the columns {', '.join(required)}")
+    raise NoHeaderError(f"{path}: found no header; add a row that names the columns {', '.join(required)}")
 
 
 def sheet_of(path: Path, rows: Iterable[Row], columns: Mapping[str, Column], separator: str) -> Sheet:
@@ -180,7 +184,7 @@ def read_rows(path: Path, separator: str) -> Generator[Row]:
             reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
             try:
                 for row in reader:
-                    if any(cells := list(map(str.strip, row))) and not cells[0].startswith("```"):
+                    if any(cells := [cell.strip() for cell in row]) and not cells[0].startswith("```"):
                         yield reader.line_num, cells
             except csv.Error as error:
                 raise InputError(f"{path}, line {reader.line_num}: {error}") from error

@@ -15,6 +15,7 @@ import numpy as np
 from ...common.arrays import Array
 from ...common.errors import InputError
 from ...common.number_lists import parse_numbers, show_numbers
+from ..places import tree_of
 from ..radio_traits import ClockGroups
 
 MOST_PAIRS, FEWEST_PAIRS = 200, 12
@@ -37,7 +38,7 @@ def find_clock_groups(
     read_rows: Callable[[Array], Array], labels: Array, shape: tuple[int, int], wavelength_mm: float
 ) -> FoundGroups:
     """`read_rows` gives complex (rows, *shape) for rising rows of `labels`. Unusable labels are NaN."""
-    from scipy.sparse.csgraph import connected_components
+    from scipy.sparse import csgraph
 
     antennas, subcarriers = shape
     if antennas == 1:
@@ -58,21 +59,20 @@ def find_clock_groups(
     by_chance = SIGMAS / np.sqrt(2 * np.maximum(used, 1))
     shared = agreement > np.clip(by_chance, SHARED_WHEN_NEAR if near else SHARED_WHEN_FAR, 0.95)
     shared &= used >= FEWEST_PAIRS
-    components: Any = connected_components(shared, directed=False)
+    graphs: Any = csgraph
+    components = graphs.connected_components(shared, directed=False)
     groups = tuple(tuple(np.flatnonzero(components[1] == n).tolist()) for n in range(components[0]))
     return FoundGroups(groups, len(groups) == 1 or (near and bool(used.max() >= FEWEST_PAIRS)))
 
 
 def _pairs(labels: Array, rows: Array, near_mm: float, most: int) -> tuple[Array, bool]:
     """(pairs, 2) rows of one user's neighbouring samples, and whether they are within `near_mm`."""
-    from scipy.spatial import KDTree
-
     if len(rows) < 2:
         return np.empty((0, 2), int), False
     # Another user or epoch is as good as another place.
     places = np.column_stack([labels["position_mm"], labels["table"] * 1e7, labels["epoch"] * 1e7])[rows]
     asked = np.unique(np.linspace(0, len(rows) - 1, CANDIDATES).astype(int))
-    found: Any = KDTree(places, balanced_tree=False).query(places[asked], min(NEIGHBOURS, len(rows)))
+    found = tree_of(places).query(places[asked], min(NEIGHBOURS, len(rows)))
     apart_mm: Array = np.where(found[1] == asked[:, None], np.inf, found[0])
     # Free clocks can stay together for a moment, so of the near samples take the one furthest in time.
     later = np.where(apart_mm <= near_mm / 2, np.abs(found[1] - asked[:, None]), 0)

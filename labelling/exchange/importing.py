@@ -28,7 +28,8 @@ from .formats.kuleuven_import import kuleuven_source
 from .formats.stuttgart_import import stuttgart_source
 from .parts import require_sound
 from .radio import with_radio
-from .source import FARTHEST_MM, ImportSource, Supplied, table_around, with_flags
+from .set_aside import SetAside
+from .source import ImportSource, Supplied, table_around, with_flags
 from .trajectory import Trajectory
 
 ImportFormat = Literal["arrays", "hdf5", "kuleuven", "dichasus", "espargos"]
@@ -74,20 +75,20 @@ def import_dataset(
         opened = replace(opened, setup=with_flags(opened.setup, supplied))
         tracked = Trajectory(opened, supplied) if supplied.trajectory else None
         opened = tracked.labelled() if tracked else opened
-        setup, found = with_radio(opened.setup, opened, Verdicts(opened).usable, supplied)
+        setup, found = with_radio(opened.setup, opened, SetAside(opened).usable, supplied)
         opened = tracked.with_clock_checked(setup) if tracked else replace(opened, setup=setup)
-        verdicts, labels, found = Verdicts(opened), opened.labels, [*opened.found, *found]
-        setup = _with_tables(opened.setup, labels[verdicts.usable])
+        set_aside, labels, found = SetAside(opened), opened.labels, [*opened.found, *found]
+        setup = _with_tables(opened.setup, labels[set_aside.usable])
         least_bytes = 4 * len(labels) * len(setup.antenna_positions_mm) * setup.frequencies_hz.shape[1]
         draft = resources.enter_context(new_folder(folder, least_bytes))
         store = resources.enter_context(Store.open(draft, setup))
         store.add_provenance({"command": "import", "format": format, "source": str(source.absolute())})
         for _ in range(labels["epoch"].max() + 1):
             store.start_epoch("imported")
-        ids = _append_all(store, opened, verdicts)
-        if not (accepted := int(verdicts.usable.sum())):
+        ids = _append_all(store, opened, set_aside)
+        if not (accepted := int(set_aside.usable.sum())):
             raise InputError(
-                f"{source}: no sample is usable; the first is set aside as: {verdicts.reason(0)}"
+                f"{source}: no sample is usable; the first is set aside as: {set_aside.reason(0)}"
             )
         if labels["sample_id"].any():  # the source's splits refer to these
             store.put_arrays("source_ids", {"sample_id": ids, "source_id": labels["sample_id"]})
@@ -97,48 +98,18 @@ def import_dataset(
                 save_walker(store, take.record, take.walker)
         if tracked:
             tracked.keep(store)
-        _record_claims(store, opened, labels[verdicts.usable])
+        _record_claims(store, opened, labels[set_aside.usable])
         store.log("import", " ".join([f"Imported {accepted:,} samples from the {format} format.", *found]))
     return Imported(
         folder,
         accepted,
-        verdicts.counts(),
+        set_aside.counts(),
         list(setup.scene.get("assumed", ())),
         found,
         setup.radio().clock_groups,
         setup.has_phase,
         tracked and tracked.summary(),
     )
-
-
-class Verdicts:
-    """For each sample, the first reason that was found to set it aside."""
-
-    def __init__(self, source: ImportSource) -> None:
-        self._reasons = [""]
-        self.codes = np.zeros(len(source.labels), np.uint8)
-        for reason, mask in source.set_aside.items():
-            self.add(reason, mask)
-        self.add("no position", ~(np.abs(source.labels["position_mm"]) < FARTHEST_MM).all(axis=1))
-
-    def add(self, reason: str, mask: Array, first_row: int = 0) -> None:
-        if reason not in self._reasons:
-            self._reasons.append(reason)
-        own = self.codes[first_row : first_row + len(mask)]
-        own[mask & (own == 0)] = self._reasons.index(reason)
-
-    @property
-    def usable(self) -> Array:
-        return self.codes == 0
-
-    def reason(self, row: int) -> str:
-        return self._reasons[int(self.codes[row])]
-
-    def counts(self) -> dict[str, int]:
-        counts = np.bincount(self.codes, minlength=len(self._reasons)).tolist()
-        return {
-            reason: count for reason, count in zip(self._reasons, counts, strict=True) if reason and count
-        }
 
 
 def _record_claims(store: Store, source: ImportSource, usable: Array) -> None:
@@ -175,7 +146,8 @@ def _is_shard(path: Path) -> bool:
     if not path.is_file() or not h5py.is_hdf5(path):
         return False
     with reading(path), h5py.File(path, "r") as file:
-        return str(file.attrs.get("format")) == FORMAT
+        attributes: Any = file.attrs
+        return str(attributes.get("format")) == FORMAT
 
 
 def _open(source: Path, format: ImportFormat, supplied: Supplied, resources: ExitStack) -> ImportSource:
@@ -219,18 +191,18 @@ def _with_tables(setup: Setup, usable: Array) -> Setup:
     return replace(setup, tables=tuple(replace(t, planned=n) for t, n in zip(tables, planned, strict=True)))
 
 
-def _append_all(store: Store, source: ImportSource, verdicts: Verdicts) -> Array:
-    """Gives the new ids, and adds to `verdicts` what the CSI shows."""
+def _append_all(store: Store, source: ImportSource, set_aside: SetAside) -> Array:
+    """Gives the new ids, and adds to `set_aside` what the CSI shows."""
     ids, done = list[Array](), 0
     scale: float | None = 1.0  # it only gets finer, because each change starts a shard
     for piece in source.pieces:
         count = len(piece.labels)
         piece = replace(piece, labels=source.labels[done : done + count])
-        verdicts.add(Finding.NON_FINITE.describe(), ~np.isfinite(piece.raw).all(axis=(1, 2, 3)), done)
-        verdicts.add(Finding.EMPTY.describe(), ~piece.raw.any(axis=(1, 2, 3)), done)
-        changes = np.flatnonzero(np.diff(verdicts.codes[done : done + count])) + 1
+        set_aside.add(Finding.NON_FINITE.describe(), ~np.isfinite(piece.raw).all(axis=(1, 2, 3)), done)
+        set_aside.add(Finding.EMPTY.describe(), ~piece.raw.any(axis=(1, 2, 3)), done)
+        changes = np.flatnonzero(np.diff(set_aside.codes[done : done + count])) + 1
         for start, stop in pairwise([0, *changes.tolist(), count]):
-            run, reason = _cut(piece, slice(start, stop)), verdicts.reason(done + start)
+            run, reason = _cut(piece, slice(start, stop)), set_aside.reason(done + start)
             if run.raw.dtype.kind == "f" and scale is not None:
                 fitting = lossless_scale([run.raw], scale)
                 run, scale = as_int16(run, fitting), scale if reason else fitting

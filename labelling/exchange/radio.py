@@ -28,7 +28,7 @@ def with_radio(
     elif source.read_rows and len(rows):
         csi = source.read_rows(rows[:: len(rows) // PHASE_SAMPLES + 1])
         csi = csi[np.isfinite(csi)]
-        if csi.any() and not csi.imag.any() and (csi.real >= 0).all():
+        if csi.any() and not np.imag(csi).any() and (np.real(csi) >= 0).all():
             setup = replace(setup, has_phase=False)
             found.append("The CSI holds amplitudes alone, with no phase.")
     if supplied.clock_groups is not None:

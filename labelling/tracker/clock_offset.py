@@ -83,7 +83,7 @@ def _features(read_rows: Callable[[Array], Array], rows: Array, radio: RadioTrai
                 csi = csi / np.sqrt(np.mean(np.abs(csi) ** 2, axis=(1, 2), keepdims=True))
             products = csi[:, first] * csi[:, second].conj()
             products /= np.sqrt(np.abs(products)) + 1e-20
-            values = np.concatenate([np.abs(csi), products.real, products.imag], axis=1).reshape(
+            values = np.concatenate([np.abs(csi), np.real(products), np.imag(products)], axis=1).reshape(
                 len(block), -1
             )
             blocks.append(values @ mixing if width > MOST_FEATURES else values)
@@ -98,11 +98,9 @@ def _same_place_pairs(
     steps_mm = np.linalg.norm(moves_mm, axis=1)
     spacing_mm = float(np.median(steps_mm))
     one_pass_mm = max(2 * wavelength_mm, 10 * spacing_mm)
-    travelled_mm = np.append(0, steps_mm.clip(max=one_pass_mm).cumsum())
+    travelled_mm: Array = np.append(0, steps_mm.clip(max=one_pass_mm).cumsum())
     # Evenly along the way, so that a long halt does not fill the list.
-    asked = np.unique(
-        np.searchsorted(travelled_mm, np.linspace(0, travelled_mm[-1], QUERIES, endpoint=False))
-    )
+    asked = np.unique(np.searchsorted(travelled_mm, np.arange(QUERIES) * float(travelled_mm[-1]) / QUERIES))
     features = features - features.mean(axis=0)
     lengths, headings = np.vecdot(features, features), np.vstack([moves_mm, moves_mm[-1:]]).astype(np.float32)
     nearest = np.zeros(len(asked), int)  # 0 for none

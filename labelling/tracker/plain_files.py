@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ...common.errors import InputError
-from ...common.spreadsheet import TITLE_ROWS, Column, Sheet, read_rows, read_sheet, sheet_of
+from ...common.spreadsheet import TITLE_ROWS, Column, NoHeaderError, Sheet, read_rows, read_sheet, sheet_of
 from .columns import POSITION, QUATERNION, TrackerRows, choose_body
 from .row_times import TIME_ALIASES, TIME_COLUMNS
 
@@ -42,9 +42,7 @@ def read_plain_file(path: Path, body: str | None) -> TrackerRows:
     optional = ["z_mm", "status", *QUATERNION, *TIME_COLUMNS, *BODY_COLUMNS]
     try:
         sheet = read_sheet(path, ["x_mm", "y_mm"], optional, ALIASES, ragged=True)
-    except InputError as error:
-        if "found no header" not in str(error):
-            raise
+    except NoHeaderError:
         sheet = _headless_tum(path)
     sheet, name = _one_body(sheet, body)
     heading = sheet.columns["x_mm"].heading.casefold()

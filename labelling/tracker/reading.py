@@ -113,7 +113,7 @@ def _positions_mm(rows: TrackerRows, options: TrackerOptions) -> tuple[Array, Ar
     positions = np.full((len(sheet.lines), 3), np.nan)
     axes = POSITION[: 2 + sheet.has("z_mm")]
     positions[:, : len(axes)] = sheet.numbers(*axes, blank=math.nan)
-    given = np.isfinite(positions).any(axis=0) | [True, True, False]
+    given = [True, True, bool(np.isfinite(positions[:, 2]).any())]
     # Trackers write blanks or zeros while they cannot see their marker.
     lost = np.asarray(np.isnan(positions[:, given]).any(axis=1) | ~np.nan_to_num(positions).any(axis=1))
     if sheet.has("status"):

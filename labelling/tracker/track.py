@@ -144,7 +144,8 @@ class Track:
 
     def _line_mm(self, time_s: Array) -> Array:
         """Straight between good rows, across gaps too."""
-        return np.stack([np.interp(time_s, self._known_s, axis) for axis in self._known_mm.T], axis=-1)
+        axes_mm: list[Array] = [np.interp(time_s, self._known_s, axis) for axis in self._known_mm.T]
+        return np.stack(axes_mm, axis=-1)
 
     def covers(self, time_s: Array) -> Array:
         """Whether each time is outside every gap. The good row at the edge of a gap is outside it."""

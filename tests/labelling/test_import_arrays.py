@@ -160,6 +160,13 @@ def test_other_names_axes_and_orders(tmp_path):
     assert np.allclose(data.positions_mm, POSITION_MM)
 
 
+def test_other_arrays_are_ignored_even_under_a_name_that_csirig_knows(tmp_path):
+    _, data = imported(
+        tmp_path, time_ns=None, time_s=np.arange(7), time=np.array("noon"), uncertainty_mm=np.ones(3)
+    )
+    assert not data.time_ns.any() and np.isnan(data.uncertainty_mm).all()
+
+
 def test_amplitudes_alone_and_one_tone(tmp_path):
     done, data = imported(tmp_path, csi=np.abs(CSI[..., 0]), frequency_hz=np.array(5.5e9))
     assert data.csi.shape == (60, 4, 1) and not data.setup.has_phase and "amplitudes alone" in done.found[0]

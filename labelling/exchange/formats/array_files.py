@@ -172,7 +172,7 @@ def _open_hdf5(path: Path, resources: ExitStack) -> ArraysByName:
 
     def note(name: str, item: Any) -> None:
         # NetCDF keeps an empty dataset for each axis that has no values.
-        if isinstance(item, h5py.Dataset) and "not a netCDF variable" not in str(item.attrs.get("NAME")):
+        if "not a netCDF variable" not in str(item.attrs.get("NAME")) and isinstance(item, h5py.Dataset):
             arrays[name] = lambda: variable(item)
 
     file.visititems(note)

@@ -41,8 +41,15 @@ AXES = {
     "subcarrier": r"subcarriers?|tones?|f|freq|frequency|frequencies|frequency_hz",
     "part": r"parts?|complex|ri|reim|re_im|iq",  # real and imaginary
 }
-NS_PER_UNIT = {"nanoseconds": 1, "microseconds": 10**3, "milliseconds": 10**6, "seconds": 10**9}
-NS_PER_UNIT |= {"minutes": 60 * 10**9, "hours": 3600 * 10**9, "days": 86400 * 10**9}
+NS_PER_UNIT = {
+    "nanoseconds": 1,
+    "microseconds": 10**3,
+    "milliseconds": 10**6,
+    "seconds": 10**9,
+    "minutes": 60 * 10**9,
+    "hours": 3600 * 10**9,
+    "days": 86400 * 10**9,
+}
 MAX_SAMPLES = 50_000_000
 MAX_SAMPLE_BYTES = 64_000_000
 LOWEST_CARRIER_HZ = 1e6
@@ -52,7 +59,7 @@ class _Variables:
     """A file's arrays under the names that csirig knows, in any letter case."""
 
     def __init__(self, path: Path, arrays: ArraysByName, renamed: tuple[str, ...]) -> None:
-        self.path, self._arrays = path, arrays
+        self.path, self._arrays, self._renamed = path, arrays, set[str]()
         self._names = {
             name.rpartition("/")[2].lower(): name for name in sorted(arrays, key=len, reverse=True)
         }
@@ -67,6 +74,7 @@ class _Variables:
                 for name in (main, *others) if ours.lower() in (main, *others) else ():
                     self._names.pop(name, None)
             self._names[ours.lower()] = theirs
+            self._renamed.add(ours.lower())
 
     @property
     def listing(self) -> str:
@@ -79,10 +87,17 @@ class _Variables:
         with reading(self.path):
             return self._arrays[self._names[name]]() if name in self._names else None
 
-    def values(self, name: str) -> Array | None:
-        """The whole of a small array, in the unit of `name`."""
+    def values(self, name: str, sizes: tuple[int, ...] | None = None) -> Array | None:
+        """The whole of a small array, in the unit of `name`.
+
+        With `sizes`, an array of another size is taken for something else, and ignored, unless it is
+        `time_ns` or the user named it.
+        """
         for spelling, factor in ({name: 1} | NAMES[name]).items():
             if (stored := self.stored(spelling)) is not None:
+                meant = spelling == "time_ns" or spelling in self._renamed
+                if sizes and math.prod(stored.shape) not in sizes and not meant:
+                    continue
                 values = self.whole(spelling, stored)
                 return _scaled_ns(values, int(factor)) if name == "time_ns" else values * float(factor)
         return None
@@ -265,7 +280,7 @@ def _labels(variables: _Variables, csi: _Csi, supplied: Supplied) -> tuple[Array
         raise InputError(
             "--unit is for --labels and --trajectory; for an array, write --array position_m=NAME"
         )
-    time_ns = read_times(supplied.times, zone) if supplied.times else _times_ns(variables)
+    time_ns = read_times(supplied.times, zone) if supplied.times else _times_ns(variables, count)
     if time_ns is not None:
         labels["time_ns"] = one_each(f"{supplied.times or variables.path}: its time", time_ns, (1,))[:, 0]
     elif listed_ns is not None and len(listed_ns) == count:
@@ -289,23 +304,23 @@ def _labels(variables: _Variables, csi: _Csi, supplied: Supplied) -> tuple[Array
     labels["position_mm"][:, : positions_mm.shape[1]] = positions_mm
     if positions_mm.shape[1] == 2 and supplied.height_mm is None:
         notes.append("The labels had no z; it is set to 0.")
-    if (stated_mm := variables.values("uncertainty_mm")) is not None:
+    if (stated_mm := variables.values("uncertainty_mm", (1, count))) is not None:
         stated_mm = np.resize(stated_mm, count) if stated_mm.size == 1 else stated_mm
         stated_mm = one_each(f"{variables.path}: uncertainty_mm", stated_mm, (1,))[:, 0]
         labels["uncertainty_mm"] = np.where(stated_mm >= 0, stated_mm, np.nan)
     return labels, notes
 
 
-def _times_ns(variables: _Variables) -> Array | None:
+def _times_ns(variables: _Variables, count: int) -> Array | None:
     """Also from NetCDF's usual `time`, whose units are such as "seconds since 2026-01-01"."""
-    if (time_ns := variables.values("time_ns")) is not None:
+    if (time_ns := variables.values("time_ns", (count,))) is not None:
         return time_ns
     try:
         stored = variables.stored("time")
     except InputError:  # it is one of the arrays that are ignored
         return None
     unit, _, since = str(stored.attributes.get("units", "") if stored else "").partition(" since ")
-    if not stored or unit.lower() not in NS_PER_UNIT:
+    if not stored or stored.shape != (count,) or unit.lower() not in NS_PER_UNIT:
         return None
     try:
         origin = dateutil.parser.parse(since)

@@ -1,6 +1,7 @@
 """Files that give each sample's position or time, in the samples' order."""
 
 import math
+from contextlib import suppress
 from datetime import tzinfo
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from ....common.arrays import Array
 from ....common.errors import InputError
-from ....common.spreadsheet import Sheet, read_sheet
+from ....common.spreadsheet import NoHeaderError, Sheet, read_sheet
 from ...tracker.columns import POSITION
 from ...tracker.plain_files import ALIASES
 from ...tracker.reading import length_factor
@@ -42,12 +43,8 @@ def read_times(path: Path, zone: tzinfo) -> Array:
                 return np.asarray(times.astype(np.result_type(times, "i8")) * round(unit_s * 1e9), np.int64)
         raise InputError(f"{path}: not all of these are Unix times, in s, ms, us or ns")
     for column in TIME_COLUMNS[:-1]:
-        try:
+        with suppress(NoHeaderError):
             sheet = read_sheet(path, [column], (*SAMPLE, *TIME_COLUMNS), ALIASES | SAMPLE)
-        except InputError as error:
-            if "found no header" not in str(error):
-                raise
-        else:
             return _unix_ns(sheet, zone)[_sample_order(sheet)]
     raise InputError(f"{path}: has no column of times; head it `time`")
 
