@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from ...common.arrays import Array
-from .additions import SPLIT_NAMES
+from ..splits import PART_NAMES
 from .parts import Part
+from .publishing.propagation import stated_facts
 
 INDEX = "index.csv"
 CALIBRATION = "calibration.csv"
@@ -30,13 +31,28 @@ INDEX_COLUMNS = {
     "table": ("Text", "The table that carried the user."),
     "user": ("Integer", "The station's number for the user."),
     "scenario": ("Text", "Who moved in the room."),
-    "point": ("Integer", "The stop of the plan, or the time slot of a session."),
+    "point": ("Integer", "The point of the plan, or the time slot of a session."),
     "epoch": ("Integer", "Antenna phases and furniture may differ between epochs."),
     "time_ns": ("Integer", "UTC in ns from 1970. Imported sets may count from their own start, or give 0."),
-    "flags": ("Integer", "Bits for oddities that repeated on a retake; 0 for none."),
-    "split_random": ("Text", "train, validation or test, drawn sample by sample."),
+    "flags": ("Integer", "Bits for findings of signal quality that repeated on a retake; 0 for none."),
+    "split_random": ("Text", "train, validation, test or guard; one place or take is never on both sides."),
     "split_blocked": ("Text", "The same, drawn by squares of the floor."),
+    "evidence": ("Integer", "Bits for the checks passed: 1 fresh CSI, 2 position, 4 geometry, 8 same room."),
 }
+# Each of these is there only if some sample has it, and is empty for those that do not.
+SPEED = {"speed_mm_s": ("Float", "Of the user during the capture, in mm/s; 0 at rest.")}
+ORIENTATION = {
+    "qx": ("Float", "The unit quaternion from the user's frame to the room's: x."),
+    **{f"q{part}": ("Float", f"Likewise, {part}.") for part in "yzw"},
+}
+WALKER = {
+    "walker_x_mm": (
+        "Float",
+        "The person who walked, in the room, as a tracker saw them; empty where it did not.",
+    ),
+    **{f"walker_{axis}_mm": ("Float", "Likewise.") for axis in "yz"},
+}
+ALL_COLUMNS = INDEX_COLUMNS | SPEED | ORIENTATION | WALKER
 
 
 @dataclass
@@ -57,57 +73,108 @@ def as_text(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text[:1].isspace() else text
 
 
-def _write(path: Path, header: Iterable[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_csv(path: Path, header: Iterable[str], rows: Iterable[Sequence[Any]]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(header)
         writer.writerows(rows)
 
 
+def cells_of(values: Array, style: str) -> list[str]:
+    """Empty for NaN."""
+    return ["" if math.isnan(value) else format(value, style) for value in values.tolist()]
+
+
+def walker_mm(part: Part, labels: Array) -> Array:
+    """(samples, 3): where the walker was at each of a part's samples, NaN where no tracker says."""
+    positions_mm = np.full((len(labels), 3), np.nan)
+    for take in part.takes:
+        if take.walker is not None:
+            own = (labels["scenario"] == take.scenario) & (labels["point"] < len(take.walker))
+            positions_mm[own] = take.walker["position_mm"][labels["point"][own]]
+    return positions_mm
+
+
+def has_walker(part: Part) -> bool:
+    return any(take.walker is not None for take in part.takes)
+
+
+def index_columns_in(folder: Path) -> dict[str, tuple[str, str]]:
+    """Those of the index that was written there."""
+    with (folder / INDEX).open(encoding="utf-8", newline="") as file:
+        return {name: ALL_COLUMNS[name] for name in next(csv.reader(file))}
+
+
+def _column_names(parts: list[Part]) -> list[str]:
+    moving = turned = False
+    for labels in (labels for part in parts for labels in part.blocks()):
+        moving |= bool((labels["speed_mm_s"] > 0).any())
+        turned |= bool(np.isfinite(labels["orientation"]).any())
+    optional = ((SPEED, moving), (ORIENTATION, turned), (WALKER, any(map(has_walker, parts))))
+    return [*INDEX_COLUMNS, *(name for names, present in optional if present for name in names)]
+
+
 def write_index(folder: Path, parts: list[Part], placements: dict[str, ExportedPlacement]) -> None:
-    rows = (row for part in parts for row in _index_rows(part, placements[part.name]))
-    _write(folder / INDEX, INDEX_COLUMNS, rows)
+    names = _column_names(parts)
+    rows = (row for part in parts for row in _index_rows(part, placements[part.name], names))
+    write_csv(folder / INDEX, names, rows)
 
 
-def _index_rows(part: Part, placement: ExportedPlacement) -> Iterator[Sequence[Any]]:
+def _index_rows(part: Part, placement: ExportedPlacement, names: list[str]) -> Iterator[Sequence[Any]]:
     tables = np.array([as_text(table.name) for table in part.setup.tables], object)
     scenarios = np.array([as_text(scenario.name) for scenario in part.setup.scenarios], object)
-    splits = np.array([*SPLIT_NAMES, ""], object)
+    splits = np.array([*PART_NAMES, ""], object)
     order = np.argsort(placement.starts)
     files, starts = np.array(placement.files, object)[order], np.array(placement.starts)[order]
     for block, labels in part.numbered_blocks():
         file = np.searchsorted(starts, block, "right") - 1
-        uncertainties = labels["uncertainty_mm"].tolist()
+        may_be_unknown = {
+            "uncertainty_mm": labels["uncertainty_mm"],
+            "speed_mm_s": labels["speed_mm_s"],
+            **dict(zip(ORIENTATION, labels["orientation"].T, strict=True)),
+            **dict(zip(WALKER, walker_mm(part, labels).T, strict=True)),
+        }
         columns: dict[str, Array] = {
             "dataset": np.full(len(labels), part.name),
             "file": files[file],
             "row": block - starts[file],
             **dict(zip(("x_mm", "y_mm", "z_mm"), labels["position_mm"].T, strict=True)),
-            "uncertainty_mm": np.array(["" if math.isnan(mm) else f"{mm:.6g}" for mm in uncertainties]),
+            **{
+                name: np.array(cells_of(may_be_unknown[name], ".6g"))
+                for name in names
+                if name in may_be_unknown
+            },
             "table": tables[labels["table"]],
             "scenario": scenarios[labels["scenario"]],
             **{name: splits.take(split[block], mode="clip") for name, split in part.splits.items()},
         }
-        cells = [(columns[name] if name in columns else labels[name]).tolist() for name in INDEX_COLUMNS]
+        cells = [(columns[name] if name in columns else labels[name]).tolist() for name in names]
         yield from zip(*cells, strict=True)
 
 
+def _antenna_rows(part: Part) -> Iterator[Sequence[Any]]:
+    facts, count = stated_facts(part), len(part.antennas)
+    group_of = {antenna: n for n, group in enumerate(part.setup.radio().clock_groups) for antenna in group}
+    azimuths, elevations = (
+        cells_of(np.broadcast_to(np.array(angles_deg, float), count), ".6g")
+        for angles_deg in (facts.antenna_azimuth_deg, facts.antenna_elevation_deg)
+    )
+    pattern = as_text(facts.antenna_pattern or "")
+    for n, position_mm in enumerate(part.setup.antenna_positions_mm.tolist()):
+        yield part.name, n, part.antennas[n], *position_mm, group_of[n], azimuths[n], elevations[n], pattern
+
+
 def write_antennas_and_frequencies(folder: Path, parts: list[Part]) -> None:
-    antennas = (
-        (part.name, number, part.antennas[number], *position_mm)
-        for part in parts
-        for number, position_mm in enumerate(part.setup.antenna_positions_mm.tolist())
-    )
-    _write(
-        folder / "antennas.csv", ("dataset", "antenna", "source_antenna", "x_mm", "y_mm", "z_mm"), antennas
-    )
+    header = ("dataset", "antenna", "source_antenna", "x_mm", "y_mm", "z_mm")
+    header += ("clock_group", "azimuth_deg", "elevation_deg", "pattern")
+    write_csv(folder / "antennas.csv", header, (row for part in parts for row in _antenna_rows(part)))
     frequencies = (
         (part.name, as_text(table.name), *numbered)
         for part in parts
         for table, frequencies_hz in zip(part.setup.tables, part.setup.frequencies_hz.tolist(), strict=True)
         for numbered in enumerate(frequencies_hz)
     )
-    _write(folder / "frequencies.csv", ("dataset", "table", "subcarrier", "frequency_hz"), frequencies)
+    write_csv(folder / "frequencies.csv", ("dataset", "table", "subcarrier", "frequency_hz"), frequencies)
 
 
 def write_offsets(folder: Path, parts: list[Part]) -> None:
@@ -121,4 +188,4 @@ def write_offsets(folder: Path, parts: list[Part]) -> None:
             for antenna, gain in enumerate(gains)
         ]
         if rows:
-            _write(folder / file, ("dataset", "epoch", "antenna", "gain_db", "phase_deg"), rows)
+            write_csv(folder / file, ("dataset", "epoch", "antenna", "gain_db", "phase_deg"), rows)

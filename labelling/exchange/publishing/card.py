@@ -11,13 +11,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from scipy.spatial import KDTree
 
 from ....common.arrays import Array
-from ...splits import TEST, TRAIN
-from ..additions import NO_SPLIT, SPLIT_NAMES
+from ...dsp.local_fit import wavelength_mm
+from ...splits import PART_NAMES, TEST, TRAIN
+from ..additions import NO_SPLIT
 from ..parts import Part
-from ..tables import ALIGNMENT, INDEX_COLUMNS
-from . import card_facts
+from ..tables import ALIGNMENT, index_columns_in
+from . import blockage, card_facts
 from .card_figures import draw_part
 from .citation import cite_as
+from .disclosure import PHOTOS
+from .propagation import write_scenes
 from .publication import Publication
 from .quality import QualitySummary
 
@@ -45,6 +48,10 @@ def warning(parts: list[Part]) -> str:
     return " ".join(sentences)
 
 
+def _credits(parts: list[Part]) -> list[str]:
+    return list(dict.fromkeys(str(credit) for part in parts if (credit := part.setup.scene.get("credit"))))
+
+
 def abstract(parts: list[Part], publication: Publication) -> str:
     shapes = dict.fromkeys(
         f"{len(part.antennas)} antennas by {part.setup.frequencies_hz.shape[1]} subcarriers "
@@ -54,7 +61,8 @@ def abstract(parts: list[Part], publication: Publication) -> str:
     count = sum(map(len, parts))
     facts = f"{count:,} samples of channel state information (CSI), each labelled with a position: "
     facts += f"{'; '.join(shapes)}."
-    return " ".join(filter(None, (warning(parts), publication.description, facts)))
+    credits = [f"Source of the data: {credit.rstrip('.')}." for credit in _credits(parts)]
+    return " ".join(filter(None, (warning(parts), publication.description, facts, *credits)))
 
 
 def _split_rows(parts: list[Part]) -> list[dict[str, Any]]:
@@ -62,8 +70,10 @@ def _split_rows(parts: list[Part]) -> list[dict[str, Any]]:
     for name in parts[0].splits:
         split = np.concatenate([part.splits[name] for part in parts])
         if NO_SPLIT not in split and TEST in split:
-            counts = [int((split == number).sum()) for number in range(len(SPLIT_NAMES))]
-            rows.append({"name": name, "counts": counts, "gap_mm": _median_gap_mm(parts, name, counts[TEST])})
+            counts = [int((split == number).sum()) for number in range(len(PART_NAMES))]
+            gap_mm, draw = _median_gap_mm(parts, name, counts[TEST]), parts[0].draws[name]
+            is_near = gap_mm < min(wavelength_mm(part.setup.carrier_hz) for part in parts) / 2
+            rows.append({"name": name, "counts": counts, "gap_mm": gap_mm, "draw": draw, "is_near": is_near})
     return rows
 
 
@@ -83,14 +93,21 @@ def _median_gap_mm(parts: list[Part], name: str, tests: int) -> float:
     return float(np.median(gaps_mm))
 
 
-def _section(folder: Path, part: Part) -> dict[str, Any]:
+def _section(
+    folder: Path, part: Part, ray_tracing: dict[str, Any], blockage_picture: str | None
+) -> dict[str, Any]:
     survey, picture = QualitySummary.of(part), f"{part.name}.png"
     draw_part(folder / picture, part, survey)
-    notes = [part.setup.scene.get("credit"), *np.ravel(part.setup.scene.get("assumed", ()))]
     return {
         "name": part.name,
         "picture": picture,
-        "notes": list(filter(None, notes)),
+        "notes": np.ravel(part.setup.scene.get("assumed", ())).tolist(),
+        "photos": part.setup.scene.get(PHOTOS, []),
+        "blockage": blockage_picture,
+        "verdict": card_facts.verdict(part),
+        "is_filtered": len(part) < part.accepted,
+        "checks": list(card_facts.judgement_facts(part)),
+        "ray_tracing": list(card_facts.ray_tracing_facts(ray_tracing)),
         "setup": list(card_facts.setup_facts(part)),
         "quality": list(card_facts.quality_facts(part, survey)),
         "omissions": list(card_facts.omissions(part)),
@@ -98,7 +115,8 @@ def _section(folder: Path, part: Part) -> dict[str, Any]:
 
 
 def write_card(folder: Path, parts: list[Part], publication: Publication, **about: Any) -> None:
-    """`about` is the rest of what the template names: format, layout, seed, tile_mm and refusals."""
+    """Writes the files that it shows too. `about` is the rest of what the template names."""
+    ray_tracing, pictures = write_scenes(folder, parts), blockage.write_blockage(folder, parts)
     environment = Environment(
         loader=PackageLoader(__package__ or ""),
         undefined=StrictUndefined,
@@ -113,9 +131,10 @@ def write_card(folder: Path, parts: list[Part], publication: Publication, **abou
         abstract=abstract(parts, publication).removeprefix(warning(parts)),
         publication=publication,
         citation=cite_as(publication),
-        sections=[_section(folder, part) for part in parts],
+        sections=[_section(folder, part, ray_tracing[part.name], pictures.get(part.name)) for part in parts],
         splits=_split_rows(parts),
-        columns=INDEX_COLUMNS,
+        columns=index_columns_in(folder),
+        blockage_columns=blockage.COLUMNS if pictures else {},
         has_takes=any(part.takes for part in parts),
         calibrated=any(part.calibrations for part in parts),
         aligned=(folder / ALIGNMENT).exists(),

@@ -1,36 +1,31 @@
 """What the data card says of one dataset, each as a pair of plain texts."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from ....common.arrays import Array
-from ...findings import Finding
-from ...records import State
+from ...curation.wording import in_words
 from ..parts import Part
 from ..source import bandwidth_of
-from .privacy import is_public
+from .disclosure import PHOTOS, STATION
+from .privacy import SCENE_KEYS, is_public, public_sentences
+from .propagation import StatedFacts, antennas_known
 from .quality import QualitySummary, decibels
 
 Facts = Iterator[tuple[str, str]]
 MOST_REASONS = 12
 EARLIEST_DATE_NS = 10**18  # 2001; earlier times count from the start of a campaign
-IMPORT_KEYS = ("imported_from", "credit", "assumed")
+SHOWN_ELSEWHERE = ("imported_from", "credit", "assumed", PHOTOS, *StatedFacts.model_fields)
+NOT_STATED = "not stated"
 SOURCES = {
     "measured": "measured",
     "simulated": "simulated",
     "replayed": "replayed from an earlier recording, so the CSI does not belong to these positions",
 }
-
-
-def _in_words(value: Any) -> str:
-    if isinstance(value, dict):
-        return ", ".join(f"{key} {_in_words(item)}" for key, item in cast(dict[str, Any], value).items())
-    return f"({', '.join(map(_in_words, cast(list[Any], value)))})" if isinstance(value, list) else str(value)
 
 
 def _spread(values: Array, unit: str, style: str = ".1f") -> str:
@@ -58,11 +53,21 @@ def setup_facts(part: Part) -> Facts:
     yield "Positions", _box(part.ends("position_mm"))
     yield "Tables", _counted([table.name for table in setup.tables], part.counts("table"))
     yield "Scenarios", _counted([scenario.name for scenario in setup.scenarios], part.counts("scenario"))
-    yield "Antennas", f"{len(part.antennas)}, at {_box(setup.antenna_positions_mm)}"
+    where = f"at {_box(setup.antenna_positions_mm)}" if antennas_known(part) else "at unknown positions"
+    yield "Antennas", f"{len(part.antennas)}, {where}"
+    if not setup.has_phase:
+        yield "Phase", "none: the CSI holds amplitudes alone"
+    elif (groups := len(setup.radio().clock_groups)) > 1:
+        yield (
+            "Clock groups",
+            f"{groups}, listed in antennas.csv. Phases and delays compare only within a group",
+        )
+    gaps_hz = np.diff(band_hz[0])
+    uneven = ", unevenly spaced" if len(gaps_hz) and np.ptp(gaps_hz) > 1e-3 * gaps_hz.mean() else ""
     yield "Carrier", f"{setup.carrier_hz / 1e9:.9g} GHz"
     yield (
         "Subcarriers",
-        f"{band_hz.shape[1]}, from {band_hz.min() / 1e6:.9g} to {band_hz.max() / 1e6:.9g} MHz",
+        f"{band_hz.shape[1]}, from {band_hz.min() / 1e6:.9g} to {band_hz.max() / 1e6:.9g} MHz{uneven}",
     )
     if bandwidth_hz := bandwidth_of(band_hz[0]):
         spacing = f"{bandwidth_hz / band_hz.shape[1] / 1e3:.6g} kHz"
@@ -75,16 +80,62 @@ def setup_facts(part: Part) -> Facts:
         yield "Recorded", " to ".join(f"{day:%Y-%m-%d %H:%M}" for day in days) + " UTC"
     yield "Epochs", str(len(part.counts("epoch")))
     yield from (
-        (key.capitalize(), _in_words(value)) for key, value in setup.scene.items() if key not in IMPORT_KEYS
+        (_title(key), in_words(value))
+        for key, value in setup.scene.items()
+        if key.lower() not in SHOWN_ELSEWHERE
     )
+
+
+def _title(key: str) -> str:
+    """A key with a unit or capitals in it stays as it was typed."""
+    return key.capitalize().replace("_", " ") if key in (*SCENE_KEYS, STATION) else key
+
+
+def verdict(part: Part) -> str:
+    judgement = part.judgement
+    return judgement.line if is_public(judgement.line) else f"{judgement.title}."
+
+
+def judgement_facts(part: Part) -> Facts:
+    """A check's sentences may name a port or a file of the laboratory. Those stay behind."""
+    for title, text in part.judgement.rows():
+        yield title, public_sentences(text) or "the details are not published"
+
+
+def ray_tracing_facts(found: dict[str, Any]) -> Facts:
+    """From `propagation.ray_tracing`."""
+
+    def stated(key: str, style: str) -> str:
+        value = found[key]
+        return NOT_STATED if value is None else style.format(*np.ravel(value))
+
+    def angles(key: str) -> str:
+        if found[key] is None:
+            return NOT_STATED
+        return f"{np.ravel(found[key])[0]:g}°" if np.ptp(found[key]) == 0 else "see antennas.csv"
+
+    yield "Room size", stated("room_size_mm", "{:g} x {:g} x {:g} mm")
+    yield "Room corner with the lowest x, y and z", stated("room_corner_mm", "({:g}, {:g}, {:g}) mm")
+    for title, pattern, prefix in (
+        ("Station's antennas", "antenna_pattern", "antenna"),
+        ("User's antenna", "user_antenna_pattern", "user"),
+    ):
+        direction = (
+            f"azimuth {angles(f'{prefix}_azimuth_deg')}, elevation {angles(f'{prefix}_elevation_deg')}"
+        )
+        yield title, f"pattern {stated(pattern, '{}')}; {direction}"
+    yield "Scale", stated("csi_gain_db", "the CSI is {:g} dB above the channel between the antennas' ports")
+    yield "Delay origin", stated("delay_origin_ns", "a path of no length would show at {:g} ns")
+    measured = {
+        "level_db": ("Level of the CSI over isotropic antennas in free space", "dB"),
+        "strongest_arrival_ns": ("Strongest arrival, less the direct path's time of flight", "ns"),
+    }
+    for key, (low, middle, high) in found["against_free_space"].items():
+        title, unit = measured[key]
+        yield title, f"median {middle:g} {unit}; 90% lie between {low:g} and {high:g}"
 
 
 def quality_facts(part: Part, survey: QualitySummary) -> Facts:
-    known_mm = part.data.scan(lambda labels: labels["uncertainty_mm"][np.isfinite(labels["uncertainty_mm"])])
-    yield (
-        "Label uncertainty within a table (95%)",
-        _spread(known_mm, "mm", ".3g") if len(known_mm) else "unknown",
-    )
     places = [
         f"{table.name}: "
         + ("not surveyed" if (mm := table.absolute_uncertainty_mm) is None else f"{mm:.3g} mm")
@@ -92,10 +143,6 @@ def quality_facts(part: Part, survey: QualitySummary) -> Facts:
         if table.planned
     ]
     yield "Uncertainty of each table's place in the room", "; ".join(places)
-    if (metadata := part.metadata) and len(visits := metadata.references()):
-        slips_mm = np.linalg.norm(visits["displacement_mm"], axis=1)
-        if len(slips_mm := slips_mm[np.isfinite(slips_mm)]):
-            yield f"Offset seen at {len(slips_mm):,} checks for slips", _spread(slips_mm, "mm", ".2g")
     if len(survey.snr_db):
         yield f"SNR of one coefficient, in {len(survey.snr_db):,} samples", _spread(survey.snr_db, "dB")
     levels_db = decibels(survey.power.mean(axis=0))
@@ -103,13 +150,6 @@ def quality_facts(part: Part, survey: QualitySummary) -> Facts:
         yield "Strongest less weakest antenna", f"{np.ptp(levels_db[live]):.1f} dB"
     if not live.all():
         yield "Antennas with no signal", ", ".join(map(str, np.flatnonzero(~live)))
-    flagged = part.counts("flags")
-    for finding in Finding:
-        if count := sum(count for flags, count in flagged.items() if flags & finding):
-            yield (
-                f"Kept with flag {finding:d}, {finding.describe()}, as a retake agreed",
-                f"{count:,} samples",
-            )
     for epoch, fit in part.calibrations.items():
         share = f"the direct path explains {fit.direct_share:.0%} of the CSI"
         yield (
@@ -127,28 +167,24 @@ def omissions(part: Part) -> Facts:
             f"{unused} antennas",
             "outside this export's filters; antennas.csv has the others' first numbers",
         )
-    if not (metadata := part.metadata):
+    if not part.metadata:
         yield "unknown", "made from an earlier export, whose card says what that one left out"
         return
-    waiting = int(metadata.counts()[State.PROVISIONAL].sum())
-    if waiting:
-        yield f"{waiting:,}", "recorded, but not yet confirmed by a check for slips"
-    if (missing := part.unrecorded - waiting) > 0:
-        yield f"{missing:,}", "planned, but without an accepted sample: the dataset is incomplete"
-    yield from _rejections(metadata.rejected()[1])
-
-
-def _rejections(reasons: list[str]) -> Facts:
-    """Reasons that differ only in their figures count as one."""
-    counts, examples = Counter[str](), dict[str, list[str]]()
-    for reason, count in Counter(reasons).items():
-        shown = reason if reason.strip() and is_public(reason) else "the reason is not published"
-        counts[kind := re.sub(r"[-+]?\d[\d.,]*", "0", shown)] += count
-        examples.setdefault(kind, []).append(shown)
-    for kind, count in counts.most_common(MOST_REASONS):
-        yield (
-            f"{count:,}",
-            f"rejected{', for example' if len(set(examples[kind])) > 1 else ''}: {examples[kind][0]}",
-        )
-    if others := sum(count for _, count in counts.most_common()[MOST_REASONS:]):
+    counts = part.judgement.counts
+    for count, why in (
+        (counts.unconfirmed, "recorded, but not yet confirmed by a check of the position"),
+        (
+            counts.missing - counts.unconfirmed,
+            "planned, but without an accepted sample: the dataset is incomplete",
+        ),
+        (counts.gaps, "slots of a walk-through that the station missed"),
+    ):
+        if count:
+            yield f"{count:,}", why
+    reasons = Counter[str]()
+    for reason, count in part.judgement.rejections.items():
+        reasons[reason if reason.strip() and is_public(reason) else "the reason is not published"] += count
+    for reason, count in reasons.most_common(MOST_REASONS):
+        yield f"{count:,}", f"rejected: {reason}"
+    if others := sum(count for _, count in reasons.most_common()[MOST_REASONS:]):
         yield f"{others:,}", "rejected for other reasons"

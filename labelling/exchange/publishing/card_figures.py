@@ -8,13 +8,15 @@ from matplotlib.patches import Patch
 
 from ....common.arrays import Array
 from ...drawing import colour, draw_room, new_figure, plain
-from ..additions import NO_SPLIT, SPLIT_NAMES
+from ...splits import PART_NAMES
+from ..additions import NO_SPLIT
 from ..parts import Part
+from .propagation import antennas_known
 from .quality import QualitySummary, decibels
 
 CELLS = 600  # along the coverage map: more than it has pixels
 MOST_WALKS = 8
-SPLIT_COLOURS = ("#b9d3e6", colour(1), colour(0))
+SPLIT_COLOURS = ("#b9d3e6", colour(1), colour(0), "#bbbbbb")
 
 
 def draw_part(path: Path, part: Part, survey: QualitySummary) -> None:
@@ -60,17 +62,21 @@ def _draw_coverage(axes: Any, part: Part) -> None:
         )
     blocked = NO_SPLIT not in split
     axes.margins(0.07)
-    draw_room(axes, part.setup)
+    if antennas_known(part):
+        draw_room(axes, part.setup)
+    else:
+        axes.set(xlabel="x (mm)", ylabel="y (mm)")
+        axes.set_aspect("equal", adjustable="datalim")
     walks = [scenario for scenario in part.setup.scenarios if scenario.path_mm][:MOST_WALKS]
     for number, walk in enumerate(walks):
         label = f"walk: {plain(walk.name)}"
         axes.plot(*np.transpose(walk.path_mm), "--", color=colour(number + 2), label=label)
     handles = axes.get_legend_handles_labels()[0]
     if blocked:
-        handles += [Patch(color=c, label=name) for c, name in zip(SPLIT_COLOURS, SPLIT_NAMES, strict=True)]
-    axes.legend(
-        handles=handles, fontsize=8, ncols=4, loc="upper center", bbox_to_anchor=(0.5, -0.1), frameon=False
-    )
+        handles += [Patch(color=c, label=name) for c, name in zip(SPLIT_COLOURS, PART_NAMES, strict=True)]
+    if handles:
+        below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.1)}
+        axes.legend(handles=handles, fontsize=8, ncols=5, frameon=False, **below)
     axes.set_title("Set-up and coverage" + (", with the blocked split" if blocked else ""))
 
 

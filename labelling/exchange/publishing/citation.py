@@ -6,7 +6,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from ..tables import INDEX, INDEX_COLUMNS
+from ..tables import INDEX, index_columns_in
 from .publication import Author, Publication
 
 CFF, ZENODO, CROISSANT = "CITATION.cff", "zenodo.json", "croissant.json"
@@ -17,6 +17,8 @@ MEDIA_TYPES = {
     ".json": "application/json",
     ".md": "text/markdown",
     ".png": "image/png",
+    ".jpg": "image/jpeg",
+    ".jpeg": "image/jpeg",
     ".py": "text/plain",
     ".m": "text/plain",
 }
@@ -152,12 +154,12 @@ def write_croissant(
         "keywords": _keywords(publication),
         "citeAs": cite_as(publication),
         "distribution": distribution,
-        "recordSet": [_record_set()],
+        "recordSet": [_record_set(folder)],
     }
     (folder / CROISSANT).write_text(_json(_given(fields), 1), encoding="utf-8")
 
 
-def _record_set() -> dict[str, Any]:
+def _record_set(folder: Path) -> dict[str, Any]:
     fields = [
         {
             "@type": "cr:Field",
@@ -167,7 +169,7 @@ def _record_set() -> dict[str, Any]:
             "dataType": f"sc:{kind}",
             "source": {"fileObject": {"@id": INDEX}, "extract": {"column": column}},
         }
-        for column, (kind, description) in INDEX_COLUMNS.items()
+        for column, (kind, description) in index_columns_in(folder).items()
     ]
     about = {
         "name": "samples",

@@ -1,12 +1,13 @@
 """What may leave the laboratory.
 
-An export is built from numbers and from the few texts that pass through here. Configuration files,
-events, station settings, provenance and photos are never read.
+An export is built from numbers and from the few texts that pass through here. Configuration files and
+events never leave. Station settings, photos and other scene keys do only as `disclosure` lists them.
 """
 
 import getpass
 import platform
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, cast
@@ -15,7 +16,7 @@ from ...records import Setup
 
 SCENE_KEYS = (
     *("room", "condition", "blocker", "antennas", "antenna", "polarisation", "description", "notes"),
-    *("imported_from", "credit", "assumed"),  # written by imports
+    *("imported_from", "labelled_by", "credit", "assumed"),  # written by imports
 )
 MAX_TEXT = 2000
 _LOCAL = re.compile(
@@ -50,12 +51,25 @@ def public_name(name: str, fallback: str) -> str:
     return fallback if _LOCAL.search(name) or name.lower() in _own_names() else " ".join(name.split())
 
 
-def _is_public_value(value: Any) -> bool:
+def is_public_value(value: Any) -> bool:
     if isinstance(value, dict):
-        return all(map(_is_public_value, cast(dict[str, Any], value).items()))
+        return all(map(is_public_value, cast(dict[str, Any], value).items()))
     if isinstance(value, list | tuple):
-        return all(map(_is_public_value, cast(list[Any], value)))
+        return all(map(is_public_value, cast(list[Any], value)))
     return is_public(str(value))
+
+
+def public_sentences(text: str) -> str:
+    """Those of its sentences that may leave."""
+    return " ".join(filter(is_public, re.split(r"(?<=[.!?]) ", text)))
+
+
+def _public_scene(scene: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in ((key.lower(), value) for key, value in scene.items()):
+        if key == "assumed" and isinstance(value, list):
+            yield key, list(filter(is_public_value, cast(list[Any], value)))
+        elif key == "credit" or (key in SCENE_KEYS and is_public_value(value)):
+            yield key, value  # a credit is written to be published, and often holds a link or a name
 
 
 def public_setup(setup: Setup) -> Setup:
@@ -77,9 +91,5 @@ def public_setup(setup: Setup) -> Setup:
         ),
         step_mm=setup.step_mm,
         interval_s=setup.interval_s,
-        scene={
-            key.lower(): value
-            for key, value in setup.scene.items()
-            if key.lower() in SCENE_KEYS and _is_public_value(value)
-        },
+        scene=dict(_public_scene(setup.scene)),
     )

@@ -1,5 +1,6 @@
-"""Title, authors and licence: typed by the publisher, never invented."""
+"""Title, authors, licence and what else to publish: typed by the publisher, never invented."""
 
+import json
 import re
 from datetime import date
 from pathlib import Path
@@ -11,6 +12,12 @@ from pydantic import AfterValidator, Field, ValidationError, field_validator, mo
 from ....common.errors import InputError
 from ....common.settings import Settings, explain, load_settings
 
+NEEDED = {
+    "title": "a title (--title)",
+    "authors": "authors (--author)",
+    "license": "a licence (--license)",
+    "address": "an address (--url or --doi)",
+}
 _NOT_IN_YAML = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _URL = re.compile(r"https?://[^\s/@<>\"]+(/[^\s<>\"]*)?")
 
@@ -59,6 +66,8 @@ class Publication(Settings):
     doi: Text = ""
     url: Text = ""
     published: date | None = None  # the day of the export, if absent
+    publish: tuple[Text, ...] = ()  # scene keys, station settings and photos that are withheld otherwise
+    scene: dict[str, Any] = {}  # added to every dataset's own
 
     @model_validator(mode="before")
     @classmethod
@@ -70,6 +79,18 @@ class Publication(Settings):
     def _bare_names(cls, authors: Any) -> Any:
         listed = cast(list[Any], authors) if isinstance(authors, list | tuple) else [authors]
         return [{"name": author} if isinstance(author, str) else author for author in listed]
+
+    @field_validator("publish", mode="before")
+    @classmethod
+    def _listed(cls, entries: Any) -> Any:
+        return [entries] if isinstance(entries, str) else entries
+
+    @field_validator("scene")
+    @classmethod
+    def _plain_values(cls, scene: dict[str, Any]) -> dict[str, Any]:
+        if "photos" in map(str.lower, scene):
+            raise ValueError('photos are listed in the campaign\'s own scene; here, add publish = ["photos"]')
+        return json.loads(json.dumps(scene, default=str))  # TOML has dates, JSON has not
 
     @field_validator("license")
     @classmethod
@@ -100,6 +121,11 @@ class Publication(Settings):
         return [key for key in ("title", "authors", "license") if not getattr(self, key)]
 
     @property
+    def needs(self) -> list[str]:
+        """What publishing still needs, in words. Only Croissant needs the address."""
+        return [words for key, words in NEEDED.items() if not getattr(self, key)]
+
+    @property
     def license_is_link(self) -> bool:
         return "://" in self.license
 
@@ -109,10 +135,11 @@ class Publication(Settings):
 
 
 def load_publication(path: Path | None = None, **flags: Any) -> Publication:
-    """The file's values, under those of the flags that are set."""
+    """The file's values, under those of the flags that are set. What both list to `publish` adds up."""
     if path and not path.is_file():
         raise InputError(f"{path}: no such file")
     from_file = load_settings(Publication, path).model_dump() if path else {}
+    flags["publish"] = (*from_file.get("publish", ()), *(flags.get("publish") or ()))
     try:
         return Publication.model_validate(from_file | {key: value for key, value in flags.items() if value})
     except ValidationError as error:

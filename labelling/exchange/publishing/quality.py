@@ -18,9 +18,9 @@ def decibels(power: Array) -> Array:
     return 10 * np.log10(np.where((power > 0) & np.isfinite(power), power, np.nan))
 
 
-def power_and_noise(csi: Array) -> tuple[Array, Array]:
+def power_and_noise(csi: Array, band: Band | None = None) -> tuple[Array, Array]:
     """Per value, each (samples, antennas). The noise is 0 where the band is too small to show it."""
-    return squared(csi).mean(axis=-1), Band.even(csi.shape[-1]).project(csi)[1]
+    return squared(csi).mean(axis=-1), (band or Band.even(csi.shape[-1])).project(csi)[1]
 
 
 def snr_db(power: Array, noise: Array) -> Array:
@@ -39,7 +39,8 @@ class QualitySummary:
     @classmethod
     def of(cls, part: Part) -> "QualitySummary":
         rows = part.some_rows(min(SURVEYED_SAMPLES, max(1, SURVEYED_BYTES // (8 * part.values_per_sample))))
-        measured = [power_and_noise(as_complex(piece)) for piece in part.pieces(rows)]
+        band = Band.of_radio(part.setup.radio())
+        measured = [power_and_noise(as_complex(piece), band) for piece in part.pieces(rows)]
         power, noise = map(np.concatenate, zip(*measured, strict=True))
         snrs_db = snr_db(power.mean(axis=1), noise.mean(axis=1))
         return cls(part.labels(rows)["position_mm"], power, snrs_db[np.isfinite(snrs_db)])

@@ -5,12 +5,17 @@ function data = load_csi(file, rows, calibrated)
 %   data = load_csi(file, [], true)     with the antennas' offsets removed, if the export has them
 %
 %   data.csi is complex single, samples x antennas x subcarriers. Lengths are in mm.
-%   The splits are 0 for training, 1 for validation and 2 for test.
+%   The splits are 0 for training, 1 for validation, 2 for test and 3 for the guard band; 255 if there is none.
+%   data.evidence has a bit for each check that a label passed: 1 fresh CSI, 2 position, 4 geometry, 8 same room.
+%   data.orientation is a quaternion (x, y, z, w), and data.walker_mm the tracked person. Both are NaN if unknown.
   if exist('OCTAVE_VERSION', 'builtin')
     loaded = load('-hdf5', file);
     read = @(name) loaded.(name);
+    stored = fieldnames(loaded);
   else
     read = @(name) h5read(file, ['/' name]);
+    listing = h5info(file);
+    stored = {listing.Datasets.Name};
   end
   raw = read('csi');  % HDF5's axes arrive reversed
   if nargin < 2 || isempty(rows)
@@ -23,7 +28,15 @@ function data = load_csi(file, rows, calibrated)
   end
   position = read('position_mm');
   data.position_mm = position(:, rows).';
-  names = {'sample_id', 'user', 'scenario', 'epoch', 'time_ns', 'uncertainty_mm', 'split_random', 'split_blocked'};
+  orientation = read('orientation');
+  data.orientation = orientation(:, rows).';
+  data.walker_mm = nan(numel(rows), 3);
+  if any(strcmp(stored, 'walker_mm'))
+    walker = read('walker_mm');
+    data.walker_mm = walker(:, rows).';
+  end
+  names = {'sample_id', 'table', 'user', 'scenario', 'point', 'epoch', 'time_ns', 'uncertainty_mm', 'speed_mm_s', ...
+           'flags', 'evidence', 'split_random', 'split_blocked'};
   for k = 1:numel(names)
     values = read(names{k});
     data.(names{k}) = reshape(values(rows), [], 1);

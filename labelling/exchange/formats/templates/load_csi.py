@@ -1,10 +1,11 @@
 """Loads this dataset with NumPy and h5py alone.
 
-from load_csi import read_csi, read_index
+from load_csi import POSITION, read_csi, read_index
 
 index = read_index()
 test = index[index["split_blocked"] == "test"]
 csi = read_csi(test[:100])  # complex64 (100, antennas, subcarriers)
+checked = index[index["evidence"] & POSITION > 0]
 """
 
 import csv
@@ -14,19 +15,30 @@ import h5py
 import numpy as np
 
 HERE = Path(__file__).parent
-INTEGERS = ("sample_id", "row", "user", "point", "epoch", "time_ns", "flags")
+INTEGERS = ("sample_id", "row", "user", "point", "epoch", "time_ns", "flags", "evidence")
+TEXTS = ("dataset", "file", "table", "scenario", "split_random", "split_blocked")
+FRESH, POSITION, GEOMETRY, SAME_ROOM = 1, 2, 4, 8  # bits of `evidence`: the checks that a label passed
 
 
 def read_index(folder=HERE):
-    """index.csv as a structured array: one element for each sample."""
-    with Path(folder, "index.csv").open(encoding="utf-8", newline="") as file:
+    """index.csv as a structured array: one element for each sample, with NaN for an empty number."""
+    return _read_table(Path(folder, "index.csv"))
+
+
+def read_blockage(folder=HERE):
+    """blockage.csv likewise. Only walk-throughs have one."""
+    return _read_table(Path(folder, "blockage.csv"))
+
+
+def _read_table(path):
+    with path.open(encoding="utf-8", newline="") as file:
         names, *rows = csv.reader(file)
     columns = []
     for name, cells in zip(names, zip(*rows, strict=True), strict=True):
-        if name.endswith("_mm"):
-            columns.append(np.array([cell or "nan" for cell in cells], float))
-        else:
+        if name in INTEGERS + TEXTS:
             columns.append(np.array(cells, np.int64 if name in INTEGERS else str))
+        else:
+            columns.append(np.array([cell or "nan" for cell in cells], float))
     return np.rec.fromarrays(columns, names=names)
 
 
