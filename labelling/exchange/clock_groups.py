@@ -26,12 +26,13 @@ NEAR_WAVELENGTHS = 1 / 8  # so near that the move itself turns no relative phase
 # The mean cosine of the change in relative phase is 1 on one clock at one place, and 0 on two clocks.
 SHARED_WHEN_NEAR, SHARED_WHEN_FAR = 0.6, 0.3
 SIGMAS = 5
+SMOOTH = 0.6  # 1 for a signal. Noise on a dozen tones or more stays below this
 
 
 @dataclass(frozen=True)
 class FoundGroups:
     groups: ClockGroups  # antennas that were shown to share a clock
-    conclusive: bool  # False if separate groups may only mean that the samples lie too far apart
+    conclusive: bool  # False if separate groups may yet share a clock
 
 
 def find_clock_groups(
@@ -46,23 +47,28 @@ def find_clock_groups(
     most = int(np.clip(MOST_BYTES // (16 * antennas * subcarriers), FEWEST_PAIRS, MOST_PAIRS))
     usable = np.flatnonzero(np.isfinite(labels["position_mm"]).all(axis=1))
 
-    def compare(among: Array) -> tuple[Array, Array, bool]:
+    def compare(among: Array) -> tuple[Array, Array, Array, bool]:
         pairs, near = _pairs(labels, among, NEAR_WAVELENGTHS * wavelength_mm, most)
         rows, where = np.unique(pairs, return_inverse=True)
         csi = read_rows(rows) if len(rows) else np.empty((0, *shape), np.complex64)
         return *_agreement(csi, where.reshape(-1, 2)), near
 
-    agreement, used, near = compare(usable)
+    agreement, used, silent, near = compare(usable)
     if used.max() < FEWEST_PAIRS:  # a place's samples may be copies of one packet
         moved = np.diff(labels["position_mm"][usable], axis=0, prepend=np.inf).any(axis=1)
-        agreement, used, near = compare(usable[moved])
+        agreement, used, silent, near = compare(usable[moved])
     by_chance = SIGMAS / np.sqrt(2 * np.maximum(used, 1))
     shared = agreement > np.clip(by_chance, SHARED_WHEN_NEAR if near else SHARED_WHEN_FAR, 0.95)
     shared &= used >= FEWEST_PAIRS
     graphs: Any = csgraph
-    components = graphs.connected_components(shared, directed=False)
-    groups = tuple(tuple(np.flatnonzero(components[1] == n).tolist()) for n in range(components[0]))
-    return FoundGroups(groups, len(groups) == 1 or (near and bool(used.max() >= FEWEST_PAIRS)))
+    owner: Array = graphs.connected_components(shared, directed=False)[1]
+    sizes = np.bincount(owner)
+    if sizes.max() > 1:  # a dead antenna is no sign of another clock
+        owner[silent & (sizes[owner] == 1)] = sizes.argmax()
+    groups = tuple(sorted(tuple(np.flatnonzero(owner == n).tolist()) for n in np.unique(owner)))
+    partly = (agreement > np.maximum(by_chance, SHARED_WHEN_FAR)) & (owner[:, None] != owner)
+    apart = near and used.max() >= FEWEST_PAIRS and not partly.any()
+    return FoundGroups(groups, len(groups) == 1 or bool(apart))
 
 
 def _pairs(labels: Array, rows: Array, near_mm: float, most: int) -> tuple[Array, bool]:
@@ -84,9 +90,13 @@ def _pairs(labels: Array, rows: Array, near_mm: float, most: int) -> tuple[Array
     return rows[pairs[:: len(pairs) // most + 1]], near
 
 
-def _agreement(csi: Array, pairs: Array) -> tuple[Array, Array]:
-    """For each two antennas: the mean cosine of their relative phase's change, and over how many pairs."""
+def _agreement(csi: Array, pairs: Array) -> tuple[Array, Array, Array]:
+    """For each two antennas: the mean cosine of their relative phase's change, and over how many pairs.
+
+    Also which antennas hear only noise: their change is not smooth across the band.
+    """
     total, used = np.zeros((2, csi.shape[1], csi.shape[1]))
+    smooth, size = np.zeros((2, csi.shape[1]))
     for first, second in pairs:
         if np.array_equal(csi[first], csi[second]):  # one packet, logged twice
             continue
@@ -95,7 +105,9 @@ def _agreement(csi: Array, pairs: Array) -> tuple[Array, Array]:
         heard = relative != 0
         total[heard] += np.cos(np.angle(relative[heard]))
         used += heard
-    return total / np.maximum(used, 1), used
+        steps = change[:, 1:] * change[:, :-1].conj()
+        smooth, size = smooth + np.abs(steps.sum(axis=1)), size + np.abs(steps).sum(axis=1)
+    return total / np.maximum(used, 1), used, (smooth < SMOOTH * size) | ~used.any(axis=1)
 
 
 def parse_clock_groups(text: str, antennas: int) -> ClockGroups:

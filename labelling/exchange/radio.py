@@ -42,7 +42,7 @@ def with_radio(
     if clocks.conclusive:
         found.append(f"The data show that {describe_groups(clocks.groups)}; --clock-groups overrides this.")
         return _with_groups(setup, clocks.groups), found
-    doubt = "Too few samples lie close together to show which antennas share a clock"
+    doubt = "The data do not clearly show which antennas share a clock"
     if known := source.known_groups:
         setup = assume(setup, f"{doubt}. As in this format's published sets, {describe_groups(known)}.")
         return _with_groups(setup, known), found

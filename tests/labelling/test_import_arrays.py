@@ -181,10 +181,27 @@ def test_clock_groups_are_found(tmp_path, groups, tones):
     assert done.clock_groups == groups and done.found[0].startswith("The data show")
 
 
+@pytest.mark.parametrize("level", [0, 0.02])
+def test_a_dead_antenna_is_no_second_clock(tmp_path, level):
+    csi = radio_csi(POSITION_MM, ((0, 1, 2, 3),))
+    csi[:, 2] = level * np.random.default_rng(0).normal(size=(60, 14, 2)) @ [1, 1j]
+    assert imported(tmp_path, csi=csi)[0].clock_groups == ((0, 1, 2, 3),)
+
+
+@pytest.mark.parametrize("free", [False, True])
+def test_a_measured_array_is_one_clock_until_half_of_it_runs_free(reference_data, tmp_path, free):
+    with np.load(reference_data / "data/kuleuven-static/static_ula16.npz") as given:
+        csi, position_mm = given["csi"].reshape(960, 16, 100), given["position_mm"].repeat(240, axis=0)
+    csi[:, 8:] *= np.exp(0.1j * free * np.arange(960))[:, None, None]  # slowly, as with a frequency offset
+    changes = {"csi": csi, "position_mm": position_mm, "frequency_hz": None, "time_ns": None}
+    done, _ = imported(tmp_path, Supplied(2.61e9, 20e6), **changes)
+    assert done.clock_groups == ((tuple(range(8)), tuple(range(8, 16))) if free else (tuple(range(16)),))
+
+
 def test_samples_far_apart_cannot_show_the_groups_and_a_flag_states_them(tmp_path):
     far = {"csi": radio_csi(100 * POSITION_MM, GROUPS), "position_mm": 100 * POSITION_MM}
     done, _ = imported(tmp_path, **far)
-    assert done.clock_groups != ((0, 1, 2, 3),) and "Too few samples lie close together" in done.assumed[-1]
+    assert done.clock_groups != ((0, 1, 2, 3),) and "do not clearly show" in done.assumed[-1]
     (tmp_path / "b").mkdir()
     done, data = imported(tmp_path / "b", Supplied(clock_groups="[[0, 2], [1, 3]]", has_phase=False), **far)
     assert data.setup.clock_groups == GROUPS and not data.setup.has_phase and not done.found
