@@ -34,6 +34,12 @@ def export(
     title: Annotated[str, _option("The title to publish under.")] = "",
     author: Annotated[list[str] | None, _option('"Family, Given". Repeat for each.')] = None,
     license: Annotated[str, _option("Such as CC-BY-4.0.", "--license", "--licence")] = "",
+    url: Annotated[str, _option("Where the export will be published.")] = "",
+    doi: Annotated[str, _option("Its DOI, if one is reserved.")] = "",
+    publish: Annotated[
+        list[str] | None,
+        _option("Also publish this scene key, station setting or photo, or all: scene, station, photos."),
+    ] = None,
     name: Annotated[list[str] | None, _option("What to call each DIR in the export.")] = None,
     table: Annotated[list[str] | None, _option("Only this table. May be repeated.")] = None,
     scenario: Annotated[list[str] | None, _option("Only this scenario. May be repeated.")] = None,
@@ -61,7 +67,9 @@ def export(
         folders,
         out,
         format,
-        publication=load_publication(metadata, title=title, authors=author, license=license),
+        publication=load_publication(
+            metadata, title=title, authors=author, license=license, url=url, doi=doi, publish=publish
+        ),
         filters=Filters(table or (), scenario or (), corners_mm, step_mm, antennas),
         names=name or (),
         release=layout or "dataport",
@@ -75,7 +83,7 @@ def export(
     if done.publishing_needs:
         lines.append(
             f"Publishing needs {', '.join(done.publishing_needs)}, as flags or in a --metadata file. "
-            "Export again with them to get CITATION.cff and zenodo.json."
+            "Export again with them to complete CITATION.cff, zenodo.json and croissant.json."
         )
     report(vars(done), "\n".join(lines), as_json)
 

@@ -25,13 +25,13 @@ from .formats.kuleuven_folder import Release
 from .parts import Filters, Part, open_parts, require_sound
 from .publishing import citation
 from .publishing.card import abstract, write_card
+from .publishing.disclosure import disclose
 from .publishing.publication import Publication
 
 ExportFormat = Literal["hdf5", "kuleuven", "dichasus"]
 # The least that one complex value takes. Compression may not get this far; then the disk says so.
 BYTES_PER_VALUE = {"hdf5": 1, "kuleuven": 8, "dichasus": 8}
 MOST_SYNCED_SINGLY = 500  # files; for more, syncing the whole disk is quicker
-FLAGS = {"title": "a title (--title)", "authors": "authors (--author)", "license": "a licence (--license)"}
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,7 @@ def export_datasets(
     _check_request(sources, out, format)
     with ExitStack() as stack:
         parts = open_parts(sources, filters or Filters(), names, stack)
+        disclosure = disclose(parts, publication)
         tile_mm = assign_splits(parts, seed, tile_mm)
         least_bytes = BYTES_PER_VALUE[format] * sum(len(part) * part.values_per_sample for part in parts)
         draft = stack.enter_context(new_folder(out, least_bytes))
@@ -71,12 +72,12 @@ def export_datasets(
         refusals = calibrate(parts) if calibrated else []
         checksums = _write_samples(draft, parts, format, release)
         about = {"format": format, "layout": release, "seed": seed, "tile_mm": tile_mm, "refusals": refusals}
+        disclosure.write_photos(draft)
         write_card(draft, parts, publication, **about)
         files = _finish(draft, parts, publication, checksums)
         size_bytes = sum((draft / file).stat().st_size for file in files)
-        notes = [*refusals, *_reservations(parts), *_zenodo_notes(files, size_bytes)]
-    needs = [FLAGS[key] for key in publication.missing]
-    return Exported(out, sum(map(len, parts)), len(files), size_bytes, needs, notes)
+        notes = [*refusals, *_reservations(parts), *disclosure.notes, *_zenodo_notes(files, size_bytes)]
+    return Exported(out, sum(map(len, parts)), len(files), size_bytes, publication.needs, notes)
 
 
 def _check_request(sources: list[Path], out: Path, format: ExportFormat) -> None:
@@ -148,8 +149,6 @@ def _reservations(parts: list[Part]) -> Iterator[str]:
     for part in parts:
         if not (judgement := part.judgement).complete:
             yield f"{part.name} is {judgement.title.lower()}: {' '.join(judgement.problems).rstrip('.')}"
-        if keys := [key for key in part.data.setup.scene if key.lower() not in part.setup.scene]:
-            yield f"{part.name}: these keys of the scene may be private, and stayed behind: {', '.join(keys)}"
 
 
 def _zenodo_notes(files: list[str], size_bytes: int) -> Iterator[str]:

@@ -184,7 +184,8 @@ def test_the_card_says_what_was_left_out_and_why(tmp_path):
         store.reject([1, 2], "slipped by 0.7 mm")
     done = export_datasets([tmp_path / "lab"], out := tmp_path / "out")
     for line in (
-        "| 3 | rejected, for example: slipped by 1.5 mm",
+        "| 2 | rejected: slipped by 0.7 mm",
+        "| 1 | rejected: slipped by 1.5 mm",
         "| 2 | recorded, but not",
         "| 9 | planned, but",
     ):
@@ -327,7 +328,7 @@ def test_text_stays_text_in_the_index_and_the_card(tmp_path):
 
 def test_without_title_authors_and_licence_nothing_is_invented(grid, tmp_path):
     done = export_datasets([grid], out := tmp_path / "out")
-    assert len(done.publishing_needs) == 3
+    assert len(done.publishing_needs) == 4
     assert not (out / "CITATION.cff").exists() and not (out / "zenodo.json").exists()
     assert not {"creator", "license", "url", "citeAs"} & set(json.loads((out / "croissant.json").read_text()))
 

@@ -91,3 +91,5 @@ def by_place(data):
 def no_pictures(monkeypatch):
     """Drawing takes most of a small export's time. test_export_readers.py and the command's tests do draw."""
     monkeypatch.setattr("csirig.labelling.exchange.publishing.card.draw_part", lambda path, *_: path.touch())
+    blockage = "csirig.labelling.exchange.publishing.blockage.draw_blockage"
+    monkeypatch.setattr(blockage, lambda path, *_: path.touch())

@@ -19,7 +19,7 @@ from ...store.shards import write_shard
 from ..collection import Collection, collections_of
 from ..encoding import as_int16, lossless_scale
 from ..parts import Part
-from ..tables import ExportedPlacement
+from ..tables import ExportedPlacement, has_walker, walker_mm
 
 ZENODO_FILES, ZENODO_BYTES = 100, 50_000_000_000
 FILE_BYTES = 1_000_000_000  # as complex64; Octave can only load a shard whole
@@ -35,7 +35,7 @@ Choice = list[tuple[Part, Array]]  # some rows of some parts
 
 def file_rows(parts: list[Part]) -> dict[str, Iterator[Array]]:
     """Each part's rows, cut into files that stay within Zenodo's count with the card and the rest."""
-    most_files = max(1, ZENODO_FILES - 12 - 5 * len(parts))
+    most_files = max(1, ZENODO_FILES - 14 - sum(6 + len(p.setup.scene.get("photos", ())) for p in parts))
     wanted = [len(part) * max(8 * part.values_per_sample / FILE_BYTES, 1 / FILE_SAMPLES) for part in parts]
     share = min(1, most_files / sum(wanted))
     return {
@@ -104,6 +104,11 @@ def _write(path: Path, collection: Collection, choice: Choice) -> None:
         file["csi_scale"].attrs["description"] = "the `scale` of `csi` again, as Octave reads no attributes"
         for name in choice[0][0].splits:
             _add(file, name, np.concatenate([part.splits[name][rows] for part, rows in choice]), SPLITS)
+        if any(has_walker(part) for part, _ in choice):
+            walked_mm = np.concatenate([walker_mm(part, part.labels(rows)) for part, rows in choice])
+            _add(
+                file, "walker_mm", walked_mm, "the person who walked, in the room; NaN if not tracked", "xyz"
+            )
         if any(part.calibrations for part, _ in choice):
             offsets = np.concatenate([_offsets(part, rows) for part, rows in choice])
             description = "complex; divide `csi` by it to calibrate. NaN where the epoch has no estimate"
@@ -118,9 +123,9 @@ def _offsets(part: Part, rows: Array) -> Array:
     return offsets
 
 
-def _add(file: Any, name: str, values: Array, description: str) -> None:
+def _add(file: Any, name: str, values: Array, description: str, second_axis: str = "antenna") -> None:
     packed = {"compression": "gzip", "chunks": (min(len(values), 256), *values.shape[1:])}
     variable = file.create_dataset(name, data=values, **(packed if values.ndim > 1 else {}))
     variable.attrs["description"] = description
-    for dimension, axis in zip(variable.dims, ("sample", "antenna", "part"), strict=False):
+    for dimension, axis in zip(variable.dims, ("sample", second_axis, "part"), strict=False):
         dimension.attach_scale(file[axis])
