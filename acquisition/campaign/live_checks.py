@@ -135,7 +135,7 @@ class LiveChecks:
             return ""
         places, reasons = zip(*self._left_empty.values(), strict=True)
         return (
-            f"the audit doubts {counted(len(places), 'point')} in every retake, and rejects them "
+            f"the audit rejected every retake of {counted(len(places), 'point')} "
             f"({Counter(reasons).most_common(1)[0][0]}; the first is {places[0]}). "
             "Look there for a cable that pulls at the antenna, or something in the carriage's way"
         )
@@ -194,9 +194,7 @@ class LiveChecks:
                 run.store.reject(sample_ids, reason)
         if rejected:
             run.watch.status.retaken += retaken
-            fate = (
-                "they will be retaken" if retaken == rejected else f"{rejected - retaken} failed every retake"
-            )
+            fate = f"{retaken} to retake" + (f", {rejected - retaken} out of retakes" * (retaken < rejected))
             run.log(Event.AUDIT, f"the audit doubts {counted(rejected, 'sample')}; {fate}")
         return rejected
 

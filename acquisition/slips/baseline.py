@@ -74,7 +74,7 @@ class Baseline:
         self.points: list[int] = stored["stops"].tolist()  # of the plan; negative for one beside the plan
         self.centres_mm: Array = stored["centres_mm"]  # (references, tables, 2)
         self.drift = RoomDrift(stored["changes"])
-        self.history = RoomHistory(stored.get("room_changes", np.empty((0, 2))).tolist())
+        self.history = RoomHistory(stored.get("room_changes", np.empty((0, 3))).tolist())
         # When it was taken, on the UTC clock. Version 0.1 did not store this or the two below.
         self.taken_s = float(stored.get("taken_s", 0))
         self.sigmas_mm: Array = stored.get("sigmas_mm", np.empty((0, len(run.rig.tables))))
@@ -107,7 +107,7 @@ class Baseline:
             "stops": self.points,
             "centres_mm": self.centres_mm,
             "changes": self.drift.changes,
-            "room_changes": np.reshape(self.history.entries, (-1, 2)),
+            "room_changes": np.reshape(self.history.entries, (-1, 3)),
             "taken_s": self.taken_s,
             "sigmas_mm": self.sigmas_mm,
             "corrections": self.corrections,

@@ -12,7 +12,7 @@ from ..engine.run import Run
 
 SIGMA_MM = 0.05
 NEAR_MM = 3
-TOUCHING_S = 5  # for each table in turn
+TOUCHING_S = 9
 
 
 class SwitchGauge:
@@ -36,7 +36,7 @@ class SwitchGauge:
             float(move_time_s(max(fleet.target_mm[t]), facts.speed_mm_s, facts.acceleration_mm_s2))
             for t, facts in fleet.facts.items()
         )
-        return 2 * way_s + TOUCHING_S * len(self._zeros_mm)
+        return 2 * way_s + TOUCHING_S
 
     def measure(self, tables: list[int], *, near: bool = False) -> dict[int, Slip]:
         """Of those that can. A far slip is infinite. `near` is quicker, if none is over NEAR_MM off."""
@@ -49,7 +49,7 @@ class SwitchGauge:
     def _read(self, tables: list[int], *, near: bool) -> dict[int, Array]:
         if not tables:
             return {}
-        self._run.checkpoint(TOUCHING_S * len(tables))
+        self._run.checkpoint(TOUCHING_S)
         with self._run.watch.phase("touching the switches"):
             readings_mm = self._run.fleet.measure_slips_mm(tables, near=near)
         return {table: np.array(mm) for table, mm in readings_mm.items() if mm is not None}

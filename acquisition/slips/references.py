@@ -47,6 +47,10 @@ class Visit:
     age_s: float  # of the baseline
     found: dict[int, Comparison]  # by table
 
+    @property
+    def drift_discounted(self) -> bool:
+        return all(each.drift_discounted for each in self.found.values())
+
 
 class References:
     def __init__(self, run: Run, baseline: Baseline) -> None:
@@ -55,6 +59,7 @@ class References:
         self.corrections: Array | None = None  # from the antennas' gains now to those of the baseline
         self.on_alert = False  # after a sign of a change in the room, until a visit finds none
         self.sees_room = False
+        self.few_antennas = run.instrument.radios[0].antennas < MANY_ANTENNAS
         self._pools: defaultdict[int, dict[int, Visit]] = defaultdict(dict)  # by table and reference
         self._unlearned: defaultdict[int, deque[Visit]] = defaultdict(lambda: deque(maxlen=4 * MOST_POOLED))
         self._doubt: defaultdict[int, float] = defaultdict(lambda: 1.0)  # true errors over stated sigmas
@@ -156,13 +161,12 @@ class References:
         self._pools[table].clear()
         self._unlearned[table].clear()
 
-    def room_limit(self) -> float:
+    def _room_limit(self, visit: Visit) -> float:
         """The share of the power by which the room may seem to differ from the baseline."""
-        few = len(self._run.store.setup.antenna_positions_mm) < MANY_ANTENNAS
-        step = room_and_radio.STEP_WITH_FEW_ANTENNAS if few else room_and_radio.STEP
+        step = room_and_radio.STEP_WITH_FEW_ANTENNAS if self.few_antennas else room_and_radio.STEP
         if self._last is None and not self.on_alert:
             step = max(step, room_and_radio.STEP_BETWEEN_RUNS)
-        return self.baseline.history.limit(self._age_s(), step)
+        return self.baseline.history.limit(visit.age_s, step, visit.drift_discounted)
 
     def _age_s(self) -> float:
         return abs(clock.time_ns() / 1e9 - self.baseline.taken_s)
@@ -174,13 +178,13 @@ class References:
 
     def _widened(self, table: int, found: Comparison) -> Comparison:
         """A sigma from the few values of a small array can be far too small by chance."""
-        if len(found.antenna_gains) < MANY_ANTENNAS:
+        if self.few_antennas:
             found = found.no_finer_than(self.usual_sigma_mm(table))
         return replace(found, sigma_mm=self._doubt[table] * found.sigma_mm)
 
     def _room_changes(self, visit: Visit) -> dict[int, Observation]:
         strangers = [table for table, found in visit.found.items() if not found.mismatch <= CHANGED]
-        limit = self.room_limit() * (room_and_radio.CALM_AGAIN if self.on_alert else 1)
+        limit = self._room_limit(visit) * (room_and_radio.CALM_AGAIN if self.on_alert else 1)
         # One changed channel among many is a far slip; several are a person or a door.
         if len(strangers) >= min(2, len(visit.found)) or (not strangers and _room_change(visit) > limit):
             return dict.fromkeys(visit.found, Observation.ROOM_DIFFERS)
@@ -207,8 +211,11 @@ class References:
             run.store.set_corrections(run.epoch, self.corrections * baseline.corrections)
         self._last = run.epoch, visit
         if change := _room_change(visit):
-            baseline.history.entries.append((visit.age_s, change))
-        self.sees_room = self.room_limit() <= room_and_radio.FAINT_DOOR
+            baseline.history.entries.append((visit.age_s, change, visit.drift_discounted))
+        faint = (
+            room_and_radio.FAINT_DOOR_WITH_FEW_ANTENNAS if self.few_antennas else room_and_radio.FAINT_DOOR
+        )
+        self.sees_room = self._room_limit(visit) <= faint
         sigmas_mm = [
             visit.found[t].sigma_mm if t in visit.found else math.inf for t in range(len(run.rig.tables))
         ]

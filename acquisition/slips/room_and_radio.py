@@ -10,30 +10,36 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-STEP = 2.5  # times the most that the last visits showed
+STEP = 1.9  # times the most that the last visits showed
 STEP_WITH_FEW_ANTENNAS = 6  # their visits differ more by chance
 STEP_BETWEEN_RUNS = 4  # hours of drift may lie between
 CALM_AGAIN = 0.7  # of the limit; a change near it must not come and go
-FAINTEST = 1e-4  # share of the power; less is no change to speak of, even in a room that never drifts
-MOST_DRIFT = 1.1e-3  # twice what a still room showed at KU Leuven
-SETTLED_S = 120  # after which drift has stopped growing
-FAINT_DOOR = 2e-3  # a rig that cannot see this share of the power change cannot tell
+FAINTEST = 1.5e-4  # share of the power; less is no change to speak of, even in a room that never drifts
+MOST_DRIFT = 1e-3  # twice what a still room showed at KU Leuven
+LEFT_BY_LEARNING = 0.5  # of that, at most, once its first patterns are known
+SETTLED_S = 60  # after which drift has stopped growing
+# A rig whose limit is higher could miss a distant door, and so cannot tell.
+FAINT_DOOR = 1.3e-3
+FAINT_DOOR_WITH_FEW_ANTENNAS = 3e-4
 LEAST_PHASE_STEP_RAD = math.radians(15)
 LEAST_CLOCK_STEP_RAD = math.radians(30)
 
 
 class RoomHistory:
     def __init__(self, entries: Iterable[Sequence[float]] = ()) -> None:
-        # Of the last visits to an unchanged room: the baseline's age in seconds, and the change since it.
-        self.entries = deque(((age_s, change) for age_s, change in entries), maxlen=4)
+        # Of the last visits to an unchanged room: the baseline's age in seconds, the change since it, and
+        # whether learned drift was discounted.
+        self.entries = deque(entries, maxlen=4)
 
-    def limit(self, age_s: float, step: float) -> float:
+    def limit(self, age_s: float, step: float, discounted: bool) -> float:
         """The share of the power by which an unchanged room may differ from a baseline of this age."""
         if not self.entries:
             return math.inf
-        then_s, changes = np.transpose(self.entries)
+        then_s, changes, were_discounted = np.transpose(self.entries)
+        changes = changes * np.where(were_discounted < discounted, LEFT_BY_LEARNING, 1)
         grown = (changes * min(age_s, SETTLED_S) / then_s.clip(min=1)).max()
-        return float(max(step * changes.max(), step * min(grown, MOST_DRIFT / STEP), FAINTEST))
+        most = MOST_DRIFT / STEP * (LEFT_BY_LEARNING if discounted else 1)
+        return float(max(step * changes.max(), step * min(grown, most), FAINTEST))
 
 
 class PhaseHistory:

@@ -10,7 +10,7 @@ from ..planning.campaign_file import MOST_SLIP_MM
 from .by_homing import HomingGauge
 from .by_limit_switch import SwitchGauge
 from .forecast import SWITCHES_MM
-from .references import MANY_ANTENNAS, References
+from .references import References
 
 LEAST_SHARE = 0.6  # of checks.slip_mm that is left for slips, whatever else a label may be off by
 MARGIN = 1.5  # on the figure to paste, as the room will drift further from the baseline
@@ -115,7 +115,7 @@ class Sensitivity:
         neighbours_tell = (
             step_mm <= NEIGHBOUR_WAVELENGTHS * wavelength_mm(run.rig.station.carrier_hz)
             and references.usual_sigma_mm(table) <= NEIGHBOUR_SIGMA_MM
-            and len(run.store.setup.antenna_positions_mm) >= MANY_ANTENNAS
+            and not references.few_antennas
         )
         unchecked = [] if neighbours_tell else ["slips that cancel between two checks"]
         if not neighbours_tell and run.store.setup.kind == "grid":
@@ -133,7 +133,7 @@ class Sensitivity:
         else:
             result = Result.CANNOT_TELL
             detail = (
-                "This array tells only large changes from the room's drift, such as a person nearby. "
+                "This rig tells only large changes from the room's drift, such as a person nearby. "
                 "A distant door could have opened unnoticed."
             )
         self._run.store.record_claim(Claim.SAME_ROOM, table, result, detail)

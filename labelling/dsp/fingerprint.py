@@ -20,6 +20,7 @@ from .room_drift import PATTERNS, RoomDrift
 CHANGED = 4.0  # a mismatch above this is a changed room or a far slip, not drift
 STENCIL_STEP = 1 / 24  # wavelengths
 CAPTURES = 8  # to average at each visit: once drift is discounted, noise is what limits the precision
+MOST_CHANCE = 0.4  # of the slopes that may be noise, where too few tones show the noise itself
 FEWEST_VALUES = 8  # real ones; with fewer, the fit leaves nothing by which to judge its own error
 SIGMAS_FOR_95 = 2.45  # in two dimensions
 SIGMAS_TO_CLEAR = 3.0
@@ -42,6 +43,7 @@ class Comparison:
     sigma_mm: float  # per axis, at most; inf where the CSI says nothing about position
     mismatch: float  # about 1 or less if only the position differs, and by little; see CHANGED
     room_change: float  # the share of the power that neither position, noise nor learned drift explains
+    drift_discounted: bool  # in room_change
     antenna_gains: Array  # complex (antennas,): the capture over the baseline, less each clock group's phase
     antenna_energy: Array  # (antennas,): how much each gain is worth
     clock_phases_rad: Array  # (clock groups,): what was taken out of those gains
@@ -76,8 +78,9 @@ class Fingerprint:
         drift = drift or RoomDrift()
         everything, patterns = np.arange(len(self.baseline))[None], drift.patterns(band)
         fit, room_change = self._fit(now, patterns, drift.left)
-        if patterns is not None and then.unit.size < 2 * PATTERNS:  # there they would explain any change away
-            room_change = self._fit(now, None, drift.left)[1]
+        discounted = patterns is not None and then.unit.size >= 2 * PATTERNS
+        if patterns is not None and not discounted:  # with so few values they would explain any change away
+            _, room_change = self._fit(now, None, drift.left)
         rows, _ = blind_rows(now, self.baseline[everything], everything >= 0, band)
         change = np.stack([now.unit[0], np.tensordot(fit.weights[0], rows[0, :-1], 1)]).astype(np.complex64)
         empty = not now.energy.any() or not then.energy.any()
@@ -88,6 +91,7 @@ class Fingerprint:
             float(fit.sigma_mm[0]),
             math.inf if empty else float(fit.mismatch[0]),
             room_change,
+            discounted,
             gains * np.exp(-1j * clock_phases_rad[clocks.of_antenna]),
             then.energy / (then.energy.sum() + TINY),
             clock_phases_rad,
@@ -98,7 +102,9 @@ class Fingerprint:
         everything = np.arange(len(self.baseline))[None]
         found = differences(now, self.baseline, everything, self.band, patterns)
         fit = solve(found, self.offsets_mm[None], everything >= 0, self.carrier_hz, drift=drift)
-        if found.values[0] < FEWEST_VALUES and patterns is None:
+        if (found.values[0] < FEWEST_VALUES and patterns is None) or (
+            self.band.steady_gains and fit.chance[0] > MOST_CHANCE
+        ):
             fit = replace(fit, sigma_mm=np.array([math.inf]))
         shares = fit.weights[0] ** 2
         noise = float(found.own_noise[0] + found.noise[0] @ shares)

@@ -73,8 +73,15 @@ def test_with_hard_limits_a_large_array_needs_no_switches(out, twin):
         assert_right(out, lab.truth())
 
 
-def test_a_rig_that_can_show_no_slip_is_refused_until_its_user_accepts_that(out):
-    rig = small_rig(1, 4, room="anechoic", synchronised=False)
+@pytest.mark.parametrize(
+    "rig",
+    [
+        small_rig(1, 4, room="anechoic", synchronised=False),
+        small_rig(1, 1, synchronised=False, snr_db=20, subcarriers=52, bandwidth_hz=16.25e6),
+    ],
+    ids=["no echoes", "one antenna"],
+)
+def test_a_rig_that_can_show_no_slip_is_refused_until_its_user_accepts_that(out, rig):
     with quick_lab(rig, table=HARD_LIMITS) as (rig, _):
         with pytest.raises(InputError, match=r"(?s)slip_mm = 0\.5.*more antennas.*slip_mm = ") as refusal:
             run_campaign(coarse(), rig, out)
@@ -89,8 +96,8 @@ def test_a_rig_that_can_show_no_slip_is_refused_until_its_user_accepts_that(out)
     assert judge(out).claims[Claim.POSITION].result == Result.CANNOT_TELL
 
 
-def test_one_antenna_records_with_the_line_that_its_refusal_gives(out):
-    rig = small_rig(1, 1, synchronised=False, snr_db=20, subcarriers=52, bandwidth_hz=16.25e6)
+def test_a_small_array_records_with_the_line_that_its_refusal_gives(out):
+    rig = small_rig(1, 4, synchronised=False)
     with quick_lab(rig, table=HARD_LIMITS) as (rig, lab):
         with pytest.raises(InputError) as refusal:
             run_campaign(coarse((200, 200), 20), rig, out)
@@ -117,9 +124,9 @@ def test_a_point_that_fails_every_retake_is_rejected_and_named(out):
         lab.inject(Fault(kind="pulled_aside", at_x_mm=30, at_y_mm=20, x_mm=3, y_mm=0))
         outcome = run_campaign(settled_campaign((60, 40)), rig, out)
         assert outcome.state == "incomplete"
-        assert re.search(r"audit doubts .* every retake.* table t1 at \(\d+, \d+\) mm", outcome.message)
+        assert re.search(r"audit rejected every retake .* table t1 at \(30, 20\) mm", outcome.message)
         assert_supported(out, lab.truth())
-        lab.mend()
+        lab.tables[0].board.carriage.pulls.clear()
         assert run_campaign(settled_campaign((60, 40)), rig, out).state == "complete"
         assert_right(out, lab.truth())
 
