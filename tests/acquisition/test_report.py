@@ -57,7 +57,7 @@ def test_the_figures_are_the_stores(night):
 def test_the_report_stands_alone_and_keeps_text_as_text(night, csirig):
     html = (night / csirig("report", night).stdout.strip()).read_text()
     for expected in (
-        "Incomplete: 24 of 40 samples; 16 missing, of which 4 not yet confirmed",
+        "Incomplete:</b> 24 of 40 samples; 16 missing, of which 4 not yet confirmed",
         "Simulated",
         "5.0 mm",
         "2 h 00 min",
