@@ -1,15 +1,16 @@
-"""Takes a leg's samples, and retakes what failed."""
+"""Takes a batch's samples, retakes what failed, and rejects those that a late station leaves in doubt."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from itertools import groupby
 from operator import attrgetter
 
 import numpy as np
 
 from ...common.arrays import Array
-from ...labelling.checks.checker import NEVER_THE_CHANNEL, Finding
+from ...labelling.findings import NEVER_THE_CHANNEL, Finding
 from ...labelling.records import State
-from ..engine.instrument import UnusableCsiError
+from ..engine.errors import UnusableCsiError
 from ..engine.judge_and_store import ODDITIES, Intake
 from ..engine.labeller import Measurement
 from ..engine.run import Run
@@ -19,84 +20,123 @@ from .confirmation import Confirmation
 from .fly.flyer import Flyer
 from .remaining import Remaining, Unconfirmed
 
-KEPT_FAILURES = 4  # of one stop; a long wait for a silent user would fill the disk with the rest
+KEPT_FAILURES = 4  # of one point; a long wait for a silent user would fill the disk with the rest
+SPARE_WITHIN = 1 / 32  # wavelengths: two captures in flight that are so close may look alike
 
 
 class Recorder:
     def __init__(
-        self, run: Run, plan: Plan, ledger: Remaining, guard: Confirmation, flyer: Flyer | None
+        self, run: Run, plan: Plan, remaining: Remaining, confirmation: Confirmation, flyer: Flyer | None
     ) -> None:
-        self._flyer = flyer
-        self._run, self._plan, self._ledger, self._guard = run, plan, ledger, guard
+        self._run, self._plan, self._flyer = run, plan, flyer
+        self._remaining, self._confirmation = remaining, confirmation
+        self._instrument, self._fresh = run.instrument, run.instrument.fresh
         # A replay's CSI says nothing of slips, so the read-back is all the evidence there will be.
         self._intake = Intake(run, state=State.PROVISIONAL if run.follows_tables else State.CONFIRMED)
+        # By table, the first sample since the station was last seen to be on time,
+        self._first_id: dict[int, int] = {}
+        self._first_unshown_id: dict[int, int] = {}  # and the first of those that was not shown to be fresh
 
     def restart(self) -> None:
         self._intake.restart()
+        self._fresh.forget_doubts()
 
-    def record(self, stops: list[int]) -> bool:
-        """False if a reference, called for by a break in the CSI, found something astray."""
+    def record(self, points: list[int]) -> bool:
+        """False if a reference, called for by a break in the CSI, found something out of place."""
         if self._flyer:
-            if lines := self._flyer.lines(stops):
+            if lines := self._flyer.lines(points):
                 self._fly(self._flyer, lines)
                 return True
-            stops = tour(self._plan, stops, np.array(self._run.fleet.target_mm))
-        for shot in self._step_through(stops):
-            if (failed := self._take(shot)) and not self._retake(shot.point, failed):
+            points = tour(self._plan, points, np.array(self._run.fleet.target_mm))
+        for measurement in self._step_through(points):
+            if (failed := self._take(measurement)) and not self._retake(measurement.point, failed):
                 return False
+        self._check_on_time(held_still=self._fresh.holds_still(self._instrument.move_s))
         return True
 
     def _fly(self, flyer: Flyer, lines: list[Array]) -> None:
-        """A stop's spare shot is its retake. What fails again stays missing, as going back costs a row.
+        """A point's spare capture is its retake. What fails again stays missing, as going back costs a row.
 
         Two failures in a row are a slip, a person or a fault, and call for the reference at once.
         """
         failed: dict[int, Finding] = {}
-        for stop, shots in groupby(flyer.shots(lines), attrgetter("point")):
+        beyond_mm = SPARE_WITHIN * self._instrument.wavelength_mm
+        for point, measurements in groupby(flyer.shots(lines), attrgetter("point")):
             before, failed = failed, {}
-            for shot in shots:
-                if self._ledger.needed(stop, self._run.fleet.active):
-                    failed = self._take(shot)
+            for flown in measurements:
+                if not (measurement := self._instrument.in_flight(flown, beyond_mm)):
+                    return self._check_on_time(held_still=True, doubt=True)
+                if self._remaining.needed(point, self._run.fleet.active):
+                    failed = self._take(measurement)
             if before.keys() & failed.keys():
-                return
+                return self._check_on_time(held_still=True, doubt=True)
+        return self._check_on_time(held_still=True)
 
-    def _step_through(self, stops: list[int]) -> Iterator[Measurement]:
-        """Each shot is handed over while the tables are on their way to the next."""
+    def _step_through(self, points: list[int]) -> Iterator[Measurement]:
+        """Each measurement is handed over while the tables are on their way to the next."""
         run = self._run
-        for stop, following in zip(stops, [*stops[1:], None], strict=True):
-            shot = self._shoot(stop)
+        for point, following in zip(points, [*points[1:], None], strict=True):
+            measurement = self._measure(point)
             if following is not None and not run.watch.wants_attention():
                 run.fleet.start_move(run.fleet.everyone(self._plan.targets_mm[following]))
-            yield shot
+            yield measurement
 
-    def _shoot(self, stop: int) -> Measurement:
+    def _measure(self, point: int) -> Measurement:
         run = self._run
         if not run.fleet.moving:
             run.checkpoint()
-        run.fleet.move(run.fleet.everyone(self._plan.targets_mm[stop]))
-        return run.instrument.measure(stop)
+        run.fleet.move(run.fleet.everyone(self._plan.targets_mm[point]))
+        with self._rejecting_if_late(self._first_unshown_id):
+            return self._instrument.measure(point)
+
+    def _check_on_time(self, *, held_still: bool, doubt: bool = False) -> None:
+        """Before samples may be confirmed. Makes an excursion if anything has called for one."""
+        if not held_still or doubt or self._first_unshown_id:
+            self._run.fleet.finish_move()
+            with self._rejecting_if_late(self._first_unshown_id if held_still else self._first_id):
+                self._instrument.check_on_time()
+        self._first_id.clear()
+        self._first_unshown_id.clear()
+
+    @contextmanager
+    def _rejecting_if_late(self, first_ids: dict[int, int]) -> Generator[None]:
+        lapses = self._fresh.lapses
+        try:
+            yield
+        finally:
+            if self._fresh.lapses != lapses:
+                for table, first_id in first_ids.items():
+                    kept = sum(entry.sample_id < first_id for entry in self._remaining.tails[table])
+                    self._remaining.cut_tail(table, kept, Finding.STALE.describe())
+                first_ids.clear()
 
     def _take(
-        self, shot: Measurement, acceptable: Finding | None = None, keep_failures: bool = True
+        self, measurement: Measurement, acceptable: Finding | None = None, keep_failures: bool = True
     ) -> dict[int, Finding]:
-        """Stores those of a shot's samples that are missing, and gives the failures."""
-        tables = self._ledger.needed(shot.point, self._run.fleet.active)
-        sample_ids, failed = self._intake.take(shot, tables, acceptable, keep_failures=keep_failures)
+        """Stores those of a measurement's samples that are missing, and gives the failures."""
+        point, intake = measurement.point, self._intake
+        tables = self._remaining.needed(point, self._run.fleet.active)
+        sample_ids, failed = intake.take(measurement, tables, acceptable, keep_failures=keep_failures)
+        fresh = np.broadcast_to(measurement.fresh, len(measurement.csi))
         for table, sample_id in sample_ids.items():
-            self._ledger.add(
-                table, Unconfirmed(sample_id, shot.point, shot.readback_mm[table]), self._intake.state
+            self._remaining.add(
+                table, Unconfirmed(sample_id, point, measurement.readback_mm[table]), intake.state
             )
+            self._first_id.setdefault(table, sample_id)
+            if not fresh[table]:
+                self._first_unshown_id.setdefault(table, sample_id)
         return failed
 
-    def _retake(self, stop: int, failed: dict[int, Finding]) -> bool:
+    def _retake(self, point: int, failed: dict[int, Finding]) -> bool:
         run, acceptable = self._run, ODDITIES
         with run.watch.phase("retaking"):
-            for attempt in run.instrument.attempts(run.checks.recovery_s):
-                if not (failed := self._take(self._shoot(stop), acceptable, attempt < KEPT_FAILURES)):
+            for attempt in self._instrument.attempts():
+                if not (failed := self._take(self._measure(point), acceptable, attempt < KEPT_FAILURES)):
                     return True
                 usable = [finding for finding in failed.values() if not finding & NEVER_THE_CHANNEL]
                 if usable and (Finding.BREAK not in acceptable or attempt % KEPT_FAILURES == 0):
-                    if not self._guard.confirm(after_break=Finding.BREAK in usable):
+                    self._check_on_time(held_still=True)
+                    if not self._confirmation.confirm(after_break=Finding.BREAK in usable):
                         return False
                     acceptable |= Finding.BREAK
         raise UnusableCsiError(failed)

@@ -3,35 +3,31 @@
 It stores nothing, so runs, the doctor and the pilot all measure through it.
 """
 
-from collections.abc import Callable, Generator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ...common import clock
 from ...common.arrays import XY, Array
-from ...common.errors import DeviceError
 from ...labelling.checks.checker import SampleChecker
+from ...labelling.checks.leaks import LeakCheck
 from ...labelling.dsp.features import Band
+from ...labelling.dsp.local_fit import wavelength_mm
 from ...labelling.findings import NEVER_THE_CHANNEL, Finding
 from ...rig.radio import Frame, StationError
 from ..devices.hooks import HookError, Hooks
 from ..devices.open_rig import Hardware
+from .errors import UnusableCsiError
 from .events import Event
+from .fresh_frames import FreshFrames
 from .labeller import Measurement
 from .station_traits import radio_traits
 from .utc_stamps import UtcStamps
 
 PROBE = {"probe": True}  # uses up no frame of a replay
-
-
-class UnusableCsiError(DeviceError):
-    """Retakes did not help: these tables' users are silent, frozen or not finite."""
-
-    def __init__(self, findings: dict[int, Finding]) -> None:
-        super().__init__(", ".join(sorted({finding.describe() for finding in findings.values()})))
-        self.findings = findings
+FLUSHES = 2
 
 
 @dataclass(frozen=True)
@@ -63,6 +59,14 @@ class Instrument:
             len(self.users), radio=self.radios[0], follows_tables=False, still_room=False
         )
         self._side_channel_fault = ""
+        self.wavelength_mm = wavelength_mm(self.rig.station.carrier_hz)
+        # The checks' own moves stay between home and this corner of each table.
+        self.reach_mm = np.array([table.travel_mm for table in self.rig.tables], float)
+        self.move_s = 0.0  # from the last capture before the latest move until the tables stopped
+        self._captured_ns, self._capture_ns = clock.monotonic_ns(), 0
+        self._leaks = LeakCheck(self.bands[0], self.users)
+        self._judged: Frame | None = None
+        self.fresh = FreshFrames(self, self._supervision.report)
 
     def restart_radio(self) -> None:
         """In a new epoch the levels may differ."""
@@ -71,6 +75,10 @@ class Instrument:
     def capture(self, not_before_ns: int, context: dict[str, Any] | None = None) -> tuple[Frame, Array]:
         """A frame that began after that moment, and its CSI by table."""
         frame = self.hardware.station.capture(not_before_ns, context)
+        if self.fleet.stopped_ns > self._captured_ns:
+            self.move_s = (self.fleet.stopped_ns - self._captured_ns) / 1e9
+        self._captured_ns = clock.monotonic_ns()
+        self._capture_ns = self._captured_ns - frame.monotonic_ns
         if not frame.locked:
             raise StationError("the station reports that it is not locked")
         self.latest_csi = frame.csi(self.users)
@@ -87,9 +95,50 @@ class Instrument:
 
     def measure(self, point: int) -> Measurement:
         """A sample's capture where the tables have stopped, read back once more after it."""
-        frame, csi = self.capture(self.settled_ns())
-        self.fleet.check_still()
-        return self.at_rest(point, frame, csi)
+        while True:  # twice at most
+            settled_ns = self.settled_ns()
+            self._flush(settled_ns)
+            frame, csi = self.capture(settled_ns)
+            self.fleet.check_still()
+            if self.fresh.accepts(csi):
+                self._judged = frame
+                return self.at_rest(point, frame, csi)
+
+    def in_flight(self, measurement: Measurement, beyond_mm: float) -> Measurement | None:
+        """A flown measurement with its freshness, or None if that is in doubt. Give all of them, in order.
+
+        Captures within `beyond_mm` of each other may be alike.
+        """
+        if measurement.frame is self._judged or not self.fresh.started:
+            return measurement
+        if not self.fresh.accepts_in_flight(measurement.carriages_mm, measurement.csi, beyond_mm):
+            return None
+        return replace(measurement, fresh=self.fresh.fresh.copy())
+
+    def check_on_time(self) -> bool:
+        """Moves aside and back, arriving from below. False if it had to wait for a late station."""
+        lapses = self.fresh.lapses
+        if self.fresh.started and self.fresh.sees_moves[self.fleet.active].any():
+            self.fresh.check(one_sided=True)
+        return lapses == self.fresh.lapses
+
+    def leaked(self, frame: Frame, csi: Array) -> list[int]:
+        """The tables whose users' slots hold another user's pilot. Give each frame once."""
+        if not self.follows_tables:
+            return []
+        in_order = len(frame.raw) == len(csi) and (np.diff(self.users) > 0).all()
+        return self._leaks.leaked(csi if in_order else frame.csi())
+
+    def beside(self, table: int, directions: Sequence[XY], distance_mm: float) -> XY:
+        """A free place so far from the table, with or against one of these directions; else a nearer one."""
+        floor, here_mm = self.fleet.floors[table], np.array(self.fleet.target_mm[table])
+        ways = np.array([(direction, np.negative(direction)) for direction in directions]).reshape(-1, 2)
+        lengths_mm = float(np.clip(distance_mm, 2, 200)) * np.append(0.8 ** np.arange(30), 0)
+        places_mm = (here_mm + lengths_mm[:, None, None] * ways).reshape(-1, 2).round(3)
+        free = floor.allows(places_mm) & ~floor.blocks(here_mm, places_mm)
+        free &= (places_mm <= np.maximum(self.reach_mm[table], here_mm) + 1e-3).all(1)
+        x_mm, y_mm = places_mm[free.argmax()].tolist() if free.any() else here_mm.tolist()
+        return x_mm, y_mm
 
     def at_rest(self, point: int, frame: Frame, csi: Array) -> Measurement:
         """Joins a capture to where the tables were last read back."""
@@ -97,7 +146,14 @@ class Instrument:
         positions_mm = np.array(fleet.target_mm), fleet.readback_mm.copy(), fleet.carriages_mm()
         time_ns = self.utc_ns(frame.monotonic_ns)
         return Measurement(
-            point, frame, csi, time_ns, *positions_mm, self._uncertainty_mm, self._side_channels()
+            point,
+            frame,
+            csi,
+            time_ns,
+            *positions_mm,
+            self._uncertainty_mm,
+            self._side_channels(),
+            fresh=self.fresh.fresh.copy(),
         )
 
     def utc_ns(self, monotonic_ns: int) -> int:
@@ -133,8 +189,9 @@ class Instrument:
         began_s, came_s = np.transpose(spans_s[1:])
         return began_s, came_s
 
-    def attempts(self, limit_s: float) -> Generator[int]:
+    def attempts(self, limit_s: float | None = None) -> Generator[int]:
         """Counts tries, with growing waits between them, until `limit_s` is over; at least three."""
+        limit_s = self._supervision.patience_s if limit_s is None else limit_s
         began_s, attempt = clock.monotonic(), 0
         while attempt < 3 or clock.monotonic() - began_s < limit_s:
             if attempt:
@@ -142,21 +199,40 @@ class Instrument:
             yield attempt
             attempt += 1
 
-    def _burst(
-        self, targets_mm: Mapping[int, XY], captures: int, one_sided: bool
+    def unchecked_burst(
+        self, targets_mm: Mapping[int, XY], captures: int, one_sided: bool = False, spread_s: float = 0
     ) -> list[tuple[Frame, Array]]:
+        """Goes there, and takes usable captures over `spread_s`, without asking whether they are fresh."""
         self._supervision.before_move()
         self.fleet.move(targets_mm, one_sided=one_sided)
-        not_before_ns = self.settled_ns()
-        taken = [self._usable_capture(not_before_ns) for _ in range(captures)]
+        first_ns = max(self.settled_ns(), clock.monotonic_ns())
+        moments_ns = first_ns + np.linspace(0, spread_s * 1e9, captures).astype(int)
+        taken = [self._usable_capture(moment_ns) for moment_ns in moments_ns.tolist()]
         self.fleet.check_still()
         return taken
 
+    def _burst(
+        self, targets_mm: Mapping[int, XY], captures: int, one_sided: bool
+    ) -> list[tuple[Frame, Array]]:
+        while True:  # twice at most
+            taken = self.unchecked_burst(targets_mm, captures, one_sided)
+            if self.fresh.accepts(taken[0][1], one_sided):
+                return taken
+
+    def _flush(self, settled_ns: int) -> None:
+        """Where a late frame would not show, the wait for the sway is used to empty a short queue."""
+        if self.fresh.started and not self.fresh.fresh[self.fleet.active].all():
+            begin_ns = settled_ns - (FLUSHES + 1) * self._capture_ns
+            for _ in range(FLUSHES if begin_ns > clock.monotonic_ns() else 0):
+                self.capture(begin_ns)
+
     def _usable_capture(self, not_before_ns: int) -> tuple[Frame, Array]:
         findings: dict[int, Finding] = {}
-        for _ in self.attempts(self._supervision.patience_s):
+        for _ in self.attempts():
             frame, csi = self.capture(not_before_ns)
             judged = self._checker.judge(csi, self.fleet.readback_mm)
+            for table in self.leaked(frame, csi):
+                judged[table] = judged[table] & NEVER_THE_CHANNEL or Finding.LEAKED
             if not (findings := {t: judged[t] for t in self.fleet.active if judged[t] & NEVER_THE_CHANNEL}):
                 return frame, csi
         raise UnusableCsiError(findings)

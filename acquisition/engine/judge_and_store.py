@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...labelling.checks.checker import NEVER_THE_CHANNEL, Finding, SampleChecker
+from ...labelling.evidence import Claim, Result
 from ...labelling.records import State
 from .events import Event
 from .labeller import Measurement
@@ -10,6 +11,10 @@ from .run import Run
 
 # These are the channel if they repeat. A slip repeats too, so a break needs a reference first.
 ODDITIES = ~(NEVER_THE_CHANNEL | Finding.BREAK)
+TOO_SMALL_STEPS = (
+    "some steps changed the channel too little to show that each frame was new; the station was on time "
+    "before and after each batch. Larger steps, more antennas or a better SNR would show it"
+)
 
 
 class Intake:
@@ -46,6 +51,8 @@ class Intake:
         positions_mm = np.full_like(measurement.carriages_mm, np.nan)
         positions_mm[tables] = measurement.carriages_mm[tables]
         findings = checker.judge(measurement.csi, positions_mm, measurement.frame.overload)
+        for table in set(run.instrument.leaked(measurement.frame, measurement.csi)) & set(tables):
+            findings[table] = findings[table] & NEVER_THE_CHANNEL or Finding.LEAKED
         flags: dict[int, Finding] = {}
         failed: dict[int, Finding] = {}
         for table in tables:
@@ -65,6 +72,10 @@ class Intake:
                     run.watch.status.retaken += 1
         if not flags:
             return {}, failed
+        fresh = np.broadcast_to(measurement.fresh, len(findings))
+        for table in flags:
+            if not fresh[table] and run.log.result(Claim.FRESH, table) == Result.PASSED:
+                run.log.claim(Claim.FRESH, table, Result.CANNOT_TELL, TOO_SMALL_STEPS)
         sample_ids = run.log.save(
             measurement, list(flags), self.state, flags=list(flags.values()), scenario=scenario
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...common.arrays import Array
+from ...labelling.evidence import Claim
 from ...labelling.records import Samples, blank_labels
 from ...rig.radio import Frame
 from ..rig_file import RigFile
@@ -25,6 +26,7 @@ class Measurement:
     uncertainty_mm: Array  # (tables,)
     side_channels: dict[str, float] = field(default_factory=dict[str, float])
     speed_mm_s: Array | float = 0.0  # (tables,), if any was moving
+    fresh: Array | bool = False  # (tables,): whether the CSI was shown to be this user's, from this moment
 
 
 Shot = Measurement
@@ -59,6 +61,7 @@ class Labeller:
         )
         labels["uncertainty_mm"], labels["flags"] = measurement.uncertainty_mm[chosen], flags
         labels["speed_mm_s"] = np.broadcast_to(measurement.speed_mm_s, len(self.users))[chosen]
+        labels["evidence"] = np.broadcast_to(measurement.fresh, len(self.users))[chosen] * Claim.FRESH
         tables_mm = measurement.carriages_mm[None].repeat(len(chosen), 0)
         return Samples(
             labels,

@@ -5,14 +5,17 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...common.arrays import Array
 from ...common.errors import DeviceError, InputError, SafetyStopError
 from ...rig.radio import StationError, StationRestartedError
 from ...rig.table import LimitAlarmError, TableError
 from ..devices.fleet import TablesFailedError
+from .errors import UnusableCsiError
 from .events import Event
-from .instrument import UnusableCsiError
+from .fresh_frames import StationBehindError
 from .run import Run
 from .startup_checks import prove_users, wait_until_warm
+from .status_thread import WindDown
 
 LIMIT_ALARMS = 3  # on one table with no progress between them: something is in the way
 TABLE_FAULTS = 8
@@ -21,8 +24,14 @@ ROUNDS = 40  # of any recovery with no progress
 
 
 class Recovery:
-    def __init__(self, run: Run, progress: Callable[[], int]) -> None:
-        """`progress` counts what is safely recorded. Faults add up only while it stands still."""
+    def __init__(self, run: Run, progress: Callable[[], int], ground: Array | None = None) -> None:
+        """`progress` counts what is safely recorded. Faults add up only while it stands still.
+
+        `ground` is (points, tables, 2): the places that the job visits, beyond which no check moves a table.
+        """
+        self._ground_mm = ground
+        if ground is not None:
+            run.instrument.reach_mm = np.maximum(ground.max(0), run.instrument.wavelength_mm / 4)
         self._run, self._progress = run, progress
         self._progress_seen = 0
         self._alarms: Counter[int] = Counter()
@@ -53,8 +62,10 @@ class Recovery:
                 with run.watch.phase("recovering"):
                     self._reconnect_station(error)
             except UnusableCsiError as error:
-                for table, finding in error.findings.items():
-                    run.give_up(table, f"its user's CSI stayed unusable: {finding.describe()}")
+                for table in error.findings:
+                    run.give_up(table, error.reason(table))
+            except StationBehindError as error:
+                raise WindDown("incomplete", str(error)) from error
 
     def _attempt(self, work: Callable[[], bool]) -> bool:
         try:

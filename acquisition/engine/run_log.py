@@ -51,4 +51,6 @@ class RunLog:
     ) -> list[int]:
         """Stores these tables' samples, and gives their ids."""
         samples = self.labeller.samples(measurement, tables, self.epoch, scenario, flags)
+        placed = [self.result(Claim.GEOMETRY, table) == Result.PASSED for table in tables]
+        samples.labels["evidence"][placed] |= Claim.GEOMETRY.value
         return np.asarray(self._store.append(samples, state, reason)).tolist()

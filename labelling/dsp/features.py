@@ -192,6 +192,15 @@ class Band:
             projected = self._basis @ self.untilted(csi).swapaxes(1, 2)
         else:
             projected = (self._basis * self._untilting(csi, None)) @ csi.swapaxes(1, 2)
+        return self._split(projected)
+
+    def project_like(self, csi: Array, model: Array) -> tuple[Array, Array]:
+        """As `project`, of what is too faint to show its own delay: each group takes that of `model`."""
+        phasors = self._untilting(model, self.groups)
+        level = csi * (phasors[:, self.groups.of_antenna] if self.groups else phasors)
+        return self._split(self._basis @ level.swapaxes(1, 2))
+
+    def _split(self, projected: Array) -> tuple[Array, Array]:
         noise = squared(projected[:, self.shapes :]).sum(1) / np.float32(NOISE_PROBES)
         return projected[:, : self.shapes], noise
 

@@ -1,29 +1,37 @@
 """The station, its antennas, and which user rides on which table."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing
+from typing import Literal
 
 import numpy as np
 
 from ....common import clock
-from ....common.arrays import XY, Array
+from ....common.arrays import Array
 from ....common.errors import CsirigError
 from ....labelling.checks.radio import Capture, SignalChecks, reduce_frame
 from ....labelling.dsp.features import TINY, Band
+from ....labelling.evidence import Result
 from ....labelling.findings import Finding
 from ....rig.drivers import open_station
 from ....rig.radio import Frame, StationFacts
-from ...devices.open_rig import Hardware, describe_station, open_hardware
-from ...engine.startup_checks import who_moved
+from ...devices.open_rig import describe_station, open_hardware
+from ...engine.instrument import PROBE, Instrument
+from ...engine.station_traits import radio_traits
+from ...engine.user_check import UserCheck
 from ...rig_file import RigFile
 from .findings import Diagnosis
 
 FRAMES = 8
-PROBE = {"probe": True}  # uses up no frame of a replay
 WEAK_DB = -15  # against the median antenna; a real array's gains spread by a few dB
 POOR_SNR_DB = 10
-SETTLE_NS = 200_000_000
-CURES = {
+SETTLE_S = 0.2
+VERDICTS: dict[Result, Literal["ok", "warn", "FAIL"]] = {
+    Result.PASSED: "ok",
+    Result.CANNOT_TELL: "warn",
+    Result.FAILED: "FAIL",
+}
+FIXES = {
     Finding.NON_FINITE: "check the station's byte order and dtype with `csirig station check`",
     Finding.EMPTY: "switch its transmitter on, and check `user` in the rig file",
     Finding.SILENT: "switch its transmitter on, and check `user` in the rig file",
@@ -36,6 +44,7 @@ def examine_station(rig: RigFile) -> tuple[list[Diagnosis], StationFacts | None]
     try:
         with closing(open_station(rig.station)) as station:
             facts = describe_station(rig, station, len(rig.array.positions_mm()))
+            radio_traits(rig, facts, 0)  # refuses wrong clock groups
             began_s = clock.monotonic()
             frames = [station.capture(clock.monotonic_ns(), PROBE) for _ in range(FRAMES)]
             capture_ms = 1000 * (clock.monotonic() - began_s) / FRAMES
@@ -53,11 +62,14 @@ def examine_station(rig: RigFile) -> tuple[list[Diagnosis], StationFacts | None]
 def _signals(rig: RigFile, facts: StationFacts, frames: list[Frame]) -> Iterator[Diagnosis]:
     heard: list[list[Capture]] = []
     for entry in rig.tables:
-        band, checks = Band(facts.frequencies_hz[entry.user]), SignalChecks(facts.source != "replayed", True)
+        band, checks = (
+            Band.of_radio(radio_traits(rig, facts, entry.user)),
+            SignalChecks(facts.source != "replayed", True),
+        )
         captures = [reduce_frame(frame.csi()[[entry.user]], band, frame.overload)[0] for frame in frames]
         faults = [checks.unusable(c) or (Finding.CLIPPED if c.clipped else None) for c in captures]
         if fault := next(filter(None, faults), None):
-            yield Diagnosis("FAIL", entry.name, f"user {entry.user}: {fault.describe()}", CURES[fault])
+            yield Diagnosis("FAIL", entry.name, f"user {entry.user}: {fault.describe()}", FIXES[fault])
             continue
         heard.append(captures)
         snr_db = 10 * np.log10(max(float(np.median([capture.snr for capture in captures])), TINY))
@@ -85,31 +97,18 @@ def _antennas(energy: Array) -> Diagnosis:
 
 
 def examine_users(rig: RigFile) -> Iterator[Diagnosis]:
-    """Homes the tables, and moves each in turn by a quarter of a wavelength."""
+    """Homes the tables and moves them: is the station on time, and does each table carry its user?"""
     try:
         with open_hardware(rig) as hardware:
             hardware.tables.home()
-            for table in hardware.tables.active:
-                yield _rider(hardware, table)
+            instrument = Instrument(hardware)
+            instrument.settle_s = SETTLE_S
+            instrument.fresh.start()
+            if instrument.fresh.sees_moves.any():
+                yield Diagnosis("ok", "station", "its frames show a move at once")
+            check = UserCheck(instrument)
+            for table, entry in enumerate(rig.tables):
+                rider = check.rider(table)
+                yield Diagnosis(VERDICTS[rider.result], entry.name, f"it {rider.text}", rider.fix)
     except CsirigError as error:
         yield Diagnosis.of_error("users", error)
-
-
-def _rider(hardware: Hardware, table: int) -> Diagnosis:
-    fleet, entry = hardware.tables, hardware.rig.tables[table]
-
-    def observe(targets_mm: Mapping[int, XY]) -> Array:
-        fleet.move(targets_mm)
-        return hardware.station.capture(fleet.stopped_ns + SETTLE_NS, PROBE).csi()
-
-    tries = (who_moved(fleet, table, hardware.rig.station.carrier_hz, observe) for _ in range(3))
-    user = next((user for user in tries if user is not None), None)
-    if user is None:
-        cure = "check that its user transmits, its motors have power and nobody moves in the room"
-        return Diagnosis("FAIL", entry.name, "moving it changed no single user's channel", cure)
-    if user != entry.user:
-        cure = (
-            f"if the table at its origin_mm was the one that moved, set user = {user}; else correct its port"
-        )
-        return Diagnosis("FAIL", entry.name, f"it carries user {user}, not {entry.user}", cure)
-    return Diagnosis("ok", entry.name, f"it carries user {user}")

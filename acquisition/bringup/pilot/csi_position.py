@@ -1,15 +1,15 @@
 """The radio as a dial gauge: where each antenna is, to hundredths of a mm, near one point of its table."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 
 from ....common import clock
 from ....common.arrays import XY, Array
 from ....common.errors import DeviceError
-from ....labelling.dsp.features import Band, Features
+from ....labelling.dsp.features import Features
 from ....labelling.dsp.local_fit import fit_positions, wavelength_mm
-from ...devices.open_rig import Hardware
+from ...engine.instrument import Instrument
 
 STENCIL = np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)])
 STENCIL_WAVELENGTHS = 1 / 40
@@ -26,13 +26,11 @@ def stencil_step_mm(carrier_hz: float) -> float:
 class Gauge:
     """`sites_mm` is (tables, 2). Call `survey` before `read`."""
 
-    def __init__(self, hardware: Hardware, sites_mm: Array) -> None:
-        self.fleet, self.sites_mm = hardware.tables, sites_mm
+    def __init__(self, instrument: Instrument, sites_mm: Array) -> None:
+        self.instrument, self.fleet, self.sites_mm = instrument, instrument.fleet, sites_mm
         self.rest_s = 0.5  # after a move, before a reading
         self.capture_s = 0.0  # how long the station took over the last frame
-        self._station, self._rig = hardware.station, hardware.rig
-        self.users = [table.user for table in self._rig.tables]
-        self._bands = [Band(hardware.radio.frequencies_hz[user]) for user in self.users]
+        self._rig, self._bands = instrument.rig, instrument.bands
         self._known: list[Features] = []
         self._offsets_mm = np.empty(0)
 
@@ -40,23 +38,22 @@ class Gauge:
         self.fleet.move(self.fleet.everyone(self.sites_mm + offset_mm), one_sided=one_sided)
 
     def capture(self, after_s: float) -> tuple[float, Array]:
-        """Seconds since the tables stopped, no fewer than `after_s`, and the CSI of all users."""
-        frame = self._station.capture(max(self.fleet.stopped_ns + round(after_s * 1e9), clock.monotonic_ns()))
-        self.capture_s, csi = (clock.monotonic_ns() - frame.monotonic_ns) / 1e9, frame.csi()
-        if not frame.locked or not np.isfinite(csi[self.users]).all():
-            raise DeviceError("the station gave a frame that is unlocked or not finite; run `csirig doctor`")
+        """Seconds since the tables stopped, no fewer than `after_s`, and the CSI by table."""
+        due_ns = max(self.fleet.stopped_ns + round(after_s * 1e9), clock.monotonic_ns())
+        frame, csi = self.instrument.capture(due_ns)
+        self.capture_s = (clock.monotonic_ns() - frame.monotonic_ns) / 1e9
+        if not np.isfinite(csi).all():
+            raise DeviceError("the station gave a frame that is not finite; run `csirig doctor`")
         return (frame.monotonic_ns - self.fleet.stopped_ns) / 1e9, csi
 
-    def observe(self, targets_mm: Mapping[int, XY]) -> Array:
-        self.fleet.move(targets_mm)
-        return self.capture(self.rest_s)[1]
-
     def survey(self) -> None:
+        self.instrument.settle_s = self.rest_s
         captures: list[Array] = []
         offsets_mm: list[Array] = []
         for offset_mm in STENCIL * stencil_step_mm(self._rig.station.carrier_hz):
-            self.go(offset_mm, one_sided=True)
-            captures += [self.capture(self.rest_s)[1] for _ in range(SURVEY_CAPTURES)]
+            captures += list(
+                self.instrument.burst(self.fleet.everyone(self.sites_mm + offset_mm), SURVEY_CAPTURES)
+            )
             offsets_mm += [self.fleet.readback_mm - self.sites_mm] * SURVEY_CAPTURES
         self._known, self._offsets_mm = self._features(captures), np.stack(offsets_mm, axis=1)
         self.go(one_sided=True)
@@ -85,8 +82,9 @@ class Gauge:
         return captures
 
     def _features(self, captures: Iterable[Array]) -> list[Features]:
-        pairs = list(zip(self._bands, self.users, strict=True))
-        each = [[band.features(csi[user][None]) for band, user in pairs] for csi in captures]
+        each = [
+            [band.features(csi[table, None]) for table, band in enumerate(self._bands)] for csi in captures
+        ]
         return [Features.join(list(parts)) for parts in zip(*each, strict=True)]
 
     def _fit(self, captures: Iterable[Array]) -> tuple[Array, Array]:

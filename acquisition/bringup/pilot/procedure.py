@@ -12,10 +12,12 @@ import numpy as np
 from ....common.arrays import Array
 from ....common.errors import InputError
 from ....labelling.dsp.local_fit import wavelength_mm
-from ...devices.fleet import RUN_UP_MM
+from ....labelling.evidence import Result
+from ...devices.carriage import RUN_UP_MM
 from ...devices.hooks import Hooks
 from ...devices.open_rig import Hardware, open_hardware
-from ...engine.startup_checks import who_moved
+from ...engine.instrument import Instrument
+from ...engine.user_check import UserCheck
 from ...planning.campaign_file import CampaignFile
 from ...planning.estimate import estimate
 from ...planning.plan import Plan, make_plan
@@ -71,14 +73,14 @@ def run_pilot(
     with open_hardware(rig.model_copy(update={"tables": bare})) as hardware, ExitStack() as stack:
         if hardware.radio.source == "replayed":
             raise rig.error("station", "replays a recording, which cannot show how the tables move")
-        hardware.tables.floors = plan.floors
+        hardware.tables.add_zones(plan.floors)
         sites_mm, reach_mm = _choose_sites(campaign, rig, plan)
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         try:
             hooks.call("on_start", Path(folder))  # it may be what switches the transmitters on
             say("Homing")
             hardware.tables.home()
-            gauge = Gauge(hardware, sites_mm)
+            gauge = Gauge(Instrument(hardware), sites_mm)
             tables, settle_s, exchange_s = _measure(
                 hardware, gauge, campaign, reach_mm, tolerance_mm, seconds, say
             )
@@ -107,12 +109,14 @@ def _choose_sites(campaign: CampaignFile, rig: RigFile, plan: Plan) -> tuple[Arr
             places_mm = places_mm[
                 ((places_mm < low_mm - reach_mm - 1) | (places_mm > high_mm + reach_mm + 1)).any(1)
             ]
-        if reach_mm < least_mm or not len(places_mm):
+        places_mm = places_mm[np.linalg.norm(places_mm - middle_mm, axis=1).argsort(kind="stable")]
+        site_mm = next((place for place in places_mm if floor.reaches((place[0], place[1]))), None)
+        if reach_mm < least_mm or site_mm is None:
             side_mm = 2 * max(reach_mm, least_mm) + 2
             raise InputError(
                 f"table {rig.tables[table].name} has no free square of {side_mm:g} mm for the pilot"
             )
-        sites_mm.append(places_mm[np.linalg.norm(places_mm - middle_mm, axis=1).argmin()])
+        sites_mm.append(site_mm)
     return np.array(sites_mm), reach_mm
 
 
@@ -128,7 +132,8 @@ def _measure(
     step_mm = min(campaign.grid.step_mm, reach_mm)
     say("Finding each table's user")
     gauge.go()
-    _require_users(hardware, gauge)
+    gauge.instrument.settle_s = gauge.rest_s
+    _require_users(gauge.instrument)
     gauge.survey()
     say("Settling time")
     ringing = trials.measure_ringing(gauge, step_mm, tolerance_mm, 0.5 * seconds)
@@ -169,14 +174,14 @@ def _measure(
     return tables, settle_s, exchange_s
 
 
-def _require_users(hardware: Hardware, gauge: Gauge) -> None:
-    rig = hardware.rig
-    for table, entry in enumerate(rig.tables):
-        user = who_moved(hardware.tables, table, rig.station.carrier_hz, gauge.observe)
-        if user != entry.user:
-            seen = "no single user" if user is None else f"user {user}, not {entry.user}"
-            problem = f"moving table {entry.name} changed the channel of {seen}; run `csirig doctor`"
-            raise rig.error(f"tables[{table}].user", problem)
+def _require_users(instrument: Instrument) -> None:
+    """A late station would pass for a table that takes long to settle."""
+    instrument.fresh.start()
+    check = UserCheck(instrument)
+    for table, entry in enumerate(instrument.rig.tables):
+        if (rider := check.rider(table)).result == Result.FAILED:
+            raise instrument.rig.error(f"tables[{table}]", f"table {entry.name} {rider.text}; {rider.fix}")
+    instrument.fresh.started = False  # the trials' moves are too small to be watched
 
 
 def _duration_s(

@@ -118,7 +118,7 @@ def measure_gantries(gauge: Gauge, reach_mm: float) -> tuple[Array, Array]:
             offsets_mm[moved] = reach_mm * (count % 2)
             gauge.go(offsets_mm)
             places.append(gauge.read_at_rest().mean(0))
-            captures.append(gauge.capture(0)[1][gauge.users])
+            captures.append(gauge.capture(0)[1])
         shifts_mm[moved] = np.linalg.norm(_against_neighbours(np.array(places))[::2].mean(0), axis=-1)
         pairs = pairwise(captures)
         changes[moved] = np.mean(

@@ -1,0 +1,24 @@
+"""Faults of the CSI that retakes did not mend."""
+
+from ...common.errors import DeviceError
+from ...labelling.findings import Finding
+
+FIXES = {
+    Finding.STALE: (
+        "it no longer changes when the table moves. Check that the station measures anew for each capture, "
+        "and that the motors have power"
+    ),
+    Finding.LEAKED: "its slot holds only what leaks in from another user. Switch its transmitter on",
+}
+
+
+class UnusableCsiError(DeviceError):
+    """These tables' users are silent, frozen or not finite."""
+
+    def __init__(self, findings: dict[int, Finding]) -> None:
+        super().__init__(", ".join(sorted({finding.describe() for finding in findings.values()})))
+        self.findings = findings
+
+    def reason(self, table: int) -> str:
+        finding = self.findings[table]
+        return f"its user's CSI stayed unusable: {FIXES.get(finding, finding.describe())}"

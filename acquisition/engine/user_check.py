@@ -1,0 +1,113 @@
+"""The user check: moving each axis of a table alone must change the channel of that table's user.
+
+It finds exchanged ports and users, a transmitter that is not on its table, and a motor without power.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...common.arrays import XY, Array
+from ...labelling.checks.channel_distance import ChannelDistance, Signature
+from ...labelling.checks.direct_path import direct_path_csi
+from ...labelling.checks.freshness import CLEARLY
+from ...labelling.evidence import Result
+from .instrument import Instrument
+
+AXES = "xy"
+REST_CAPTURES = 12
+MARGIN = 4  # by which the user that moved must stand out
+MUST_SHOW = 10 * CLEARLY  # a change that the rig file's geometry predicts, with room for it to be rough
+ECHOES_SHOW = 20 * CLEARLY  # a change along one axis, beyond that prediction, which the other must share
+
+
+@dataclass(frozen=True)
+class Rider:
+    """What the user check found of one table."""
+
+    result: Result
+    text: str  # follows the table's name
+    fix: str = ""
+    identified: bool = False  # its own user was seen to move with it
+    restless: bool = False  # the channels changed by themselves, so another try may do better
+
+
+class UserCheck:
+    def __init__(self, instrument: Instrument) -> None:
+        self._instrument = instrument
+        self._distance = ChannelDistance(instrument.bands[0])
+        self._distance.learn(self._observe({}, REST_CAPTURES))
+
+    def rider(self, table: int, patience_s: float = 0) -> Rider:
+        """Leaves the table where it stood. Only a failure that repeats counts."""
+        found: list[Rider] = []
+        for _ in self._instrument.attempts(patience_s):
+            rider = self._try(table, self._instrument.wavelength_mm / 4)
+            if rider.result != Result.PASSED:  # a small array may need a longer move
+                rider = self._try(table, self._instrument.wavelength_mm)
+            if not rider.restless and (rider.result != Result.FAILED or rider in found):
+                return rider
+            found.append(rider)
+        return found[-1]
+
+    def _observe(self, targets_mm: dict[int, XY], captures: int = 1) -> list[Signature]:
+        taken = self._instrument.unchecked_burst(targets_mm, captures)
+        self._instrument.fresh.remember(taken[-1][1])
+        return [self._distance.signature(frame.csi()) for frame, _ in taken]
+
+    def _try(self, table: int, distance_mm: float) -> Rider:
+        instrument, entry = self._instrument, self._instrument.rig.tables[table]
+        places_mm, seen = [instrument.fleet.target_mm[table]], self._observe({})
+        for direction in ((1, 0), (0, 1)):
+            places_mm.append(instrument.beside(table, [direction], distance_mm))
+            seen += self._observe({table: places_mm[-1]})
+        # What differs after the way back is noise or a passer-by. A station's idle users are all noise.
+        by_itself = self._distance.between(seen[0], self._observe({table: places_mm[0]})[0])
+        changes = np.array([self._distance.between(seen[axis], seen[axis + 1]) for axis in range(2)])
+        changes *= changes > np.maximum(CLEARLY, MARGIN * by_itself)  # (axes, users)
+        own, others = changes[:, entry.user], changes.sum(0)
+        others[entry.user] = 0
+        if others.max() > max(MARGIN * own.sum(), MUST_SHOW):
+            other = int(others.argmax())
+            fix = f"set user = {other} if the table at its origin_mm moved, or else correct its port"
+            return Rider(Result.FAILED, f"carries user {other}, not {entry.user}", fix)
+        if own.sum() < others.max() and others.max() > MUST_SHOW:
+            return Rider(
+                Result.FAILED, "changed no single user's channel", "keep the room still", restless=True
+            )
+        if own.all():
+            return Rider(
+                Result.PASSED, f"carries user {entry.user}, and both of its axes move it", identified=True
+            )
+        expected = self._expected(table, np.array(places_mm), seen[0])
+        restless = bool(by_itself[entry.user] > CLEARLY)
+        echoes = (own > np.maximum(ECHOES_SHOW, 10 * expected)).any()
+        lengths_mm = np.linalg.norm(np.diff(places_mm, axis=0), axis=1)
+        dead = (own == 0) & ((expected > MUST_SHOW) | (echoes & (lengths_mm >= lengths_mm.max() / 2)))
+        if own.any() and dead.any():
+            axis = AXES[dead.argmax()]
+            text = f"does not move its user along its {axis} axis"
+            return Rider(
+                Result.FAILED, text, f"check the {axis} motor's power, cable and belt", restless=restless
+            )
+        if dead.any() or restless:
+            fix = (
+                "check that its user transmits and rides on it, that its motors have power, "
+                "that the station measures anew for each capture, and that the room is still"
+            )
+            return Rider(Result.FAILED, "changed no single user's channel", fix, restless=restless)
+        unseen = " or ".join(axis for axis, change in zip(AXES, own, strict=True) if not change)
+        text = f"moves along {unseen} without this radio being able to see it"
+        return Rider(
+            Result.CANNOT_TELL, text, "more antennas, or a phase-locked user, would", bool(own.any())
+        )
+
+    def _expected(self, table: int, places_mm: Array, heard: Signature) -> Array:
+        """(axes,): the change in the direct path alone, at the noise that was heard. Echoes add to it."""
+        instrument, entry = self._instrument, self._instrument.rig.tables[table]
+        antennas_mm, tones_hz = instrument.rig.array.positions_mm(), instrument.radios[table].frequencies_hz
+        modelled = [
+            replace(self._distance.signature(csi[None]), noise=heard.noise)
+            for csi in direct_path_csi(entry.to_room(places_mm), antennas_mm, tones_hz)
+        ]
+        return np.array([self._distance.between(*modelled[axis : axis + 2])[entry.user] for axis in range(2)])
