@@ -19,7 +19,7 @@ from csirig.acquisition.twin_rig import running_twin
 from csirig.rig.motion import move_time_s
 
 PAPER_STOPS = 63_001
-TWIN = "csirig.rig.twin.process"
+TWIN = "csirig.rig.twin.process:RunningLab"
 QUICK_HOMING = {"settings": {24: 3000, 25: 5000, 26: 0}}
 
 

@@ -99,7 +99,7 @@ class _Campaign:
         run.fleet.add_zones(plan.floors)
         run.instrument.settle_s = campaign.motion.settle_s
         self._remaining = Remaining(plan, run.store)
-        self._recovery = Recovery(run, self._remaining.confirmed.total)
+        self._recovery = Recovery(run, self._remaining.confirmed.total, plan.targets_mm)
         in_flight_mm = campaign.motion.tolerance_mm * plan.flown
         self._check = PositionCheck(
             run, plan, self._remaining, accept_change=accept_change, in_flight_mm=in_flight_mm

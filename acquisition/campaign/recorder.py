@@ -16,9 +16,10 @@ from ..engine.labeller import Measurement
 from ..engine.run import Run
 from ..planning.fly_lines import tour
 from ..planning.plan import Plan
-from .confirmation import Confirmation
+from ..slips.position_check import PositionCheck
+from ..slips.provisional import Unconfirmed
 from .fly.flyer import Flyer
-from .remaining import Remaining, Unconfirmed
+from .remaining import Remaining
 
 KEPT_FAILURES = 4  # of one point; a long wait for a silent user would fill the disk with the rest
 SPARE_WITHIN = 1 / 32  # wavelengths: two captures in flight that are so close may look alike
@@ -26,10 +27,10 @@ SPARE_WITHIN = 1 / 32  # wavelengths: two captures in flight that are so close m
 
 class Recorder:
     def __init__(
-        self, run: Run, plan: Plan, remaining: Remaining, confirmation: Confirmation, flyer: Flyer | None
+        self, run: Run, plan: Plan, remaining: Remaining, positions: PositionCheck, flyer: Flyer | None
     ) -> None:
         self._run, self._plan, self._flyer = run, plan, flyer
-        self._remaining, self._confirmation = remaining, confirmation
+        self._remaining, self._positions = remaining, positions
         self._instrument, self._fresh = run.instrument, run.instrument.fresh
         # A replay's CSI says nothing of slips, so the read-back is all the evidence there will be.
         self._intake = Intake(run, state=State.PROVISIONAL if run.follows_tables else State.CONFIRMED)
@@ -106,8 +107,7 @@ class Recorder:
         finally:
             if self._fresh.lapses != lapses:
                 for table, first_id in first_ids.items():
-                    kept = sum(entry.sample_id < first_id for entry in self._remaining.tails[table])
-                    self._remaining.cut_tail(table, kept, Finding.STALE.describe())
+                    self._remaining.reject(table, first_id, Finding.STALE.describe())
                 first_ids.clear()
 
     def _take(
@@ -136,7 +136,7 @@ class Recorder:
                 usable = [finding for finding in failed.values() if not finding & NEVER_THE_CHANNEL]
                 if usable and (Finding.BREAK not in acceptable or attempt % KEPT_FAILURES == 0):
                     self._check_on_time(held_still=True)
-                    if not self._confirmation.confirm(after_break=Finding.BREAK in usable):
+                    if not self._positions.confirm(after_break=Finding.BREAK in usable):
                         return False
                     acceptable |= Finding.BREAK
         raise UnusableCsiError(failed)

@@ -15,7 +15,6 @@ from ...common.errors import DeviceError
 from ...labelling.checks.channel_distance import ChannelDistance, Signature
 from ...labelling.checks.freshness import (
     CLEARLY,
-    SAME_PLACE_MM,
     Excursion,
     PlaceMemory,
     Timing,
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
     from .instrument import Instrument
 
 REST_CAPTURES = 24  # of which the first third only empty a queue
-BURSTS = (5, 11, 24, 48)  # captures at each place of an excursion, by attempt; more than any queue holds
+BURSTS = (3, 8, 24, 48)  # captures at each place of an excursion, by attempt; more than any queue holds
 WAYS = [(1, 1), (1, -1), (1, 0), (0, 1)]  # of an excursion
 DIRECTIONS = 3  # that must all leave a channel unchanged; in free space, one may be blind
 SEEN_WELL = 4 * CLEARLY  # an excursion that changes the channel by this much will show anywhere
@@ -38,6 +37,7 @@ LONGEST_DWELL_S = 0.3
 # Doubts about the last place, and about older ones, are followed up while fewer than so many of so many
 # captures raised one for nothing. More than that, and the steps are too small for this radio to see.
 FALSE_DOUBTS = ((6, 12), (2, 48))
+ALWAYS_BEYOND = 5  # times the tolerance: a doubt over so long a step is always followed up
 
 
 class StationBehindError(DeviceError):
@@ -54,7 +54,11 @@ class StationBehindError(DeviceError):
 class FreshFrames:
     """Does nothing until `start`."""
 
-    def __init__(self, instrument: "Instrument", report: Callable[[Event, str], None]) -> None:
+    def __init__(
+        self, instrument: "Instrument", report: Callable[[Event, str], None], tolerance_mm: float
+    ) -> None:
+        """A frame from within `tolerance_mm` of its label does no harm."""
+        self._harmless_mm = 0.9 * tolerance_mm
         self._instrument, self._fleet, self._report = instrument, instrument.fleet, report
         self._distance = ChannelDistance(instrument.bands[0])
         self._memory = PlaceMemory(self._distance)
@@ -67,7 +71,7 @@ class FreshFrames:
         self._noise = np.ones(tables)  # when an excursion last showed
         self._latest: tuple[Array, Signature] | None = None
         self._turn = np.zeros(tables, int)  # the way in which it did
-        self._just_checked = False
+        self._just_checked = self._cost_mentioned = False
         self.forget_doubts()
 
     def forget_doubts(self) -> None:
@@ -94,34 +98,47 @@ class FreshFrames:
         if not self.started:
             return True
         places_mm, signature = self._fleet.readback_mm, self._distance.signature(csi)
-        matches = self._matches(places_mm, signature, SAME_PLACE_MM)
+        matches = self._matches(places_mm, signature, 0)
         just_checked, self._just_checked = self._just_checked, False
         if not just_checked and (self._follow_up(matches) or self._can_resume(matches)):
             self._settle_doubt(signature, matches, one_sided)
             self._just_checked = True
             return False
         if not just_checked:
-            self.fresh &= ~matches[:, 0]
+            self.fresh &= matches[:, 0] == 0
             self._count_false(matches)
         elif self._latest:  # it must show what the excursion ended on
-            self.fresh &= ~matches[:, 0] | (self._distance.between(self._latest[1], signature) <= CLEARLY / 2)
+            self.fresh &= (matches[:, 0] == 0) | (
+                self._distance.between(self._latest[1], signature) <= CLEARLY / 2
+            )
         self._keep(places_mm, signature)
         return True
 
     def _settle_doubt(self, signature: Signature, matches: Array, one_sided: bool) -> None:
         lapses = self.lapses
-        if self.check(one_sided) and lapses == self.lapses and self._latest:
+        if self.check(one_sided, signature) and lapses == self.lapses and self._latest:
             if (matches.any(1) & (self._distance.between(signature, self._latest[1]) > CLEARLY)).any():
                 self._note_lapse("the station gave a frame from an earlier place, and has caught up")
             else:
                 self._count_false(matches)
+                self._mention_cost()
+
+    def _mention_cost(self) -> None:
+        most, _ = FALSE_DOUBTS[0]
+        if not self._cost_mentioned and any(sum(last) >= most for last, _ in self._doubts):
+            self._cost_mentioned = True
+            message = (
+                "steps change this radio's channel too little to show that a frame is new, so csirig moves "
+                "aside and back to see. Larger steps, more antennas or a better SNR would save that time"
+            )
+            self._report(Event.PROVED, message)
 
     def accepts_in_flight(self, places_mm: Array, csi: Array, beyond_mm: float) -> bool:
         """As `accepts`, of a capture whose place is passed, so that a doubt cannot be settled."""
         signature = self._distance.signature(csi)
-        matches = self._matches(places_mm, signature, max(beyond_mm, SAME_PLACE_MM))
+        matches = self._matches(places_mm, signature, beyond_mm)
         doubtful = self._follow_up(matches)
-        self.fresh &= ~matches[:, 0]
+        self.fresh &= matches[:, 0] == 0
         self._count_false(matches)
         self._keep(places_mm, signature)
         return not doubtful
@@ -143,16 +160,17 @@ class FreshFrames:
         differs = (self._distance.between(before, after) > CLEARLY) & before.heard & after.heard
         return not differs[self._fleet.active].any()
 
-    def check(self, one_sided: bool = False) -> bool:
+    def check(self, one_sided: bool = False, here: Signature | None = None) -> bool:
         """Makes excursions until the station is on time. False if the room is too restless to tell.
 
+        `here` is a capture that was just taken.
         Raises StationBehindError or UnusableCsiError if it stays late or frozen.
         """
         problem: DeviceError | None = None
         unchanged = Counter[int]()  # by table, in how many directions
         moved: set[int] = set()
         for attempt in self._instrument.attempts():
-            found = self._excursion(attempt, one_sided)
+            found = self._excursion(attempt, one_sided, None if attempt else here)
             timings = {table: each.timing for table, each in found.items()}
             moved |= {table for table, timing in timings.items() if timing == Timing.ON_TIME}
             unchanged.update(table for table, timing in timings.items() if timing == Timing.UNCHANGED)
@@ -184,7 +202,7 @@ class FreshFrames:
         self._count_false(np.array([(True, False)] * len(self.fresh)))  # so as not to try again at once
         return False
 
-    def _excursion(self, attempt: int, one_sided: bool) -> dict[int, Excursion]:
+    def _excursion(self, attempt: int, one_sided: bool, here: Signature | None) -> dict[int, Excursion]:
         """Of the tables whose channel should show it. Each attempt takes another direction, and longer."""
         instrument, tables = self._instrument, self._fleet.active
         here_mm = {table: self._fleet.target_mm[table] for table in tables}
@@ -194,7 +212,7 @@ class FreshFrames:
         }
         captures = BURSTS[min(attempt, len(BURSTS) - 1)] + attempt % 2
         dwell_s = min(instrument.move_s, 1) * min(0.2 + attempt / 2, 2)  # a delay may be a time, not a count
-        here = self._visit({}, captures, dwell_s)[-1]
+        here = here or self._visit({}, captures, dwell_s)[-1]
         aside = self._visit(aside_mm, captures, dwell_s)
         back = self._visit(here_mm, captures, dwell_s, one_sided)
         found = judge_excursion(self._distance, here, aside, back)
@@ -229,6 +247,7 @@ class FreshFrames:
         self._memory.remember(*self._latest)
 
     def _matches(self, places_mm: Array, signature: Signature, beyond_mm: float) -> Array:
+        beyond_mm = max(beyond_mm, self._harmless_mm)
         older_mm = max(beyond_mm, OLDER_BEYOND * self._instrument.wavelength_mm)
         return self._memory.matches(places_mm, signature, beyond_mm, older_mm)
 
@@ -237,7 +256,8 @@ class FreshFrames:
 
     def _follow_up(self, matches: Array) -> bool:
         return any(
-            matches[table, kind] and sum(self._doubts[table][kind]) < most
+            matches[table, 0] > ALWAYS_BEYOND * self._harmless_mm
+            or (matches[table, kind] and sum(self._doubts[table][kind]) < most)
             for table in self._watched()
             for kind, (most, _) in enumerate(FALSE_DOUBTS)
         )
@@ -252,7 +272,7 @@ class FreshFrames:
     def _count_false(self, matches: Array) -> None:
         for doubts, alike in zip(self._doubts, matches.tolist(), strict=True):
             for history, matched in zip(doubts, alike, strict=True):
-                history.append(matched)
+                history.append(bool(matched))
 
     def _note_lapse(self, message: str) -> None:
         self.lapses += 1

@@ -39,6 +39,7 @@ class Supervision:
     report: Callable[[Event, str], None] = lambda kind, message: None
     wall_ns: Callable[[], int] = clock.time_ns
     patience_s: float = 0  # for CSI that is unusable
+    tolerance_mm: float = 0.5  # how far off a label may be
 
 
 class Instrument:
@@ -66,7 +67,7 @@ class Instrument:
         self._captured_ns, self._capture_ns = clock.monotonic_ns(), 0
         self._leaks = LeakCheck(self.bands[0], self.users)
         self._judged: Frame | None = None
-        self.fresh = FreshFrames(self, self._supervision.report)
+        self.fresh = FreshFrames(self, self._supervision.report, self._supervision.tolerance_mm)
 
     def restart_radio(self) -> None:
         """In a new epoch the levels may differ."""

@@ -29,9 +29,6 @@ class Measurement:
     fresh: Array | bool = False  # (tables,): whether the CSI was shown to be this user's, from this moment
 
 
-Shot = Measurement
-
-
 class Labeller:
     def __init__(self, rig: RigFile) -> None:
         self.users = np.array([table.user for table in rig.tables])

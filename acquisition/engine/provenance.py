@@ -61,9 +61,12 @@ def record_provenance(
         **radio.settings,
     }
     boards = {rig.tables[table].name: facts.settings for table, facts in hardware.tables.facts.items()}
+    paths = {name: str(path.absolute()) for name, path in {"rig.toml": rig.path, **files}.items() if path}
     store.add_provenance(
-        {**settings, "rig": rig.model_dump(mode="json"), "station": station, "tables": boards}
+        {**settings, "rig": rig.storable_keys(), "station": station, "tables": boards, "files": paths}
     )
-    for name, path in {"rig.toml": rig.path, **files}.items():
+    if text := rig.storable_text():
+        store.attach("rig.toml", text)
+    for name, path in files.items():
         if path:
             store.attach(name, path.read_bytes())

@@ -11,12 +11,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ...common import clock
-from ...common.arrays import Array
 from ...common.awake import staying_awake
 from ...common.errors import CsirigError, SafetyStopError, StoreError
 from ...labelling.records import Setup
 from ...labelling.store.writer import Store
-from ...rig.radio import Frame
 from ..devices.hooks import HookError, Hooks
 from ..devices.open_rig import Hardware, open_hardware
 from ..planning.campaign_file import Checks
@@ -25,7 +23,6 @@ from .control import Outcome, RunStatus, TableStatus
 from .disk_space import require_room
 from .events import Event
 from .instrument import Instrument, Supervision
-from .labeller import Measurement
 from .provenance import record_provenance
 from .run_log import RunLog
 from .status_thread import StatusThread, WindDown
@@ -56,37 +53,19 @@ class Run:
         self.hardware, self.store, self.watch, self.hooks, self.checks = hardware, store, watch, hooks, checks
         self.rig, self.fleet = hardware.rig, hardware.tables
         self.log = RunLog(store, watch.status, self.rig)
-        supervision = Supervision(self.checkpoint, watch.sleep, self.log, options.wall_ns, checks.recovery_s)
+        supervision = Supervision(
+            self.checkpoint,
+            watch.sleep,
+            self.log,
+            options.wall_ns,
+            checks.recovery_s,
+            checks.limit_mm,
+        )
         self.instrument = Instrument(hardware, hooks, supervision)
         self.follows_tables = self.instrument.follows_tables
         self.fleet.on_retry = lambda table, error: self.log(Event.TABLE_FAULT, str(error), table)
         watch.reserve_s = 3 * self.fleet.crossing_s() + 5  # a last move, a reference, and the way home
         watch.refreshers.append(self._refresh)
-        # Earlier names, until their callers have moved.
-        self.labeller, self.save, self.wall_ns = self.log.labeller, self.log.save, options.wall_ns
-        self.observe = self.instrument.observe
-        self.settled_ns, self.attempts = self.instrument.settled_ns, self.instrument.attempts
-        self.shot_at_rest = self.instrument.at_rest
-
-    @property
-    def settle_s(self) -> float:
-        return self.instrument.settle_s
-
-    @settle_s.setter
-    def settle_s(self, settle_s: float) -> None:
-        self.instrument.settle_s = settle_s
-
-    def capture(self, not_before_ns: int, context: dict[str, Any] | None = None) -> tuple[Frame, Array]:
-        return self.instrument.capture(not_before_ns, context)
-
-    def shoot(self, point: int, _: int) -> Measurement:
-        return self.instrument.measure(point)
-
-    def utc_ns(self, frame: Frame) -> int:
-        return self.instrument.utc_ns(frame.monotonic_ns)
-
-    def frequencies_hz(self, table: int) -> Array:
-        return self.instrument.radios[table].frequencies_hz
 
     @property
     def epoch(self) -> int:

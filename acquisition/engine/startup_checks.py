@@ -6,7 +6,6 @@ import numpy as np
 
 from ...common import clock
 from ...common.arrays import Array
-from ...labelling.dsp.features import Band
 from ...labelling.evidence import Claim, Result
 from .events import Event
 from .run import Run
@@ -47,23 +46,24 @@ def wait_until_warm(run: Run, meanwhile: Callable[[], None]) -> None:
     meanwhile()
     while True:
         after = run.instrument.observe({}).csi
-        drift_deg = radio_drift_deg(before, after, run.fleet.active, run.instrument.bands[0])
+        drift_deg = radio_drift_deg(run, before, after)
         if drift_deg < WARM_DEG or clock.monotonic() - began_s >= run.checks.warm_up_s:
             break
         before = run.instrument.observe({}).csi
-        if drift_deg < 2 * radio_drift_deg(after, before, run.fleet.active, run.instrument.bands[0]):
+        if drift_deg < 2 * radio_drift_deg(run, after, before):
             break  # this radio's phases scatter as much from one capture to the next
         with run.watch.phase("warming up"):
             run.watch.sleep(min(WARM_UP_WINDOW_S, clock.monotonic() - began_s))
     run.log(Event.WARMED_UP, f"the antennas' phases hold within {drift_deg:.1f} degrees")
 
 
-def radio_drift_deg(before: Array, after: Array, tables: list[int], band: Band | None = None) -> float:
+def radio_drift_deg(run: Run, before: Array, after: Array) -> float:
     """How far the antennas' phases have moved apart within their clock groups, as an RMS.
 
     Of two (tables, antennas, subcarriers). It is the least over the users, since the radio's drift is in all.
     """
-    band, before = band or Band.even(before.shape[-1]), np.nan_to_num(before[tables])
+    band, tables = run.instrument.bands[0], run.fleet.active
+    before = np.nan_to_num(before[tables])
     if not band.has_phase:
         return 0.0
     turns = np.vecdot(before, band.aligned(np.nan_to_num(after[tables]), before)).astype(complex)

@@ -180,6 +180,11 @@ class _Session:
         if min(counts) < (1 if answer else slots / 2):
             self._retake(index, "most of a user's slots were missed", failed=True)
             return True
+        if run.follows_tables:
+            self._clear_the_floor()
+            if not run.instrument.check_on_time():
+                self._retake(index, "the station's frames were stale", failed=True)
+                return False
         if not self._confirm(taking.sample_ids):
             self._retake(index, "its table was out of place, or the radio changed", failed=True)
             return False

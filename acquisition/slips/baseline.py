@@ -177,7 +177,7 @@ def _revisit(run: Run, sites: dict[int, Site]) -> tuple[_Visits, float]:
     for point, site in sites.items():
         csi = run.instrument.observe(run.fleet.everyone(site.centre_mm), captures=CAPTURES).csi
         visits[point] = {t: site.fingerprint(run, t).compare(csi[t]) for t in run.fleet.active}
-        drift_deg.append(radio_drift_deg(site.csi[0], csi, run.fleet.active))
+        drift_deg.append(radio_drift_deg(run, site.csi[0], csi))
     return visits, float(np.median(drift_deg))
 
 
@@ -213,7 +213,7 @@ def _refuse_if_manual(run: Run, slips: dict[int, Slip]) -> None:
 
 def _still_warming(run: Run, drift_deg: float) -> bool:
     observe = run.instrument.observe
-    return drift_deg > max(WARM_DEG, 2 * radio_drift_deg(observe({}).csi, observe({}).csi, run.fleet.active))
+    return drift_deg > max(WARM_DEG, 2 * radio_drift_deg(run, observe({}).csi, observe({}).csi))
 
 
 def _keep(

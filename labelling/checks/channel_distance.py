@@ -14,6 +14,7 @@ import numpy as np
 from ...common.arrays import Array
 from ..dsp.features import TINY, Band, squared
 
+SHAPES = 3  # the others add more noise than they show of a move
 JITTER = 1e-4  # share of the power by which a good radio's captures differ, noise apart
 ASSUMED_NOISE = 1e-3  # share of the power, where the band is too small to measure it
 MOSTLY_NOISE = 0.3  # share of the power
@@ -48,9 +49,10 @@ class ChannelDistance:
     def signature(self, csi: Array) -> Signature:
         """Of (users, antennas, subcarriers)."""
         features = self._band.features(csi)
-        shapes, total = features.shapes(), features.energy.sum(-1, dtype=float)
-        noise = features.noise.sum(-1) * self._band.shapes / (total + TINY)
-        return Signature(shapes, self._by_group(features.energy), np.where(noise > 0, noise, ASSUMED_NOISE))
+        shapes = features.shapes()[:, :SHAPES]
+        energy = self._by_group(squared(shapes).sum(1))
+        noise = features.noise.sum(-1) * shapes.shape[1] / (energy.sum(-1) + TINY)
+        return Signature(shapes, energy, np.where(noise > 0, noise, ASSUMED_NOISE))
 
     def learn(self, at_rest: list[Signature]) -> None:
         """From successive captures between which nothing moved."""

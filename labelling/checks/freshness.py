@@ -17,7 +17,6 @@ from ...common.arrays import Array
 from .channel_distance import ChannelDistance, Signature
 
 PLACES = 16  # remembered
-SAME_PLACE_MM = 0.45
 CLEARLY = 3.0  # times the limit at rest
 
 
@@ -76,12 +75,12 @@ class PlaceMemory:
     def matches(
         self, places_mm: Array, signature: Signature, last_beyond_mm: float, older_beyond_mm: float
     ) -> Array:
-        """bool (tables, 2): whether it is like the capture at the last other place, and like an older one.
+        """(tables, 2): how far off the last other place is, and an older one, if it looks the same.
 
-        Places that are nearer than those distances do not count.
+        0 if none is. Places that are nearer than those distances do not count.
         """
         if not self._places:
-            return np.zeros((len(places_mm), 2), bool)
+            return np.zeros((len(places_mm), 2))
         newest_first = list(reversed(self._places))
         away_mm = np.linalg.norm([places for places, _ in newest_first] - places_mm, axis=-1)
         columns = zip(*((each.shapes, each.energy, each.noise) for _, each in newest_first), strict=True)
@@ -89,4 +88,5 @@ class PlaceMemory:
         alike = (self._distance.between(known, signature) <= 1) & known.heard & signature.heard
         other = away_mm > last_beyond_mm
         last = other & (other.cumsum(0) == 1)
-        return np.stack([(alike & last).any(0), (alike & ~last & (away_mm > older_beyond_mm)).any(0)], -1)
+        kinds = np.array([last, ~last & (away_mm > older_beyond_mm)])
+        return np.where(kinds & alike, away_mm, 0).max(1).T

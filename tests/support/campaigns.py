@@ -50,7 +50,7 @@ def label_errors_mm(folder, truth):
     return np.linalg.norm(labels["position_mm"] - true_mm, axis=1)
 
 
-def assert_whole(folder, truth, within_mm=1.0):
+def assert_whole(folder, truth, within_mm=0.5):
     """Every planned point once, and each where its label says."""
     with open_dataset(folder) as data:
         planned = sum(table.planned for table in data.setup.tables)
