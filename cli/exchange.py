@@ -110,10 +110,14 @@ def import_(
     phase: Annotated[
         bool | None, _option("Whether the CSI's phase means anything.", "--phase/--no-phase")
     ] = None,
-    array: Annotated[list[str] | None, _option("An array's name in the file, as in csi=H.")] = None,
+    array: Annotated[
+        list[str] | None, _option("An array's name in the file, as in csi=H.", metavar="OURS=YOURS")
+    ] = None,
     axes: Annotated[str | None, _option("The order of csi's axes, as in subcarrier,antenna,sample.")] = None,
     kind: Annotated[Kind | None, _option("KU Leuven: needed only if the folder does not show it.")] = None,
-    transmitter: Annotated[list[str] | None, _option("ESPARGOS: keep this address. May be repeated.")] = None,
+    transmitter: Annotated[
+        list[str] | None, _option("ESPARGOS: keep this address. May be repeated.", metavar="ADDRESS")
+    ] = None,
     body: tracker.Body = None,
     offset_s: tracker.Offset = None,
     clock_error_s: Annotated[

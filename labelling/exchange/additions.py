@@ -10,7 +10,6 @@ from ..splits import Splitter
 from .encoding import as_complex
 from .parts import Part
 
-SPLIT_NAMES = ("train", "validation", "test")
 NO_SPLIT = 255
 CALIBRATION_SAMPLES = 2000
 NOMINAL_ANTENNAS = "The antennas' positions are nominal: the source gave none."

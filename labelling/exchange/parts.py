@@ -26,7 +26,7 @@ from ..splits import Draw
 from ..store import layout
 from ..store.metadata import Metadata
 from ..store.verify import verify
-from ..takes import Take, excused, exported, read_takes
+from ..takes import Take, exported, read_takes
 from .lattice import lattice_of
 from .publishing.privacy import public_name, public_setup
 
@@ -104,12 +104,6 @@ class Part:
     def judgement(self) -> Judgement:
         """Of the whole source, before the filters."""
         return judge(self.data.path)
-
-    @property
-    def unrecorded(self) -> int:
-        """Planned points that have no accepted sample, a session's gaps apart."""
-        planned = sum(table.planned - excused(self.takes, table.name) for table in self.data.setup.tables)
-        return max(0, planned - self.accepted)
 
     def public_takes(self) -> list[dict[str, Any]]:
         present = self.counts("scenario") if self.takes else {}
