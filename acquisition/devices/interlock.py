@@ -48,12 +48,12 @@ class Interlock:
 
     def latch(self, reason: str) -> None:
         reason = self.latched() or reason
-        latch(self._rig.name, reason)
+        write_whole(_account_file(self._rig.name), _AccountRecord(latched=reason).model_dump_json().encode())
         for table in self._rig.tables:
             self._update(table, latched=reason)
 
     def latched(self) -> str | None:
-        records, own = [self._read(table) for table in self._rig.tables], latched(self._rig.name)
+        records, own = [self._read(table) for table in self._rig.tables], _account_latch(self._rig.name)
         if any(record.cleared == own for record in records):
             own = None
         return next((record.latched for record in records if record.latched), own)
@@ -67,7 +67,7 @@ class Interlock:
     def clear(self) -> str | None:
         """A person has looked at the rig. Gives the reason that was latched."""
         reason = self.latched()
-        clear(self._rig.name)
+        _account_file(self._rig.name).unlink(missing_ok=True)
         for table in self._rig.tables:
             if own := self._read(table).latched:
                 self._update(table, latched=None, cleared=own)
@@ -122,18 +122,6 @@ def _account_file(rig_name: str) -> Path:
     return state_folder("interlocks") / f"{file_stem(rig_name)}.json"
 
 
-def _account_record(rig_name: str) -> _AccountRecord:
+def _account_latch(rig_name: str) -> str | None:
     file = _account_file(rig_name)
-    return _AccountRecord.model_validate_json(file.read_bytes()) if file.exists() else _AccountRecord()
-
-
-def latch(rig_name: str, reason: str) -> None:
-    write_whole(_account_file(rig_name), _AccountRecord(latched=reason).model_dump_json().encode())
-
-
-def latched(rig_name: str) -> str | None:
-    return _account_record(rig_name).latched
-
-
-def clear(rig_name: str) -> None:
-    _account_file(rig_name).unlink(missing_ok=True)
+    return _AccountRecord.model_validate_json(file.read_bytes()).latched if file.exists() else None

@@ -1,5 +1,6 @@
 """What waits for a person, and what recovers alone."""
 
+import hashlib
 import os
 
 import pytest
@@ -16,6 +17,7 @@ from csirig.acquisition.devices.shared_state import shared_folder
 from csirig.acquisition.rig_file import RigFile
 from csirig.common import clock
 from csirig.common.errors import InputError, SafetyStopError
+from csirig.common.home import state_folder
 from csirig.rig.grbl.port import UsbPort
 from csirig.rig.table import PositionLostError
 from csirig.rig.twin.faults import Fault
@@ -209,3 +211,11 @@ def test_a_record_follows_its_table_under_every_name_of_its_port(tmp_path, monke
     link.symlink_to(second)  # the computer has restarted
     assert Interlock(rig_on(link)).whereabouts("t1").at_mm == (5, 6)
     assert Interlock(rig_on(first)).whereabouts("t1").at_mm is None
+
+
+def test_a_latch_of_the_first_release_holds():
+    name = hashlib.sha256(b"lab").hexdigest()[:16]
+    (state_folder("interlocks") / f"{name}.json").write_text(
+        '{"latched": "a door", "left_at_mm": {"t1": null}}'
+    )
+    assert Interlock(rig_on("COM3")).clear() == "a door" and not Interlock(rig_on("COM3")).latched()
