@@ -87,7 +87,12 @@ class LabelJumps:
         steady = np.linalg.norm(windows - usual_mm[..., None], axis=1) < 0.3 * sizes_mm[:, None]
         near = np.linalg.norm(usual_mm, axis=1) < REACH * self._track.wavelength_mm
         is_jump = (sizes_mm > least_mm) & (steady.sum(1) > STEADY_STEPS) & near & ~self._paused
-        return steps_mm - usual_mm, is_jump
+        # Labels that are interpolated between a tracker's rows may take two or three steps for one jump.
+        beyond_mm = np.pad(steps_mm - usual_mm, [(1, 1), (0, 0)])
+        jumps_mm = beyond_mm[1:-1].copy()
+        for beside_mm in (beyond_mm[:-2], beyond_mm[2:]):
+            jumps_mm += beside_mm * (np.vecdot(beside_mm, beyond_mm[1:-1]) > 0.15 * sizes_mm**2)[:, None]
+        return jumps_mm, is_jump
 
     def _unseen_by_csi(self, cuts: Array) -> Array:
         """Those across which the CSI changes about as little as over the steps around."""

@@ -163,10 +163,19 @@ def draw_audit(dataset: Dataset, result: AuditResult, path: Path) -> None:
     points_per_mm = 380 / max(np.ptp(x_mm), np.ptp(y_mm), 100)
     placed, size = np.isfinite(error_mm), max((dataset.setup.step_mm or 5) * points_per_mm, 1) ** 2
     dots = {"s": size, "marker": "s", "linewidths": 0, "rasterized": True}
-    shown = room.scatter(
-        x_mm[placed], y_mm[placed], c=error_mm[placed], cmap="Blues", vmin=-0.15, vmax=1, **dots
+    most_mm = (
+        max(1.0, float(np.quantile(error_mm[placed & ~suspect], 0.95))) if (placed & ~suspect).any() else 1
     )
-    figure.colorbar(shown, label="estimate from label (mm)", extend="max").ax.set_ylim(0, 1)
+    shown = room.scatter(
+        x_mm[placed],
+        y_mm[placed],
+        c=error_mm[placed],
+        cmap="Blues",
+        vmin=-0.15 * most_mm,
+        vmax=most_mm,
+        **dots,
+    )
+    figure.colorbar(shown, label="estimate from label (mm)", extend="max").ax.set_ylim(0, most_mm)
     for mask, colour, name in ((~result.audited, "#999999", "not audited"), (suspect, ALARM, "suspects")):
         if mask.any():
             room.scatter(

@@ -35,7 +35,10 @@ INDEX_COLUMNS = {
     "epoch": ("Integer", "Antenna phases and furniture may differ between epochs."),
     "time_ns": ("Integer", "UTC in ns from 1970. Imported sets may count from their own start, or give 0."),
     "flags": ("Integer", "Bits for findings of signal quality that repeated on a retake; 0 for none."),
-    "split_random": ("Text", "train, validation, test or guard; one place or take is never on both sides."),
+    "split_random": (
+        "Text",
+        "train, validation, test or guard, drawn by places, takes or stretches of time.",
+    ),
     "split_blocked": ("Text", "The same, drawn by squares of the floor."),
     "evidence": ("Integer", "Bits for the checks passed: 1 fresh CSI, 2 position, 4 geometry, 8 same room."),
 }
