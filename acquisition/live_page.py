@@ -74,20 +74,22 @@ class LiveViews:
                 drawing = self._drawing(folder, status, set(folders.values()))
                 note = next((job.note for job in jobs if job.out == folder), "")
                 panels |= _quick_panels(key, drawing.overview, status, note)
-            except CsirigError:  # being created or deleted
+            except (CsirigError, FileNotFoundError):  # being created or deleted
                 continue
             panels["runs"] = panel("runs", {key: path.name for key, path in folders.items()}, key)
             return View(key, drawing.name, panels | ({} if drawn == drawing.name else drawing.panels))
         return View("", "", panels)
 
     def _drawing(self, folder: Path, status: RunStatus | None, keep: set[Path]) -> _Drawing:
-        moment = status and (status.pid, status.state, status.alive)
+        # Between runs, a command such as `csirig reject` may change the dataset.
+        changed_ns = 0 if status and status.alive else (folder / layout.DATABASE).stat().st_mtime_ns
+        moment = (status and (status.pid, status.state, status.alive), changed_ns)
         with self._lock:
             drawing = self._drawings.get(folder)
             if not drawing or drawing.moment != moment or clock.monotonic() > drawing.stale_s:
                 began_s = time.thread_time()
                 overview = Overview(folder)
-                panels = {name: panel(name, overview) for name in ("room", "errors", "drift")}
+                panels = {name: panel(name, overview) for name in ("room", "checks", "errors", "drift")}
                 rest_s = min((time.thread_time() - began_s) / SHARE_OF_A_CORE, 600)
                 drawing = _Drawing(
                     overview, panels, moment, clock.monotonic() + rest_s, str(clock.monotonic_ns())

@@ -118,7 +118,7 @@ class Scheduler:
         if jobs:
             first = min(jobs, key=lambda job: job.held_with_rig)
             more = f". {len(jobs)} jobs on rig {first.rig_name} are held" if len(jobs) > 1 else ""
-            self._tell("paused", f"{first.name}{progress(first.out)} is held: {first.message}{more}")
+            self._tell("paused", f"{first.name} is held: {first.message}{more}{progress(first.out)}")
 
     def _follow_other_run(self, job: Job, other_runs: dict[Path, RunStatus]) -> None:
         """A job that is next in line must not start when a person stops the run before it."""
@@ -202,7 +202,7 @@ class Scheduler:
                 self._hold_rig(job, "stop")
             elif left_paused(job.out):
                 self._hold_rig(job, "pause")
-        now_s, text = clock.utc_s(), f"{job.name}: {result.message}{progress(job.out)}"
+        now_s, text = clock.utc_s(), f"{job.name}: {result.message}"
         match result.state:
             case "complete":
                 self._advance(job, state="waiting", message=result.message, failures=0, retry_s=0)
@@ -210,13 +210,13 @@ class Scheduler:
                 # What is left of the window is too little for it; do not home again.
                 retry_s = now_s + min(job.timetable.left_s(now_s), LONGEST_WAIT_S)
                 if self._advance(job, state="waiting", message=result.message, failures=0, retry_s=retry_s):
-                    self._tell("paused", text)
+                    self._tell("paused", f"{text}{progress(job.out)}")
             case "stopped":
                 if self._advance(job, state="waiting", message="interrupted with its server; it carries on"):
                     self._tell("paused", f"{job.name}: the server was stopped{progress(job.out)}")
             case "latched":
                 self._advance(job, state="held", message=result.message)
-                self._tell("failed", f"{text}. The job is held")
+                self._tell("failed", f"{text}. The job is held{progress(job.out)}")
             case "busy":
                 self._advance(job, state="waiting", message=result.message, retry_s=now_s + BUSY_RETRY_S)
             case "failed" | "incomplete":
@@ -240,7 +240,10 @@ class Scheduler:
     def _fail(self, job: Job, reason: str) -> None:
         if job.failures >= len(RETRY_AFTER_S):
             if self._advance(job, state="failed", message=reason, failures=job.failures + 1):
-                self._tell("failed", f"{job.name}: given up after {job.failures + 1} tries: {reason}")
+                self._tell(
+                    "failed",
+                    f"{job.name}: given up after {job.failures + 1} tries: {reason}{progress(job.out)}",
+                )
             return
         retry_s = clock.utc_s() + RETRY_AFTER_S[job.failures]
         message = f"try {job.failures + 1} failed: {reason}"

@@ -60,7 +60,7 @@ def do_chores(job: Job) -> Result:
     """Each may be done again after an interruption. A drive that is away keeps no other from being done."""
     from ...labelling.store import layout
     from ...labelling.store.mirror import mirror
-    from ..monitoring.unattended_run import try_report
+    from ..monitoring.report import try_report
 
     if not (job.out / layout.DATABASE).exists() and not job.recorded:
         return Result(state="complete")
