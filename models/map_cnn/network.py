@@ -18,6 +18,7 @@ from ..core.nearest_points import NearestPoints
 from ..core.vectors import as_pairs
 from .coverage import COARSEST_DENSE
 from .front_end import FrontEnd
+from .holes import HoleMap
 from .interpolation import interpolate
 from .lattice import PATCH, PATCH_STEPS, Lattice
 
@@ -70,6 +71,7 @@ class MapNetwork:
 
     def __init__(self, front_end: FrontEnd, lattice: Lattice, channels: Array, pace: float) -> None:
         self.front_end, self.lattice, self.channels, self._pace = front_end, lattice, channels, pace
+        self.holes: HoleMap | None = None
         features = front_end.mixing.shape[1]
         self.model = _build(features, len(lattice))
         self._bank, self.head = self.model.get_layer("bank"), self.model.get_layer("head")
@@ -91,6 +93,8 @@ class MapNetwork:
         )
         network = cls(front_end, lattice, own["channels"], float(own["pace"]))
         network.model.set_weights(list(saved.group("weights").values()))
+        if holes := saved.group("holes"):
+            network.holes = HoleMap.load(holes, len(front_end.groups))
         return network
 
     def arrays(self) -> dict[str, Array]:
@@ -101,7 +105,8 @@ class MapNetwork:
             "pace": np.array(self._pace),
         }
         weights = numbered("weights", self.model.get_weights())
-        return weights | grouped("map", own) | grouped("front_end", self.front_end.arrays())
+        holes = grouped("holes", self.holes.arrays() if self.holes else {})
+        return weights | holes | grouped("map", own) | grouped("front_end", self.front_end.arrays())
 
     def filters(self) -> Array:
         """complex (nodes, features)."""
@@ -116,7 +121,12 @@ class MapNetwork:
     def locate(self, inputs: Array) -> tuple[Array, Array]:
         """The evidence: the heights of the peak and of its best rival, and how the channel there fits."""
         node, offset, heights = (part.numpy() for part in self._read(inputs))
-        xy_mm = self.lattice.xy_mm[node] + offset * self.lattice.step_mm
+        offset_mm = offset * self.lattice.step_mm
+        if self.holes:
+            offset_mm += self.holes.moves_mm(
+                inputs.view(np.complex64), self.lattice.places_mm[node] + offset_mm
+            )
+        xy_mm = self.lattice.xy_mm[node] + offset_mm
         evidence = np.column_stack([heights, self._resemblance(inputs.view(np.complex64), node)])
         return np.where(inputs.any(axis=1, keepdims=True), xy_mm, np.nan), evidence
 

@@ -20,6 +20,7 @@ from .augmentation import Disturbances, drifted
 from .coverage import Coverage, sort_onto_sheets
 from .feature_cache import ShapeCache
 from .front_end import FrontEnd
+from .holes import HoleMap
 from .interpolation import KNOWN_SPACING, interpolate
 from .lattice import Lattice, on_sheets
 from .network import MapNetwork
@@ -106,7 +107,7 @@ class MapTrainer:
         gaps_mm = self._coverage.gaps_mm(measured_mm, wavelength)
         for start in range(0, len(gaps_mm), GAPS_AT_ONCE):
             self._cache.append(self._channel_at(gaps_mm[start : start + GAPS_AT_ONCE]))
-        self._places_mm = np.vstack([measured_mm, gaps_mm])
+        self._measured_mm, self._places_mm = measured_mm, np.vstack([measured_mm, gaps_mm])
 
     def _channel_at(self, places_mm: Array) -> Array:
         if not self._coverage.dense:
@@ -182,6 +183,23 @@ class MapTrainer:
         tolerance_mm = tolerance_for(errors_mm[: len(rows)], self._wavelength_mm, centre_mm)
         return Confidence.fit(evidence, errors_mm, tolerance_mm)
 
+    def _map_holes(self) -> None:
+        """Kept unless validation finds it worse. A fit would not bear people as robust filters do."""
+        if not (self._fills_holes and self._coverage.dense) or self._card.robust:
+            return
+
+        def features_at(places_mm: Array) -> Array:
+            pieces = np.split(places_mm, range(GAPS_AT_ONCE, len(places_mm), GAPS_AT_ONCE))
+            return np.vstack([self._front_end.features(self._channel_at(piece)) for piece in pieces])
+
+        network, without_mm = self.network, self.validation_error_mm()
+        network.holes = HoleMap.over(
+            network.lattice, self._measured_mm, self._wavelength_mm, features_at, len(self._front_end.groups)
+        )
+        if self.validation_error_mm() > without_mm:
+            network.holes = None
+
     def finish(self, centre_mm: float) -> dict[str, Array]:
         """The arrays to save. `centre_mm` is the error of guessing the centre."""
+        self._map_holes()
         return self.network.arrays() | grouped("confidence", self._confidence(centre_mm).arrays())

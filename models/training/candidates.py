@@ -10,7 +10,7 @@ from ...common.arrays import Array
 from ...labelling.radio_traits import RadioTraits
 from ...labelling.splits import TRAIN, VALIDATION, Draw
 from ..core.backend import keras, strategy
-from ..core.baselines import Baselines, amplitude_neighbour, amplitudes_of
+from ..core.baselines import Baselines, amplitude_neighbour, amplitudes_of, mean_error_mm
 from ..core.card import Card, ErrorComparison, Saved
 from ..core.nearest_points import NearestPoints
 from ..core.options import Options
@@ -68,18 +68,16 @@ class Training:
             trainer = kind(card, pool, train, validation, self._parent("map"), options)
         limit_s = options.minutes and 60 * options.minutes
         state = TrainingLoop(trainer, options.seed, limit_s, self.checkpoint).run(pool.progress)
-        assert state.error_mm is not None
-        wanted = amplitudes_of(card, pool, validation)
+        true_mm = pool.xy_mm[validation]
+        arrays = trainer.finish(mean_error_mm(baselines.centre_mm, true_mm))
+        error_mm, wanted = trainer.validation_error_mm(), amplitudes_of(card, pool, validation)
         nearest_mm = (
             baselines.neighbour_mm(wanted)
             if baselines.is_whole
             else amplitude_neighbour(card, wanted, pool, train)
         )
-        compared = baselines.beside(state.error_mm, nearest_mm, pool.xy_mm[validation])
-        arrays = trainer.finish(compared.centre_mm)
-        return self._result(
-            arrays, compared, steps=state.step, winner=name, candidates_mm={name: state.error_mm}
-        )
+        compared = baselines.beside(error_mm, nearest_mm, true_mm)
+        return self._result(arrays, compared, steps=state.step, winner=name, candidates_mm={name: error_mm})
 
     def _beats_any_neighbour(self, cnn: Saved, train: Array, validation: Array) -> bool:
         """Whether it is nearer the truth than the nearest training sample is. No search can be."""

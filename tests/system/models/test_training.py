@@ -60,6 +60,15 @@ def test_held_out_tiles_are_filled_in(lab):
     assert errors["network"].mean() < errors["nearest_neighbour"].mean() / 2
 
 
+def test_a_sample_in_a_hole_is_fitted_to_the_interpolated_channel(small_room):
+    room, middle_mm = small_room("holed", area_mm=((0, 0), (300, 300))), ORIGINS_MM[0, :2] + 150
+    apart_mm = np.abs(room.positions_mm[:, :2] - middle_mm).max(axis=1)
+    model, inside = trained([room.subset(apart_mm > 55)], Options(epochs=20)), room.subset(apart_mm < 45)
+    fitted_mm = errors_mm(model, inside.csi[:], inside.positions_mm).mean()
+    model.network.holes = None
+    assert fitted_mm < min(2.2, errors_mm(model, inside.csi[:], inside.positions_mm).mean() / 1.5)
+
+
 def test_two_rooms_and_a_subset_of_the_array_train_together(lab, boardroom):
     both = trained([lab, boardroom], Options(antennas="0-63:2", subcarriers="0-99:3", brief=True))
     assert errors_mm(both, twin_csi(PLACES_MM)).mean() < 5
