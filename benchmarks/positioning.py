@@ -1,14 +1,16 @@
-"""Positioning on simulated data: accuracy, training time, speed, and people who walk through the room."""
+"""Positioning on simulated and measured data: accuracy, training time, speed, and people who walk by."""
 
 import argparse
+import os
 import shutil
-import subprocess
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 from harness import benchmark, figure, run_command
 
 import numpy as np
+from sionna_room import trace
 from twin_data import CARRIER_HZ, TwinRadio, write_twin_dataset
 
 from csirig.labelling import open_dataset
@@ -34,7 +36,7 @@ class Bench:
     """Makes each dataset and model once."""
 
     def __init__(self, arguments):
-        self.quick, self.sionna = arguments.quick, arguments.sionna
+        self.quick = arguments.quick
         self.folder = arguments.keep or arguments.work
         self.folder.mkdir(parents=True, exist_ok=True)
         self.side_mm = 100 if self.quick else 1250
@@ -58,10 +60,57 @@ class Bench:
         return load_model(path)
 
     def score(self, name, data, *options):
-        result = evaluate(self.model(name, data, *options), open_dataset(data)).summary()
-        for method, title in METHODS.items():
+        show(name, evaluate(self.model(name, data, *options), open_dataset(data)).summary())
+
+
+def show(name, result):
+    for method, title in METHODS.items():
+        if method in result:
             figure(f"{name}: {title.lower()}, mean error", result[method]["mean_mm"], "mm")
-        figure(f"{name}: network, 95th percentile", result["network"]["p95_mm"], "mm")
+    figure(f"{name}: model, median", result["network"]["median_mm"], "mm")
+    figure(f"{name}: model, 95th percentile", result["network"]["p95_mm"], "mm")
+    figure(f"{name}: trusted to {result['tolerance_mm']:.1f} mm", 100 * result["trusted_share"], "%")
+    figure(f"{name}: of those, within it", 100 * (result["trusted_within_tolerance"] or 0), "%")
+
+
+def measured(bench):
+    """Wi-Fi CSI with motion-capture labels: trained on four laps of each arc, and tested on the fifth."""
+    if not (reference := os.environ.get("CSIRIG_REFERENCE_DATA")):
+        print("measured: skipped; set CSIRIG_REFERENCE_DATA")
+        return
+    train, test = bench.folder / "wsr-train", bench.folder / "wsr-test"
+    for part, folder in (("train", train), ("test", test)):
+        if not folder.exists():
+            run_command("import", Path(reference, "data", "wsr", f"los-a-{part}.npz"), folder)
+    show("wsr", evaluate(bench.model("wsr", train), open_dataset(test), [open_dataset(train)]).summary())
+
+
+def restart(bench):
+    """Half an hour after the campaign, with and without a restart. Five captures carry the model over."""
+    data = open_dataset(bench.room("los"))
+    model, folder, out = bench.model("los", data.path), bench.folder / "few", bench.folder / "carried.model"
+    points_mm = np.random.default_rng(0).uniform(0, bench.side_mm, (255, 1, 2)).repeat(4, axis=1)
+    radios = TwinRadio(), TwinRadio(boot=5)
+    before, after = (np.concatenate([radio.csi(at_mm, 21_000) for at_mm in points_mm]) for radio in radios)
+    true_mm = np.concatenate([radios[0].floor.users_mm(at_mm) for at_mm in points_mm])
+    np.savez(
+        few := bench.folder / "few.npz",
+        csi=after[:20],
+        position_mm=true_mm[:20],
+        frequency_hz=data.frequencies_hz[0],
+    )
+    shutil.rmtree(folder, ignore_errors=True)
+    run_command("import", few, folder)
+    figure(
+        "restart: carrying over", run_command("train", folder, "--from", model.path, "--out", out).wall_s, "s"
+    )
+    for name, own, csi in (
+        ("before", model, before),
+        ("after", model, after),
+        ("carried over", load_model(out), after),
+    ):
+        errors = np.linalg.norm(own.predict(csi[20:]) - true_mm[20:, :2], axis=1)
+        figure(f"restart: mean error, {name}", errors.mean(), "mm")
 
 
 def paper(bench):
@@ -95,13 +144,12 @@ def others(bench):
 
 def sionna(bench):
     """A ray-traced room, heard at 25 dB SNR by an uncalibrated, unsynchronised radio."""
-    if not bench.sionna:
-        print("sionna: skipped; give --sionna a Python that has sionna-rt")
+    if not find_spec("sionna"):
+        print("sionna: skipped, as the `sionna` extra is not installed")
         return
     traced, folder = bench.folder / "sionna.npz", bench.folder / "sionna"
     if not traced.exists():
-        script = Path(__file__).with_name("sionna_room.py")
-        subprocess.run([bench.sionna, script, traced, "10", "250" if bench.quick else "1000"], check=True)
+        trace(traced, 10, 250 if bench.quick else 1000)
     if not folder.exists():
         store_traced(np.load(traced), folder)
     bench.score("sionna", folder)
@@ -171,16 +219,16 @@ def speed(bench):
     cost = run_command("predict", model.path, data.path, "--out", bench.folder / "predicted.npy")
     figure("predict, the whole command", len(data) / cost.wall_s, "samples/s")
     figure("predict, per second of processor time", len(data) / cost.cpu_s, "samples/s")
-    stop = data.csi[:4]
-    model.predict(stop)
+    capture = data.csi[:4]
+    model.predict(capture)
     began_s = time.process_time()
     for _ in range(200):
-        model.predict(stop)
-    figure("one stop predicted alone, processor time", 5 * (time.process_time() - began_s), "ms")
+        model.predict(capture)
+    figure("one capture predicted alone, processor time", 5 * (time.process_time() - began_s), "ms")
 
 
 def validation(bench):
-    """Shows LiveValidation a campaign leg by leg. Its cost includes every training."""
+    """Shows LiveValidation a campaign batch by batch. Its cost includes every training."""
     data, folder = open_dataset(bench.room("los")), bench.folder / "live"
     shutil.rmtree(folder, ignore_errors=True)
     found, spent_s = [], 0
@@ -193,8 +241,8 @@ def validation(bench):
             found.append(validator.step(end >= len(data)))
             spent_s += time.process_time() - began_s
     shutil.rmtree(folder)
-    figure("live validation, processor time a stop", 4000 * spent_s / len(data), "ms")
-    ids, xy_mm = map(np.concatenate, zip(*filter(None, found), strict=True))
+    figure("live validation, processor time a point", 4000 * spent_s / len(data), "ms")
+    ids, xy_mm = map(np.concatenate, zip(*(step[:2] for step in found if step), strict=True))
     errors = errors_mm(xy_mm, data.subset(np.searchsorted(data.sample_id, ids)))
     figure("live validation, samples scored", len(ids))
     figure("live validation, mean error of the first 1,000", errors[:1000].mean(), "mm")
@@ -207,6 +255,8 @@ PARTS = {
     "blocked": lambda bench: bench.score(
         "los-blocked", bench.room("los"), "--tile-mm", 30 if bench.quick else 100
     ),
+    "measured": measured,
+    "restart": restart,
     "paper": paper,
     "speed": speed,
     "walks-los": lambda bench: walks(bench, "los"),
@@ -220,7 +270,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; all by default")
     parser.add_argument("--keep", type=Path, help="keep datasets and models here, and use those that are")
-    parser.add_argument("--sionna", help="a Python that has sionna-rt")
     with benchmark(__doc__, parser) as arguments:
         for part in arguments.parts or PARTS:
             PARTS[part](Bench(arguments))

@@ -1,14 +1,8 @@
-"""Traces a furnished room with Sionna RT, for positioning.py. Run it with a Python that has sionna-rt.
-
-python sionna_room.py OUT.npz STEP_MM SIDE_MM
-"""
-
-import sys
-import tempfile
-from pathlib import Path
+"""A furnished room traced by Sionna RT at every point of a grid, for positioning.py."""
 
 import numpy as np
-from sionna import rt
+
+from csirig.rig.twin.propagation.traced import load_boxes, sionna
 
 CARRIER_HZ = 2.61e9
 OFFSETS_HZ = (np.arange(100) - 49.5) * 400e3
@@ -23,26 +17,9 @@ BOXES = [  # material, one corner, the opposite corner
 ]
 
 
-def scene_xml() -> str:
-    materials = "".join(
-        f'<bsdf type="itu-radio-material" id="{name}"><string name="type" value="{name}"/>'
-        '<float name="thickness" value="0.1"/></bsdf>'
-        for name in sorted({box[0] for box in BOXES})
-    )
-    shapes = ""
-    for index, (material, low, high) in enumerate(BOXES):
-        half, centre = (", ".join(map(str, np.add(high, np.multiply(sign, low)) / 2)) for sign in (-1, 1))
-        shapes += (
-            f'<shape type="cube" id="box-{index}"><transform name="to_world"><scale value="{half}"/>'
-            f'<translate value="{centre}"/></transform><ref id="{material}" name="bsdf"/></shape>'
-        )
-    return f'<scene version="2.1.0">{materials}{shapes}</scene>'
-
-
-def main(out: str, step_mm: float, side_mm: float) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "room.xml")).write_text(scene_xml())
-        scene = rt.load_scene(str(path), merge_shapes=False)
+def trace(out, step_mm, side_mm):
+    rt = sionna()
+    scene = load_boxes([(material, *np.multiply(corners_m, 1000)) for material, *corners_m in BOXES])
     scene.frequency = CARRIER_HZ
     spacing = SPACING_M * CARRIER_HZ / 299_792_458
     scene.tx_array = rt.PlanarArray(
@@ -79,7 +56,3 @@ def main(out: str, step_mm: float, side_mm: float) -> None:
         antennas_mm=1000 * antennas_m,
         frequencies_hz=CARRIER_HZ + OFFSETS_HZ,
     )
-
-
-if __name__ == "__main__":
-    main(sys.argv[1], *map(float, sys.argv[2:]))

@@ -56,6 +56,7 @@ class MapTrainer:
         self._coverage = Coverage.of(pool.xy_mm[train], self._wavelength_mm, self._recipe.step)
         earlier = MapNetwork.load(parent) if parent else None
         kept = earlier if parent and earlier and self._still_serves(parent.card, earlier, train) else None
+        self._kept = kept
         if kept:
             self._coverage = Coverage(kept.lattice.step_mm, self._coverage.dense)
         floor = FLOOR_DENSE if self._coverage.dense else FLOOR_SPARSE
@@ -193,9 +194,11 @@ class MapTrainer:
             return np.vstack([self._front_end.features(self._channel_at(piece)) for piece in pieces])
 
         network, without_mm = self.network, self.validation_error_mm()
-        network.holes = HoleMap.over(
-            network.lattice, self._measured_mm, self._wavelength_mm, features_at, len(self._front_end.groups)
-        )
+        if self._kept:  # what looks like a hole among the new samples may be ground that it knows
+            network.holes = self._kept.holes
+        else:
+            floor = network.lattice, self._measured_mm, self._wavelength_mm
+            network.holes = HoleMap.over(*floor, features_at, len(self._front_end.groups))
         if self.validation_error_mm() > without_mm:
             network.holes = None
 
