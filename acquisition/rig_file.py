@@ -1,15 +1,14 @@
 """The rig file: what the hardware is and where it stands."""
 
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from ..common.arrays import XY
-from ..common.settings import LocalPath, Settings, SettingsFile, load_settings, read_text
+from ..common.settings import LocalPath, Settings, SettingsFile, load_settings
 from ..labelling.geometry import AntennaArray, Placement
-from ..rig.grbl.machine import is_harmless
 from ..rig.radio import StationLink
 from ..rig.table import TableLink
 from ..rig.twin.settings import TwinSettings
@@ -86,36 +85,6 @@ class RigFile(SettingsFile):
         if problem := self.unknown_table([name]):
             raise self.error("tables", problem)
         return next(table for table in self.tables if table.name == name)
-
-    def storable_keys(self) -> dict[str, Any]:
-        """For a dataset, which keeps only those settings of a twin's boards that it would of real ones."""
-        keys = self.model_dump(mode="json")
-        _drop_secrets(keys)
-        return keys
-
-    def storable_text(self) -> bytes | None:
-        """The file, likewise."""
-        if not self.path:
-            return None
-        import tomlkit
-
-        document = tomlkit.parse(read_text(self.path))
-        return tomlkit.dumps(document).encode() if _drop_secrets(document) else self.path.read_bytes()
-
-
-def _drop_secrets(rig_keys: MutableMapping[str, Any]) -> bool:
-    """Gives whether there were any."""
-
-    def part(keys: Any, name: str) -> Any:
-        return next((keys[key] for key in keys if key.lower() == name), None) or {}
-
-    twin, dropped = part(rig_keys, "twin"), False
-    for board in (part(twin, "table"), *part(twin, "tables").values()):
-        settings = part(board, "settings")
-        for number in [number for number in settings if not is_harmless(f"${number}", "Grbl")]:
-            del settings[number]
-            dropped = True
-    return dropped
 
 
 def load_rig(name: str | Path) -> RigFile:

@@ -2,20 +2,27 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Mapping, MutableMapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
+from ...common.settings import read_text
 from ...labelling.records import Setup, TableSetup
 from ...labelling.store.writer import Store
+from ...rig.grbl.machine import is_harmless
 from ...rig.radio import StationFacts
 from ..devices.open_rig import Hardware
 from ..rig_file import RigFile, TableEntry
 from .station_traits import clock_groups
 
 GEOMETRY_KEYS = {"user", "origin_mm", "rotation_deg", "mirrored", "scale", "skew_deg", "homing"}
+WITHHELD = "(withheld)"
+SECRET_WORDS = re.compile(r"passw|passphrase|secret|token|auth|key|(?<![a-z])(pin|psk|pwd?)(?![a-z])", re.I)
+LOGIN = re.compile(r"(?<=://).*@|(?<=\?).+")  # of an address: its account and password, or its query
+TEXT_OR_COMMENT = re.compile(r""""(?:\\.|[^"\\\n])*"|'[^'\n]*'|(#[^\r\n]*)""")
 
 
 def describe_dataset(
@@ -62,11 +69,53 @@ def record_provenance(
     }
     boards = {rig.tables[table].name: facts.settings for table, facts in hardware.tables.facts.items()}
     paths = {name: str(path.absolute()) for name, path in {"rig.toml": rig.path, **files}.items() if path}
-    store.add_provenance(
-        {**settings, "rig": rig.storable_keys(), "station": station, "tables": boards, "files": paths}
-    )
-    if text := rig.storable_text():
-        store.attach("rig.toml", text)
+    keys = rig.model_dump(mode="json")
+    _withhold_secrets(keys)
+    store.add_provenance({**settings, "rig": keys, "station": station, "tables": boards, "files": paths})
+    if rig.path:
+        store.attach("rig.toml", _file_without_secrets(rig.path))
     for name, path in files.items():
         if path:
             store.attach(name, path.read_bytes())
+
+
+def _file_without_secrets(path: Path) -> bytes:
+    """Byte for byte, if it has none."""
+    import tomlkit
+
+    def screened(found: re.Match[str]) -> str:
+        comment = found[1] or ""
+        return f"# {WITHHELD}" if SECRET_WORDS.search(comment) or re.search("://.*@", comment) else found[0]
+
+    document = tomlkit.parse(given := read_text(path))
+    _withhold_secrets(document)
+    text = TEXT_OR_COMMENT.sub(screened, tomlkit.dumps(document))
+    return path.read_bytes() if text == given else text.encode()
+
+
+def _withhold_secrets(rig_keys: MutableMapping[str, Any]) -> None:
+    """Datasets are passed around, so they keep no login, no driver's text and no board's network key."""
+    for device in (_part(rig_keys, "station"), *_part(rig_keys, "tables")):
+        for key in [key for key in device if key.lower() in ("endpoint", "port")]:
+            if LOGIN.search(address := str(device[key])):
+                device[key] = LOGIN.sub("", address)
+        _withhold_options(_part(device, "options"))
+    twin = _part(rig_keys, "twin")
+    for board in (_part(twin, "table"), *_part(twin, "tables").values()):
+        settings = _part(board, "settings")
+        for number in [number for number in settings if not is_harmless(f"${number}", "Grbl")]:
+            del settings[number]
+
+
+def _withhold_options(options: MutableMapping[str, Any]) -> None:
+    """Only its driver knows what an option means, so any text may be a password."""
+    for key, value in list(options.items()):
+        numbers = cast(list[Any], value) if isinstance(value, list) else [value]
+        if isinstance(value, dict) and not SECRET_WORDS.search(key):
+            _withhold_options(cast(dict[str, Any], value))
+        elif SECRET_WORDS.search(key) or not all(isinstance(each, int | float) for each in numbers):
+            options[key] = WITHHELD
+
+
+def _part(keys: Any, name: str) -> Any:
+    return next((keys[key] for key in keys if key.lower() == name), None) or {}
