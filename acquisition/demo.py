@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from ..common.errors import CsirigError, StoreError
+from ..labelling.curation.judgement import judge
 from ..labelling.records import State
 from ..labelling.store.metadata import Metadata
 from ..labelling.store.verify import verify
 from ..models.evaluation.figures import plot_true_against_predicted
 from .campaign.loop import run_campaign
 from .engine.control import RunStatus
+from .monitoring.report import write_report
 from .planning.campaign_file import load_campaign
 from .rig_file import load_rig
 
@@ -23,6 +25,8 @@ class Demo:
     predicted: int
     mean_error_mm: float
     picture: Path
+    report: Path
+    judgement: str
 
 
 def run_demo(folder: Path, on_status: Callable[[RunStatus], None] | None = None) -> Demo:
@@ -33,14 +37,14 @@ def run_demo(folder: Path, on_status: Callable[[RunStatus], None] | None = None)
         raise StoreError("; ".join(map(str, problems)))
     with Metadata(folder) as metadata:
         labels, predictions, setup = metadata.labels(State.CONFIRMED), metadata.predictions(), metadata.setup
+        judgement = judge(metadata)
     _, labelled, predicted = np.intersect1d(
         labels["sample_id"], predictions["sample_id"], return_indices=True
     )
     if not len(predicted):
-        raise CsirigError(f"the CNN predicted no sample; `csirig info {folder}` shows why")
+        raise CsirigError(f"the positioning model placed no sample; `csirig info {folder}` shows why")
     true_mm, predicted_mm = labels["position_mm"][labelled, :2], predictions["xy_mm"][predicted]
     picture = folder / "validation.png"
     plot_true_against_predicted(true_mm, predicted_mm, setup, picture)
-    return Demo(
-        len(labels), len(true_mm), float(np.linalg.norm(predicted_mm - true_mm, axis=1).mean()), picture
-    )
+    error_mm = float(np.linalg.norm(predicted_mm - true_mm, axis=1).mean())
+    return Demo(len(labels), len(true_mm), error_mm, picture, write_report(folder), judgement.line)

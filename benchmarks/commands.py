@@ -60,12 +60,10 @@ def life_of_a_dataset(work, side_mm, step_mm, without_run):
     return commands
 
 
-def time_command(name, lives, work):
+def time_command(name, lives):
     costs = {}
     for size, commands in lives.items():
-        # A small array leaves the audit in doubt of a few samples.
-        finding = work / size / "audit.npy" if name == "audit" else None
-        cost = costs[size] = run_command(*commands[name], may_exit_1_after=finding)
+        cost = costs[size] = run_command(*commands[name])
         memory = f"{cost.peak_mb:.0f} MB, {max(cost.family_mb, cost.peak_mb):.0f} in all"
         figure(f"{name}: {size} (CPU {cost.cpu_s:.1f} s; {memory})", cost.wall_s, "s")
     if {"paper", "tenfold"} <= costs.keys():
@@ -96,5 +94,5 @@ if __name__ == "__main__":
             for size in sizes
         }
         for name in lives[sizes[0]]:
-            time_command(name, lives, arguments.work)
+            time_command(name, lives)
         time_functions(sizes, arguments.work)

@@ -4,6 +4,7 @@ import argparse
 import os
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+
+CSIRIG = Path(sysconfig.get_path("scripts"), "csirig")
 
 # The tests' helpers build twin datasets and rigs.
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
@@ -51,9 +54,9 @@ class Cost:
         return max(self.memory_mb, default=0)
 
 
-def run_command(*arguments: object, may_exit_1_after: Path | None = None) -> Cost:
-    """Runs `csirig` as a user does. `may_exit_1_after` is a file that shows a finding from a failure."""
-    command = [sys.executable, "-m", "csirig.cli", *map(str, arguments)]
+def run_command(*arguments: object) -> Cost:
+    """Runs the installed `csirig`, as a user does. If it fails, so does the benchmark."""
+    command = [str(CSIRIG), *map(str, arguments)]
     started, cpu_before_s, memory_mb, family_mb = time.perf_counter(), _children_cpu_s(), [], 0
     with psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
@@ -63,9 +66,7 @@ def run_command(*arguments: object, may_exit_1_after: Path | None = None) -> Cos
                     family = [process, *process.children(recursive=True)]
                     family_mb = max(family_mb, sum(member.memory_info().rss for member in family) / 1e6)
             time.sleep(min(0.2, 0.002 + (time.perf_counter() - started) / 100))
-    if process.returncode and not (
-        process.returncode == 1 and may_exit_1_after and may_exit_1_after.exists()
-    ):
+    if process.returncode:
         raise SystemExit(f"{' '.join(command)} exited with {process.returncode}")
     wall_s = time.perf_counter() - started
     return Cost(wall_s, _children_cpu_s() - cpu_before_s, [mb for mb in memory_mb if mb], family_mb)

@@ -35,7 +35,9 @@ def demo(folder: Folder = Path("csirig-demo"), as_json: Json = False) -> None:
         f"Recorded and verified {done.samples:,} simulated samples in {folder}.\n"
         f"The positioning model placed {done.predicted:,} of them before training on them, "
         f"with a mean error of {done.mean_error_mm:.1f} mm (simulated).\n"
-        f"Picture: {done.picture}"
+        f"Picture: {done.picture}\n"
+        f"Report: {done.report}\n"
+        f"{done.judgement}"
     )
     report(asdict(done), text, as_json)
 
@@ -64,6 +66,7 @@ def plan(
     from ..acquisition.rig_file import load_rig
     from ..acquisition.slips.forecast import forecast_checks
     from ..labelling.audit.outcome import why_not_auditable
+    from ..labelling.curation.wording import counted
 
     campaign_file, rig_file = load_campaign(campaign), load_rig(rig)
     planned = make_plan(campaign_file, rig_file)
@@ -89,7 +92,8 @@ def plan(
         audit = why_not_auditable(campaign_file.grid.step_mm, rig_file.station.carrier_hz) or audit
     text = (
         f"{campaign_file.name} on {rig_file.name}\n"
-        f"Points   {cost.stops:,} points, {cost.samples:,} samples on {len(rig_file.tables)} tables\n"
+        f"Points   {counted(cost.stops, 'point')}, {counted(cost.samples, 'sample')} "
+        f"on {counted(len(rig_file.tables), 'table')}\n"
         f"Time     {cost.duration_s / 3600:.2f} hours, of which {cost.checks_s / 60:.1f} minutes are checks\n"
         f"Station  {speed}\n"
         f"Flying   {flying}\n"

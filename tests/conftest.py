@@ -1,6 +1,6 @@
 import os
 import subprocess
-import sys
+import sysconfig
 import threading
 from pathlib import Path
 
@@ -96,10 +96,10 @@ def reference_data():
 
 @pytest.fixture(scope="session")
 def csirig():
-    """Runs the command as a user does, with no terminal."""
+    """Runs the installed command as a user does, with no terminal."""
 
     def run(*arguments, status=0, **options):
-        command = [sys.executable, "-m", "csirig.cli", *map(str, arguments)]
+        command = [Path(sysconfig.get_path("scripts"), "csirig"), *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, **options)
         assert done.returncode == status, done.stdout + done.stderr
         assert "Traceback" not in done.stderr

@@ -1,4 +1,5 @@
 import ast
+import re
 import tomllib
 from importlib.util import resolve_name
 from pathlib import Path
@@ -51,3 +52,12 @@ def test_a_folder_is_small_and_says_what_belongs_in_it(layer):
     for marker in (ROOT / layer).rglob("__init__.py"):
         assert ast.get_docstring(ast.parse(marker.read_text(encoding="utf-8"))), marker
         assert len(set(marker.parent.glob("*.py")) - {marker}) <= 20, marker.parent
+
+
+@pytest.mark.parametrize("layer", MAY_IMPORT)
+def test_the_architecture_page_covers_every_folder(layer):
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    folders = {
+        f"{marker.parent.relative_to(ROOT).as_posix()}/" for marker in (ROOT / layer).rglob("__init__.py")
+    }
+    assert set(re.findall(rf"^\| `({layer}/[\w/]*)` \|", page, re.MULTILINE)) == folders

@@ -74,6 +74,12 @@ def test_the_released_imports_work(module):
         assert callable(getattr(import_module(f"csirig.{module}"), name))
 
 
+def test_the_list_of_public_names_has_the_released_ones():
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    for module, names in RELEASED_IMPORTS.items():
+        assert f"csirig.{module}" in page and all(f"`{name}" in page for name in names.split()), module
+
+
 def test_the_released_commands_keep_their_options():
     now = options_by_command()
     for command, options in RELEASED["commands"].items():

@@ -13,3 +13,6 @@ def test_the_demo_records_validates_and_draws(csirig, tmp_path):
     assert done["predicted"] > done["samples"] / 2
     assert done["mean_error_mm"] < 10
     assert Image.open(tmp_path / done["picture"]).format == "PNG"
+    assert done["judgement"].startswith("Complete")
+    assert done["judgement"] in csirig("info", "csirig-demo", cwd=tmp_path).stdout
+    assert "Complete" in (tmp_path / done["report"]).read_text(encoding="utf-8")
