@@ -1,12 +1,12 @@
 """Test anyone's station against the protocol, and measure its latency and its clock."""
 
-import time
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
+from ...common import clock
 from ..radio import Frame, StationError, StationFacts, StationLink
 from .client import ZmqStation
 from .protocol import Message, read_clock
@@ -74,29 +74,29 @@ def _note_facts(check: StationCheck, facts: StationFacts) -> None:
 
 def _time_clock(check: StationCheck, station: ZmqStation, duration_s: float) -> None:
     trips_ms: list[float] = []
-    end_s = time.monotonic() + duration_s
-    while len(trips_ms) < 5 or time.monotonic() < end_s:
+    end_s = clock.monotonic() + duration_s
+    while len(trips_ms) < 5 or clock.monotonic() < end_s:
         sent_ns, _ = station.read_clock()
-        trips_ms.append((time.monotonic_ns() - sent_ns) / 1e6)
-        time.sleep(0.002)
-    clock, trip_ms = station.clock, float(np.median(trips_ms))
-    slow, fast = clock.drift_ppm
+        trips_ms.append((clock.monotonic_ns() - sent_ns) / 1e6)
+        clock.sleep(0.002)
+    tracker, trip_ms = station.clock, float(np.median(trips_ms))
+    slow, fast = tracker.drift_ppm
     check.figures |= {
         "round_trip_ms": trip_ms,
-        "clock_tick_ns": clock.tick_ns,
-        "clock_uncertainty_ms": clock.uncertainty_ns / 1e6,
+        "clock_tick_ns": tracker.tick_ns,
+        "clock_uncertainty_ms": tracker.uncertainty_ns / 1e6,
         "drift_ppm": (slow + fast) / 2,
         "drift_uncertainty_ppm": (fast - slow) / 2,
     }
     check.add(
         "ok",
         "clock",
-        f"round trip {trip_ms:.3f} ms; offset known to {clock.uncertainty_ns / 1e6:.3f} ms; "
+        f"round trip {trip_ms:.3f} ms; offset known to {tracker.uncertainty_ns / 1e6:.3f} ms; "
         f"drift {(slow + fast) / 2:+.0f} +/- {(fast - slow) / 2:.0f} ppm",
     )
-    if clock.tick_ns > 1_000_000:
+    if tracker.tick_ns > 1_000_000:
         check.add(
-            "note", "clock", f"it ticks every {clock.tick_ns / 1e6:.3g} ms; each capture waits for a tick"
+            "note", "clock", f"it ticks every {tracker.tick_ns / 1e6:.3g} ms; each capture waits for a tick"
         )
 
 
@@ -106,9 +106,9 @@ def _time_captures(check: StationCheck, station: ZmqStation, count: int) -> None
     faults: set[tuple[Verdict, str]] = set()
     previous: Frame | None = None
     for _ in range(count):
-        asked_ns = time.monotonic_ns()
+        asked_ns = clock.monotonic_ns()
         frame = station.capture(asked_ns, {"probe": True})
-        latencies_ms.append((time.monotonic_ns() - asked_ns) / 1e6)
+        latencies_ms.append((clock.monotonic_ns() - asked_ns) / 1e6)
         delays_ms.append((frame.monotonic_ns - asked_ns) / 1e6)
         faults |= _faults(frame, previous)
         previous = frame

@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import re
 import sys
 import time
 from pathlib import Path
@@ -57,6 +58,12 @@ def test_this_computers_clock_is_fine_and_is_the_one_that_plug_ins_read():
     for read in (clock.monotonic_ns, clock.time_ns):
         readings_ns = sorted({read() for _ in range(2000)})
         assert min(b - a for a, b in itertools.pairwise(readings_ns)) < TICK_NS / 20
+
+
+def test_nothing_that_measures_reads_the_coarse_clocks():
+    root = Path(__file__).parents[2]
+    for file in (*(root / "rig").rglob("*.py"), *(root / "acquisition").rglob("*.py")):
+        assert not re.findall(r"\btime\.(?:monotonic|time)(?:_ns)?\(", file.read_text(encoding="utf-8")), file
 
 
 @pytest.mark.parametrize(("refusals", "content"), [(3, b"new"), (1000, b"old")])
