@@ -97,8 +97,10 @@ class Scheduler:
             for events in self._events.values():
                 events.look()
         for job in self._queue.jobs():
-            if job.id not in self._workers:
+            if not (worker := self._workers.get(job.id)):
                 self._start_if_due(job, other_runs)
+            elif worker.task == "chores" and self._may_record(job, other_runs):
+                worker.terminate()  # or a later job would take its turn; they are done after its next night
 
     def _other_runs(self) -> dict[Path, RunStatus]:
         """Those that are recording outside the queue."""
@@ -134,23 +136,25 @@ class Scheduler:
             self._queue.advance(job.id, "waiting", waits_for=folder)
 
     def _start_if_due(self, job: Job, other_runs: dict[Path, RunStatus]) -> None:
-        due = job.state == "waiting" and not 0 < job.retry_s - clock.utc_s() <= LONGEST_WAIT_S
-        if due and job.recorded:
+        if _is_due(job) and job.recorded:
             self._start(
                 self._queue.advance(job.id, "waiting", state="running", message=_chores(job)), "chores"
             )
-        elif due and _is_its_time(job) and self._rig_is_free(job, other_runs):
+        elif self._may_record(job, other_runs):
             self._start(
                 self._queue.advance(job.id, "waiting", state="running", message="", chores_due=True), "record"
             )
         elif job.chores_due:
             self._start(job, "chores")
 
+    def _may_record(self, job: Job, other_runs: dict[Path, RunStatus]) -> bool:
+        return _is_due(job) and job.needs_rig and _is_its_time(job) and self._rig_is_free(job, other_runs)
+
     def _rig_is_free(self, job: Job, other_runs: dict[Path, RunStatus]) -> bool:
-        if any(
-            each.task == "record" and each.job.rig_name == job.rig_name for each in self._workers.values()
-        ):
-            return False
+        for each in self._workers.values():
+            # Chores that were told to end make way for their job's next night.
+            if each.job.rig_name == job.rig_name and (each.task == "record" or each.told_to_end):
+                return False
         obstacle = ""
         try:
             Interlock(load_rig(job.files / RIG_FILE)).refuse_if_latched()
@@ -256,6 +260,10 @@ class Scheduler:
     def _tell(self, kind: Kind, text: str) -> None:
         log.info("%s", text)
         self._alerts.send(kind, text)
+
+
+def _is_due(job: Job) -> bool:
+    return job.state == "waiting" and not 0 < job.retry_s - clock.utc_s() <= LONGEST_WAIT_S
 
 
 def _is_its_time(job: Job) -> bool:

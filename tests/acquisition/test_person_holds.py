@@ -63,6 +63,17 @@ def test_releasing_the_stopped_job_frees_those_behind_it_but_not_one_held_by_han
     assert bench.states() == ["running", "waiting", "held", "waiting"]
 
 
+def test_a_job_released_while_its_report_is_written_keeps_its_turn(bench):
+    bench.chores_result = None
+    bench.states()
+    bench.publish("a")
+    steer(bench.folder / "a", "stop")
+    bench.publish("a", state="ended")
+    assert bench.end("stopped") == ["held", "held"]
+    bench.queue.release(1)
+    assert bench.states() == ["running", "waiting"] and bench.queue.get(1).chores_due
+
+
 def test_a_pause_that_was_resumed_holds_nothing(bench):
     bench.states()
     bench.publish("a")
