@@ -1,4 +1,4 @@
-"""What differs between computers: coarse clocks, renames that fail, and sleep."""
+"""What differs between computers: coarse clocks, renames that fail, sleep, and TensorFlow's builds."""
 
 import itertools
 import os
@@ -6,12 +6,15 @@ import random
 import re
 import sys
 import time
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from csirig.common import awake, clock, files
 
+ROOT = Path(__file__).parents[2]
 TICK_NS = 15_625_000
 
 
@@ -61,8 +64,7 @@ def test_this_computers_clock_is_fine_and_is_the_one_that_plug_ins_read():
 
 
 def test_nothing_that_measures_reads_the_coarse_clocks():
-    root = Path(__file__).parents[2]
-    for file in (*(root / "rig").rglob("*.py"), *(root / "acquisition").rglob("*.py")):
+    for file in (*(ROOT / "rig").rglob("*.py"), *(ROOT / "acquisition").rglob("*.py")):
         assert not re.findall(r"\btime\.(?:monotonic|time)(?:_ns)?\(", file.read_text(encoding="utf-8")), file
 
 
@@ -96,14 +98,52 @@ def test_the_desktop_is_asked_to_stay_awake(monkeypatch, tmp_path):
     assert wakepy.modecount() == 0
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="systemd is Linux's")
-def test_with_no_desktop_systemd_is_asked_for_as_long_as_the_block_lasts(monkeypatch, tmp_path, caplog):
-    log, command = tmp_path / "log", tmp_path / "systemd-inhibit"
-    command.write_text(f'#!/bin/sh\necho "$1" > {log}; shift 3; "$@"; echo released >> {log}\n')
-    command.chmod(0o700)
+@pytest.fixture
+def systemd_inhibit(monkeypatch, tmp_path):
+    """A computer with no desktop session. Gives a function that sets what that command does."""
+    if sys.platform == "win32":
+        pytest.skip("systemd is Linux's")
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setenv("WAKEPY_FORCE_FAILURE", "1")
     monkeypatch.setattr(awake, "_SYSTEMD_RUNS", tmp_path)
+    monkeypatch.setattr(awake, "_SLEEP_IS_MASKED", tmp_path / "sleep.target")
+    (command := tmp_path / "systemd-inhibit").touch(mode=0o700)
+    return lambda script: command.write_text(f"#!/bin/sh\n{script}\n")
+
+
+def test_with_no_desktop_systemd_is_asked_for_as_long_as_the_block_lasts(systemd_inhibit, tmp_path, caplog):
+    log = tmp_path / "log"
+    systemd_inhibit(f'echo "$1" > {log}; shift 3; "$@"; echo released >> {log}')
     with awake.staying_awake():
-        assert not log.exists() or "released" not in log.read_text()
+        assert log.read_text().split() == ["--what=idle:sleep"]
     assert log.read_text().split() == ["--what=idle:sleep", "released"] and not caplog.records
+
+
+def test_a_refusal_by_systemd_is_told_until_its_cure_is_applied(systemd_inhibit, tmp_path, caplog):
+    systemd_inhibit("exit 1")  # its default for an account that is not logged in at the screen
+    with awake.staying_awake():
+        assert "systemctl mask sleep.target" in caplog.text
+    caplog.clear()
+    (tmp_path / "sleep.target").symlink_to(os.devnull)
+    with awake.staying_awake():
+        assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    ("computer", "has_build"),
+    [
+        ("linux x86_64 3.11", True),
+        ("linux aarch64 3.14", True),
+        ("win32 AMD64 3.13", True),
+        ("darwin arm64 3.12", True),
+        ("darwin x86_64 3.12", False),
+        ("win32 ARM64 3.13", False),
+        ("linux armv7l 3.11", False),
+        ("linux x86_64 3.15", False),
+    ],
+)
+def test_tensorflow_is_required_only_where_it_has_a_build(computer, has_build):
+    facts = dict(zip(("sys_platform", "platform_machine", "python_version"), computer.split(), strict=True))
+    listed = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    required = {each.name for each in listed if each.marker and each.marker.evaluate(facts)}
+    assert required == ({"tensorflow", "keras"} if has_build else set())
