@@ -10,7 +10,8 @@ from ...common.arrays import XY, Array
 from ...common.errors import InputError
 from ..rig_file import TableEntry
 
-CLEARANCE_MM = 1.0  # of a detour from a zone's corner
+CLEARANCE_MM = 1.0  # that a way keeps from a zone where it can, for backlash and a slip not yet found
+GRAZING_COST_MM = 1e6  # more than any way is long
 
 
 class FreeArea:
@@ -44,12 +45,16 @@ class FreeArea:
         return bool(_touches(behind_zones, np.array(from_mm), np.array(to_mm or from_mm)))
 
     def route(self, start_mm: XY, end_mm: XY) -> list[XY]:
-        """The corners of the shortest way, and then its end."""
-        if not self.zones or not self.blocks(np.array(start_mm), np.array(end_mm)):
+        """The corners of the shortest way that keeps its distance from the zones, and then its end."""
+        if not self.zones:
+            return [end_mm]
+        if (straight_mm := self._cost_mm(np.array(start_mm), np.array(end_mm))) < GRAZING_COST_MM:
             return [end_mm]
         corners, between_mm, previous = self._corner_ways
-        first_mm, last_mm = (self._sight_mm(np.array(point), corners) for point in (start_mm, end_mm))
+        first_mm, last_mm = (self._cost_mm(np.array(point), corners) for point in (start_mm, end_mm))
         total_mm = first_mm[:, None] + between_mm + last_mm
+        if np.isfinite(straight_mm) and straight_mm <= total_mm.min() + 1e-6:
+            return [end_mm]
         if not np.isfinite(total_mm).any():
             raise InputError(f"no way from {start_mm} to {end_mm} mm stays out of the keep-out zones")
         first, last = divmod(int(total_mm.argmin()), len(corners))
@@ -67,25 +72,31 @@ class FreeArea:
 
     def nearest(self, point_mm: XY, margin_mm: float = CLEARANCE_MM) -> XY:
         """The nearest place, perhaps the point itself, that can be reached and is so far from every zone."""
-        grown = self.zones_mm + np.array([[-margin_mm], [margin_mm]])
+        grown = self._grown_mm(margin_mm)
         xs, ys = (np.unique([point_mm[axis], *grown[:, :, axis].flat]) for axis in (0, 1))
         places = np.stack(np.meshgrid(xs, ys), -1).reshape(-1, 1, 2)
         places = places[~((places > grown[:, 0]) & (places < grown[:, 1])).all(-1).any(-1), 0]
         by_distance = places[np.linalg.norm(places - point_mm, axis=1).argsort(kind="stable")].tolist()
         return next(((x, y) for x, y in by_distance if self.reaches((x, y))), (0, 0))
 
-    def _sight_mm(self, starts_mm: Array, ends_mm: Array) -> Array:
-        return np.where(self.blocks(starts_mm, ends_mm), np.inf, np.linalg.norm(ends_mm - starts_mm, axis=-1))
+    def _grown_mm(self, margin_mm: float) -> Array:
+        return self.zones_mm + np.array([[-margin_mm], [margin_mm]])
+
+    def _cost_mm(self, starts_mm: Array, ends_mm: Array) -> Array:
+        """Of straight moves: their lengths, far more if they come near a zone, and infinite if they touch."""
+        grazes = _touches(self._grown_mm(0.999 * CLEARANCE_MM), starts_mm, ends_mm)
+        cost_mm = np.linalg.norm(ends_mm - starts_mm, axis=-1) + GRAZING_COST_MM * grazes
+        return np.where(self.blocks(starts_mm, ends_mm), np.inf, cost_mm) if grazes.any() else cost_mm
 
     @cached_property
     def _corner_ways(self) -> tuple[Array, Array, Array]:
         from scipy.sparse import csgraph
 
-        grown = self.zones_mm + np.array([[-CLEARANCE_MM], [CLEARANCE_MM]])
+        grown = self._grown_mm(CLEARANCE_MM)
         corners = np.concatenate([np.c_[grown[:, i, 0], grown[:, j, 1]] for i in (0, 1) for j in (0, 1)])
         corners = np.unique(corners.clip(0, self.travel_mm), axis=0)
-        sight_mm = self._sight_mm(corners[:, None], corners[None])
-        ways = cast(tuple[Array, Array], csgraph.shortest_path(sight_mm, return_predecessors=True))
+        costs_mm = self._cost_mm(corners[:, None], corners[None])
+        ways = cast(tuple[Array, Array], csgraph.shortest_path(costs_mm, return_predecessors=True))
         return corners, *ways
 
 

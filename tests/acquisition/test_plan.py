@@ -72,6 +72,20 @@ def test_no_route_enters_a_zone(zones, start, end):
     assert floor.allows(np.linspace(way[:-1], way[1:], 400).round(9)).all()
 
 
+@given(zone, corner, corner)
+def test_a_route_keeps_its_distance_from_a_zone_unless_an_end_is_near_it(zone, start, end):
+    wider = FreeArea((125, 125), [tuple(map(tuple, np.add(zone, [[-0.99], [0.99]])))])
+    assume(wider.allows(np.array([start, end])).all())
+    way = np.array([start, *FreeArea((125, 125), [zone]).route(start, end)], float)
+    assert not wider.blocks(way[:-1], way[1:]).any()
+
+
+def test_a_route_bends_away_from_a_corner_but_follows_an_edge():
+    area = FreeArea((125, 125), [((50, 0), (60, 49.9))])
+    assert area.route((0, 0), (100, 100)) == [(49, 50.9), (100, 100)]
+    assert area.route((52, 50), (57, 50)) == [(57, 50)]
+
+
 def test_a_zone_removes_points_from_its_own_table_only():
     zones = [{"area_mm": [[20, 20], [40, 40]], "tables": ["t1"]}]
     plan = plan_of(rig_of((100, 100), (100, 100)), step_mm=10, keep_out=zones)
