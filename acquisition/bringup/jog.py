@@ -8,7 +8,7 @@ import numpy as np
 from ...common.arrays import XY
 from ...common.errors import InputError
 from ...rig.table import TableError
-from ..devices.carriage import why_it_cannot_home
+from ..devices.carriage import STEP_INTO_ZONE, why_it_cannot_home
 from ..devices.fleet import Fleet, TablesFailedError
 from ..devices.interlock import Interlock
 from ..devices.keep_out import FreeArea
@@ -36,7 +36,8 @@ class Jog:
 
     def __post_init__(self) -> None:
         self._entry = self.fleet.entries[self.table]
-        self._manual = self.fleet.manual(self.table)
+        self._carriage = self.fleet.carriages[self.table]
+        self._manual = self._carriage.manual
 
     @property
     def position_mm(self) -> XY | None:
@@ -44,11 +45,8 @@ class Jog:
 
     def status(self) -> str:
         at_mm = self.position_mm
-        unknown = (
-            "position unknown: nothing keeps it on its rails or out of keep-out zones"
-            if self._manual
-            else "not homed"
-        )
+        unguarded = "on its rails" + " or out of keep-out zones" * (self._carriage.reckoned_mm is None)
+        unknown = f"position unknown: nothing keeps it {unguarded}" if self._manual else "not homed"
         place = f"x {at_mm[0]:.1f}  y {at_mm[1]:.1f} mm" if at_mm else unknown
         return f"{self._entry.name}: {place}; step {self.step_mm:g} mm"
 
@@ -75,21 +73,15 @@ class Jog:
                 for at, sign, travel_mm in zip(at_mm, direction, self._entry.travel_mm, strict=True)
             )
             if self.fleet.floors[self.table].blocks(np.array(at_mm), np.array((x_mm, y_mm))):
-                return "That step would enter a keep-out zone."
+                raise InputError(STEP_INTO_ZONE)
             self.fleet.move({self.table: (x_mm, y_mm)}, speed_mm_s=SPEED_MM_S)
             end = "That is the end of its travel." + " To go past it, press f." * self._manual
             return end if (x_mm, y_mm) == at_mm else None
         if not self._manual:
             return "Press h to home it first."
-        self._forget()
-        # Taken to stand in the middle, it may go either way.
-        x_mm, y_mm = (travel_mm / 2 for travel_mm in self._entry.travel_mm)
-        step_mm = self.step_mm = min(self.step_mm, LONGEST_FREE_STEP_MM, x_mm, y_mm)
-        driver = self.fleet.drivers[self.table]
-        driver.start_homing((x_mm, y_mm))
-        driver.wait_for_stop()
-        driver.start_move((x_mm + direction[0] * step_mm, y_mm + direction[1] * step_mm), SPEED_MM_S)
-        driver.wait_for_stop()
+        step_mm = self.step_mm = min(self.step_mm, LONGEST_FREE_STEP_MM, min(self._entry.travel_mm) / 2)
+        self._carriage.release()
+        self._carriage.step_unhomed((direction[0] * step_mm, direction[1] * step_mm), SPEED_MM_S)
         return None
 
     def _home(self) -> str | None:
@@ -115,7 +107,7 @@ class Jog:
     def _forget(self) -> str | None:
         if not self._manual:
             return "To move it without homing, quit and add --free."
-        self.fleet.forget_position(self.table)
+        self._carriage.release()
         return None
 
 

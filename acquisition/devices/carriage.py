@@ -1,6 +1,7 @@
 """One table's carriage: what is known of its place, and the way that it takes to a target.
 
 Every move of every command passes through `Carriage`, which refuses one that would touch a keep-out zone.
+So does homing, and the creep up to the switches.
 
     DISCONNECTED -connect-> UNHOMED -start_homing-> HOMING -arrive-> AT_REST <-arrive, start_move-> MOVING
 
@@ -8,6 +9,7 @@ A fault that loses the position leads back to UNHOMED, and GIVEN_UP is final. Ea
 exchange or ends one, so that a fleet can run all its tables at once on one thread.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from enum import Enum, auto
@@ -15,6 +17,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from ...common import clock
 from ...common.arrays import XY, Array
 from ...common.errors import InputError, SafetyStopError
 from ...rig.table import (
@@ -36,6 +39,8 @@ MOVE_TRIES = 4
 RUN_UP_MM = 0.5  # of a one-sided approach, on top of the known backlash
 HOMING_START_MM = 50  # a slipped table is not sent nearer to its switches at full speed
 SWITCH_CORNER_MM = (10.0, 10.0)  # creeping up to the switches stays between this and them
+STILL_MM = 0.1  # between two read-backs at rest, which may come from an encoder
+STEP_INTO_ZONE = "That step would enter a keep-out zone"
 
 T = TypeVar("T")
 
@@ -59,12 +64,14 @@ class Carriage:
         self.given_up_for = ""
         self.target_mm: XY = (0, 0)
         self.readback_mm: XY = (np.nan, np.nan)
+        self.read_s = 0.0  # when the read-back was taken
         backlash_mm = entry.backlash_mm * entry.one_sided
         self.backlash_mm: XY = (backlash_mm, backlash_mm)  # what approaches take up
         self.play_mm: Array = np.zeros(2)  # how far the carriage stands beyond its motor
         self.error: TableError | None = None  # kept, so that the other tables finish what they have begun
         self.goal: tuple[XY, bool] | None = None  # of the last move, and whether it was one-sided
         self.reading_mm: XY | None = None  # of the last measurement at the switches
+        self.reckoned_mm: XY | None = None  # while a person steps it unhomed
         self._way: list[XY] = []
         self._speed_mm_s: float | None = None
         self._failures = 0
@@ -116,12 +123,15 @@ class Carriage:
     def measure_at_switches(self, *, play: bool) -> Steps[None]:
         """Leaves its result in `reading_mm`. Step it through `ask`."""
         self.reading_mm = self.goal = None
+        if self.area.blocks_homing(self.target_mm):
+            raise self._zone_error("its switches")
+        self._note_whereabouts(self.target_mm)
         if isinstance(self.driver, CreepsToSwitches):
             self.reading_mm = yield from self.driver.creep_to_switches(play=play)
         elif isinstance(self.driver, MeasuresSlip) and not play:
             self.reading_mm = self.driver.measure_slip_mm()
         if self.reading_mm and np.isfinite(self.reading_mm).all():  # it came back to (0, 0) from below
-            self.target_mm, self.play_mm = (0, 0), np.zeros(2)
+            self.target_mm, self.readback_mm, self.play_mm = (0, 0), (np.nan, np.nan), np.zeros(2)
             self.request_position()
             self.read_position()
 
@@ -129,11 +139,19 @@ class Carriage:
         if self.homed or self.state is CarriageState.HOMING:
             self.state = CarriageState.UNHOMED
         self.readback_mm, self.goal, self._way = (np.nan, np.nan), None, []
+        self.reckoned_mm = None
 
     def forget_position(self) -> None:
         """For later commands too: it may be anywhere."""
         self.lose_position()
         self._interlock.note(self.entry.name, Whereabouts())
+
+    def release(self) -> None:
+        """Hands it to a person, who may then step it past its travel."""
+        at_mm = self.target_mm if self.homed else self._interlock.whereabouts(self.entry.name).at_mm
+        at_mm = at_mm or self.reckoned_mm
+        self.forget_position()
+        self.reckoned_mm = at_mm
 
     def needs_person(self) -> str | None:
         return None if self.homed else why_it_cannot_home(self.entry, self.area, self._interlock)
@@ -144,6 +162,10 @@ class Carriage:
 
     def start_homing(self) -> None:
         """A table without switches takes up the position at which it was left."""
+        if reason := self.needs_person():
+            raise InputError(reason)
+        if self.homed and not self.manual and self.area.blocks_homing(self.target_mm):
+            raise self._zone_error("its switches")
         self.lose_position()
         left_mm = self._interlock.whereabouts(self.entry.name).at_mm if self.manual else None
         self.target_mm, self.play_mm = left_mm or (0, 0), np.zeros(2)
@@ -177,10 +199,27 @@ class Carriage:
         if not self.area.zones:
             return
         if self.area.blocks(np.array(self.target_mm), np.array(end_mm)):
-            raise InputError(
-                f"table {self.entry.name}: going from {self.target_mm} to {end_mm} mm touches a keep-out zone"
-            )
+            raise self._zone_error(f"{end_mm} mm")
         self._note_whereabouts(end_mm)
+
+    def step_unhomed(self, shift_mm: XY, speed_mm_s: float) -> None:
+        """For a person who steers a table without switches to its zero, and keeps it on its rails.
+
+        The zones still bind it, as long as its steps can be counted on from a known place.
+        """
+        end_mm = None
+        if start_mm := self.reckoned_mm:
+            end_mm = start_mm[0] + shift_mm[0], start_mm[1] + shift_mm[1]
+            in_zone, touches = self.area.blocks(np.array(start_mm), np.array([start_mm, end_mm]))
+            if touches and not in_zone:  # a zone that was drawn round it may be left
+                raise InputError(STEP_INTO_ZONE)
+        self.forget_position()
+        x_mm, y_mm = (travel_mm / 2 for travel_mm in self.entry.travel_mm)  # so that it may go either way
+        self.driver.start_homing((x_mm, y_mm))
+        self.driver.wait_for_stop()
+        self.driver.start_move((x_mm + shift_mm[0], y_mm + shift_mm[1]), speed_mm_s)
+        self.driver.wait_for_stop()
+        self.reckoned_mm = end_mm
 
     def wait(self) -> None:
         self.ask(lambda driver: driver.wait_for_stop())
@@ -189,7 +228,15 @@ class Carriage:
         self.ask(lambda driver: driver.request_position())
 
     def read_position(self) -> None:
-        self.readback_mm = self.ask(lambda driver: driver.read_position()) or self.readback_mm
+        before_mm, self.read_s = self.readback_mm, clock.monotonic()
+        self.readback_mm = self.ask(lambda driver: driver.read_position()) or before_mm
+        step_mm = self.facts.resolution_mm if self.facts else 0
+        moved = math.dist(before_mm, self.readback_mm) > STILL_MM + 2 * step_mm
+        if moved and self.state is CarriageState.AT_REST:
+            self.forget_position()
+            raise SafetyStopError(
+                f"table {self.entry.name}: it has moved unasked; someone may be at the board's own controls"
+            )
 
     def go_on(self, on_retry: Callable[[TableError], None]) -> None:
         """After a read-back: comes to rest, starts the next segment, or sends a failed one again."""
@@ -215,6 +262,11 @@ class Carriage:
             self._interlock.note(self.entry.name, Whereabouts(at_mm=position_mm))
         self.lose_position()
         self.readback_mm, self.error = readback_mm, None
+
+    def _zone_error(self, goal: str) -> InputError:
+        return InputError(
+            f"table {self.entry.name}: going from {self.target_mm} to {goal} touches a keep-out zone"
+        )
 
     def _may_retry(self, error: TableError) -> bool:
         self._failures += 1

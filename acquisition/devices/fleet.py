@@ -15,9 +15,10 @@ from ...rig.motion import move_time_s
 from ...rig.table import MotionReport, PositionLostError, Table, TableError, TableFacts
 from ..rig_file import RigFile
 from .carriage import MOVE_TRIES, Carriage, CarriageState
-from .carriage import RUN_UP_MM as RUN_UP_MM
 from .interlock import Interlock
 from .keep_out import FreeArea
+
+UNWATCHED_S = 1.0  # tables that were not read for longer are read again before they move
 
 
 class TablesFailedError(DeviceError):
@@ -30,7 +31,7 @@ class TablesFailedError(DeviceError):
 
 class Fleet:
     def __init__(self, rig: RigFile, drivers: Sequence[Table], interlock: Interlock) -> None:
-        self.rig, self.entries, self.drivers, self.interlock = rig, rig.tables, drivers, interlock
+        self.rig, self.entries, self.interlock = rig, rig.tables, interlock
         self.carriages = [Carriage(*table, interlock) for table in zip(rig.tables, drivers, strict=True)]
         self.stopped_ns = 0  # when the last move ended, on the monotonic clock
         self.on_retry: Callable[[int, TableError], None] = lambda table, error: None
@@ -73,10 +74,6 @@ class Fleet:
     def floors(self) -> Sequence[FreeArea]:
         """Where each table may go."""
         return [each.area for each in self.carriages]
-
-    @floors.setter
-    def floors(self, areas: Sequence[FreeArea]) -> None:
-        self.add_zones(areas)
 
     def add_zones(self, areas: Sequence[FreeArea]) -> None:
         """A campaign's keep-out zones, on top of the rig file's. Call it before homing."""
@@ -163,13 +160,14 @@ class Fleet:
         self, targets_mm: Mapping[int, XY], *, one_sided: bool = False, speed_mm_s: float | None = None
     ) -> None:
         """`one_sided` arrives from below on both axes, whatever the rig file says of backlash."""
-        self.finish_move()
+        self._come_to_known_places()
         ways_mm = {t: self.carriages[t].way_to(target_mm, one_sided) for t, target_mm in targets_mm.items()}
         for table, way_mm in ways_mm.items():
             self.carriages[table].start_move(way_mm, speed_mm_s, one_sided=one_sided)
 
     def prepare_launch(self, moves: Mapping[int, tuple[XY, float | None]]) -> None:
         """Does beforehand what would delay a `launch` to these targets at these speeds."""
+        self._come_to_known_places()
         for table, (_, speed_mm_s) in moves.items():
             if speed_mm_s:  # a move that goes nowhere sets the feed
                 self.launch(table, self.carriages[table].target_mm, speed_mm_s)
@@ -236,6 +234,13 @@ class Fleet:
             carriage.stop()
         if reason := next(filter(None, (carriage.suspected_stop() for carriage in connected)), None):
             self.interlock.latch(reason)
+
+    def _come_to_known_places(self) -> None:
+        """During a pause, someone may have pressed a stop, or driven a table by its board's own controls."""
+        self.finish_move()
+        since_s = clock.monotonic() - UNWATCHED_S
+        if any(each.homed and each.read_s < since_s for each in self.carriages):
+            self.check_still()
 
     def _at_switches(self, tables: list[int], *, near: bool, play: bool) -> dict[int, XY | None]:
         able = {table: self.carriages[table] for table in tables if self.touches_switches(table)}

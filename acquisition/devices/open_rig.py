@@ -86,9 +86,7 @@ def _fresh_twin(rig: RigFile) -> Generator[RigFile]:
     with running_twin(rig) as (wired, twin):
         interlock = Interlock(rig)
         for table, (x_mm, y_mm) in zip(rig.tables, twin.carriages_mm().tolist(), strict=True):
-            interlock.note(
-                table.name, Whereabouts(at_mm=(0, 0) if table.homing == "manual" else (x_mm, y_mm))
-            )
+            interlock.note(table.name, Whereabouts(at_mm=(x_mm, y_mm)))
         yield wired
 
 

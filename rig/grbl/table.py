@@ -243,6 +243,8 @@ class GrblTable:
             board.check_inputs(status)
             if status.state in ("Idle", "Run"):
                 return status
+            if status.state == "Jog":  # csirig sends no jogs
+                raise SafetyStopError(f"{board.name}: someone is moving it from the board's own controls")
             if status.state != "Hold":
                 raise self._lost(f"the board is in the state {status.state}")
             late = clock.monotonic() > deadline

@@ -15,7 +15,6 @@ from serial.tools.list_ports_common import ListPortInfo
 from twin_data import twin_rig
 
 from csirig.acquisition.bringup import init
-from csirig.acquisition.bringup.doctor import radio as doctor_radio
 from csirig.acquisition.bringup.doctor.checks import examine
 from csirig.acquisition.bringup.jog import jog_table
 from csirig.acquisition.devices.interlock import Interlock, Whereabouts
@@ -87,8 +86,7 @@ def troubles(rig, out, move):
     return "\n".join(f"{f.verdict} {f.subject}: {f.text} -> {f.cure}" for f in found if f.subject != "disk")
 
 
-def test_doctor_passes_a_sound_rig_and_moves_only_with_consent(tmp_path, monkeypatch):
-    monkeypatch.setattr(doctor_radio, "SETTLE_NS", 0)
+def test_doctor_passes_a_sound_rig_and_moves_only_with_consent(tmp_path):
     with running_twin(twin_rig(2, table_keys={"steps_per_mm": 57.143})) as (rig, twin):
         before_mm = twin.carriages_mm()
         assert troubles(rig, tmp_path, False).startswith("warn users: not checked")

@@ -119,6 +119,29 @@ def test_doctor_says_how_a_press_was_understood(fault, verdict, words):
         assert not Interlock(rig).latched() and not any(table.board.carriage.homings for table in lab.tables)
 
 
+@pytest.mark.parametrize(("later_s", "action"), [(5, "capture"), (5, "move"), (0.2, "capture")])
+def test_a_table_that_someone_drives_by_its_own_controls_is_a_safety_stop(later_s, action):
+    with memory_lab(small_rig(2, 1)) as (rig, lab):
+        with pytest.raises(SafetyStopError, match="own controls"), open_tables(rig) as fleet:
+            fleet.home()
+            fleet.move({0: (10, 10)})
+            lab.tables[0].reply_damage.append(lambda _: "")  # a pendant's answer goes to the pendant
+            lab.tables[0].take(b"$J=G91X30F3000\n", clock.monotonic())
+            clock.sleep(later_s)
+            fleet.check_still() if action == "capture" else fleet.move({0: (10, 50), 1: (10, 50)})
+        assert Interlock(rig).latched() and lab.carriages_mm()[:, 1] == pytest.approx((10, 0), abs=0.1)
+
+
+def test_a_press_on_one_table_during_a_pause_lets_no_other_start():
+    with memory_lab(small_rig(2, 1)) as (rig, lab):
+        with pytest.raises(SafetyStopError), open_tables(rig) as fleet:
+            fleet.home()
+            lab.inject(Fault(kind="estop", table="t2", duration_s=1))
+            clock.sleep(60)
+            fleet.move({0: (300, 300)})
+        assert lab.carriages_mm() == pytest.approx(0, abs=0.05)
+
+
 @pytest.fixture
 def change_account(monkeypatch, tmp_path):
     return lambda name: monkeypatch.setenv("CSIRIG_HOME", str(tmp_path / name))

@@ -1,10 +1,12 @@
 """No command, on any path, takes a carriage into a keep-out zone."""
 
+import re
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
-from campaigns import small_campaign
+from campaigns import assert_whole, injecting, small_campaign
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from memory_lab import memory_lab, small_rig
@@ -29,10 +31,10 @@ ZONES = [((85, 85), (115, 115)), ((60, -10), (70, 12)), ((180, 180), (200, 200))
 
 
 @contextmanager
-def watched(zones=ZONES, table=()):
+def watched(zones=ZONES, table=(), board=()):
     """Fails if the carriage was ever in a zone, by the twin's own record of every stroke."""
     keys = {"keep_out": [{"area_mm": zone} for zone in zones], **dict(table)}
-    with memory_lab(small_rig(1, 64, travel_mm=(200, 200), table=keys)) as (rig, lab):
+    with memory_lab(small_rig(1, 64, travel_mm=(200, 200), table=keys), table=dict(board)) as (rig, lab):
         Interlock(rig).mark_zeroed("t1")
         carriage, path_mm = lab.tables[0].board.carriage, []
         follow = carriage.follow
@@ -59,10 +61,10 @@ def campaign(mode="step", **grid):
     return small_campaign(grid=grid, motion={"mode": mode, "settle_s": 0.1})
 
 
-def press(rig, *keys):
+def press(rig, *keys, free=False):
     keys, shown = iter([*keys, "q"]), []
     jog_table(
-        rig, None, False, lambda wait_s: next(keys) if wait_s else None, lambda _, text: shown.append(text)
+        rig, None, free, lambda wait_s: next(keys) if wait_s else None, lambda _, text: shown.append(text)
     )
     return shown
 
@@ -92,6 +94,52 @@ def test_no_command_enters_a_zone_of_the_rig(command, tmp_path):
         outcome = COMMANDS[command](rig, tmp_path / "out")
         assert getattr(outcome, "state", "complete") == "complete"
     assert lab.furthest_mm.max() > (6 if command == "doctor" else 60)
+
+
+@pytest.mark.parametrize(
+    ("fault", "table", "board"),
+    [
+        ({"kind": "reboot"}, {}, {}),
+        ({"kind": "alarm", "during_move": True}, {}, {}),
+        ({"kind": "lost_command"}, {"backlash_mm": 0.3}, {"backlash_mm": 0.3}),
+        ({"kind": "slip", "x_mm": 0.7}, {}, {}),
+        ({"kind": "slip", "x_mm": 0.7}, {}, {"settings": {21: 1}}),
+    ],
+)
+def test_no_recovery_enters_a_zone(fault, table, board, tmp_path):
+    with watched(table=table, board=board) as (rig, lab), injecting(lab, {4: fault | {"table": "t1"}}):
+        outcome = run_campaign(campaign(), rig, tmp_path / "out")
+        if fault["kind"] in ("reboot", "alarm"):  # behind a zone, so only a person can bring it home
+            assert outcome.state == "incomplete" and "could cross a keep-out zone" in outcome.message
+        else:
+            assert outcome.state == "complete"
+            assert_whole(tmp_path / "out", lab.truth())
+
+
+@pytest.mark.parametrize(("homing", "first"), [("switches", []), ("manual", ["f"])])
+def test_free_jogging_keeps_out_of_the_zones_too(homing, first):
+    with watched(table={"homing": homing}, board={"start_mm": (0, 0)}) as (rig, lab):
+        shown = press(rig, *first, "3", "up", *["right"] * 8, free=not first)
+        assert "keep-out zone" in shown[-1] and lab.carriages_mm()[0] == pytest.approx((50, 10), abs=0.1)
+
+
+def test_only_the_carriage_commands_a_driver():
+    """So that a move which is added anywhere else is guarded too."""
+    commands = re.compile(r"(?<!fleet)\.(start_move|start_homing|creep_to_switches|measure_slip_mm)\(")
+    root = Path(__file__).parents[2]
+    sources = [*root.glob("acquisition/**/*.py"), *root.glob("cli/**/*.py")]
+    users = {path.name for path in sources if commands.search(path.read_text(encoding="utf-8"))}
+    assert users == {"carriage.py", "fleet.py"}
+
+
+def test_a_carriage_behind_a_zone_neither_homes_nor_creeps_to_its_switches():
+    with watched() as (rig, _), open_tables(rig) as fleet:
+        fleet.home()
+        fleet.move({0: (150, 150)})
+        with pytest.raises(InputError, match="keep-out"):
+            fleet.carriages[0].start_homing()
+        with pytest.raises(InputError, match="keep-out"):
+            next(fleet.carriages[0].measure_at_switches(play=False))
 
 
 def test_the_watch_sees_an_entry():
