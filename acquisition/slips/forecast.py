@@ -10,10 +10,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ...labelling.evidence import Result
-from ..rig_file import RigFile
+from ..devices.carriage import SWITCH_CORNER_MM
+from ..devices.keep_out import FreeArea
+from ..rig_file import RigFile, TableEntry
 
 SWITCHES_MM = 0.2  # the smallest slip that limit switches rule out
 ONE_ANTENNA_MM = 3.2  # and that reference points do in a simulated lab; it falls with the antennas' root
+GRBL_LIMITS = 20, 21  # the settings with which a touch of a switch is an alarm
+FIT_SWITCHES = 'limit switches, with homing = "switches" in the rig file'
+FIT_ENCODER = "a driver that measures slip, as from an encoder (docs/plugins.md)"
+BETTER_RADIO = "more antennas on one clock, a wider band, a stronger signal or more echoes"
 
 
 @dataclass(frozen=True)
@@ -21,32 +27,52 @@ class Forecast:
     table: str
     result: Result  # PASSED if the check is sure to be possible; CANNOT_TELL if the run must find out
     text: str
+    fix: str = ""  # in case it refuses
 
 
 def forecast_checks(
     rig: RigFile, slip_mm: float | Literal["unchecked"], switches: Mapping[int, bool] | None = None
 ) -> list[Forecast]:
     """`switches` says, by table, whether its board can touch its switches; None if no board was asked."""
-    antennas = len(rig.array.positions_mm())
-    csi_mm = ONE_ANTENNA_MM / math.sqrt(antennas)
-    by_csi = f"the CSI, which shows about {csi_mm:.1g} mm with this array in a room with echoes"
-    forecasts: list[Forecast] = []
-    for index, table in enumerate(rig.tables):
-        touches = False if table.homing == "manual" else (switches or {}).get(index)
-        result = Result.CANNOT_TELL
-        if slip_mm == "unchecked":
-            text = 'slips are not ruled out, as checks.slip_mm is "unchecked"; labels state no uncertainty'
-        elif touches and slip_mm >= SWITCHES_MM:
-            result = Result.PASSED
-            text = f"slips of {slip_mm:g} mm will be ruled out, by the CSI or else by the limit switches"
-        else:
-            outlook = "will probably refuse" if csi_mm > slip_mm else "refuses if it is not enough"
-            measured = f"{by_csi}. The run measures that first, and {outlook}"
-            text = f"slips of {slip_mm:g} mm must be ruled out by {measured}"
-            if touches is None and slip_mm >= SWITCHES_MM:
-                text = (
-                    f"slips of {slip_mm:g} mm will be ruled out by the limit switches, if the board can "
-                    f"touch them (`csirig doctor` tells). Otherwise by {measured}"
-                )
-        forecasts.append(Forecast(table.name, result, text))
-    return forecasts
+    if slip_mm == "unchecked":
+        text = 'slips are not ruled out, as checks.slip_mm is "unchecked"; labels state no uncertainty'
+        return [Forecast(table.name, Result.CANNOT_TELL, text) for table in rig.tables]
+    csi_mm = ONE_ANTENNA_MM / math.sqrt(len(rig.array.positions_mm()))
+    return [
+        _forecast(table, slip_mm, csi_mm, _touches_switches(rig, table, (switches or {}).get(index)))
+        for index, table in enumerate(rig.tables)
+    ]
+
+
+def _touches_switches(rig: RigFile, table: TableEntry, board_can: bool | None) -> bool | None:
+    if table.homing == "manual" or FreeArea.of(table).blocks_homing(SWITCH_CORNER_MM):
+        return False
+    if board_can is None and rig.twin and not table.port:
+        own = rig.twin.tables.get(table.name)
+        settings = (own and own.settings) or rig.twin.table.settings
+        return not any(settings.get(number) for number in GRBL_LIMITS)
+    return board_can
+
+
+def _forecast(table: TableEntry, slip_mm: float, csi_mm: float, touches: bool | None) -> Forecast:
+    slips = f"slips of {slip_mm:g} mm"
+    if slip_mm < SWITCHES_MM:
+        touches = False
+    if touches:
+        text = f"{slips} will be ruled out, by the CSI or else by the limit switches"
+        return Forecast(table.name, Result.PASSED, text)
+    outlook = "which should do" if csi_mm <= slip_mm else "which is too coarse"
+    by_csi = f"With this array and a room with echoes it shows about {csi_mm:.1g} mm, {outlook}"
+    if touches is None:
+        text = (
+            f"{slips} will be ruled out by the limit switches, if the board lets csirig touch them "
+            f"(`csirig doctor` tells). If it does not, only the CSI is left. {by_csi}"
+        )
+    else:
+        text = (
+            f"only the CSI can rule out {slips}. {by_csi}. "
+            "The run measures that before it records, and refuses if it falls short"
+        )
+    gauge = FIT_SWITCHES if table.homing == "manual" else FIT_ENCODER
+    fix = f"if a run refuses, any of these helps: {gauge}; {BETTER_RADIO}; a larger checks.slip_mm"
+    return Forecast(table.name, Result.CANNOT_TELL, text, fix)

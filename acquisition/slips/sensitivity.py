@@ -9,7 +9,7 @@ from ..engine.run import Run
 from ..planning.campaign_file import MOST_SLIP_MM
 from .by_homing import HomingGauge
 from .by_limit_switch import SwitchGauge
-from .forecast import SWITCHES_MM
+from .forecast import BETTER_RADIO, FIT_ENCODER, FIT_SWITCHES, SWITCHES_MM
 from .references import References
 
 LEAST_SHARE = 0.6  # of checks.slip_mm that is left for slips, whatever else a label may be off by
@@ -158,14 +158,14 @@ class Sensitivity:
     def _fixes(self, tables: list[int]) -> list[str]:
         run = self._run
         fixes = {
-            'limit switches, with homing = "switches" in the rig file': any(map(run.fleet.manual, tables)),
-            "a driver that measures slip, as from an encoder (docs/plugins.md)": any(
+            FIT_SWITCHES: any(map(run.fleet.manual, tables)),
+            FIT_ENCODER: any(
                 not run.fleet.manual(table) and not self._switches.serves(table) for table in tables
             ),
             "backlash_mm in the rig file, measured with a dial gauge": any(
                 self._backlash_mm[table] > run.checks.limit_mm / 2 for table in tables
             ),
-            "more antennas on one clock, a wider band, a stronger signal or more echoes": True,
+            BETTER_RADIO: True,
             "labels from a tracker: csirig import --trajectory": True,
         }
         return [fix for fix, applies in fixes.items() if applies]
