@@ -6,6 +6,7 @@ import psutil
 import pytest
 from night_helpers import small_twin, write_campaign, write_rig
 from store_data import write_dataset
+from typer.testing import CliRunner
 
 from csirig.acquisition.engine.provenance import listed_photos
 from csirig.acquisition.planning.campaign_file import load_campaign
@@ -14,10 +15,10 @@ from csirig.acquisition.queue import submit as module
 from csirig.acquisition.queue.forecast import forecast
 from csirig.acquisition.queue.jobs import JobQueue
 from csirig.acquisition.queue.submit import Order, submit
-from csirig.acquisition.queue.tasks import do_chores, record
+from csirig.acquisition.queue.tasks import do_chores
 from csirig.acquisition.rig_file import load_rig
+from csirig.cli.main import app
 from csirig.common.errors import CsirigError
-from csirig.labelling import open_dataset
 
 
 @pytest.fixture
@@ -89,15 +90,6 @@ def test_a_still_session_waits_for_a_window_that_holds_a_whole_take(add, tmp_pat
         add(file=session, out="walk")
 
 
-def test_a_still_session_is_recorded(add, tmp_path):
-    keys = "interval_s = 0.25\nduration_s = 1\ncountdown_s = 0\n[checks]\nwarm_up_s = 0"
-    (session := tmp_path / "still.toml").write_text(f'name = "still"\n{keys}')
-    job = add(file=session)
-    assert record(job, lambda: 3600).state == "complete"
-    with open_dataset(job.out) as data:
-        assert job.samples / 2 <= len(data) <= job.samples == 8
-
-
 def test_the_disk_must_hold_the_whole_queue(add, monkeypatch):
     size_bytes = add().disk_bytes
     monkeypatch.setattr(module, "free_bytes", lambda _: module.DISK_RESERVE_BYTES + 1.5 * size_bytes)
@@ -117,7 +109,10 @@ def test_only_the_mirror_may_be_on_a_network_drive(add, tmp_path, monkeypatch):
     assert add(mirror="share/out").mirror == tmp_path / "share" / "out"
 
 
-def test_the_commands(csirig, add, tmp_path):
+def test_the_commands(add):
+    def csirig(*arguments):
+        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
     add(out="first")
     night = ("--window", "22:00-06:00", "--zone", "Europe/Brussels", "--note", "[red]\x1b[2J")
     said = csirig("queue", "add", "a.toml", "--rig", "rig.toml", "--out", "second", *night).stdout
@@ -128,14 +123,17 @@ def test_the_commands(csirig, add, tmp_path):
         (2, "waiting", True),
         (1, "held", False),
     ]
-    assert "no job 9" in csirig("queue", "cancel", 9, status=1).stderr
+    with pytest.raises(CsirigError, match="no job 9"):
+        csirig("queue", "cancel", 9)
 
 
 def test_the_export_is_citable_although_its_metadata_file_has_gone(add, tmp_path):
     (metadata := tmp_path / "about.toml").write_text(
         "title = 'A room'\nauthors = ['Radio group']\nlicence = 'CC-BY-4.0'"
     )
-    job = add(export="export", metadata=metadata, calibrate=True)
+    line = "queue add a.toml --rig rig.toml --out out --export export --metadata about.toml --calibrate"
+    CliRunner().invoke(app, line.split(), catch_exceptions=False)
+    job = JobQueue().get(1)
     metadata.unlink()
     write_dataset(job.out)
     result = do_chores(job.model_copy(update={"state": "running", "recorded": True}))

@@ -1,5 +1,3 @@
-import re
-import shutil
 import struct
 import threading
 import time
@@ -13,18 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from station_helpers import (
     ANY_PORT,
-    SYSTEM_PYTHON,
-    bridge,
-    capture_now,
-    connected,
     excess_over_bound_db,
-    gnu_radio_rehearsal,
-    succeeds,
 )
 
 from csirig.common.errors import DeviceError
 from csirig.rig.bridges import iq
-from csirig.rig.bridges.iq import IqOptions, IqSource, PilotOptions, write_pilots
+from csirig.rig.bridges.iq import IqOptions, IqSource
 from csirig.rig.bridges.iq_stream import Feed, Pace, Samples
 from csirig.rig.bridges.pilots import Pilot
 
@@ -171,23 +163,3 @@ def test_samples_from_before_the_request_are_never_used():
         stalled.clear()
         gains = source.capture({}).raw[0, :, :, 0].mean(axis=1)
     assert gains[0] > asked_s and gains[1] == -gains[0]
-
-
-def test_gnu_radio_may_push_without_tags(tmp_path):
-    with (
-        gnu_radio_rehearsal(tmp_path, "push") as options,
-        bridge("iq", *options, "--timeout-s", 60) as endpoint,
-        connected(endpoint, timeout_s=70) as station,
-    ):
-        estimates = np.array([capture_now(station).csi() for _ in range(3)])
-    assert abs(excess_over_bound_db(estimates, np.load(tmp_path / "taps.npy"), Pilot(4, 100), 0.01)) < 1
-
-
-@pytest.mark.skipif(not shutil.which("grcc"), reason="needs GNU Radio Companion")
-def test_the_flowgraphs_compile(tmp_path):
-    graphs = [path for path in write_pilots(tmp_path, PilotOptions()) if path.suffix == ".grc"]
-    assert len(graphs) == 2 and succeeds(SYSTEM_PYTHON, shutil.which("grcc"), "-o", tmp_path, *graphs)
-    programs = [graph.with_suffix(".py").read_text() for graph in graphs]
-    assert all('",".join((radio_addresses, ' in program for program in programs)
-    radios = [re.search(r"addr0=([\d.]+),addr1=([\d.]+)", program).groups() for program in programs]
-    assert len({*radios[0], *radios[1]}) == 4

@@ -1,4 +1,4 @@
-"""Jobs in real processes: stopped by a person, hung, or added by the first release."""
+"""Jobs in real processes: stopped by a person, hung, added by the first release, or a session."""
 
 import os
 import signal
@@ -16,6 +16,7 @@ from csirig.acquisition.queue import worker
 from csirig.acquisition.queue.jobs import JobQueue
 from csirig.acquisition.queue.steering import steer
 from csirig.acquisition.queue.submit import Order, submit
+from csirig.acquisition.queue.tasks import record
 from csirig.labelling import open_dataset
 
 
@@ -90,3 +91,12 @@ def test_a_queue_of_the_first_release_opens_and_resumes_even_in_another_folder(t
     with open_dataset(tmp_path / "killed") as data, open_dataset(tmp_path / "export") as export:
         assert len(data) == len(export) == 13**2
         assert before and before < set(data.labels["sample_id"].tolist())
+
+
+def test_a_still_session_is_recorded(tmp_path, unhurried):
+    keys = "interval_s = 0.25\nduration_s = 1\ncountdown_s = 0\n[checks]\nwarm_up_s = 0"
+    (session := tmp_path / "still.toml").write_text(f'name = "still"\n{keys}')
+    job = submit(JobQueue(), Order(session, write_rig(tmp_path / "rig.toml", small_twin()), tmp_path / "out"))
+    assert record(job, lambda: 3600).state == "complete"
+    with open_dataset(job.out) as data:
+        assert len(data) == job.samples == 8
