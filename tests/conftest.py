@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 
 EXPECTED_SKIPS = ("CSIRIG_GRBL_IMAGE", "CSIRIG_GRBLHAL")  # firmware is built by hand
 ENDING_S = 10  # for a thread or a process that was told to end
-LIBRARIES_THREADS = ("Dask", "dask", "Profile", "pytest_timeout")
+LIBRARIES_THREADS = ("AnyIO", "Dask", "dask", "Profile", "pytest_timeout")
 
 
 def pytest_configure(config):

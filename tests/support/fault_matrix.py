@@ -11,6 +11,7 @@ from unittest import mock
 
 import numpy as np
 from campaigns import true_records
+from inline_process import inline_live_checks
 from memory_lab import memory_lab, small_rig
 
 from csirig.acquisition.campaign.loop import run_campaign
@@ -154,7 +155,7 @@ def run_cell(cell, out, seed=0, area_mm=None):
             lab.inject(Fault(**keys, at_x_mm=x_mm, at_y_mm=y_mm))
             keys = None
         try:
-            with after_stored(moment, inject if keys else lambda: None):
+            with after_stored(moment, inject if keys else lambda: None), inline_live_checks():
                 outcome = run_campaign(campaign, rig, out)
             seen = Observed(outcome.state, outcome.message, lab.clock.elapsed_s)
         except CsirigError as error:
@@ -181,6 +182,7 @@ def _compare(seen, cell, out, truth, injected):
     results = {claim.name.lower(): judgement.claims[claim].result for claim in Claim}
     results["audit"] = judgement.audit.result
     seen.unchecked = tuple(name for name, result in results.items() if result == Result.CANNOT_TELL)
+    seen.unchecked += ("passing errors",) * bool(judgement.claims[Claim.POSITION].unchecked)
     if injected and cell.trouble in ("door", "radio-restart", "new-phases"):
         after = true["capture"] >= injected[0]
         seen.mixed_epoch = bool(set(labels["epoch"][after]) & set(labels["epoch"][~after]))
@@ -188,8 +190,10 @@ def _compare(seen, cell, out, truth, injected):
 
 def beyond_evidence(cell):
     """What the dataset must call unchecked, where nothing that this rig measures could show the trouble."""
-    if cell.trouble == "pulled-aside" and cell.step_mm == 50:
-        return "audit"
+    # An error that comes and goes between two position checks shows only against neighbouring samples.
+    blind = cell.step_mm == 50 or (cell.antennas == 1 and cell.phase == "random")
+    if cell.trouble in ("pulled-aside", "cancelling-slips") and blind:
+        return "passing errors"
     if cell.trouble in GEOMETRY and cell.antennas == 1 and cell.phase == "random":
         return "geometry"
     return None
