@@ -12,14 +12,17 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import median_filter, uniform_filter1d
 
 from ...common.arrays import Array
 from .neighbours import REACH, Neighbourhoods, Track, first_wanted
 from .position_estimates import Placer
+from .shifted_runs import LONGEST_RUN
 
 LEAST_JUMP = 0.05  # wavelengths
 JUMP_OVER_JITTER = 5
 STEADY_STEPS = 3  # on either side of a jump, which give the step that was to be expected
+SLOW_STEPS = 5  # over which a jump may be spread
 SMOOTH_CSI = 5  # times the change over the steps around; a larger one at a jump shows a real jump
 MOST_JUMPS = 256  # that are tried
 PROBES, LINKS = 12, 8  # samples of a stretch that are tested, and neighbours of each for either place
@@ -63,36 +66,73 @@ class LabelJumps:
             at, jump_mm = int(np.searchsorted(cuts, cut)), jumps_mm[cut]
             before = self._stretch(int(cuts[at - 1]), cut, jump_mm)
             after = self._stretch(cut, int(cuts[at + 1]), -jump_mm)
-            options = [(after, False), (before, False)]
-            for end in cuts[at + 1 : at + 4].tolist():  # a tracker's jitter may cut the stretch in between
-                if end == len(steps_mm) or self._paused[end]:
-                    break
-                if is_jump[end] and np.linalg.norm(jumps_mm[end] + jump_mm) < 0.4 * np.linalg.norm(jump_mm):
-                    options = [(self._stretch(cut, end, (jumps_mm[end] - jump_mm) / 2), True), *options]
-                    break
-            left = [self._left(around, *option) for option in options]
-            if min(left) < 1:
-                found, _ = options[0 if options[0][1] and left[0] < 1 else int(np.argmin(left))]
-                closed = max(cut, int(self._track.visit[found.rows[-1]]))
-                self._trusted[found.rows] = False
-                yield found
+            between = self._up_to_opposite_jump(cut, cuts[at + 1 : at + 4], jumps_mm, is_jump)
+            between = between or self._up_to_slow_return(cuts[at - 1 : at + 2], jump_mm, steps_mm)
+            if between and min(self._left(around, between, True), self._left_at_ends(between)) < 1:
+                found = between
+            else:
+                left = [self._left(around, option, False) for option in (after, before)]
+                if min(left) >= 1:
+                    continue
+                found = (after, before)[int(np.argmin(left))]
+            closed = max(cut, int(self._track.visit[found.rows[-1]]))
+            self._trusted[found.rows] = False
+            yield found
+
+    def _up_to_opposite_jump(
+        self, cut: int, ends: Array, jumps_mm: Array, is_jump: Array
+    ) -> Misplaced | None:
+        """`ends` are the next few cuts, since a tracker's jitter may cut the stretch in between."""
+        for end in ends.tolist():
+            if end == len(jumps_mm) or self._paused[end]:
+                break
+            if is_jump[end] and _is_opposite(jumps_mm[end], jumps_mm[cut]):
+                return self._stretch(cut, end, (jumps_mm[end] - jumps_mm[cut]) / 2)
+        return None
+
+    def _up_to_slow_return(self, cuts: Array, jump_mm: Array, steps_mm: Array) -> Misplaced | None:
+        """A jump in a pause between a tracker's rows is spread over several labels, and looks like none.
+
+        `cuts` are the jump's own, between the one before and the one after.
+        """
+        first, cut, stop = cuts.tolist()
+        steps = np.arange(max(first + 1, cut - LONGEST_RUN), min(stop, cut + LONGEST_RUN))
+        beyond_mm = steps_mm[steps] - median_filter(steps_mm[steps], (3 * SLOW_STEPS, 1), mode="nearest")
+        returned_mm = uniform_filter1d(beyond_mm, SLOW_STEPS, axis=0, mode="constant") * SLOW_STEPS
+        if not (fitting := (np.abs(steps - cut) > SLOW_STEPS) & _is_opposite(returned_mm, jump_mm)).any():
+            return None
+        end = int(steps[fitting][np.linalg.norm(returned_mm[fitting] + jump_mm, axis=1).argmin()])
+        return self._stretch(cut, end, -jump_mm) if end > cut else self._stretch(end, cut, jump_mm)
 
     def _jumps(self, steps_mm: Array) -> tuple[Array, Array]:
         """What each step has beyond the steps around it, and whether it stands out among steady ones."""
         padded = np.pad(steps_mm.astype(np.float32), [(STEADY_STEPS,) * 2, (0, 0)], mode="reflect")
         windows = sliding_window_view(padded, 2 * STEADY_STEPS + 1, axis=0)
         usual_mm = np.median(windows, axis=-1)
-        sizes_mm = np.linalg.norm(steps_mm - usual_mm, axis=1)
-        least_mm = max(LEAST_JUMP * self._track.wavelength_mm, JUMP_OVER_JITTER * float(np.median(sizes_mm)))
-        steady = np.linalg.norm(windows - usual_mm[..., None], axis=1) < 0.3 * sizes_mm[:, None]
-        near = np.linalg.norm(usual_mm, axis=1) < REACH * self._track.wavelength_mm
-        is_jump = (sizes_mm > least_mm) & (steady.sum(1) > STEADY_STEPS) & near & ~self._paused
+        beyond_mm = steps_mm - usual_mm
+        sizes_mm = np.linalg.norm(beyond_mm, axis=1)
         # Labels that are interpolated between a tracker's rows may take two or three steps for one jump.
-        beyond_mm = np.pad(steps_mm - usual_mm, [(1, 1), (0, 0)])
-        jumps_mm = beyond_mm[1:-1].copy()
-        for beside_mm in (beyond_mm[:-2], beyond_mm[2:]):
-            jumps_mm += beside_mm * (np.vecdot(beside_mm, beyond_mm[1:-1]) > 0.15 * sizes_mm**2)[:, None]
-        return jumps_mm, is_jump
+        # The largest of them stands for the whole.
+        jumps_mm, is_largest = beyond_mm.copy(), np.ones(len(steps_mm), bool)
+        padded_mm = np.pad(beyond_mm, [(1, 1), (0, 0)])
+        for beside_mm, is_over in ((padded_mm[:-2], np.greater), (padded_mm[2:], np.greater_equal)):
+            along_mm2 = np.vecdot(beside_mm, beyond_mm)
+            is_part = along_mm2 > 0.15 * sizes_mm**2
+            jumps_mm += beside_mm * is_part[:, None]
+            is_largest &= ~is_part | is_over(sizes_mm, np.linalg.norm(beside_mm, axis=1))
+        whole_mm = np.linalg.norm(jumps_mm, axis=1)
+        least_mm = max(LEAST_JUMP * self._track.wavelength_mm, JUMP_OVER_JITTER * float(np.median(sizes_mm)))
+        steady = np.linalg.norm(windows - usual_mm[..., None], axis=1) < 0.3 * whole_mm[:, None]
+        near = np.linalg.norm(usual_mm, axis=1) < REACH * self._track.wavelength_mm
+        stands_out = is_largest & (whole_mm > least_mm) & (steady.sum(1) > STEADY_STEPS)
+        return jumps_mm, stands_out & near & ~self._paused & ~self._took_their_time(usual_mm, jumps_mm)
+
+    def _took_their_time(self, usual_mm: Array, jumps_mm: Array) -> Array:
+        """Whether a step is longer because more time passed, as where packets were lost."""
+        intervals_ns = np.diff(self._track.time_ns[self._rows]).astype(float)
+        usual_ns = median_filter(intervals_ns, 2 * STEADY_STEPS + 1, mode="mirror")
+        more = np.divide(intervals_ns - usual_ns, usual_ns, out=np.zeros(len(usual_ns)), where=usual_ns > 0)
+        return _is_opposite(-more[:, None] * usual_mm, jumps_mm)
 
     def _unseen_by_csi(self, cuts: Array) -> Array:
         """Those across which the CSI changes about as little as over the steps around."""
@@ -135,21 +175,45 @@ class LabelJumps:
         beside = picked[:, None] + [-2, -1, 1, 2]
         own = np.where((beside >= 0) & (beside < len(rows)), rows[beside.clip(0, len(rows) - 1)], -1)
         links, probes = np.hstack([own, others])[linked], probes[linked]
-        logs = np.log(self._placer.changes(probes, links) + 1e-9)
         apart_mm = places_mm[probes, None] - places_mm[links]
-        moved = (np.arange(links.shape[1]) >= own.shape[1])[:, None]
-        as_labelled, as_moved = (
-            _scatter(logs - self._expected_logs(apart_mm + shift_mm), links >= 0)
-            for shift_mm in (0, moved * stretch.shift_mm)
+        moved_mm = apart_mm + (np.arange(links.shape[1]) >= own.shape[1])[:, None] * stretch.shift_mm
+        left = self._share_left(self._placer.changes(probes, links), links >= 0, apart_mm, moved_mm)
+        return left / (LEFT_BETWEEN_JUMPS if between_jumps else LEFT_AFTER_A_JUMP)
+
+    def _left_at_ends(self, stretch: Misplaced) -> float:
+        """Likewise, for a path that runs on steadily at both ends. It needs no other pass."""
+        cuts = self._track.visit[stretch.rows[[0, -1]]] - [1, 0]
+        visits = (cuts[:, None] + np.arange(-STEADY_STEPS, STEADY_STEPS + 2)).clip(0, len(self._rows) - 1)
+        first, second = np.triu_indices(visits.shape[1], 1)
+        earlier, later = (visits[:, at[second - first <= STEADY_STEPS]] for at in (first, second))
+        one, other, places_mm = self._rows[earlier], self._rows[later], self._track.positions_mm
+        used = (one != other) & self._trusted[one] & self._trusted[other]
+        if not used.any(1).all():
+            return np.inf
+        usual_mm = np.median(np.diff(places_mm[self._rows[visits]], axis=1), axis=1, keepdims=True)
+        changes = self._placer.changes(one.ravel(), other.reshape(-1, 1)).reshape(one.shape)
+        steady_mm = (later - earlier)[..., None] * usual_mm
+        return (
+            self._share_left(changes, used, places_mm[other] - places_mm[one], steady_mm) / LEFT_BETWEEN_JUMPS
         )
-        # It must also beat the idea that the CSI does not follow position at all.
-        to_beat = min(as_labelled, _scatter(logs, links >= 0)) + 1e-9
-        return as_moved / to_beat / (LEFT_BETWEEN_JUMPS if between_jumps else LEFT_AFTER_A_JUMP)
+
+    def _share_left(self, changes: Array, used: Array, labelled_mm: Array, instead_mm: Array) -> float:
+        """Of the misfit between the changes of CSI and the labels' offsets, with other offsets instead."""
+        logs = np.log(changes + 1e-9)
+        labelled, instead = (
+            _scatter(logs - self._expected_logs(mm), used) for mm in (labelled_mm, instead_mm)
+        )
+        # They must also beat the idea that the CSI does not follow position at all.
+        return instead / (min(labelled, _scatter(logs, used)) + 1e-9)
 
     def _expected_logs(self, apart_mm: Array) -> Array:
         """Of the change of CSI over these offsets, but for a constant."""
         squared = (apart_mm**2).sum(-1) / self._track.wavelength_mm**2 + NEAR**2
         return np.log(squared / (squared + FAR**2))
+
+
+def _is_opposite(others_mm: Array, jump_mm: Array) -> Array:
+    return np.linalg.norm(others_mm + jump_mm, axis=-1) < 0.4 * np.linalg.norm(jump_mm, axis=-1)
 
 
 def _scatter(values: Array, used: Array) -> float:

@@ -33,6 +33,7 @@ class Track:
     def __init__(self, labels: Array, wavelength_mm: float) -> None:
         self.wavelength_mm = wavelength_mm
         self.positions_mm: Array = np.nan_to_num(labels["position_mm"])
+        self.time_ns: Array = labels["time_ns"]
         # Between each sample and the next.
         self.paused: Array = np.abs(np.diff(labels["time_ns"])) > LONGEST_PAUSE_NS
         self.paused |= np.diff(labels["epoch"]) != 0
@@ -41,7 +42,8 @@ class Track:
         self.visit: Array = np.repeat(np.arange(len(sizes)), sizes)
         self.repeats: Array = sizes[self.visit]
         steps_mm = np.linalg.norm(np.diff(self.positions_mm[self.visit_starts], axis=0), axis=1)
-        self.step_mm: Array = np.minimum(np.append(steps_mm, np.inf), np.append(np.inf, steps_mm))[self.visit]
+        moves_mm = np.where(steps_mm < SAME_PLACE * wavelength_mm, np.inf, steps_mm)  # a retake is no step
+        self.step_mm: Array = np.minimum(np.append(moves_mm, np.inf), np.append(np.inf, moves_mm))[self.visit]
         steps_mm += 2 * REACH * wavelength_mm * self.paused[self.visit_starts[1:] - 1]
         self.travelled_mm: Array = np.cumsum(np.append(0, steps_mm))[self.visit]
 
