@@ -24,7 +24,8 @@ CANDIDATES = 2000  # samples whose neighbours are looked up
 NEIGHBOURS = 16
 NEAR_WAVELENGTHS = 1 / 8  # so near that the move itself turns no relative phase by over 90 degrees
 # The mean cosine of the change in relative phase is 1 on one clock at one place, and 0 on two clocks.
-SHARED_WHEN_NEAR, SHARED_WHEN_FAR = 0.6, 0.3
+# It is lower between samples that are far apart, and with too few tones to average over the fades.
+SHARED, WEAKLY_SHARED, MANY_TONES = 0.6, 0.3, 8
 SIGMAS = 5
 SMOOTH = 0.6  # 1 for a signal. Noise on a dozen tones or more stays below this
 
@@ -58,7 +59,8 @@ def find_clock_groups(
         moved = np.diff(labels["position_mm"][usable], axis=0, prepend=np.inf).any(axis=1)
         agreement, used, silent, near = compare(usable[moved])
     by_chance = SIGMAS / np.sqrt(2 * np.maximum(used, 1))
-    shared = agreement > np.clip(by_chance, SHARED_WHEN_NEAR if near else SHARED_WHEN_FAR, 0.95)
+    least = SHARED if near and subcarriers >= MANY_TONES else WEAKLY_SHARED
+    shared = agreement > np.clip(by_chance, least, 0.95)
     shared &= used >= FEWEST_PAIRS
     graphs: Any = csgraph
     owner: Array = graphs.connected_components(shared, directed=False)[1]
@@ -66,9 +68,13 @@ def find_clock_groups(
     if sizes.max() > 1:  # a dead antenna is no sign of another clock
         owner[silent & (sizes[owner] == 1)] = sizes.argmax()
     groups = tuple(sorted(tuple(np.flatnonzero(owner == n).tolist()) for n in np.unique(owner)))
-    partly = (agreement > np.maximum(by_chance, SHARED_WHEN_FAR)) & (owner[:, None] != owner)
-    apart = near and used.max() >= FEWEST_PAIRS and not partly.any()
-    return FoundGroups(groups, len(groups) == 1 or bool(apart))
+    if len(groups) == 1:
+        return FoundGroups(groups, conclusive=True)
+    across = owner[:, None] != owner
+    # Few pairs of samples may show nothing for any two antennas, and yet much for all of them together.
+    partly = (agreement > np.maximum(by_chance, WEAKLY_SHARED))[across].any()
+    partly |= agreement[across].mean() > WEAKLY_SHARED / 2
+    return FoundGroups(groups, bool(near and used.max() >= FEWEST_PAIRS and not partly))
 
 
 def _pairs(labels: Array, rows: Array, near_mm: float, most: int) -> tuple[Array, bool]:
