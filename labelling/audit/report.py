@@ -20,6 +20,12 @@ from .whole_dataset import AuditResult
 
 LISTED = 10  # suspects in the text; JSON and --out have them all
 SAMPLE_FORMATS, PICTURE_FORMATS = (".csv", ".npy"), (".png", ".pdf", ".svg")
+NEXT_STEPS = {  # by whether the dataset is an import, and whether the suspects were rejected
+    (False, False): "--reject hides them from readers, and marks them for retake.",
+    (False, True): "They are rejected. The command that recorded them would now retake them.",
+    (True, False): "Mend their labels and import again, or hide them from readers with --reject.",
+    (True, True): "They are rejected, and so hidden from readers and exports.",
+}
 PER_SAMPLE = np.dtype(
     [("sample_id", "<i8")]
     + [(name, "<f8") for name in ("x_mm", "y_mm", "offset_x_mm", "offset_y_mm", "sigma_mm", "mismatch")]
@@ -47,6 +53,7 @@ def summarise_audit(dataset: Dataset, result: AuditResult) -> dict[str, Any]:
     return {
         "name": dataset.setup.name,
         "source": dataset.setup.source,
+        "imported": "imported_from" in dataset.setup.scene,
         "result": next(
             (r for r in (Result.FAILED, Result.CANNOT_TELL, Result.PASSED) if r in results),
             Result.CANNOT_TELL,
@@ -83,7 +90,9 @@ def describe_audit(summary: dict[str, Any], rejected: bool) -> str:
         which = f" (ids {_ids(summary['not_audited_ids'])})" if unaudited <= LISTED else ""
         lines.append(f"Not audited, as their neighbours cannot place them: {unaudited:,}{which}.")
     if along := summary["only_along_their_row"]:
-        lines.append(f"Placed only by their own row, so a shift of the whole row would not show: {along:,}.")
+        lines.append(
+            f"Placed only by their own pass, so a shift of that whole pass would not show: {along:,}."
+        )
     if summary["offset_mm"]["median"] is not None:
         lines.append(
             "Estimate from label: median {median:.2f} mm, 95% within {p95:.2f} mm.".format(
@@ -109,9 +118,7 @@ def describe_audit(summary: dict[str, Any], rejected: bool) -> str:
         lines.append(f"  {table}, {_which(group)}: {reason}{_where(group, reason)}")
     if len(groups) > LISTED:
         lines.append("  and more: --json lists them all")
-    if rejected:
-        return "\n".join([*lines, "They are rejected. The command that recorded them would now retake them."])
-    return "\n".join([*lines, "--reject hides them from readers, and marks them for retake."])
+    return "\n".join([*lines, NEXT_STEPS[summary["imported"], rejected]])
 
 
 def _ids(ids: list[int]) -> str:

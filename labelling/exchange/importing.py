@@ -70,6 +70,8 @@ def import_dataset(
     source, folder, supplied = Path(source).expanduser(), Path(folder).expanduser(), supplied or Supplied()
     refuse_existing(folder)
     format = format or _format_of(source)
+    if format == "arrays":  # such a file's own name, like csi.npz, says little
+        supplied = replace(supplied, name=supplied.name or folder.name)
     with ExitStack() as resources:
         opened = _open(source, format, supplied, resources)
         opened = replace(opened, setup=with_flags(opened.setup, supplied))

@@ -12,7 +12,7 @@ import numpy as np
 from ...common.arrays import Array
 from ..splits import PART_NAMES
 from .parts import Part
-from .publishing.propagation import stated_facts
+from .publishing.propagation import antennas_known, stated_facts
 
 INDEX = "index.csv"
 CALIBRATION = "calibration.csv"
@@ -163,7 +163,8 @@ def _antenna_rows(part: Part) -> Iterator[Sequence[Any]]:
         for angles_deg in (facts.antenna_azimuth_deg, facts.antenna_elevation_deg)
     )
     pattern = as_text(facts.antenna_pattern or "")
-    for n, position_mm in enumerate(part.setup.antenna_positions_mm.tolist()):
+    known_mm = part.setup.antenna_positions_mm.tolist() if antennas_known(part) else [["", "", ""]] * count
+    for n, position_mm in enumerate(known_mm):
         yield part.name, n, part.antennas[n], *position_mm, group_of[n], azimuths[n], elevations[n], pattern
 
 

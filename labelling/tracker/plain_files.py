@@ -3,6 +3,7 @@
 import itertools
 from contextlib import closing
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -76,7 +77,7 @@ def _headless_tum(path: Path) -> Sheet:
 def _one_body(sheet: Sheet, wanted: str | None) -> tuple[Sheet, str]:
     columns = [column for column in BODY_COLUMNS if sheet.has(column)]
     for column in columns:
-        names = [name.casefold() for name in sheet.text(column)]
+        names = [normalize("NFKC", name).casefold() for name in sheet.text(column)]
         bodies = dict.fromkeys(filter(None, names))
         changes = sum(one != other for one, other in itertools.pairwise(filter(None, names)))
         in_turn = changes >= len(bodies) and len(bodies) <= len(names) / 2

@@ -283,8 +283,15 @@ def _labels(variables: _Variables, csi: _Csi, supplied: Supplied) -> tuple[Array
     time_ns = read_times(supplied.times, zone) if supplied.times else _times_ns(variables, count)
     if time_ns is not None:
         labels["time_ns"] = one_each(f"{supplied.times or variables.path}: its time", time_ns, (1,))[:, 0]
-    elif listed_ns is not None and len(listed_ns) == count:
-        labels["time_ns"] = listed_ns
+    if listed_ns is not None and len(listed_ns) == count:
+        if time_ns is None:
+            labels["time_ns"] = listed_ns
+        elif (swapped := _in_another_order(listed_ns, labels["time_ns"])).any():
+            raise InputError(
+                f"{supplied.labels}: by their times, its rows are not in the samples' order, from sample "
+                f"{int(swapped.argmax())} on. Sort them, or match them by time with --trajectory. If the "
+                "order is right, delete the column of times"
+            )
     if supplied.trajectory:
         if time_ns is None:
             raise variables.error(
@@ -309,6 +316,12 @@ def _labels(variables: _Variables, csi: _Csi, supplied: Supplied) -> tuple[Array
         stated_mm = one_each(f"{variables.path}: uncertainty_mm", stated_mm, (1,))[:, 0]
         labels["uncertainty_mm"] = np.where(stated_mm >= 0, stated_mm, np.nan)
     return labels, notes
+
+
+def _in_another_order(one_ns: Array, other_ns: Array) -> Array:
+    """For each row but the last, whether one clock goes on and the other back. 0 is a missing time."""
+    known = (one_ns != 0) & (other_ns != 0)
+    return known[:-1] & known[1:] & (np.sign(np.diff(one_ns)) * np.sign(np.diff(other_ns)) < 0)
 
 
 def _times_ns(variables: _Variables, count: int) -> Array | None:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,11 @@ Value = Array | bytes | float | int
 
 @cache
 def _tensorflow() -> Any:
+    if not find_spec("tensorflow"):
+        raise InputError(
+            "TFRecord files need TensorFlow, which has no build for this computer or this Python. Use Linux, "
+            "64-bit Intel Windows or Apple silicon, with Python 3.11 to 3.13"
+        )
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # a training may be using the GPU
     return import_module("tensorflow")
