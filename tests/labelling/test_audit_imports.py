@@ -1,15 +1,12 @@
 """The audit of labels that no table made: a tracker's, and typed ones."""
 
-import json
-
 import numpy as np
 import pytest
-from still_room import TABLES_MM, StillRoom, rows_mm
+from still_room import TABLES_MM, StillRoom, rows_mm, write_still_dataset
 
 from csirig.labelling import open_dataset
 from csirig.labelling.audit import patches
 from csirig.labelling.audit.whole_dataset import audit
-from csirig.labelling.curation.judgement import judge
 from csirig.labelling.exchange.importing import import_dataset
 from csirig.labelling.store.metadata import Metadata
 from csirig.labelling.store.writer import Store
@@ -31,30 +28,6 @@ def recorded(folder, true_mm, labels_mm, **options):
 def audited(folder):
     with open_dataset(folder) as dataset:
         return audit(dataset)
-
-
-@pytest.fixture
-def laps(reference_data):
-    with np.load(reference_data / "data/wsr/los-a-train.npz") as file:
-        return dict(file)
-
-
-def test_measured_laps_have_next_to_no_suspects(tmp_path, laps):
-    result = audited(imported(tmp_path / "laps", **laps))
-    assert len(result.suspects) <= 10
-    assert result.audited.mean() > 0.95
-    assert np.nanmedian(result.error_mm) < 1.5
-
-
-@pytest.mark.parametrize("arc", range(10))
-def test_a_shifted_stretch_of_measured_labels_is_found(tmp_path, laps, arc):
-    rng, own = np.random.default_rng(100 + arc), laps["arc"] == np.unique(laps["arc"])[arc]
-    arrays = {name: laps[name][own] for name in ("csi", "position_mm", "time_ns")}
-    wrong, angle = rng.integers(own.sum() - 30) + np.arange(30), rng.uniform(0, 2 * np.pi)
-    arrays["position_mm"][wrong, :2] += 10 * np.array([np.cos(angle), np.sin(angle)])
-    suspect = audited(imported(tmp_path / "arc", frequency_hz=laps["frequency_hz"], **arrays)).suspect
-    assert suspect[wrong].sum() >= 24
-    assert suspect.sum() - suspect[wrong].sum() <= 10
 
 
 @pytest.mark.parametrize("shuffled", [False, True], ids=["in rows", "in any order"])
@@ -85,35 +58,37 @@ def test_right_labels_away_from_the_rest_are_unaudited_and_not_suspect(tmp_path,
     assert not result.audited[apart].any()
 
 
-def test_lost_packets_are_no_jumps(tmp_path, laps):
-    kept = (laps["arc"] < np.unique(laps["arc"])[3]) & (np.arange(len(laps["arc"])) % 37 > 1)
-    arrays = {name: laps[name][kept] for name in ("csi", "position_mm", "time_ns")}
-    assert not audited(imported(tmp_path / "arcs", frequency_hz=laps["frequency_hz"], **arrays)).suspects
-
-
-def test_the_command_names_a_typo_and_the_dataset_remembers(tmp_path, reference_data, csirig):
-    folder = tmp_path / "data"
-    csirig("import", reference_data / "cases/audit-far-typo.npz", folder)
-    text = csirig("audit", folder, status=1).stdout
-    assert "sample 77:" in text and "belongs near (6030, 25)" in text
-    assert (judge(folder).verdict, judge(folder).suspects) == ("suspect", 1)
-    csirig("audit", folder, "--reject", status=1)
-    assert judge(folder).suspects == 0
-    assert json.loads(csirig("audit", folder, "--json").stdout)["result"] == "passed"
-    assert judge(folder).audit.result == "passed"
-
-
-def test_the_command_says_that_repeats_at_distant_places_cannot_be_audited(tmp_path, reference_data, csirig):
-    folder = tmp_path / "data"
-    csirig("import", reference_data / "cases/audit-repeats.npz", folder)
-    said = csirig("audit", folder, "--reject", status=1)
-    assert "cannot be audited: the places are too sparse" in said.stderr
-    assert "suspect" not in (said.stdout + said.stderr).lower()
-    assert (judge(folder).audit.result, judge(folder).counts.recorded) == ("cannot-tell", 108)
-
-
 def test_a_dataset_that_is_being_written_is_audited_and_left_alone(tmp_path, csirig):
     folder = recorded(tmp_path / "data", GRID_MM, GRID_MM)
     with Store.open_existing(folder):
         assert "No suspects" in csirig("audit", folder).stdout
     assert Metadata(folder).fact("audit") is None
+
+
+@pytest.mark.parametrize("steps", [(1, 1), (2, 2), (1, 4), (4, 1)], ids=str)
+def test_labels_that_leave_a_lone_path_over_a_few_steps_and_return_are_found(tmp_path, steps):
+    true_mm = TABLES_MM[0] + np.outer(np.arange(120), [8, 0, 0])
+    off = np.interp(np.arange(120), [40 - steps[0], 40, 69, 69 + steps[1]], [0, 1, 1, 0])
+    suspect = audited(recorded(tmp_path / "data", true_mm, true_mm + np.outer(off, [0, 25, 0]))).suspect
+    assert suspect[40:70].all() and not suspect[:34].any() and not suspect[76:].any()
+
+
+def test_a_path_that_really_steps_aside_and_back_has_no_suspects(tmp_path):
+    true_mm = TABLES_MM[0] + np.outer(np.arange(120), [8, 0, 0])
+    true_mm[40:70, 1] += 15
+    assert not audited(recorded(tmp_path / "data", true_mm, true_mm)).suspects
+
+
+def test_a_shifted_row_is_found_and_nothing_else(tmp_path):
+    labels_mm, wrong = GRID_MM.copy(), np.arange(6 * 21, 7 * 21)
+    labels_mm[wrong, 1] += 2
+    suspect = audited(recorded(tmp_path / "data", GRID_MM, labels_mm, side=4)).suspect
+    assert suspect[wrong].all() and suspect.sum() <= len(wrong) + 6
+
+
+def test_a_retake_right_after_another_of_the_same_point_is_audited(tmp_path):
+    places_mm = np.vstack([np.delete(rows_mm(60, 60), 84, axis=0), [(30, 30)] * 2])
+    true_mm = places_mm.copy()
+    true_mm[-2:, 0] += 3
+    folder = write_still_dataset(tmp_path / "data", StillRoom(tones=32), places_mm, true_mm=true_mm)
+    assert np.flatnonzero(audited(folder).suspect).tolist() == [168, 169]

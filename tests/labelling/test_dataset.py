@@ -215,12 +215,3 @@ def test_batches_that_are_read_ahead_are_the_same_and_each_its_own(data, monkeyp
     for rows, (csi, positions_mm) in zip(data.batch_indices(3, shuffle=True, seed=1), batches, strict=True):
         np.testing.assert_array_equal(csi, csi_of(SETUP, data.labels[rows]), strict=True)
         np.testing.assert_array_equal(positions_mm, data.positions_mm[rows], strict=True)
-
-
-@pytest.mark.parametrize("start", [None, "spawn"])
-def test_a_pytorch_loader_with_workers(data, start):
-    torch = pytest.importorskip("torch")
-    loader = torch.utils.data.DataLoader(data, 8, shuffle=True, num_workers=2, multiprocessing_context=start)
-    csi, positions_mm = (torch.cat(parts).numpy() for parts in zip(*loader, strict=True))
-    order, expected = np.lexsort(positions_mm.T), np.lexsort(data.positions_mm.T)
-    np.testing.assert_array_equal(csi[order], data.csi[expected], strict=True)

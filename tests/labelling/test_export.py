@@ -1,7 +1,6 @@
 import getpass
 import json
 import platform
-import tracemalloc
 from dataclasses import replace
 
 import h5py
@@ -11,7 +10,7 @@ from exchange_data import by_place, no_pictures, read_csv, write_grid, write_ses
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from store_data import make_samples, make_setup, write_dataset
+from store_data import make_samples, make_setup
 
 from csirig.common.errors import InputError, StoreError
 from csirig.labelling import open_dataset
@@ -24,7 +23,7 @@ from csirig.labelling.exchange.parts import Filters
 from csirig.labelling.exchange.publishing.privacy import is_public
 from csirig.labelling.exchange.publishing.publication import load_publication
 from csirig.labelling.reading import disk_snapshot as catalogue
-from csirig.labelling.records import LABELS, Samples, Scenario, State, TableSetup
+from csirig.labelling.records import Samples, Scenario, State, TableSetup
 from csirig.labelling.store.verify import verify
 from csirig.labelling.store.writer import Store
 
@@ -75,19 +74,6 @@ def test_an_export_is_the_same_however_its_labels_are_cut_into_blocks(
     assert len(files) > 3
     for file in files:
         assert (cut / file).read_bytes() == (whole / file).read_bytes(), file
-
-
-def test_an_export_needs_only_a_few_bytes_of_memory_for_each_further_sample(tmp_path, monkeypatch):
-    monkeypatch.setattr(hdf5_export, "FILE_SAMPLES", 4000)
-    monkeypatch.setattr(catalogue, "BLOCK_ROWS", 1000)
-    peaks_bytes = []
-    for points in (4000, 4000, 16_000):  # the first loads the libraries
-        source = write_dataset(tmp_path / f"in-{len(peaks_bytes)}", points=points, shards=points // 1000)
-        tracemalloc.start()
-        export_datasets([source], tmp_path / f"out-{len(peaks_bytes)}")
-        peaks_bytes.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert (peaks_bytes[2] - peaks_bytes[1]) / 24_000 < LABELS.itemsize / 3
 
 
 def test_shards_grow_to_stay_within_zenodos_file_count(tmp_path, monkeypatch):

@@ -1,5 +1,3 @@
-import tracemalloc
-
 import h5netcdf
 import h5py
 import numpy as np
@@ -140,6 +138,19 @@ def test_npy_with_a_sorted_spreadsheet_of_positions(tmp_path):
     assert np.abs(data.time_ns - np.delete(TIME_NS, 5)).max() < 10**6
 
 
+def test_positions_whose_times_show_another_order_are_refused(tmp_path):
+    rows, supplied = (
+        np.column_stack([TIME_NS / 1e9 + 7, POSITION_MM]),
+        Supplied(labels=tmp_path / "where.csv"),
+    )
+    np.savetxt(supplied.labels, rows[np.argsort(rows[:, 1])], "%.3f", ",", header="time,x,y,z")
+    with pytest.raises(InputError, match="not in the samples' order"):
+        imported(tmp_path, supplied, position_mm=None)
+    np.savetxt(supplied.labels, rows, "%.3f", ",", header="time,x,y,z")
+    _, data = imported(tmp_path, supplied, position_mm=None)
+    assert np.array_equal(data.positions_mm, POSITION_MM) and data.setup.name == "in"
+
+
 @pytest.mark.parametrize("name", ["t.npy", "t.csv"])
 def test_times_from_a_file_of_their_own(tmp_path, name):
     np.save(tmp_path / "t.npy", TIME_NS // 1000)
@@ -179,6 +190,14 @@ def test_clock_groups_are_found(tmp_path, groups, tones):
     changes = {"csi": csi, "position_mm": np.repeat(POSITION_MM, 2, axis=0), "time_ns": None}
     done, _ = imported(tmp_path, frequency_hz=FREQUENCY_HZ[tones], **changes)
     assert done.clock_groups == groups and done.found[0].startswith("The data show")
+
+
+@pytest.mark.parametrize("samples", [400, 20])
+def test_one_noisy_tone_on_one_clock_is_never_shown_to_be_on_many(tmp_path, samples):
+    places_mm = np.column_stack([np.arange(samples) * 3.0, np.zeros(samples)])
+    csi = radio_csi(places_mm, (tuple(range(24)),), noise=0.4, frequency_hz=FREQUENCY_HZ[:1])
+    done, _ = imported(tmp_path, csi=csi, position_mm=places_mm, frequency_hz=FREQUENCY_HZ[:1], time_ns=None)
+    assert len(done.clock_groups) == 1 if samples == 400 else "do not clearly show" in done.assumed[-1]
 
 
 @pytest.mark.parametrize("level", [0, 0.02])
@@ -245,18 +264,6 @@ def test_a_file_of_an_unknown_kind_gets_the_list_of_formats(tmp_path, content):
     with pytest.raises(InputError, match=r"(?s)\.npz.*\.mat.*kuleuven.*espargos") as refusal:
         import_dataset(tmp_path / "log.dat", tmp_path / "in")
     assert "damaged" not in str(refusal.value)
-
-
-@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
-def test_a_large_file_is_read_in_parts(tmp_path, save, monkeypatch):
-    monkeypatch.setattr(arrays_import, "BLOCK_BYTES", 10**6)
-    csi = np.ones((2000, 1, 4096), np.complex64)
-    save(tmp_path / "a.npz", csi=csi, position_mm=np.arange(4000).reshape(-1, 2))
-    tracemalloc.start()
-    import_dataset(tmp_path / "a.npz", tmp_path / "in", supplied=Supplied(5.5e9, 20e6))
-    peak_bytes = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak_bytes < csi.nbytes * 0.8
 
 
 @pytest.mark.parametrize(

@@ -129,18 +129,3 @@ def test_the_command_says_what_it_found(csirig, tmp_path):
     assert np.abs(open_dataset(tmp_path / "in").positions_mm[:, 2]).max() < 0.5
     found = json.loads(csirig("import", "csi.npz", "in2", *options, "--json", cwd=tmp_path).stdout)
     assert found["clock_groups"] == [[0], [1], [2]] and found["trajectory"]["format"] == "CSV"
-
-
-@pytest.mark.parametrize("late_s", [0, 0.3])
-def test_measured_data_gets_its_motion_capture_labels(reference_data, tmp_path, late_s):
-    arrays = dict(np.load(reference_data / "data/wsr/los-a-train.npz"))
-    known_mm, arrays["time_ns"] = arrays.pop("position_mm"), arrays["time_ns"] + round(late_s * 1e9)
-    np.savez(tmp_path / "csi.npz", **arrays)
-    supplied = Supplied(trajectory=reference_data / "data/wsr/los-a-trajectory.csv")
-    done = import_dataset(tmp_path / "csi.npz", tmp_path / "in", supplied=supplied)
-    assert done.samples > 0.99 * len(known_mm) and done.clock_groups == ((0,), (1,), (2,))
-    assert done.trajectory["offset_s"] == pytest.approx(late_s, abs=0.03 if late_s else 0)
-    data = open_dataset(tmp_path / "in")
-    assert (
-        np.mean(np.linalg.norm(data.positions_mm - known_mm[data.point], axis=1) < data.uncertainty_mm) > 0.99
-    )

@@ -279,6 +279,7 @@ def test_the_card_of_an_import_credits_whom_the_user_names_and_states_the_radio(
     ):
         assert fact in text
     assert "at new places" in text and "interpolation" not in text
+    assert {row["x_mm"] for row in read_csv(tmp_path / "named-out/antennas.csv")} == {""}
 
 
 def test_the_card_says_what_each_split_measures(tmp_path):
