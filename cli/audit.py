@@ -19,7 +19,9 @@ def audit(
     picture: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw a map to a .png, .pdf or .svg.")
     ] = None,
-    reject: Annotated[bool, typer.Option("--reject", help="Hide the suspects, and mark them for retake.")] = False,
+    reject: Annotated[
+        bool, typer.Option("--reject", help="Hide the suspects, and mark them for retake.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Place each sample by its neighbours' CSI, against its label. Exits 1 unless every table passes."""

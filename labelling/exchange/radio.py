@@ -46,7 +46,7 @@ def with_radio(
     if known := source.known_groups:
         setup = assume(setup, f"{doubt}. As in this format's published sets, {describe_groups(known)}.")
         return _with_groups(setup, known), found
-    found.append("If you know which antennas share a clock, import again with --clock-groups.")
+    found.append("The clock groups are in doubt. If you know them, import again with --clock-groups.")
     setup = assume(setup, f"{doubt}. It is assumed that {describe_groups(clocks.groups)}.")
     return _with_groups(setup, clocks.groups), found
 
