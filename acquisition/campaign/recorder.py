@@ -36,7 +36,8 @@ class Recorder:
         self._intake = Intake(run, state=State.PROVISIONAL if run.follows_tables else State.CONFIRMED)
         # By table, the first sample since the station was last seen to be on time,
         self._first_id: dict[int, int] = {}
-        self._first_unshown_id: dict[int, int] = {}  # and the first of those that was not shown to be fresh
+        self._first_unshown_id: dict[int, int] = {}  # the first of those that was not shown to be fresh,
+        self._last_id: dict[int, int] = {}  # and the last, which noise may have made to look fresh
 
     def restart(self) -> None:
         self._intake.restart()
@@ -87,7 +88,7 @@ class Recorder:
         if not run.fleet.moving:
             run.checkpoint()
         run.fleet.move(run.fleet.everyone(self._plan.targets_mm[point]))
-        with self._rejecting_if_late(self._first_unshown_id):
+        with self._rejecting_if_late(self._last_id | self._first_unshown_id):
             return self._instrument.measure(point)
 
     def _check_on_time(self, *, held_still: bool, doubt: bool = False) -> None:
@@ -96,8 +97,11 @@ class Recorder:
             self._run.fleet.finish_move()
             with self._rejecting_if_late(self._first_unshown_id if held_still else self._first_id):
                 self._instrument.check_on_time()
-        self._first_id.clear()
-        self._first_unshown_id.clear()
+        self._forget_ids()
+
+    def _forget_ids(self) -> None:
+        for ids in self._first_id, self._first_unshown_id, self._last_id:
+            ids.clear()
 
     @contextmanager
     def _rejecting_if_late(self, first_ids: dict[int, int]) -> Generator[None]:
@@ -107,8 +111,9 @@ class Recorder:
         finally:
             if self._fresh.lapses != lapses:
                 for table, first_id in first_ids.items():
-                    self._remaining.reject(table, first_id, Finding.STALE.describe())
-                first_ids.clear()
+                    rejected = self._remaining.reject(table, first_id, Finding.STALE.describe())
+                    self._run.watch.status.retaken += len(rejected)
+                self._forget_ids()
 
     def _take(
         self, measurement: Measurement, acceptable: Finding | None = None, keep_failures: bool = True
@@ -123,6 +128,7 @@ class Recorder:
                 table, Unconfirmed(sample_id, point, measurement.readback_mm[table]), intake.state
             )
             self._first_id.setdefault(table, sample_id)
+            self._last_id[table] = sample_id
             if not fresh[table]:
                 self._first_unshown_id.setdefault(table, sample_id)
         return failed

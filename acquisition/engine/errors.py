@@ -22,3 +22,14 @@ class UnusableCsiError(DeviceError):
     def reason(self, table: int) -> str:
         finding = self.findings[table]
         return f"its user's CSI stayed unusable: {FIXES.get(finding, finding.describe())}"
+
+
+class StationBehindError(DeviceError):
+    """The station's frames stayed older than their stamps."""
+
+    def __init__(self, captures: int) -> None:
+        super().__init__(
+            f"the station runs {captures} capture{'s' * (captures > 1)} behind: after a move, its frames "
+            "still show where the tables were. If an antenna is only swaying, raise settle_s; "
+            "else make the station drop its queued frames, and measure anew when it is asked"
+        )

@@ -27,7 +27,8 @@ from .station_traits import radio_traits
 from .utc_stamps import UtcStamps
 
 PROBE = {"probe": True}  # uses up no frame of a replay
-FLUSHES = 2
+FLUSHES = 8  # captures
+LONGEST_FLUSH_NS = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,12 @@ class Instrument:
 
     def capture(self, not_before_ns: int, context: dict[str, Any] | None = None) -> tuple[Frame, Array]:
         """A frame that began after that moment, and its CSI by table."""
+        asked_ns = max(not_before_ns, clock.monotonic_ns())
         frame = self.hardware.station.capture(not_before_ns, context)
         if self.fleet.stopped_ns > self._captured_ns:
             self.move_s = (self.fleet.stopped_ns - self._captured_ns) / 1e9
         self._captured_ns = clock.monotonic_ns()
-        self._capture_ns = self._captured_ns - frame.monotonic_ns
+        self._capture_ns = max(self._captured_ns - asked_ns, 1)
         if not frame.locked:
             raise StationError("the station reports that it is not locked")
         self.latest_csi = frame.csi(self.users)
@@ -97,11 +99,9 @@ class Instrument:
     def measure(self, point: int) -> Measurement:
         """A sample's capture where the tables have stopped, read back once more after it."""
         while True:  # twice at most
-            settled_ns = self.settled_ns()
-            self._flush(settled_ns)
-            frame, csi = self.capture(settled_ns)
+            frame, csi, just_before = self._settled_capture()
             self.fleet.check_still()
-            if self.fresh.accepts(csi):
+            if self.fresh.accepts(csi, just_before=just_before):
                 self._judged = frame
                 return self.at_rest(point, frame, csi)
 
@@ -114,7 +114,7 @@ class Instrument:
             return measurement
         if not self.fresh.accepts_in_flight(measurement.carriages_mm, measurement.csi, beyond_mm):
             return None
-        return replace(measurement, fresh=self.fresh.fresh.copy())
+        return replace(measurement, fresh=self.fresh.fresh)
 
     def check_on_time(self) -> bool:
         """Moves aside and back, arriving from below. False if it had to wait for a late station."""
@@ -154,7 +154,7 @@ class Instrument:
             *positions_mm,
             self._uncertainty_mm,
             self._side_channels(),
-            fresh=self.fresh.fresh.copy(),
+            fresh=self.fresh.fresh,
         )
 
     def utc_ns(self, monotonic_ns: int) -> int:
@@ -220,12 +220,25 @@ class Instrument:
             if self.fresh.accepts(taken[0][1], one_sided):
                 return taken
 
-    def _flush(self, settled_ns: int) -> None:
-        """Where a late frame would not show, the wait for the sway is used to empty a short queue."""
-        if self.fresh.started and not self.fresh.fresh[self.fleet.active].all():
-            begin_ns = settled_ns - (FLUSHES + 1) * self._capture_ns
-            for _ in range(FLUSHES if begin_ns > clock.monotonic_ns() else 0):
-                self.capture(begin_ns)
+    def _settled_capture(self) -> tuple[Frame, Array, Array | None]:
+        """The capture, and the CSI of one from halfway through the wait, if there is time for that.
+
+        Where a stale frame might not show, several come first, which empties a short queue.
+        """
+        settled_ns, half_ns = self.settled_ns(), round(self.settle_s * 1e9 / 2)
+        has_time = self.fresh.started and 2 * self._capture_ns < half_ns
+        just_before = self.capture(settled_ns - half_ns)[1] if has_time else None
+        if not (self.fresh.started and self.fresh.may_miss_a_stale_frame):
+            return *self.capture(settled_ns), just_before
+        for _ in range(min(LONGEST_FLUSH_NS // self._capture_ns, FLUSHES) - 1):
+            self.capture(settled_ns - half_ns)
+        _, before = self.capture(settled_ns - half_ns)
+        frozen: list[int] = []
+        for _ in self.attempts():
+            frame, csi = self.capture(settled_ns)
+            if not (frozen := self.fresh.frozen(before, csi)):
+                return frame, csi, just_before
+        raise UnusableCsiError(dict.fromkeys(frozen, Finding.STALE))
 
     def _usable_capture(self, not_before_ns: int) -> tuple[Frame, Array]:
         findings: dict[int, Finding] = {}

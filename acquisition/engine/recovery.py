@@ -10,9 +10,8 @@ from ...common.errors import DeviceError, InputError, SafetyStopError
 from ...rig.radio import StationError, StationRestartedError
 from ...rig.table import LimitAlarmError, TableError
 from ..devices.fleet import TablesFailedError
-from .errors import UnusableCsiError
+from .errors import StationBehindError, UnusableCsiError
 from .events import Event
-from .fresh_frames import StationBehindError
 from .run import Run
 from .startup_checks import prove_users, wait_until_warm
 from .status_thread import WindDown

@@ -29,9 +29,8 @@ def prove_users(run: Run) -> None:
         if rider.result == Result.FAILED:
             raise run.rig.error(f"tables[{table}]", f"{message}; {rider.fix}")
         run.log(Event.PROVED, message, table)
-        if not rider.identified:
-            fresh.sees_moves[table] = fresh.fresh[table] = False
-        if not fresh.sees_moves[table]:
+        fresh.own_user[table] = rider.identified
+        if not (rider.identified and fresh.sees_moves[table]):
             detail = "this radio hardly sees the table move; more antennas or a phase-locked user would"
             run.log.claim(Claim.FRESH, table, Result.CANNOT_TELL, detail)
         elif run.log.result(Claim.FRESH, table) is None:

@@ -15,6 +15,7 @@ from ...labelling.evidence import Result
 from .instrument import Instrument
 
 AXES = "xy"
+LENGTHS = (0.25, 0.6, 1)  # of a move, in wavelengths
 REST_CAPTURES = 12
 MARGIN = 4  # by which the user that moved must stand out
 MUST_SHOW = 10 * CLEARLY  # a change that the rig file's geometry predicts, with room for it to be rough
@@ -42,9 +43,7 @@ class UserCheck:
         """Leaves the table where it stood. Only a failure that repeats counts."""
         found: list[Rider] = []
         for _ in self._instrument.attempts(patience_s):
-            rider = self._try(table, self._instrument.wavelength_mm / 4)
-            if rider.result != Result.PASSED:  # a small array may need a longer move
-                rider = self._try(table, self._instrument.wavelength_mm)
+            rider = self._try_each_length(table)
             if not rider.restless and (rider.result != Result.FAILED or rider in found):
                 return rider
             found.append(rider)
@@ -55,7 +54,17 @@ class UserCheck:
         self._instrument.fresh.remember(taken[-1][1])
         return [self._distance.signature(frame.csi()) for frame, _ in taken]
 
-    def _try(self, table: int, distance_mm: float) -> Rider:
+    def _try_each_length(self, table: int) -> Rider:
+        """A small array may need a longer move, and one length may happen to give the same channel again."""
+        seen_so_far, riders = np.zeros(len(AXES)), list[Rider]()
+        for wavelengths in LENGTHS:
+            riders.append(self._try(table, wavelengths * self._instrument.wavelength_mm, seen_so_far))
+            if riders[-1].result == Result.PASSED:
+                break
+        return riders[-1]
+
+    def _try(self, table: int, distance_mm: float, seen_so_far: Array) -> Rider:
+        """`seen_so_far` is the most that each axis has changed its own user's channel, and is updated."""
         instrument, entry = self._instrument, self._instrument.rig.tables[table]
         places_mm, seen = [instrument.fleet.target_mm[table]], self._observe({})
         for direction in ((1, 0), (0, 1)):
@@ -75,6 +84,7 @@ class UserCheck:
             return Rider(
                 Result.FAILED, "changed no single user's channel", "keep the room still", restless=True
             )
+        own = np.maximum(own, seen_so_far, out=seen_so_far)
         if own.all():
             return Rider(
                 Result.PASSED, f"carries user {entry.user}, and both of its axes move it", identified=True

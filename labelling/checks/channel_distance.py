@@ -6,6 +6,7 @@ is scrambled gets a limit that nothing exceeds, and the others decide.
 """
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from ..dsp.features import TINY, Band, squared
 
 SHAPES = 3  # the others add more noise than they show of a move
 JITTER = 1e-4  # share of the power by which a good radio's captures differ, noise apart
-ASSUMED_NOISE = 1e-3  # share of the power, where the band is too small to measure it
+ASSUMED_NOISE = 1e-3  # share of the first capture's power, where the band is too small to measure it
 MOSTLY_NOISE = 0.3  # share of the power
 PAIRS_REMEMBERED = 96
 SPREADS = 6  # the limit lies this many times as far above the median as the 90th percentile does
@@ -33,6 +34,11 @@ class Signature:
     def __getitem__(self, index: Any) -> "Signature":
         return Signature(self.shapes[index], self.energy[index], self.noise[index])
 
+    @classmethod
+    def stack(cls, parts: Sequence["Signature"]) -> "Signature":
+        columns = zip(*((each.shapes, each.energy, each.noise) for each in parts), strict=True)
+        return cls(*map(np.array, columns))
+
     @property
     def heard(self) -> Array:
         return (self.energy.sum(-1) > 0) & (self.noise < MOSTLY_NOISE)
@@ -45,14 +51,17 @@ class ChannelDistance:
         self._band = band
         self._at_rest: deque[Array] = deque(maxlen=PAIRS_REMEMBERED)  # each (users, 3)
         self._limits: Array | None = None
+        self._assumed_noise = 0.0  # an energy, so that its share grows in a fade
 
     def signature(self, csi: Array) -> Signature:
         """Of (users, antennas, subcarriers)."""
         features = self._band.features(csi)
         shapes = features.shapes()[:, :SHAPES]
         energy = self._by_group(squared(shapes).sum(1))
-        noise = features.noise.sum(-1) * shapes.shape[1] / (energy.sum(-1) + TINY)
-        return Signature(shapes, energy, np.where(noise > 0, noise, ASSUMED_NOISE))
+        total, noise = energy.sum(-1) + TINY, features.noise.sum(-1) * shapes.shape[1]
+        self._assumed_noise = self._assumed_noise or ASSUMED_NOISE * float(energy.sum(-1).max())
+        assumed = np.minimum(self._assumed_noise / total, MOSTLY_NOISE / 2)
+        return Signature(shapes, energy, np.where(noise > 0, noise / total, assumed))
 
     def learn(self, at_rest: list[Signature]) -> None:
         """From successive captures between which nothing moved."""

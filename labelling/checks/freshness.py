@@ -9,54 +9,151 @@ can leave the channel as it was. A move aside and back then decides.
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import IntEnum
 
 import numpy as np
 
-from ...common.arrays import Array
+from ...common.arrays import XY, Array
+from ..dsp.features import TINY, Band, squared
 from .channel_distance import ChannelDistance, Signature
 
 PLACES = 16  # remembered
 CLEARLY = 3.0  # times the limit at rest
+NOISE_ALIGNED_AWAY = 12  # values' worth, for each clock, that fitting a phase and a delay can take off
 
 
-class Timing(Enum):
-    ON_TIME = auto()
-    LATE = auto()  # the first captures after a move differ from the later ones
-    UNCHANGED = auto()  # moving changes nothing
-    UNSTEADY = auto()  # the channel changes by itself, as when someone walks about
+class Doubt(IntEnum):
+    LAST_PLACE = 0  # the capture looks like the one from there
+    OLDER_PLACE = 1
+    STILL_MOVING = 2  # it differs from one that was taken just before it, at the same place
+
+
+class Timing(IntEnum):
+    ON_TIME = 0
+    LATE = 1  # the first captures after a move differ from the later ones
+    UNCHANGED = 2  # moving changes nothing
+    UNSTEADY = 3  # the channel changes by itself, as when someone walks about
 
 
 @dataclass(frozen=True)
 class Excursion:
-    """What a move aside and back showed of one user."""
+    """What a move aside and back showed, by user."""
 
-    timing: Timing
-    change: float  # what the move did, over the limit at rest
-    behind: int  # captures after a move that did not yet show the new place
+    timing: Array
+    change: Array  # what the move did, over the limit at rest
+    behind: Array  # captures after a move that did not yet show the new place
+    noise: Array  # share of the power
 
 
 def judge_excursion(
     distance: ChannelDistance, here: Signature, aside: Sequence[Signature], back: Sequence[Signature]
-) -> list[Excursion]:
-    """By user, from the last capture before it and the captures at rest after each of the two moves."""
+) -> Excursion:
+    """From the last capture before it, and the captures at rest after each of the two moves."""
     out, home = distance.between(here, aside[-1]), distance.between(aside[-1], back[-1])
     change, drift = np.minimum(out, home), distance.between(here, back[-1])
-    unlike_last = np.array([[distance.between(each, visit[-1]) for each in visit] for visit in (aside, back)])
+    unlike_last = np.array([distance.between(Signature.stack(visit), visit[-1]) for visit in (aside, back)])
     wrong = unlike_last > CLEARLY / 2  # (visits, captures, users)
-    found: list[Excursion] = []
-    for user in range(len(change)):
-        behind = int(wrong[..., user].cumprod(1).sum(1).max())
-        if max(out[user], home[user], unlike_last[..., user].max()) < CLEARLY:
-            timing = Timing.UNCHANGED
-        elif drift[user] > max(CLEARLY, change[user] / 4) or change[user] < CLEARLY / 2:
-            timing = Timing.UNSTEADY
-        elif not behind:
-            timing = Timing.ON_TIME
-        else:  # the last captures agree with each other, unless the room is astir
-            timing = Timing.UNSTEADY if wrong[:, -3:, user].any() else Timing.LATE
-        found.append(Excursion(timing, float(change[user]), behind))
-    return found
+    behind = wrong.cumprod(1).sum(1).max(0)
+    # One odd capture makes no late station; and the last ones agree unless the room is astir.
+    late = (wrong[:, 0].all(0) | (unlike_last[:, 0].max(0) > 2 * CLEARLY)) & ~wrong[:, -3:].any((0, 1))
+    timing = np.select(
+        [
+            np.max([out, home, unlike_last.max((0, 1))], axis=0) < CLEARLY,
+            (drift > np.maximum(CLEARLY, change / 4)) | (change < CLEARLY / 2),
+            behind == 0,
+            late,
+        ],
+        [Timing.UNCHANGED, Timing.UNSTEADY, Timing.ON_TIME, Timing.LATE],
+        Timing.UNSTEADY,
+    )
+    return Excursion(timing, change, behind, np.maximum(here.noise, aside[-1].noise))
+
+
+def repeated_users(band: Band, before: Array, after: Array) -> Array:
+    """(users,): whether two captures at one place have the same phase and timing, to within their noise."""
+    before, after = np.nan_to_num(before, posinf=0, neginf=0), np.nan_to_num(after, posinf=0, neginf=0)
+    with np.errstate(invalid="ignore", over="ignore"):
+        as_given, aligned, power = (
+            squared(each).sum((1, 2))
+            for each in (after - before, band.aligned(after, before) - before, before)
+        )
+        by_chance = NOISE_ALIGNED_AWAY * (band.groups.count if band.groups else 1) / before[0].size
+        return (as_given < aligned * (1 + by_chance) + TINY) & (aligned < power / 2)
+
+
+class ExcursionWays:
+    """For each table and direction, how long an excursion must be to show well. Arrays are by table."""
+
+    DIRECTIONS = ((1, 1), (1, -1), (1, 0), (0, 1))
+    MOST_TRIES = 2 * len(DIRECTIONS)  # find a way, if there is one
+    AIM = 5 * CLEARLY
+
+    def __init__(self, tables: int, wavelength_mm: float) -> None:
+        self._wavelength_mm = wavelength_mm
+        self._lengths = np.full((tables, len(self.DIRECTIONS)), 1 / 4)  # in wavelengths
+        self._noise = np.ones(tables)  # when an excursion last showed
+        self.seen = np.zeros(tables, bool)
+
+    @property
+    def short(self) -> Array:
+        """Whether one is quick enough to be made at every stop."""
+        return self.seen & (self._lengths.min(1) <= 1 / 4)
+
+    @property
+    def worth_another_try(self) -> Array:
+        return ~self.seen & (self._lengths.min(1) <= 1)
+
+    def must_show(self, noise: Array) -> Array:
+        """A channel that is faint here, or hardly moves at all, proves nothing by staying as it is."""
+        return self.seen & (self._lengths.min(1) <= 1 / 2) & (noise < 4 * self._noise + 1e-3)
+
+    def choose(self, table: int, attempt: int) -> tuple[list[XY], float]:
+        """Directions, the best first, and a length in mm. Each attempt takes the next, and goes farther."""
+        order = np.roll(self._lengths[table].argsort(kind="stable"), -attempt).tolist()
+        length = min(self._lengths[table, order[0]] * 2 ** min(attempt, 4), 1)
+        return [self.DIRECTIONS[way] for way in order], float(length * self._wavelength_mm)
+
+    def learn(self, table: int, moved_mm: Array, found: Excursion) -> None:
+        """A small move's change grows with its square; a long one's may have stopped growing."""
+        if not moved_mm.any():
+            self._lengths[table] = np.inf  # it has no room to move
+            return
+        directions = np.array(self.DIRECTIONS)
+        way = (np.abs(directions @ moved_mm) / np.linalg.norm(directions, axis=1)).argmax()
+        factor = np.clip(np.sqrt(self.AIM / (found.change[table] + TINY)), 1 / 2, 4)
+        self._lengths[table, way] = max(factor * np.abs(moved_mm).max() / self._wavelength_mm, 1 / 16)
+        if found.change[table] > 2 * CLEARLY:
+            self.seen[table], self._noise[table] = True, found.noise[table]
+
+
+class FalseDoubts:
+    """How many doubts of each kind were raised for nothing lately. Arrays are by table.
+
+    Where they are common, the steps are too small for the radio to see, or the room is restless.
+    """
+
+    KEPT = np.array([1 - 1 / 24, 1 - 1 / 48, 1 - 1 / 48])  # of the count, from one capture to the next
+    MOST = np.array([2.5, 1.5, 1.5])
+
+    def __init__(self, tables: int) -> None:
+        self._counts = np.zeros((tables, len(Doubt)))
+
+    def count(self, doubts: Array) -> None:
+        """Of each capture: (tables, kinds), 0 where there was none."""
+        self._counts = self._counts * self.KEPT + (doubts > 0)
+
+    @property
+    def rare(self) -> Array:
+        """(tables, kinds)."""
+        return self._counts < self.MOST
+
+    @property
+    def none_lately(self) -> Array:
+        return (self._counts[:, [Doubt.LAST_PLACE, Doubt.STILL_MOVING]] < 0.5).all(1)
+
+    @property
+    def usual(self) -> bool:
+        return bool(self._counts[:, Doubt.LAST_PLACE].max() > 2 * self.MOST[Doubt.LAST_PLACE])
 
 
 class PlaceMemory:
@@ -83,8 +180,7 @@ class PlaceMemory:
             return np.zeros((len(places_mm), 2))
         newest_first = list(reversed(self._places))
         away_mm = np.linalg.norm([places for places, _ in newest_first] - places_mm, axis=-1)
-        columns = zip(*((each.shapes, each.energy, each.noise) for _, each in newest_first), strict=True)
-        known = Signature(*map(np.array, columns))
+        known = Signature.stack([each for _, each in newest_first])
         alike = (self._distance.between(known, signature) <= 1) & known.heard & signature.heard
         other = away_mm > last_beyond_mm
         last = other & (other.cumsum(0) == 1)

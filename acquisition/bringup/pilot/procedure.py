@@ -80,7 +80,7 @@ def run_pilot(
             hooks.call("on_start", Path(folder))  # it may be what switches the transmitters on
             say("Homing")
             hardware.tables.home()
-            gauge = Gauge(Instrument(hardware), sites_mm)
+            gauge = Gauge(Instrument(hardware, hooks), sites_mm)
             tables, settle_s, exchange_s = _measure(
                 hardware, gauge, campaign, reach_mm, tolerance_mm, seconds, say
             )
