@@ -1,6 +1,8 @@
 """What kind of drive a folder is on."""
 
+import ctypes
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from ...common.errors import StoreError
 NETWORK_FILE_SYSTEMS = frozenset(
     {"nfs", "nfs4", "cifs", "smb", "smb3", "smbfs", "afpfs", "webdav", "davfs", "afs", "ncpfs"}
     | {"ceph", "glusterfs", "lustre", "gpfs", "beegfs", "sshfs", "rclone", "s3fs", "gcsfuse", "gvfsd-fuse"}
-    | {"9p", "drvfs", "vboxsf", "vmhgfs-fuse", "prl_fs", "virtiofs"}
+    | {"9p", "drvfs", "vboxsf", "vmhgfs-fuse", "prl_fs", "virtiofs", "a mapped drive"}
 )
 # A sync client replaces and locks files behind SQLite's back. Each leaves a mark at the top of its folder.
 SYNC_MARKS = {
@@ -20,6 +22,7 @@ SYNC_MARKS = {
     ".stfolder": "Syncthing",
     ".shortcut-targets-by-id": "Google Drive",
 }
+WINDOWS_REMOTE_DRIVE = 4
 ONEDRIVE_VARIABLES = ("OneDrive", "OneDriveCommercial", "OneDriveConsumer")
 MACOS_SYNCED = {"Library/CloudStorage": "a cloud service", "Library/Mobile Documents": "iCloud"}
 
@@ -32,10 +35,11 @@ def network_drive(folder: Path) -> str | None:
     if client := _sync_client(folder):
         return f"a folder that {client} syncs"
     deepest, kind = "", None
-    for mount in psutil.disk_partitions(all=True):  # a later mount hides an earlier one
-        root = mount.mountpoint.rstrip(os.sep) + os.sep
+    for mount_point, file_system in _mounts(folder):  # a later mount hides an earlier one
+        root = mount_point.rstrip(os.sep) + os.sep
         if len(root) >= len(deepest) and f"{folder}{os.sep}".startswith(root):
-            deepest, kind = root, _network_kind(mount.fstype, mount.opts)
+            is_network = file_system.lower().removeprefix("fuse.") in NETWORK_FILE_SYSTEMS
+            deepest, kind = root, file_system if is_network else None
     # A virtual machine that boots from its host's file system has that to itself.
     return None if (deepest, kind) == (os.sep, "virtiofs") else kind
 
@@ -54,10 +58,12 @@ def _sync_client(folder: Path) -> str | None:
     return None
 
 
-def _network_kind(file_system: str, options: str) -> str | None:
-    if "remote" in options.split(","):
-        return "a mapped drive"
-    return file_system if file_system.lower().removeprefix("fuse.") in NETWORK_FILE_SYSTEMS else None
+def _mounts(folder: Path) -> list[tuple[str, str]]:
+    """Mount points that may hold `folder`, with their file systems."""
+    if sys.platform == "win32":  # listing every drive there would wait for any that is offline
+        is_mapped = ctypes.windll.kernel32.GetDriveTypeW(folder.anchor) == WINDOWS_REMOTE_DRIVE
+        return [(folder.anchor, "a mapped drive")] if is_mapped else []
+    return [(mount.mountpoint, mount.fstype) for mount in psutil.disk_partitions(all=True)]
 
 
 def require_local(folder: Path) -> None:

@@ -1,8 +1,6 @@
 import json
 import shutil
-from types import SimpleNamespace
 
-import psutil
 import pytest
 from night_helpers import small_twin, write_campaign, write_rig
 from store_data import write_dataset
@@ -102,8 +100,7 @@ def test_the_disk_must_hold_the_whole_queue(add, monkeypatch):
 
 
 def test_only_the_mirror_may_be_on_a_network_drive(add, tmp_path, monkeypatch):
-    mount = SimpleNamespace(mountpoint=str(tmp_path / "share"), fstype="nfs4", opts="rw")
-    monkeypatch.setattr(psutil, "disk_partitions", lambda **_: [mount])
+    monkeypatch.setattr("csirig.labelling.store.disk._mounts", lambda _: [(str(tmp_path / "share"), "nfs4")])
     with pytest.raises(CsirigError, match="network drive"):
         add(out="share/out")
     assert add(mirror="share/out").mirror == tmp_path / "share" / "out"

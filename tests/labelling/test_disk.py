@@ -1,7 +1,5 @@
 """Folders in which SQLite is not safe, although they look local."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from csirig.acquisition.queue.jobs import JobQueue
@@ -10,8 +8,7 @@ from csirig.labelling.store import disk
 
 
 def mount(monkeypatch, folder, kind):
-    mounts = [SimpleNamespace(mountpoint=str(folder), fstype=kind, opts="rw")]
-    monkeypatch.setattr(disk.psutil, "disk_partitions", lambda all: mounts)
+    monkeypatch.setattr(disk, "_mounts", lambda _: [(str(folder), kind)])
 
 
 @pytest.mark.parametrize(

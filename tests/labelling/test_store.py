@@ -7,7 +7,6 @@ import sys
 import zlib
 from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -233,15 +232,12 @@ def test_a_read_only_dataset_reads_and_refuses_writing(folder, monkeypatch):
         Store.open(folder, SETUP)
 
 
-@pytest.mark.parametrize(("kind", "options"), [("nfs4", "rw"), ("fuse.sshfs", "rw"), ("NTFS", "rw,remote")])
-def test_network_drives_hold_no_live_store(tmp_path, monkeypatch, kind, options):
+@pytest.mark.parametrize("kind", ["nfs4", "fuse.sshfs", "a mapped drive"])
+def test_network_drives_hold_no_live_store(tmp_path, monkeypatch, kind):
     closed = write_dataset(tmp_path / "nas" / "closed", shards=1)
-    mounts = [
-        SimpleNamespace(mountpoint=tmp_path.anchor, fstype="ext4", opts="rw"),
-        SimpleNamespace(mountpoint=str(tmp_path / "nas"), fstype=kind, opts=options),
-    ]
+    mounts = [(tmp_path.anchor, "ext4"), (str(tmp_path / "nas"), kind)]
     with Store.open(tmp_path / "nas" / "live", SETUP), monkeypatch.context() as patch:
-        patch.setattr(disk.psutil, "disk_partitions", lambda all: mounts)
+        patch.setattr(disk, "_mounts", lambda _: mounts)
         with pytest.raises(StoreError, match="network drive"):
             Store.open(tmp_path / "nas" / "new", SETUP)
         with pytest.raises(StoreError, match="is being recorded"):
