@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...common.arrays import XY, Array
+from ...labelling.exchange.additions import NOMINAL_ANTENNAS
 from ...labelling.records import Setup
 from .charts import round_up
 
@@ -68,10 +69,10 @@ class RoomMap:
                 [_box(block["position_mm"][block["table"] == t, :2]) for t in tables] for block in live()
             ]
             boxes_mm = [_box(np.vstack([boxes[table] for boxes in found_mm])) for table in tables]
-        self._fit(
-            np.vstack([setup.antenna_positions_mm[:, :2], *([] if plan else boxes_mm), *outlines, *walks])
-        )
-        self.antennas = self._distinct(setup.antenna_positions_mm[:, :2], 4)
+        made_up = NOMINAL_ANTENNAS in setup.scene.get("assumed", ())
+        antennas_mm = np.empty((0, 2)) if made_up else setup.antenna_positions_mm[:, :2]
+        self._fit(np.vstack([antennas_mm, *([] if plan else boxes_mm), *outlines, *walks]))
+        self.antennas = self._distinct(antennas_mm, 4)
         self.retaken = self._distinct(rejected["position_mm"][retaken, :2], 18)
         self.rejected = self._distinct(rejected["position_mm"][~retaken, :2], 18)
         self.walks = [self._points(walk) for walk in walks]

@@ -12,6 +12,7 @@ from csirig.acquisition.monitoring.overview import Overview, Visits
 from csirig.acquisition.monitoring.report import write_report
 from csirig.acquisition.monitoring.unattended_run import unattended
 from csirig.common.errors import DeviceError, InputError
+from csirig.labelling.exchange.additions import NOMINAL_ANTENNAS
 from csirig.labelling.records import State, TableSetup
 from csirig.labelling.store.writer import Store
 
@@ -55,7 +56,7 @@ def test_the_figures_are_the_stores(night):
 
 
 def test_the_report_stands_alone_and_keeps_text_as_text(night, csirig):
-    html = (night / csirig("report", night).stdout.strip()).read_text()
+    html = (night / csirig("report", night).stdout.strip()).read_text("utf-8")
     for expected in (
         "Incomplete:</b> 24 of 40 samples; 16 missing, of which 4 not yet confirmed",
         "Simulated",
@@ -72,8 +73,16 @@ def test_the_report_stands_alone_and_keeps_text_as_text(night, csirig):
 
 def test_empty_and_whole_datasets_have_reports(tmp_path):
     Store.open(tmp_path / "empty", make_setup(kind="nomadic", step_mm=None)).close()
-    assert "0.0% of 40" in write_report(tmp_path / "empty").read_text()
-    assert "Complete" in write_report(write_dataset(tmp_path / "whole")).read_text()
+    assert "0.0% of 40" in write_report(tmp_path / "empty").read_text("utf-8")
+    assert "Complete" in write_report(write_dataset(tmp_path / "whole")).read_text("utf-8")
+
+
+def test_antennas_whose_places_an_import_made_up_are_not_drawn(tmp_path, night):
+    Store.open(tmp_path / "import", make_setup(scene={"assumed": [NOMINAL_ANTENNAS]})).close()
+    imported, measured = (write_report(folder).read_text("utf-8") for folder in (tmp_path / "import", night))
+    for mark in ('class="antenna"', "▼ antenna"):
+        assert mark in measured and mark not in imported
+    assert "<dt>Assumed</dt>" in imported
 
 
 def test_the_day_between_two_nights_takes_no_room_in_a_chart():
@@ -102,7 +111,7 @@ def test_a_plain_run_gets_alerts_a_heartbeat_and_a_report(tmp_path, inbox):
     assert inbox.bodies("failed") == [
         "lab: no table is left\nIncomplete: 0 of 40 samples; 40 missing."
     ] and not inbox.bodies("paused")
-    assert inbox.SECRET not in run.report.read_text()
+    assert inbox.SECRET not in run.report.read_text("utf-8")
 
 
 @pytest.mark.parametrize(
