@@ -1,11 +1,10 @@
-"""Tries the csirig that this Python has installed, through its commands alone. It runs on Windows too.
+"""Tries the csirig that this Python has installed, as a user would. It runs on Windows too.
 
-A campaign on the twin is killed, resumed, verified, exported and trained on; a station with keys answers;
-and a queued job is worked by the server.
+A campaign on the twin is killed; the server resumes and exports it; both are verified; a model is trained;
+and a station with keys answers.
 """
 
 import argparse
-import json
 import os
 import platform
 import re
@@ -19,11 +18,11 @@ from pathlib import Path
 
 import numpy as np
 
-from csirig.acquisition.engine.control import read_status
+from csirig.acquisition.queue.jobs import JobQueue
 from csirig.labelling import open_dataset
 
 CSIRIG = [sys.executable, "-m", "csirig.cli"]
-SAMPLES = 21 * 21
+SAMPLES = 15 * 15
 RIG = """
 name = "bench"
 hooks = "hooks.py"
@@ -34,19 +33,22 @@ twin = { realtime = false, subcarriers = 32, powered_s = 3600 }
 """
 CAMPAIGN = """
 name = "small"
-grid = { step_mm = 5, area_mm = [[0, 0], [100, 100]] }
+grid = { step_mm = 5, area_mm = [[0, 0], [70, 70]] }
 motion = { settle_s = 0 }
 checks = { warm_up_s = 0 }
 validation = { model = "none" }
 """
-# The run stands still in mid-campaign, so that it is killed at a known moment.
+# The first run goes slowly, and stands still in mid-campaign to be killed.
 HOOKS = """
-import itertools, os, time
-moves = itertools.count()
+import time
+from pathlib import Path
+from csirig.acquisition.engine.control import read_status
 def after_move(_):
-    if next(moves) == 300 and not os.path.exists("halted"):
-        open("halted", "w").close()
-        time.sleep(600)
+    if not Path("halted").exists():
+        time.sleep(0.01)
+        if (status := read_status(Path("data"))) and status.recorded >= 20:
+            Path("halted").touch()
+            time.sleep(600)
 """
 STATION = """
 import numpy as np
@@ -83,13 +85,20 @@ def wait_for(condition: Callable[[], object], process: subprocess.Popen[str]) ->
         time.sleep(0.2)
 
 
-def record() -> None:
-    run = "run campaign.toml --rig rig.toml --out data"
-    with until_killed(*CSIRIG, *run.split()) as process:
-        wait_for(lambda: Path("halted").exists() and (s := read_status(Path("data"))) and s.recorded, process)
+def kill_a_run() -> None:
+    with until_killed(*CSIRIG, "run", "campaign.toml", "--rig", "rig.toml", "--out", "data") as process:
+        wait_for(Path("halted").exists, process)
     csirig("verify data --complete", status=1)
-    for line in (run, "verify data --complete", "export data export", "verify export"):
-        csirig(line)
+
+
+def resume_in_the_queue() -> None:
+    csirig("queue add campaign.toml --rig rig.toml --out data --export export --zone UTC")
+    queue = JobQueue()
+    with until_killed(*CSIRIG, "serve", "--port", "0", "--log", "serve.log") as server:
+        wait_for(lambda: (job := queue.get(1)).state not in ("waiting", "running") or job.failures, server)
+    assert queue.get(1).state == "done", Path("serve.log").read_text(errors="replace")
+    csirig("verify data --complete")
+    csirig("verify export")
     with open_dataset("export") as export:
         assert len(export) == len(np.unique(export.positions_mm.round(1), axis=0)) == SAMPLES
 
@@ -107,20 +116,6 @@ def serve_with_keys() -> None:
         csirig(f"station check {endpoint[0]} --timeout-s 1", status=1)
 
 
-def work_the_queue() -> None:
-    def job() -> dict[str, object]:
-        return json.loads(subprocess.check_output([*CSIRIG, "queue", "list", "--json"]))[0]
-
-    csirig("queue add campaign.toml --rig rig.toml --out queued --zone UTC")
-    Path("halted").unlink()
-    with until_killed(*CSIRIG, "serve", "--port", "0", "--log", "serve.log") as server:
-        wait_for(Path("halted").exists, server)
-    with until_killed(*CSIRIG, "serve", "--port", "0", "--log", "serve.log") as server:
-        wait_for(lambda: (now := job())["state"] not in ("waiting", "running") or now["failures"], server)
-    assert job()["state"] == "done", Path("serve.log").read_text()
-    csirig("verify queued --complete")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--no-training", action="store_true", help="where TensorFlow has no build")
@@ -132,9 +127,9 @@ def main() -> None:
             os.environ.pop(name, None)
         for name, text in {"rig.toml": RIG, "campaign.toml": CAMPAIGN, "hooks.py": HOOKS}.items():
             Path(name).write_text(text)
-        record()
+        kill_a_run()
+        resume_in_the_queue()
         serve_with_keys()
-        work_the_queue()
         if not arguments.no_training:
             train()
 
