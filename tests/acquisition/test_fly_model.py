@@ -98,9 +98,9 @@ def antenna_ahead_mm(profile, elapsed_s, **mechanics):
     return np.array([carriage.swaying_mm(1 + s)[0] for s in elapsed_s]) - profile.motor_mm(elapsed_s)
 
 
-def readings(headings, slip_mm=0.0, **mechanics):
+def readings(headings, slip_mm=0.0, seed=1, noise_mm=0.08, **mechanics):
     """With noise, and with references that have drifted by far more than that."""
-    rng = np.random.default_rng(1)
+    rng = np.random.default_rng(seed)
     drift_mm, sweeps = rng.normal(0.2, 0.1, 16), []
     for number, heading in enumerate(headings):
         profile = Profile((35 - 35 * heading, 0), 35 + 35 * heading, SPEED, ACCELERATION)
@@ -108,7 +108,9 @@ def readings(headings, slip_mm=0.0, **mechanics):
         reference = np.rint(profile.motor_mm(elapsed_s) / 5).astype(int)
         ahead_mm = antenna_ahead_mm(profile, elapsed_s, **mechanics) + slip_mm * (number > 2)
         sweeps.append(
-            Readings(profile, elapsed_s, ahead_mm + drift_mm[reference] + rng.normal(0, 0.08, 100), reference)
+            Readings(
+                profile, elapsed_s, ahead_mm + drift_mm[reference] + rng.normal(0, noise_mm, 100), reference
+            )
         )
     return sweeps
 
@@ -123,6 +125,16 @@ def test_lag_and_sway_of_a_short_stretch_hold_for_a_whole_row(lag_s, hz):
     left_mm = np.abs(response.ahead_mm(ROW, elapsed_s) - antenna_ahead_mm(ROW, elapsed_s, **mechanics))
     assert left_mm.max() < 0.1
     assert (left_mm < 2 * response.sigma_mm(ROW, elapsed_s) + 0.02).mean() > 0.95
+
+
+def test_sway_that_a_noisy_radio_hardly_shows_stays_within_its_stated_sigma():
+    """At a row's last point, where the sway is largest and the readings show it least."""
+    end_s = np.array([ROW.total_s])
+    responses = [fit_response(readings([1, -1] * 3, seed=seed, noise_mm=0.4)) for seed in range(10)]
+    left_mm = np.abs([each.ahead_mm(ROW, end_s) - antenna_ahead_mm(ROW, end_s) for each in responses])
+    sigmas_mm = np.array([each.sigma_mm(ROW, end_s) for each in responses])
+    assert (left_mm < 2 * sigmas_mm).all()
+    assert np.median(sigmas_mm) < 0.15
 
 
 def test_a_slip_between_the_sweeps_shows_in_the_lag_s_uncertainty():
