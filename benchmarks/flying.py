@@ -1,138 +1,150 @@
-"""Flying on the real-time twin, with 16 ms of USB latency and a clock that drifts 50 ppm (simulated)
+"""Flying the paper's grid, with 16 ms of USB latency and a station clock that drifts 50 ppm (simulated)
 
-Two runs. The first is the paper's campaign, stopped after some rows: it gives the start-up and the time
-of a row with its reference. The second takes a strip of full rows to its end, with the CNN training and the
-audit running: it gives the share of stops to retake. It needs timely scheduling, so keep the machine idle.
+The night: the whole campaign on the twin's simulated clock, with every check. Its first rows are captured in
+full. The tables travel the others too, but to spare the computer only their first points are captured.
+Nothing stalls on that clock, and the recorder's own work and the audit take no time on it.
+
+The strip: full rows in real time, through the installed command, with the CNN training and the audit running.
+It shows what the computer adds, so keep the machine idle.
 """
 
 import argparse
-import math
+import statistics
+from unittest import mock
 
-from harness import benchmark, figure
+from harness import benchmark, figure, run_command
 
 import numpy as np
-from campaigns import assert_whole, label_errors_mm
+from campaigns import assert_whole, label_errors_mm, write_settings
+from simulated_runs import quick_lab
 
+from csirig.acquisition.campaign.fly.flyer import Flyer
 from csirig.acquisition.campaign.loop import run_campaign
-from csirig.acquisition.engine.control import request
-from csirig.acquisition.planning.campaign_file import load_campaign
+from csirig.acquisition.campaign.remaining import Remaining
+from csirig.acquisition.planning.campaign_file import CampaignFile
 from csirig.acquisition.planning.estimate import estimate
-from csirig.acquisition.planning.fly_lines import tour
-from csirig.acquisition.planning.plan import LEG_STOPS, make_plan
+from csirig.acquisition.planning.plan import make_plan
 from csirig.acquisition.rig_file import load_rig
-from csirig.acquisition.twin_rig import running_twin, with_twin
+from csirig.acquisition.twin_rig import rig_text, with_twin
+from csirig.common import clock
 from csirig.labelling import open_dataset
 from csirig.labelling.store.metadata import Metadata
-from csirig.rig.motion import move_time_s
+from csirig.rig.twin.truth import read_truth
 
-POLLING_PEER_H = 5.10  # Techtile's xyplotter on the real firmware, motion only
-
-
-def flown(area_mm=None):
-    campaign = load_campaign("paper-grid")
-    grid = campaign.grid.model_copy(update={"area_mm": ((0, 0), area_mm)} if area_mm else {})
-    return campaign.model_copy(
-        update={"grid": grid, "motion": campaign.motion.model_copy(update={"mode": "fly"})}
-    )
+STEP_MM = 5
 
 
-def record(campaign, rig, out, samples=math.inf):
-    def stop_in_time(status):
-        if status.state == "running" and status.tables[0].recorded >= samples:
-            request(out, "stop")
-
-    with running_twin(rig) as (wired, twin):
-        run_campaign(campaign, wired, out, on_status=stop_in_time)
-        truth = twin.truth()
-    with open_dataset(out) as data, Metadata(out) as metadata:
-        print({phase: round(s, 1) for phase, s in metadata.fact("time_spent_s").items()})
-        for event in metadata.events():
-            print(f"  {event['message']}")
-        return data.labels, truth, metadata.events(), metadata.fact("time_spent_s")
+def flown(area_mm, model):
+    grid = {"step_mm": STEP_MM, "area_mm": ((0, 0), area_mm)}
+    return CampaignFile(name="flown", grid=grid, motion={"mode": "fly"}, validation={"model": model})
 
 
-def in_flight(labels):
-    return labels["uncertainty_mm"] > labels["uncertainty_mm"].min()
-
-
-def accuracy(labels, errors_mm):
-    errors_mm, labels = errors_mm[in_flight(labels)], labels[in_flight(labels)]
-    stated_mm, rms_mm = labels["uncertainty_mm"], np.sqrt(np.mean(errors_mm**2))
-    figure("labels taken in flight", len(labels))
-    figure("  RMS error", rms_mm, "mm")
-    figure("  99% are within", np.quantile(errors_mm, 0.99), "mm")
-    figure("  largest error", errors_mm.max(), "mm")
-    figure("  within their stated uncertainty", 100 * np.mean(errors_mm <= stated_mm), "%")
-    figure("  mean stated uncertainty over the RMS error", stated_mm.mean() / rms_mm, "x")
+def accuracy(out, truth):
+    with open_dataset(out) as data:
+        in_flight = data.labels["speed_mm_s"] > 0
+        labels, errors_mm = data.labels[in_flight], label_errors_mm(out, truth)[in_flight]
+    figure("  labels taken in flight", len(labels))
+    figure("    RMS error", np.sqrt(np.mean(errors_mm**2)), "mm")
+    figure("    largest error", errors_mm.max(), "mm")
+    figure("    median stated uncertainty", np.median(labels["uncertainty_mm"]), "mm")
+    figure("    largest stated uncertainty", labels["uncertainty_mm"].max(), "mm")
+    figure("    within their stated uncertainty", 100 * np.mean(errors_mm <= labels["uncertainty_mm"]), "%")
     off_mm = np.abs(labels["readback_mm"] - labels["commanded_mm"]).max(1)
-    figure("  99% are this near their grid point", np.quantile(off_mm, 0.99), "mm")
+    figure("    99% are this near their grid point", np.quantile(off_mm, 0.99), "mm")
 
 
-def first_rows(campaign, rig, out, rows):
-    """Seconds to the first sample and for each row, and the share of those rows' stops still missing."""
-    columns = int(make_plan(campaign, rig).leg_ends[0])
-    labels, truth, events, _ = record(campaign, rig, out, (rows + 0.5) * columns)
-    accuracy(labels, label_errors_mm(out, truth))
-    row = labels["point"] // columns
-    began_s = np.sort([labels["time_ns"][row == number].min() for number in np.unique(row)]) / 1e9
-    whole_rows = len(began_s) - 1
-    missing = 1 - np.sum(row < whole_rows) / (whole_rows * columns * len(rig.tables))
-    figure("full rows timed", whole_rows)
-    return began_s[0] - events[0]["time_ns"] / 1e9, (began_s[-1] - began_s[0]) / whole_rows, missing
+def show_log(out):
+    """Gives the events."""
+    with Metadata(out) as metadata:
+        print({phase: round(spent_s) for phase, spent_s in metadata.fact("time_spent_s").items()})
+        events = metadata.events()
+    for event in events:
+        if event["kind"] in ("retake", "slip", "disturbance"):
+            print(f"  {event['message']}")
+    return events
 
 
-def strip(campaign, rig, out):
-    """The share of stops that were retaken standing still, and the seconds of the last audit."""
-    labels, truth, events, spent_s = record(campaign, rig, out)
-    assert_whole(out, truth)
-    accuracy(labels, label_errors_mm(out, truth))
-    x_mm, stops = labels["commanded_mm"][:, 0], len(np.unique(labels["point"]))
-    retaken = labels["point"][~in_flight(labels) & (x_mm > x_mm.min()) & (x_mm < x_mm.max())]
-    figure(
-        "a strip of full rows, from start to end", (events[-1]["time_ns"] - events[0]["time_ns"]) / 1e9, "s"
-    )
-    figure("  its stops", stops)
-    return len(np.unique(retaken)) / stops, spent_s["auditing"]
+class SpareRows:
+    """After so many whole rows, the others are travelled in as much time, with one capture each."""
+
+    def __init__(self, rows):
+        self._rows, self._fly, self._next_batch = rows, Flyer._fly, Remaining.next_batch
+        self._sweeps_s, self._remaining = [], None
+
+    def next_batch(self, remaining, tables):
+        self._remaining = remaining
+        return self._next_batch(remaining, tables)
+
+    def fly(self, flyer, line):
+        run, line = flyer._run, flyer._from_nearer_end(line)
+        start_mm, end_mm = flyer._plan.targets_mm[line[[0, -1]]]
+        run.fleet.move(run.fleet.everyone(start_mm))
+        began_s = clock.monotonic()
+        if len(self._sweeps_s) < self._rows or len(line) < flyer._row_mm / STEP_MM:
+            shots = self._fly(flyer, line)
+            self._sweeps_s.append(clock.monotonic() - began_s)
+            return shots
+        first = run.instrument.measure(int(line[0]))
+        run.fleet.move(run.fleet.everyone(end_mm))
+        clock.sleep(max(began_s + statistics.median(self._sweeps_s[: self._rows]) - clock.monotonic(), 0))
+        self._remaining.missing[line[1:]] = False
+        return iter([first])
 
 
-def retakes_s(campaign, rig, share):
-    """That share of the stops, scattered over the table and stepped through in batches as a run does."""
-    plan, table = make_plan(campaign, rig), rig.tables[0]
-    stops = np.sort(np.random.default_rng(0).choice(len(plan), round(share * len(plan)), replace=False))
-    total_s = 0
-    for batch in np.array_split(stops, math.ceil(len(stops) / (LEG_STOPS / 2))) if len(stops) else []:
-        way_mm = plan.targets_mm[[0, *tour(plan, batch.tolist(), plan.targets_mm[0]), 0], 0]
-        moves_s = move_time_s(
-            np.abs(np.diff(way_mm, axis=0)).max(1), table.speed_mm_s, table.acceleration_mm_s2
-        )
-        total_s += (moves_s + campaign.motion.settle_s + 0.06).sum()
-    return total_s
+def night(rig, side_mm, rows, out):
+    campaign, spare = flown((side_mm, side_mm), "none"), SpareRows(rows)
+    with (
+        quick_lab(rig) as (wired, lab),
+        mock.patch.object(Flyer, "_fly", lambda *arguments: spare.fly(*arguments)),
+        mock.patch.object(Remaining, "next_batch", lambda *arguments: spare.next_batch(*arguments)),
+        mock.patch("csirig.acquisition.engine.run.require_room"),
+    ):
+        run_campaign(campaign, wired, out)
+        whole_s, truth = lab.clock.elapsed_s, lab.truth()
+    events = show_log(out)
+    with open_dataset(out) as data:
+        start_s = (data.labels["time_ns"].min() - events[0]["time_ns"]) / 1e9
+    figure(f"the night, {rig.twin.drift_sources} drift sources: rig time", whole_s / 3600, "h")
+    figure("  before the first sample", start_s, "s")
+    figure("  each row, with its checks", (whole_s - start_s) / (side_mm / STEP_MM + 1), "s")
+    planned_s = estimate(campaign, rig, make_plan(campaign, rig)).duration_s
+    figure("  as `csirig plan` estimates it", planned_s / 3600, "h")
+    accuracy(out, truth)
+
+
+def strip(rig, area_mm, work):
+    out, rig_file, truth_file = work / "strip", work / "rig.toml", work / "strip.truth"
+    rig_file.write_text(rig_text(with_twin(rig, truth_log=truth_file)))
+    campaign_file = write_settings(work / "strip.toml", flown(area_mm, "auto"))
+    cost = run_command("run", campaign_file, "--rig", rig_file, "--out", out)
+    assert_whole(out, truth := read_truth(truth_file))
+    show_log(out)
+    with open_dataset(out) as data:
+        labels = data.labels
+    x_mm, y_mm = labels["commanded_mm"].T
+    inner = (x_mm > 0) & (x_mm < area_mm[0])
+    began_s = np.sort([labels["time_ns"][y_mm == row_mm].min() for row_mm in np.unique(y_mm)]) / 1e9
+    figure(f"the strip of {len(began_s)} rows, in real time", cost.wall_s, "s")
+    figure("  each row, with its checks", np.diff(began_s).mean(), "s")
+    figure("  points retaken at rest", 100 * np.mean(labels["speed_mm_s"][inner] == 0), "%")
+    accuracy(out, truth)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--rig", default="twin-lab-los")
+    parser.add_argument("--parts", nargs="+", choices=["night", "strip"], default=["night", "strip"])
+    parser.add_argument("--sources", nargs="+", type=int, help="of the room's drift (32 and 512)")
+    parser.add_argument("--rows", type=int, default=20, help="of the night that are captured in full")
     with benchmark(__doc__, parser) as arguments:
         rig = with_twin(load_rig(arguments.rig), clock_drift_ppm=50, table={"usb_jitter_s": 0.016})
-        whole, rows = (flown((200, 200)), 2) if arguments.quick else (flown(), 20)
-        start_s, row_s, missing = first_rows(whole, rig, arguments.work / "rows", rows)
-        figure("  each, with its reference and the change of rows", row_s, "s")
-        figure("  of their stops, left to retake", 100 * missing, "%")
-        figure("start-up: homing, proof, warm-up, survey, calibration", start_s, "s")
-        narrow = flown((200, 15) if arguments.quick else (1250, 100))
-        retaken, audit_s = strip(narrow, rig, arguments.work / "strip")
-        figure("  retaken standing still", 100 * retaken, "%")
-        figure("  its last audit", audit_s, "s")
-
-        plan, table = make_plan(whole, rig), rig.tables[0]
-        retaking_s = retakes_s(whole, rig, (missing + retaken) / 2)
-        parking_s = move_time_s(plan.targets_mm.max(), table.speed_mm_s, table.acceleration_mm_s2)
-        total_s = start_s + len(plan.leg_ends) * row_s + retaking_s + audit_s + parking_s
-        figure("retakes over the whole grid, at the mean of both shares (computed)", retaking_s, "s")
-        figure("projected for the whole grid", total_s / 3600, "h")
-        figure("  as `csirig plan` estimates it", estimate(whole, rig, plan).duration_s / 3600, "h")
-        figure(
-            "  times as fast as Techtile's driver, which was timed apart",
-            POLLING_PEER_H * 3600 / total_s,
-            "x",
+        side_mm, rows, area_mm = (
+            (100, 2, (200, 15)) if arguments.quick else (1250, arguments.rows, (1250, 100))
         )
+        if "night" in arguments.parts:
+            for sources in arguments.sources or ([32] if arguments.quick else [32, 512]):
+                night(
+                    with_twin(rig, drift_sources=sources), side_mm, rows, arguments.work / f"night-{sources}"
+                )
+        if "strip" in arguments.parts:
+            strip(rig, area_mm, arguments.work)

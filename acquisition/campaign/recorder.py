@@ -2,8 +2,6 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from itertools import groupby
-from operator import attrgetter
 
 import numpy as np
 
@@ -22,7 +20,6 @@ from .fly.flyer import Flyer
 from .remaining import Remaining
 
 KEPT_FAILURES = 4  # of one point; a long wait for a silent user would fill the disk with the rest
-SPARE_WITHIN = 1 / 32  # wavelengths: two captures in flight that are so close may look alike
 
 
 class Recorder:
@@ -57,22 +54,18 @@ class Recorder:
         return True
 
     def _fly(self, flyer: Flyer, lines: list[Array]) -> None:
-        """A point's spare capture is its retake. What fails again stays missing, as going back costs a row.
+        """What fails stays missing for now, as going back costs a row.
 
         Two failures in a row are a slip, a person or a fault, and call for the reference at once.
         """
         failed: dict[int, Finding] = {}
-        beyond_mm = SPARE_WITHIN * self._instrument.wavelength_mm
-        for point, measurements in groupby(flyer.shots(lines), attrgetter("point")):
-            before, failed = failed, {}
-            for flown in measurements:
-                if not (measurement := self._instrument.in_flight(flown, beyond_mm)):
-                    return self._check_on_time(held_still=True, doubt=True)
-                if self._remaining.needed(point, self._run.fleet.active):
-                    failed = self._take(measurement)
-            if before.keys() & failed.keys():
-                return self._check_on_time(held_still=True, doubt=True)
-        return self._check_on_time(held_still=True)
+        troubled = False
+        with self._rejecting_if_late(self._first_id):
+            for measurement in flyer.shots(lines):
+                before, failed = failed, self._take(measurement)
+                if troubled := bool(before.keys() & failed.keys()):
+                    break
+        self._check_on_time(held_still=flyer.unbroken and not troubled)
 
     def _step_through(self, points: list[int]) -> Iterator[Measurement]:
         """Each measurement is handed over while the tables are on their way to the next."""
@@ -91,9 +84,9 @@ class Recorder:
         with self._rejecting_if_late(self._last_id | self._first_unshown_id):
             return self._instrument.measure(point)
 
-    def _check_on_time(self, *, held_still: bool, doubt: bool = False) -> None:
+    def _check_on_time(self, *, held_still: bool) -> None:
         """Before samples may be confirmed. Makes an excursion if anything has called for one."""
-        if not held_still or doubt or self._first_unshown_id:
+        if not held_still or self._first_unshown_id:
             self._run.fleet.finish_move()
             with self._rejecting_if_late(self._first_unshown_id if held_still else self._first_id):
                 self._instrument.check_on_time()

@@ -25,6 +25,7 @@ from ..engine.judge_and_store import Intake
 from ..engine.provenance import describe_dataset, listed_photos
 from ..engine.recovery import Recovery
 from ..engine.run import Run, RunOptions, run_job
+from ..engine.startup_checks import prove_users
 from ..engine.status_thread import WindDown
 from ..planning.plan import Plan
 from ..rig_file import RigFile
@@ -180,13 +181,8 @@ class _Session:
         if min(counts) < (1 if answer else slots / 2):
             self._retake(index, "most of a user's slots were missed", failed=True)
             return True
-        if run.follows_tables:
-            self._clear_the_floor()
-            if not run.instrument.check_on_time():
-                self._retake(index, "the station's frames were stale", failed=True)
-                return False
-        if not self._confirm(taking.sample_ids):
-            self._retake(index, "its table was out of place, or the radio changed", failed=True)
+        if problem := self._check_take(index, taking.sample_ids):
+            self._retake(index, problem, failed=True)
             return False
         save_record(run.store, index, record)
         gaps = counted(slots * len(counts) - record.samples, "gap")
@@ -194,14 +190,26 @@ class _Session:
         self._kept += 1
         return True
 
-    def _confirm(self, sample_ids: list[list[int]]) -> bool:
+    def _check_take(self, index: int, sample_ids: list[list[int]]) -> str | None:
+        """Confirms its samples. Gives why it must be taken again, if it must."""
         run = self._run
         if not run.follows_tables:
             run.store.confirm([sample_id for ids in sample_ids for sample_id in ids])
-            return True
+            return None
         for table, ids in enumerate(sample_ids):
             self._samples.unconfirmed[table] = [Unconfirmed(each, 0, self._places_mm[table]) for each in ids]
-        return self._check.confirm(last=True)
+        self._clear_the_floor()
+        lapses = run.instrument.fresh.lapses
+        try:
+            # The places come first, as any move may undo a slip or add one.
+            if not self._check.confirm(last=True):
+                return "its table was out of place, or the radio changed"
+            with run.watch.phase("proving users"):
+                prove_users(run)  # the walker may hide from the baseline that two users were swapped
+        except BaseException:
+            self._discard(index, "its take was not finished")
+            raise
+        return "the station's frames were stale" if run.instrument.fresh.lapses != lapses else None
 
     def _retake(self, index: int, reason: str, *, failed: bool = False) -> None:
         run, name = self._run, self._session.scenarios[index].name

@@ -1,38 +1,41 @@
 """One take of one scenario: captures at absolute deadlines. A slot that is missed stays a gap."""
 
 import dataclasses
-from collections import deque
-from statistics import median_low
+from typing import Any
 
 import numpy as np
 
 from ...common import clock
+from ...labelling.findings import Finding
 from ...labelling.records import State
 from ...labelling.takes import Mark, TakeRecord
-from ...rig.radio import StationError, StationRestartedError
 from ..engine.disk_space import require_reserve
 from ..engine.events import Event
 from ..engine.instrument import Instrument
 from ..engine.judge_and_store import ODDITIES, Intake
-from ..engine.low_latency import punctual
 from ..engine.run import Run
 from ..engine.status_thread import POLL_S
+from ..engine.timed_captures import TimedCaptures, punctual
+from .frozen_frames import FrozenFrames
 from .live_deviation import LiveDeviation
 from .operator import Operator
 from .session_file import SessionFile
 
 LATE_SHARE = 0.25  # of the interval: a later capture is not that slot's
 WAKE_EARLY_NS = 3_000_000  # the station link waits out the rest, more precisely
-LEAD_NS = 50_000_000
+FIRST_SLOT_NS = 50_000_000  # from being ready
 USUAL_STALL_S = 0.005  # is borne in short intervals too, while the capture is nearest to its own slot
 MOST_EARLY_SHARE = 0.2  # of the interval, by which a capture is asked for ahead of its slot
 RATE_PROBES = 9
+FLUSHES = 2  # captures just before a slot's own, so that a station that queues so many is hardly late
+MOST_FLUSH_SHARE = 0.3  # of the interval
 OWN_WORK_S = 0.002  # checking and storing one frame
 
 
 def check_rate(session: SessionFile, instrument: Instrument) -> None:
     """A station must both finish within a slot and begin early in it."""
-    begins_s, ends_s = np.median(instrument.time_station(RATE_PROBES), axis=1)
+    pace = TimedCaptures(instrument).measure_pace(RATE_PROBES)
+    begins_s, ends_s = pace.lead_s, pace.exchange_s
     if session.interval_s < (needed_s := max(ends_s + OWN_WORK_S, begins_s / LATE_SHARE)):
         raise session.error(
             "interval_s",
@@ -57,8 +60,9 @@ class Taking:
         self.sample_ids: list[list[int]] = [[] for _ in run.rig.tables]
         self._marks: list[Mark] = []
         self._late_s: list[float] = []
-        self._delays_ns = deque([0], maxlen=RATE_PROBES)  # from asking to the start of a capture
-        self._station_failing = False
+        self._captures = TimedCaptures(run.instrument, run.log)
+        walked = run.follows_tables and session.scenarios[scenario].path_mm
+        self._frozen = FrozenFrames(run.instrument.fresh.distance) if walked else None
         self._start_ns = self._start_utc_ns = 0
 
     def record(self) -> TakeRecord | None:
@@ -67,15 +71,14 @@ class Taking:
         self._intake.restart()
         run.fleet.check_still()
         self._operator.forget_keys()
-        self._start_ns = max(run.instrument.settled_ns(), clock.monotonic_ns()) + LEAD_NS
+        self._start_ns = max(run.instrument.settled_ns(), clock.monotonic_ns()) + FIRST_SLOT_NS
         # The wall clock is read once, so that no step of it can reorder a take.
         self._start_utc_ns = run.instrument.utc_ns(self._start_ns)
         with run.watch.phase("recording"), punctual():
             for slot in range(session.slots):
                 due_ns = self._start_ns + round(slot * session.interval_s * 1e9)
-                early_ns = min(
-                    median_low(self._delays_ns), round(MOST_EARLY_SHARE * session.interval_s * 1e9)
-                )
+                early_ns = round(1e9 * min(self._captures.lead_s, MOST_EARLY_SHARE * session.interval_s))
+                self._flush(due_ns - early_ns)
                 self._wait(due_ns - early_ns - WAKE_EARLY_NS)
                 if run.watch.pause_asked:
                     return None
@@ -107,28 +110,34 @@ class Taking:
     def _elapsed_s(self, monotonic_ns: int) -> float:
         return (monotonic_ns - self._start_ns) / 1e9
 
+    def _context(self, monotonic_ns: int) -> dict[str, Any]:
+        entry = self._session.scenarios[self._scenario]
+        return {"scenario": entry.name, "path_mm": entry.path_mm, "elapsed_s": self._elapsed_s(monotonic_ns)}
+
+    def _flush(self, ask_ns: int) -> None:
+        """Nothing moves on command, so a late frame would not show. If there is time, none can be old."""
+        span_s = (FLUSHES + 1) * self._captures.exchange_s
+        if not self._run.follows_tables or span_s > MOST_FLUSH_SHARE * self._session.interval_s:
+            return
+        begin_ns = ask_ns - round(1e9 * span_s)
+        self._wait(begin_ns - WAKE_EARLY_NS)
+        for _ in range(FLUSHES):
+            if clock.monotonic() + self._captures.exchange_s < ask_ns / 1e9:
+                self._captures.capture(begin_ns, self._context(begin_ns))
+
     def _capture(self, slot: int, due_ns: int, ask_ns: int) -> None:
         run, interval_s = self._run, self._session.interval_s
         last_ns = due_ns + 1e9 * max(LATE_SHARE * interval_s, min(USUAL_STALL_S, interval_s / 2))
         if clock.monotonic_ns() > last_ns:
             return
-        entry = self._session.scenarios[self._scenario]
-        context = {"scenario": entry.name, "path_mm": entry.path_mm, "elapsed_s": self._elapsed_s(due_ns)}
-        try:
-            frame, csi = run.instrument.capture(ask_ns, context)
-        except StationRestartedError:
-            raise  # its antennas' phases are new, so the take starts again
-        except StationError as error:
-            if not self._station_failing:
-                run.log(Event.STATION_FAULT, str(error))
-            self._station_failing = True
+        if not (taken := self._captures.capture(ask_ns, self._context(due_ns))):
             return
-        self._station_failing = False
-        self._delays_ns.append(frame.monotonic_ns - ask_ns)
+        frame, csi = taken
         time_ns = self._start_utc_ns + frame.monotonic_ns - self._start_ns
         measurement = dataclasses.replace(run.instrument.at_rest(slot, frame, csi), time_ns=time_ns)
-        if frame.monotonic_ns > last_ns:
-            reason = "too late for its slot"
+        frozen = self._frozen and self._frozen.repeats(csi, self._elapsed_s(due_ns))
+        if frozen or frame.monotonic_ns > last_ns:
+            reason = Finding.STALE.describe() if frozen else "too late for its slot"
             run.log.save(
                 measurement, run.fleet.active, State.REJECTED, reason=reason, scenario=self._scenario
             )

@@ -1,7 +1,6 @@
 """Whether a rig can fly, and how fast."""
 
 import math
-from dataclasses import dataclass
 
 from ...common.errors import InputError
 from ...rig.drivers import open_table
@@ -14,13 +13,6 @@ from .campaign_file import CampaignFile
 HEADROOM = 1.5  # a capture may take this much longer than most, and still leave time for the next
 REPORT_DOUBT_S = 0.001  # one USB frame
 TIMING_SHARE = 0.7  # of the tolerance; the rest is for the mechanics
-
-
-@dataclass(frozen=True)
-class StationPace:
-    lead_s: float  # from asking for a capture to its start
-    jitter_s: float  # by how much that varies either way
-    exchange_s: float  # from asking to having the frame
 
 
 def off_grid_mm(campaign: CampaignFile) -> float:

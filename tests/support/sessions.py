@@ -1,8 +1,11 @@
 """Sessions on a small twin, an operator who follows a script, and sessions written straight to a store."""
 
+from unittest import mock
+
 import numpy as np
 from twin_data import CARRIER_HZ, START_NS, TwinRadio
 
+from csirig.acquisition.engine.instrument import Instrument
 from csirig.acquisition.nomadic.operator import Operator
 from csirig.acquisition.nomadic.session_file import SessionFile
 from csirig.common import clock
@@ -20,6 +23,18 @@ def small_session(slots=4, interval_s=0.1, scenarios=({"name": "reference"}, FRO
     return SessionFile(
         name="test", interval_s=interval_s, duration_s=slots * interval_s, scenarios=scenarios, **keys
     )
+
+
+def before_slots(actions):
+    """Calls `actions[n]` before the first capture of a take that is at least n seconds in."""
+    original = Instrument.capture
+
+    def capture(run, not_before_ns, context=None):
+        for due_s in [s for s in actions if (context or {}).get("elapsed_s", -1) >= s]:
+            actions.pop(due_s)()
+        return original(run, not_before_ns, context)
+
+    return mock.patch.object(Instrument, "capture", capture)
 
 
 class Person:

@@ -1,18 +1,21 @@
-"""Flown campaigns."""
+"""Flown campaigns, on the simulated clock: no crossing is missed because the computer is busy."""
 
 import itertools
 import json
-import time
+import os
+import re
+import runpy
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 from campaigns import assert_whole, event_kinds, label_errors_mm, small_campaign, write_hooks, write_settings
-from real_board import FAST_HOMING, real_board
-from simulated_runs import assert_right, quick_lab
-from table_helpers import QUICK_HOMING, home
+from memory_lab import small_rig
+from simulated_runs import assert_right, assert_supported, messages, quick_lab
+from table_helpers import QUICK_HOMING
 from twin_data import twin_rig
 from typer.testing import CliRunner
 
@@ -24,10 +27,9 @@ from csirig.cli.campaign import app
 from csirig.common.errors import InputError
 from csirig.labelling import open_dataset
 from csirig.labelling.store.metadata import Metadata
-from csirig.rig.drivers import open_table
 from csirig.rig.grbl.table import GrblTable
 from csirig.rig.station.client import ZmqStation
-from csirig.rig.table import TableLink
+from csirig.rig.table import MotionReport
 from csirig.rig.twin.faults import Fault
 
 
@@ -53,9 +55,20 @@ def before_sweeps(actions):
         yield
 
 
-@pytest.fixture(scope="module")
+def in_mid_row(lab, captures, **keys):
+    """For `before_sweeps`."""
+    return lambda: lab.inject(Fault(**keys, at_capture=len(lab.truth()) + captures))
+
+
+def flown_share(folder):
+    """A row's two ends are at rest."""
+    with open_dataset(folder) as data:
+        return np.mean(data.labels["speed_mm_s"] > 0)
+
+
+@pytest.fixture
 def idle_twin():
-    with running_twin(twin_rig(1)) as running:
+    with quick_lab(twin_rig(1)) as running:
         yield running
 
 
@@ -93,7 +106,55 @@ def test_a_hook_that_every_capture_must_wait_for_rules_flying_out(idle_twin, tmp
     assert "homed" not in event_kinds(tmp_path / "out")
 
 
-def test_tables_that_do_not_move_as_their_settings_say_are_stepped(tmp_path):
+def test_a_radio_that_cannot_tell_one_crossing_from_the_next_is_refused_before_recording(tmp_path):
+    with (
+        quick_lab(small_rig(1, 1), synchronised=False) as (rig, _),
+        pytest.raises(InputError, match=r'motion.mode.*too little over 5 mm.*step_mm.*mode = "step"'),
+    ):
+        run_campaign(flown(), rig, tmp_path)
+    with open_dataset(tmp_path) as data:
+        assert not len(data)
+
+
+def test_a_station_that_turns_too_slow_in_mid_run_is_stepped_and_the_run_says_so(tmp_path):
+    with quick_lab(small_rig(1)) as (rig, lab):
+
+        def restart_slower():
+            lab.inject(Fault(kind="restart", duration_s=0))
+            lab.inject(Fault(kind="late_reply", delay_s=0.8, duration_s=1e9))
+
+        with before_sweeps({3: restart_slower}):
+            assert run_campaign(flown(), rig, tmp_path).state == "complete"
+        assert_right(tmp_path, lab.truth(), within_mm=0.3)
+    assert any("stepping for now" in text and "pace" in text for text in messages(tmp_path, "retake"))
+    assert 0.2 < flown_share(tmp_path) < 0.6
+
+
+def test_a_frame_that_is_stale_in_mid_row_costs_the_rest_of_that_row_only(tmp_path):
+    with quick_lab(small_rig(1)) as (rig, lab):
+        late = {"kind": "stale_frames", "behind": 1, "fresh_stamps": True}
+        faults = {
+            1: in_mid_row(lab, 7, kind="frozen_estimate"),
+            3: in_mid_row(lab, 8, **late, duration_captures=10),
+            5: in_mid_row(lab, 5, **late, duration_captures=60),
+        }
+        with before_sweeps(faults):
+            assert run_campaign(flown((150, 20)), rig, tmp_path).state == "complete"
+        assert_right(tmp_path, lab.truth(), within_mm=0.3)
+    assert sum("may be stale" in text for text in messages(tmp_path, "retake")) == 3
+    assert flown_share(tmp_path) > 0.75
+
+
+def test_the_other_tables_fly_on_when_one_dies_in_mid_row(tmp_path):
+    with quick_lab(small_rig(2)) as (rig, lab), before_sweeps({2: in_mid_row(lab, 5, kind="dead", table=1)}):
+        assert list(run_campaign(flown((100, 20), recovery_s=0), rig, tmp_path).missing) == ["t2"]
+        assert_supported(tmp_path, lab.truth(), within_mm=0.3)
+    with open_dataset(tmp_path) as data:
+        speeds_mm_s = data.select(table="t1").labels["speed_mm_s"]
+    assert len(speeds_mm_s) == 21 * 5 and np.mean(speeds_mm_s > 0) > 0.8
+
+
+def test_a_twin_with_instant_moves_is_stepped(tmp_path):
     with running_twin(twin_rig(2)) as (rig, twin):
         assert run_campaign(flown(), rig, tmp_path / "out").state == "complete"
         assert_whole(tmp_path / "out", twin.truth(), within_mm=0.1)
@@ -165,23 +226,29 @@ def test_plan_shows_what_flying_saves(tmp_path):
     assert "saves 4." in text
 
 
-def test_the_profile_fits_the_real_firmware_s_reports(reference_data, tmp_path):
-    """The simulated chip may fall behind the wall clock; then the fit must say so."""
-    with real_board(reference_data, tmp_path, *FAST_HOMING) as board:
-        table, reports, truth = open_table(TableLink(name="t1", port=board.port)), [], []
-        profile = Profile((0, 0), 200, *home(table).along_x)
-        table.start_move((200, 0))
-        while len(reports) < 3 or reports[-1].moving:
-            reports += filter(None, [table.poll_motion(0.2)])
-            time.sleep(0.02)
-            before_s, x_mm = time.monotonic(), np.fromfile(board.truth_file)[0]
-            truth += [(before_s, x_mm)] * (time.monotonic() - before_s < 0.001)
-            time.sleep(0.015)
-        table.close()
+def test_the_profile_fits_the_real_firmware_s_reports(reference_data):
+    """On the simulated chip's own clock, a millisecond at a time."""
+    if not (image := os.environ.get("CSIRIG_GRBL_IMAGE")):
+        pytest.skip("CSIRIG_GRBL_IMAGE does not name a GRBL image; see docs/tables.md")
+    served = runpy.run_path(str(reference_data / "grbl" / "board" / "serve"))
+    board = served["Board"](Path(image).read_bytes())
+    board.configure(served["SETTINGS"])
+    board.exchange(b"", 300)
+    board.exchange(b"$X\n", 20)
+    start_steps, profile = board.carriage[0], Profile((0, 0), 200, 5000 / 60, 500)
+    board.exchange(b"G0 X200\n", 1)
+    reports, truth = [], []
+    while not reports or reports[-1].moving:
+        asked_ns, reply = round(board.chip.now_ms() * 1e6), b""
+        for ms in range(40):
+            reply += board.exchange(b"" if ms else b"?", 1)
+            truth.append(
+                (board.chip.now_ms() / 1e3, (board.carriage[0] - start_steps) / served["STEPS_PER_MM"])
+            )
+        x_mm = float(re.search(rb"MPos:([-.\d]+)", reply)[1])
+        reports.append(MotionReport(asked_ns, asked_ns + 16_000_000, (x_mm, 0), x_mm < 199.98))
     course, (times_s, true_mm) = fit_course(profile, reports), np.array(truth).T
-    sure = course.sigma_s(times_s) < 0.0018 if course else np.zeros(0, bool)
-    if sure.sum() < 20:
-        pytest.skip("the simulated chip did not keep time, and the fit says so")
+    sure = np.isfinite(course.sigma_s(times_s))
     errors_mm = (profile.motor_mm(course.elapsed_s(times_s)) - true_mm)[sure]
-
-    assert np.quantile(np.abs(errors_mm - np.median(errors_mm)), 0.8) < 0.3
+    assert sure.mean() > 0.95
+    assert np.abs(errors_mm).max() < 0.1

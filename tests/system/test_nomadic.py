@@ -1,18 +1,16 @@
 """Walk-throughs, on the simulated clock: no slot is missed because the computer is busy."""
 
 import time
-from unittest import mock
 
 import numpy as np
 import pytest
 from campaigns import event_kinds, label_errors_mm, rejected_reasons, true_records, wait_until, write_settings
-from sessions import FRONT, Person, small_session
+from sessions import FRONT, Person, before_slots, small_session
 from simulated_runs import assert_supported, quick_lab
 from twin_data import twin_rig
 
 from csirig.acquisition.devices.replay_station import Replay
 from csirig.acquisition.engine.control import request
-from csirig.acquisition.engine.instrument import Instrument
 from csirig.acquisition.nomadic.operator import Operator
 from csirig.acquisition.nomadic.session import run_session
 from csirig.acquisition.nomadic.session_file import is_session, load_session
@@ -33,18 +31,6 @@ from csirig.rig.twin.propagation.walker import walker_mm
 def lab():
     with quick_lab(twin_rig(2, powered_s=1e4)) as found:
         yield found
-
-
-def before_slots(actions):
-    """Calls `actions[n]` before the first capture of a take that is at least n seconds in."""
-    original = Instrument.capture
-
-    def capture(run, not_before_ns, context=None):
-        for due_s in [s for s in actions if (context or {}).get("elapsed_s", -1) >= s]:
-            actions.pop(due_s)()
-        return original(run, not_before_ns, context)
-
-    return mock.patch.object(Instrument, "capture", capture)
 
 
 def test_the_seven_scenarios_give_7_x_4_x_240_samples_and_the_walker_follows_each_path(tmp_path):
@@ -169,7 +155,7 @@ def test_hardware_checks_still_apply_and_leave_a_gap_for_that_user(lab, tmp_path
 def test_an_antenna_that_dies_during_a_walk_costs_one_slot_and_is_flagged(lab, tmp_path):
     rig, twin = lab
     session = small_session(8, 0.1, [FRONT, FRONT | {"name": "again"}])
-    with before_slots({0.2: lambda: twin.inject(Fault(kind="dead_antenna", duration_s=1e9))}):
+    with before_slots({0.15: lambda: twin.inject(Fault(kind="dead_antenna", duration_s=1e9))}):
         run_session(session, rig, tmp_path)
     summary = summarise(tmp_path)
     assert [take["gaps"]["t1"] for take in summary["takes"]] == [[2], []]

@@ -12,23 +12,19 @@ from ....rig.motion import move_time_s
 from ...engine.events import Event
 from ...engine.labeller import Measurement
 from ...engine.run import Run
+from ...engine.timed_captures import StationPace, TimedCaptures
 from ...planning.campaign_file import CampaignFile
 from ...planning.fly_lines import find_lines
-from ...planning.fly_speed import (
-    StationPace,
-    off_grid_mm,
-    rate_limit_mm_s,
-    stepping_mm_s,
-    tolerance_limit_mm_s,
-)
+from ...planning.fly_speed import off_grid_mm, rate_limit_mm_s, stepping_mm_s, tolerance_limit_mm_s
 from ...planning.plan import Plan
-from .measure_lag import CannotFly, calibrate, measure_station
+from .measure_lag import CannotFly, calibrate
 from .sweep import POLL_S, Swept, Timing, plan_profiles, sweep
 
-FLIGHTS = 2  # over one point; after that it is taken standing still
-HELD_BYTES = 120_000_000  # a line's frames and their spares wait in memory until it has ended well
+PROBES = 30  # captures that time the station
+TRIALS = 2  # before a rig is refused, as someone may have walked through the first
+FLIGHTS = 3  # over one point; after that it is taken standing still
+HELD_BYTES = 120_000_000  # a line's frames wait in memory until it has ended well
 UNSEEN_PLAY_MM = 0.03  # backlash that the rig file does not state, which the CSI cannot tell from lag
-SPARE_AT = 0.6  # of off_grid_mm before a crossing, if the station has the time
 RATE_MEMORY_S = 5  # a sweep of this length counts as much as all before it
 
 
@@ -41,40 +37,43 @@ class Flyer:
             raise campaign.error("motion.mode", f'{problem}; remove it, or set mode = "step" and a new --out')
         self._run, self._campaign, self._plan = run, campaign, plan
         self._flights = np.zeros(len(plan), np.int8)
-        self._most_frames = max(HELD_BYTES // (2 * 8 * math.prod(run.hardware.radio.shape)), 16)
+        self._most_frames = max(HELD_BYTES // (8 * math.prod(run.hardware.radio.shape)), 16)
         self._row_mm = float(np.ptp(plan.targets_mm[..., 0], axis=0).max())
         self._epoch: int | None = None
         self._station = StationPace(0, 0, 0)
         self._limit_mm_s = 0.0
         self._timings: dict[int, Timing] = {}
         self._references_mm = references_mm
+        self._captures = TimedCaptures(run.instrument, run.log)
         self._failures = self._batches_to_step = 0
+        # Whether every frame of the last `shots` came, and was unlike those before it. If not, the
+        # station may have fallen behind unseen.
+        self.unbroken = True
 
     def lines(self, points: list[int]) -> list[Array]:
-        """What can be flown of these points. Measures first what flying needs, if that is not yet known."""
-        run, fleet = self._run, self._run.fleet
+        """What can be flown of these points. Measures first what flying needs, if that is not yet known.
+
+        A rig that proves unable to fly is refused if nothing is recorded yet, and else steps for a while.
+        """
         if self._batches_to_step:
             self._batches_to_step -= 1
             return []
-        try:
-            if self._epoch != run.epoch:  # a restarted radio may stamp its frames differently
-                self._measure_station()
-                self._epoch, self._timings = run.epoch, {}
-            fresh = np.array(points)[self._flights[points] < FLIGHTS]
-            speed_mm_s = min(self._speeds_mm_s(fleet.active).values())
-            lines = find_lines(self._plan, fresh, fleet.active, self._campaign.grid.step_mm, speed_mm_s)
-            for line in sorted(lines, key=len, reverse=True):
-                if set(self._moving(line)) - set(self._timings):
-                    self._calibrate(self._from_nearer_end(line))
-        except CannotFly as reason:
-            self._epoch, self._batches_to_step, self._failures = (
-                None,
-                2**self._failures - 1,
-                self._failures + 1,
-            )
-            run.log(Event.RETAKE, f"stepping for now, since {reason}")
-            return []
+        while True:
+            try:
+                lines = self._tried_lines(points)
+                break
+            except CannotFly as reason:
+                self._epoch, self._failures = None, self._failures + 1
+                if self._may_step():
+                    self._batches_to_step = 2 ** (self._failures - 1) - 1
+                    self._run.log(Event.RETAKE, f"stepping for now, since {reason}")
+                    return []
+                if self._failures >= TRIALS:
+                    problem = f'is "fly", but {reason}; {reason.fix}, or set mode = "step" and a new --out'
+                    raise self._campaign.error("motion.mode", problem) from reason
         self._failures = 0
+        if not lines and not self._timings and not self._may_step():
+            self._run.log(Event.RETAKE, "stepping, since these rows are too short to fly")
         parts = [
             part for line in lines for part in np.array_split(line, math.ceil(len(line) / self._most_frames))
         ]
@@ -82,11 +81,32 @@ class Flyer:
 
     def shots(self, lines: list[Array]) -> Iterator[Measurement]:
         """Each line's come once it is swept, the last one's while the tables make for the reference."""
+        self.unbroken = True
         for line in lines:
             shots = self._fly(line)
             if line is lines[-1] and not self._run.watch.wants_attention():
                 self._start_for_reference(min(int(line.max()) + 1, len(self._plan) - 1))
             yield from shots
+            if not self.unbroken:
+                return
+
+    def _tried_lines(self, points: list[int]) -> list[Array]:
+        run, tables = self._run, self._run.fleet.active
+        if self._epoch != run.epoch:  # a restarted radio may stamp its frames differently
+            self._measure_station()
+            self._epoch, self._timings = run.epoch, {}
+        flyable = np.array(points)[self._flights[points] < FLIGHTS]
+        speed_mm_s = min(self._speeds_mm_s(tables).values())
+        lines = find_lines(self._plan, flyable, tables, self._campaign.grid.step_mm, speed_mm_s)
+        for line in sorted(lines, key=len, reverse=True):
+            if set(self._moving(line)) - set(self._timings):
+                self._calibrate(self._from_nearer_end(line))
+        return lines
+
+    def _may_step(self) -> bool:
+        """A dataset that has begun must be finished. A twin with instant moves loses no time by stepping."""
+        instant = self._run.hardware.radio.settings.get("twin", {}).get("realtime") is False
+        return instant or any(map(len, self._run.store.done()))
 
     def _start_for_reference(self, next_point: int) -> None:
         """For the one that is least out of the way to the next row."""
@@ -107,13 +127,13 @@ class Flyer:
         first = run.instrument.measure(int(line[0]))
         profiles = plan_profiles(run, {t: float(places_mm[-1, t, 0]) for t in speeds_mm_s}, speeds_mm_s)
         crossings_s = {t: profile.crossings_s(places_mm[1:, t, 0]) for t, profile in profiles.items()}
-        early_s = SPARE_AT * off_grid_mm(self._campaign) / max(speeds_mm_s.values())
-        early_s *= early_s > self._station.exchange_s
         self._flights[line] += 1
-        swept = sweep(run, profiles, self._timings, crossings_s, self._station.lead_s, early_s)
-        if not swept.frames or len(swept.courses) < len(profiles):
-            return iter([first])
-        return chain([first], self._in_flight(first, line[1:][swept.crossings], swept))
+        failures = self._captures.failures
+        swept = sweep(run, profiles, self._timings, crossings_s, self._captures)
+        located = bool(swept.frames) and len(swept.courses) == len(profiles)
+        self.unbroken &= located and failures == self._captures.failures
+        flown = self._in_flight(first, line[1:][swept.crossings], swept) if located else ()
+        return chain([first], flown)
 
     def _in_flight(self, first: Measurement, points: Array, swept: Swept) -> Iterator[Measurement]:
         run, commanded_mm = self._run, self._plan.targets_mm[points]
@@ -128,20 +148,28 @@ class Flyer:
         sure = added_mm.max(1) <= self._campaign.motion.tolerance_mm
         self._learn(swept, sure.mean())
         uncertainties_mm = np.hypot(added_mm, first.uncertainty_mm)
+        doubted = False
         for index, frame in enumerate(swept.frames):
-            if near[index] and sure[index]:
-                yield replace(
-                    first,
-                    point=int(points[index]),
-                    frame=frame,
-                    csi=frame.csi(run.instrument.users),
-                    time_ns=run.instrument.utc_ns(frame.monotonic_ns),
-                    commanded_mm=commanded_mm[index],
-                    readback_mm=carriages_mm[index],
-                    carriages_mm=carriages_mm[index],
-                    uncertainty_mm=uncertainties_mm[index],
-                    speed_mm_s=speeds_mm_s[index],
-                )
+            flown = replace(
+                first,
+                point=int(points[index]),
+                frame=frame,
+                csi=frame.csi(run.instrument.users),
+                time_ns=run.instrument.utc_ns(frame.monotonic_ns),
+                commanded_mm=commanded_mm[index],
+                readback_mm=carriages_mm[index],
+                carriages_mm=carriages_mm[index],
+                uncertainty_mm=uncertainties_mm[index],
+                speed_mm_s=speeds_mm_s[index],
+            )
+            # Every frame is judged: a station may fall behind at one that is of no use itself.
+            if not (judged := run.instrument.in_flight(flown, 0)):
+                if not doubted:
+                    run.log(Event.RETAKE, "a frame in flight may be stale; the row's rest is taken again")
+                doubted, self.unbroken = True, False
+                self._flights[flown.point] = FLIGHTS  # only at rest can a doubt be settled
+            elif near[index] and sure[index] and not doubted:
+                yield judged
 
     def _locate(self, table: int, swept: Swept) -> tuple[Array, Array]:
         """The antenna at each frame, (frames, 2), and the 95% uncertainty of that."""
@@ -188,9 +216,9 @@ class Flyer:
     def _measure_station(self) -> None:
         run, campaign, radio = self._run, self._campaign, self._run.hardware.radio
         if radio.capture_ns is None or radio.time_uncertainty_ns is None:
-            raise CannotFly("the station no longer states its timing")
+            raise CannotFly("the station no longer states its timing", "add that to its `describe` reply")
         with run.watch.phase("timing flight"):
-            self._station = station = measure_station(run)
+            self._station = station = self._captures.measure_pace(PROBES)
         self._limit_mm_s = min(
             rate_limit_mm_s(campaign, station.exchange_s, station.jitter_s),
             tolerance_limit_mm_s(campaign, radio.capture_ns / 1e9, radio.time_uncertainty_ns / 1e9),
@@ -199,19 +227,24 @@ class Flyer:
             stepping_mm_s(campaign, *f.along_x, station.exchange_s) for f in run.fleet.facts.values()
         )
         if self._limit_mm_s < stepping:
-            raise CannotFly(f"the station's pace allows only {self._limit_mm_s:.2g} mm/s")
+            raise CannotFly(
+                f"the station's pace allows only {self._limit_mm_s:.2g} mm/s, less than stepping",
+                "make its captures quicker and more punctual",
+            )
 
     def _calibrate(self, line: Array) -> None:
         run, speeds_mm_s = self._run, self._speeds_mm_s(self._moving(line))
         with run.watch.phase("timing flight"):
-            timings = calibrate(
-                run, self._plan.targets_mm[line], speeds_mm_s, self._station, self._most_frames
-            )
+            line_mm, exchange_s = self._plan.targets_mm[line], self._station.exchange_s
+            timings = calibrate(run, line_mm, speeds_mm_s, self._captures, exchange_s, self._most_frames)
         for table, timing in timings.items():
             response = timing.response
             doubt_mm = 2 * math.hypot(response.lag_sigma_s * speeds_mm_s[table], response.cruise_sigma_mm)
             if (doubt_mm := math.hypot(doubt_mm, UNSEEN_PLAY_MM)) > 0.8 * self._campaign.motion.tolerance_mm:
-                raise CannotFly(f"the CSI gives table {run.name_of(table)}'s lag only to {doubt_mm:.2f} mm")
+                raise CannotFly(
+                    f"the CSI gives table {run.name_of(table)}'s lag only to {doubt_mm:.2f} mm",
+                    "raise motion.tolerance_mm, use more antennas or a better SNR",
+                )
         self._timings |= timings
         record = {
             "epoch": run.epoch,

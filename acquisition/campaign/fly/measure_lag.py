@@ -1,4 +1,7 @@
-"""Measuring what flying needs: the station's pace, and lag and sway on a stretch swept to and fro."""
+"""The trial before flying: a stretch is swept to and fro, and then measured at rest.
+
+It shows each antenna's lag and sway, and whether the radio can tell one crossing from the next.
+"""
 
 import math
 from collections.abc import Mapping
@@ -8,26 +11,32 @@ from typing import cast
 import numpy as np
 
 from ....common.arrays import Array
-from ....labelling.dsp.features import Features
+from ....labelling.checks.freshness import CLEARLY
+from ....labelling.dsp.features import Band, Features
 from ....labelling.dsp.fingerprint import CAPTURES, CHANGED, STENCIL_STEP
 from ....labelling.dsp.local_fit import fit_positions, wavelength_mm
 from ...engine.run import Run
-from ...planning.fly_speed import HEADROOM, StationPace
+from ...engine.timed_captures import TimedCaptures
+from ...planning.fly_speed import HEADROOM
 from .lag_and_sway import Readings, Response, fit_response
-from .sweep import Timing, plan_profiles, sweep
+from .sweep import Swept, Timing, plan_profiles, sweep
 from .trajectory_fit import Trajectory
 
-PROBES = 30
 SWEEPS = 6  # an even number
 CRUISE_S = 0.7
 FEWEST_REFERENCES = 6
 NEIGHBOURS = 4
 MOST_CAPTURES = 120  # of one sweep
 PASSES = 3  # each starts from the last one's lag, since the fit of the CSI reaches only so far
+MOST_ALIKE = 0.02  # share of the pairs of captures, a step apart, that may come near to looking the same
 
 
 class CannotFly(Exception):
-    """For now: stepping goes on."""
+    """`fix` is what would let this rig fly."""
+
+    def __init__(self, reason: str, fix: str) -> None:
+        super().__init__(reason)
+        self.fix = fix
 
 
 @dataclass(frozen=True)
@@ -40,16 +49,13 @@ class _Pass:
     features: Features
 
 
-def measure_station(run: Run) -> StationPace:
-    waits_s, exchanges_s = run.instrument.time_station(PROBES)
-    soon_s, late_s = np.quantile(waits_s, [0.1, 0.8]).tolist()
-    return StationPace(
-        float(np.median(waits_s)), (late_s - soon_s) / 1.4, float(np.quantile(exchanges_s, 0.8))
-    )
-
-
 def calibrate(
-    run: Run, line_mm: Array, speeds_mm_s: Mapping[int, float], station: StationPace, most_frames: int
+    run: Run,
+    line_mm: Array,
+    speeds_mm_s: Mapping[int, float],
+    captures: TimedCaptures,
+    exchange_s: float,
+    most_frames: int,
 ) -> dict[int, Timing]:
     """On the start of a line, (points, tables, 2), for the tables in `speeds_mm_s`."""
     fleet, tables = run.fleet, list(speeds_mm_s)
@@ -61,10 +67,13 @@ def calibrate(
 
     run.checkpoint(fleet.crossing_s())
     fleet.move(fleet.everyone(ends_mm[0]))
-    passes = [
-        _sweep(run, ends_mm[(number + 1) % 2], speeds_mm_s, station, min(most_frames, MOST_CAPTURES))
-        for number in range(SWEEPS)
-    ]
+    lapses, passes = run.instrument.fresh.lapses, list[dict[int, _Pass]]()
+    for number in range(SWEEPS):
+        end_mm, most = ends_mm[(number + 1) % 2], min(most_frames, MOST_CAPTURES)
+        swept = _sweep(run, end_mm, speeds_mm_s, captures, exchange_s, most)
+        if number == 0:
+            _require_distinct_crossings(run, swept, whole_mm / (len(line_mm) - 1), length_mm)
+        passes.append({table: _pass(run, table, swept) for table in swept.courses})
     places_mm: list[Array] = []
     references: dict[int, list[Features]] = {table: [] for table in tables}
     along_mm = cast(Array, np.linspace(ends_mm[0], ends_mm[1], 1 + math.ceil(length_mm / spacing_mm)))
@@ -73,6 +82,8 @@ def calibrate(
         places_mm.append(seen.carriages_mm)
         for table in tables:
             references[table].append(run.instrument.bands[table].features(seen.csi[table, None]))
+    if run.instrument.fresh.lapses != lapses:
+        raise CannotFly("the station fell behind during the trial", "make it drop its queued frames")
     return {
         table: _timing(
             run,
@@ -86,30 +97,60 @@ def calibrate(
 
 
 def _sweep(
-    run: Run, end_mm: Array, speeds_mm_s: Mapping[int, float], station: StationPace, most: int
-) -> dict[int, _Pass]:
+    run: Run,
+    end_mm: Array,
+    speeds_mm_s: Mapping[int, float],
+    captures: TimedCaptures,
+    exchange_s: float,
+    most: int,
+) -> Swept:
     profiles = plan_profiles(run, {table: float(end_mm[table, 0]) for table in speeds_mm_s}, speeds_mm_s)
     total_s = max(profile.total_s for profile in profiles.values())
     run.checkpoint(total_s)
-    moments_s = np.arange(0, total_s, max(total_s / most, HEADROOM * station.exchange_s))
+    moments_s = np.arange(0, total_s, max(total_s / most, HEADROOM * exchange_s))
     swept = sweep(
-        run, profiles, dict.fromkeys(profiles, Timing()), dict.fromkeys(profiles, moments_s), station.lead_s
+        run, profiles, dict.fromkeys(profiles, Timing()), dict.fromkeys(profiles, moments_s), captures
     )
     if not swept.courses or not swept.frames:
-        raise CannotFly("the tables' reports do not show them moving as their settings say")
-    passes: dict[int, _Pass] = {}
-    for table, course in swept.courses.items():
-        band, user = run.instrument.bands[table], run.instrument.users[table]
-        features = band.features(np.array([frame.csi()[user] for frame in swept.frames]))
-        sure = np.isfinite(course.sigma_s(swept.times_s))
-        passes[table] = _Pass(
-            course, course.start_s - swept.sent_s[table], swept.times_s[sure], features[sure]
+        raise CannotFly(
+            "the tables' reports do not show them moving as their settings say",
+            "check the boards' speed and acceleration with `csirig doctor`",
         )
-    return passes
+    return swept
+
+
+def _require_distinct_crossings(run: Run, swept: Swept, step_mm: float, length_mm: float) -> None:
+    """A frame that looks like the one before may be stale, and in flight no table can stop to see."""
+    fresh = run.instrument.fresh
+    apart_mm = step_mm * (fresh.harmless_mm // step_mm + 1)
+    signatures = [fresh.distance.signature(frame.csi(run.instrument.users)) for frame in swept.frames]
+    for table, course in swept.courses.items():
+        way_mm = course.profile.heading * course.profile.motor_mm(course.elapsed_s(swept.times_s))
+        later = np.searchsorted(way_mm, way_mm + min(apart_mm, length_mm / 2)).tolist()
+        alike = [
+            fresh.distance.between(signatures[first], signatures[second])[table] < CLEARLY / 2
+            for first, second in enumerate(later)
+            if second < len(signatures)
+        ]
+        if sum(alike) > MOST_ALIKE * len(alike):
+            raise CannotFly(
+                f"table {run.name_of(table)}'s channel changes too little over {apart_mm:g} mm to show "
+                "that each frame in flight is new",
+                "use a larger grid.step_mm or checks.slip_mm, more antennas or a better SNR",
+            )
+
+
+def _pass(run: Run, table: int, swept: Swept) -> _Pass:
+    course, user = swept.courses[table], run.instrument.users[table]
+    features = run.instrument.bands[table].features(np.array([frame.csi()[user] for frame in swept.frames]))
+    sure = np.isfinite(course.sigma_s(swept.times_s))
+    return _Pass(course, course.start_s - swept.sent_s[table], swept.times_s[sure], features[sure])
 
 
 def _timing(run: Run, table: int, passes: list[_Pass], places_mm: Array, references: Features) -> Timing:
-    band, passes = run.instrument.bands[table], [own for own in passes if len(own.times_s)]
+    # Over these few seconds the antennas' gains hold, so they show a move even in a room with no echoes.
+    band = Band.of_radio(run.instrument.radios[table], steady_gains=True)
+    passes = [own for own in passes if len(own.times_s)]
 
     def readings(own: _Pass, guess: Response) -> Readings:
         profile, elapsed_s = own.course.profile, own.course.elapsed_s(own.times_s)
@@ -126,7 +167,10 @@ def _timing(run: Run, table: int, passes: list[_Pass], places_mm: Array, referen
     for _ in range(PASSES):
         response = fit_response([readings(own, response) for own in passes], response.lag_s)
         if response is None:
-            raise CannotFly(f"too few captures in flight could be placed on table {run.name_of(table)}")
+            raise CannotFly(
+                f"the CSI does not show how far table {run.name_of(table)}'s antenna lags in flight",
+                "keep the room still, use more antennas or a better SNR",
+            )
     return Timing(
         float(np.median([own.delay_s for own in passes])),
         float(np.median([own.course.rate for own in passes])),

@@ -10,11 +10,10 @@ import numpy as np
 from ....common import clock
 from ....common.arrays import Array
 from ....common.clock import sleep_until
-from ....rig.radio import Frame, StationError, StationRestartedError
+from ....rig.radio import Frame
 from ....rig.table import MotionReport
-from ...engine.events import Event
-from ...engine.low_latency import punctual
 from ...engine.run import Run
+from ...engine.timed_captures import TimedCaptures, punctual
 from .lag_and_sway import Response
 from .trajectory_fit import MOST_RATE_ERROR, Profile, Trajectory, fit_course
 
@@ -37,7 +36,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class Swept:
-    frames: list[Frame]  # those of one crossing are together, the nearest first
+    frames: list[Frame]
     crossings: list[int]  # of each frame; one that had passed before the station was free has none
     times_s: Array  # of the middle of each frame's capture
     courses: dict[int, Trajectory]  # by table; absent if its reports were of no use
@@ -109,19 +108,15 @@ def sweep(
     profiles: Mapping[int, Profile],
     timings: Mapping[int, Timing],
     crossings_s: Mapping[int, Array],
-    lead_s: float,
-    early_s: float = 0,
+    captures: TimedCaptures,
 ) -> Swept:
-    """Captures as the tables reach `crossings_s` of their profiles. They end read back and at rest.
-
-    With `early_s`, a spare capture so long before each stands in if it is late or fails.
-    """
+    """Captures as the tables reach `crossings_s` of their profiles. They end read back and at rest."""
     followers = [
         _Follower(run, table, profiles[table], timings[table], crossings_s[table]) for table in profiles
     ]
     count, half_s = len(next(iter(crossings_s.values()))), (run.hardware.radio.capture_ns or 0) / 2e9
     _launch(run, followers, count // 2)
-    taken = _capture(run, followers, count, lead_s + half_s, early_s)
+    taken = _capture(captures, followers, count, half_s)
     ended_s = clock.monotonic()
     while clock.monotonic() < ended_s + LAST_REPORT_S and (
         waiting := [follower for follower in followers if not follower.reported_since(ended_s)]
@@ -148,27 +143,17 @@ def _launch(run: Run, followers: list[_Follower], middle: int) -> None:
 
 
 def _capture(
-    run: Run, followers: list[_Follower], count: int, ahead_s: float, early_s: float
+    captures: TimedCaptures, followers: list[_Follower], count: int, half_s: float
 ) -> list[tuple[int, Frame]]:
+    """A station that keeps failing is left to the next capture at rest, which calls for recovery."""
     frames: list[tuple[int, Frame]] = []
-    fault: StationError | None = None
     latest_s = clock.monotonic() + (1 + MOST_RATE_ERROR) * max(f.profile.total_s for f in followers)
     for crossing in range(count):
-        ask_s = min(median(follower.due_s(crossing) for follower in followers) - ahead_s, latest_s)
-        taken: list[Frame] = []
-        for try_s in (ask_s - early_s, ask_s) if early_s else (ask_s,):
-            _poll_until(followers, try_s)
-            try:
-                if clock.monotonic() < ask_s + TOO_LATE_S:
-                    taken.append(run.instrument.capture(round(try_s * 1e9))[0])
-            except StationRestartedError:
-                raise
-            except StationError as error:  # if it lasts, the next capture at rest calls for recovery
-                fault = error
-        off_s = [abs(frame.monotonic_ns / 1e9 - ask_s) for frame in taken]
-        frames += [(crossing, taken[index]) for index in np.argsort(off_s).tolist()]
-    if fault:
-        run.log(Event.STATION_FAULT, str(fault))
+        due_s = median(follower.due_s(crossing) for follower in followers)
+        ask_s = min(due_s - half_s - captures.lead_s, latest_s)
+        _poll_until(followers, ask_s)
+        if clock.monotonic() < ask_s + TOO_LATE_S and (taken := captures.capture(round(ask_s * 1e9))):
+            frames.append((crossing, taken[0]))
     return frames
 
 
