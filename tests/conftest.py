@@ -106,10 +106,3 @@ def csirig():
         return done
 
     return run
-
-
-@pytest.fixture
-def unhurried(monkeypatch):
-    """No slot of a session is ever too late, so that counts are exact on a busy computer."""
-    monkeypatch.setattr("csirig.acquisition.nomadic.take.LATE_SHARE", float("inf"))
-    monkeypatch.setattr("csirig.acquisition.nomadic.session.check_rate", lambda *_: None)

@@ -5,6 +5,7 @@ import pytest
 from campaigns import event_kinds, small_campaign
 from exchange_data import read_csv, write_scene
 from sessions import FRONT, small_session, write_walks
+from simulated_runs import quick_lab
 from twin_data import twin_rig
 from typer.testing import CliRunner
 
@@ -13,7 +14,6 @@ from csirig.acquisition.nomadic.live_deviation import LiveDeviation
 from csirig.acquisition.nomadic.session import run_session
 from csirig.acquisition.nomadic.session_file import load_session
 from csirig.acquisition.rig_file import load_rig
-from csirig.acquisition.twin_rig import running_twin
 from csirig.cli.main import app
 from csirig.common.errors import InputError
 from csirig.labelling import open_dataset
@@ -78,12 +78,12 @@ def test_what_cannot_be_analysed_is_refused(model, lab, tmp_path):
 
 
 def test_a_model_shows_deviations_live_and_is_refused_once_the_radio_has_restarted(
-    model, unhurried, monkeypatch, tmp_path
+    model, monkeypatch, tmp_path
 ):
     session, shown_mm = small_session(4, 0.1, [FRONT], positions_mm={"t1": (120, 120)}), []
 
     def offer_and_wait(live, *arguments, offer=LiveDeviation.offer):
-        """On a busy computer the model may otherwise not answer within the take."""
+        """The model takes real time, and the take does not."""
         offer(live, *arguments)
         if live._pending:
             live._pending[0].result()
@@ -91,7 +91,7 @@ def test_a_model_shows_deviations_live_and_is_refused_once_the_radio_has_restart
 
     monkeypatch.setattr(LiveDeviation, "offer", offer_and_wait)
 
-    with running_twin(twin_rig(1, powered_s=1e4)) as (rig, twin):
+    with quick_lab(twin_rig(1, powered_s=1e4)) as (rig, twin):
         assert run_session(session, rig, tmp_path / "a", model=model.path).state == "complete"
         twin.inject(Fault(kind="restart", duration_s=0))
         with pytest.raises(InputError, match=r"misplaces t1 by \d+ mm with nobody moving"):
@@ -101,7 +101,12 @@ def test_a_model_shows_deviations_live_and_is_refused_once_the_radio_has_restart
     assert not len(open_dataset(tmp_path / "b"))
 
 
-def test_arrays_are_compared_from_recording_to_table(unhurried, monkeypatch, tmp_path):
+def test_arrays_are_compared_from_recording_to_table(monkeypatch, tmp_path):
+    def on_the_simulated_clock(session, rig, out, **options):
+        with quick_lab(rig) as (wired, _):
+            return run_session(session, wired, out, **options)
+
+    monkeypatch.setattr("csirig.acquisition.nomadic.compare_arrays.run_session", on_the_simulated_clock)
     monkeypatch.setattr("csirig.models.experiments.walk_report._draw", lambda *_: [])
     rigs = [twin_rig(1, travel_mm=(60, 60), array=load_rig("twin-distributed").array, subcarriers=32)]
     job = small_campaign((60, 60), warm_up_s=0), small_session(3, 0.05), Options(epochs=1), tmp_path
