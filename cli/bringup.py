@@ -85,7 +85,9 @@ def clear(
     ] = None,
 ) -> None:
     """Release a safety stop, after inspecting the rig."""
+    from ..acquisition.devices.carriage import why_it_cannot_home
     from ..acquisition.devices.interlock import Interlock
+    from ..acquisition.devices.keep_out import FreeArea
     from ..acquisition.devices.open_rig import claim_rig
     from ..acquisition.rig_file import load_rig
 
@@ -97,6 +99,14 @@ def clear(
         typer.echo(f"Table {name} counts as standing at (0, 0).")
     reason = interlock.clear()
     typer.echo(f"Cleared: {reason}" if reason else f"Rig {rig_file.name} had no safety stop.")
+    for table in rig_file.tables if reason and not rig_file.twin else ():
+        if hindrance := why_it_cannot_home(table, FreeArea.of(table), interlock):
+            typer.echo(f"Before the next run: {hindrance}.")
+        elif table.keep_out and not table.way_home_clear and table.name not in (zeroed or []):
+            typer.echo(
+                f"Table {table.name} will home from where it stopped. If you have moved its carriage, that "
+                f"could cross a keep-out zone: bring it to (0, 0), and add --zeroed {table.name}."
+            )
 
 
 @app.command()

@@ -234,6 +234,10 @@ class Fleet:
             carriage.stop()
         if reason := next(filter(None, (carriage.suspected_stop() for carriage in connected)), None):
             self.interlock.latch(reason)
+        if self.interlock.latched():  # the stop may have cut the motors' power under a board that counted on
+            for carriage in connected:
+                if carriage.manual:
+                    carriage.forget_position()
 
     def _come_to_known_places(self) -> None:
         """During a pause, someone may have pressed a stop, or driven a table by its board's own controls."""

@@ -4,9 +4,10 @@ import hashlib
 import os
 
 import pytest
-from campaigns import small_campaign
+from campaigns import small_campaign, write_settings
 from memory_lab import memory_lab, small_rig
 from table_helpers import home, memory_bench, read_back, visit
+from typer.testing import CliRunner
 
 from csirig.acquisition.bringup.doctor.emergency_stop import examine_emergency_stop
 from csirig.acquisition.campaign.loop import run_campaign
@@ -15,6 +16,7 @@ from csirig.acquisition.devices.interlock import Interlock, Whereabouts
 from csirig.acquisition.devices.open_rig import RigBusyError, claim_rig, open_tables
 from csirig.acquisition.devices.shared_state import shared_folder
 from csirig.acquisition.rig_file import RigFile
+from csirig.cli.bringup import app
 from csirig.common import clock
 from csirig.common.errors import InputError, SafetyStopError
 from csirig.common.home import state_folder
@@ -168,6 +170,26 @@ def test_a_colleague_finds_the_carriage_where_it_was_left(change_account):
             fleet.move({0: (10, 10)})
         clock.sleep(1)
         assert lab.carriages_mm()[0] == pytest.approx((10, 10), abs=0.06)
+
+
+def test_a_safety_stop_on_one_table_loses_the_zero_of_all_that_have_no_switches():
+    with memory_lab(small_rig(2, 1, table=MANUAL)) as (rig, lab):
+        with pytest.raises(SafetyStopError), open_tables(rig) as fleet:
+            fleet.home()
+            lab.inject(Fault(kind="estop", table="t1", during_move=True))
+            fleet.move({0: (100, 0), 1: (100, 0)})
+        assert Interlock(rig).whereabouts("t2").at_mm is None
+
+
+def test_clear_says_what_each_table_still_needs(tmp_path):
+    tables = [{"homing": "manual"}, {"keep_out": [{"area_mm": [[50, 50], [60, 60]]}]}, {}]
+    common = [{"name": f"t{n}", "user": n, "origin_mm": (0, 0, 0), "port": f"COM{n}"} for n in range(3)]
+    rig = RigFile(name="lab", station={"carrier_hz": 2.61e9}, tables=list(map(dict.__or__, common, tables)))
+    Interlock(rig).mark_zeroed("t1")
+    Interlock(rig).latch("a door opened")
+    path = write_settings(tmp_path / "rig.toml", rig)
+    cleared, manual, zoned = CliRunner().invoke(app, ["clear", "--rig", str(path)]).output.splitlines()
+    assert "a door opened" in cleared and "--zeroed t0" in manual and "--zeroed t1" in zoned
 
 
 def rig_on(port, name="lab"):
