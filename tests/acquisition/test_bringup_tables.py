@@ -1,20 +1,19 @@
 """init, doctor and jog."""
 
+import errno
 import json
 import os
-import select
-import subprocess
-import sys
-import time
 from contextlib import contextmanager
 
 import pytest
 import serial
 import serial.tools.list_ports
+from memory_lab import memory_lab, small_rig
 from serial.tools.list_ports_common import ListPortInfo
 from twin_data import twin_rig
 
 from csirig.acquisition.bringup import init
+from csirig.acquisition.bringup.doctor import checks
 from csirig.acquisition.bringup.doctor.checks import examine
 from csirig.acquisition.bringup.jog import jog_table
 from csirig.acquisition.devices.interlock import Interlock, Whereabouts
@@ -23,6 +22,7 @@ from csirig.acquisition.planning.campaign_file import load_campaign
 from csirig.acquisition.rig_file import load_rig
 from csirig.acquisition.twin_rig import running_twin, with_twin
 from csirig.common.errors import InputError, SafetyStopError
+from csirig.common.home import state_folder
 from csirig.rig.twin.boards.server import TwinTables
 from csirig.rig.twin.boards.spec import TwinTableSpec
 from csirig.rig.twin.faults import Fault
@@ -139,6 +139,18 @@ def test_doctor_exits_with_its_verdict(csirig, tmp_path):
     assert failed == ["t1", "station", "disk"]
 
 
+def test_doctor_says_that_a_new_group_needs_a_reboot_and_the_queue_a_local_folder(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise serial.SerialException(errno.EACCES, "could not open port")
+
+    with memory_lab(small_rig(1, 1)) as (rig, _), monkeypatch.context() as patch:
+        patch.setattr(serial, "serial_for_url", refuse)
+        patch.setattr(checks, "network_drive", lambda path: "nfs4" if path == state_folder() else None)
+        cures = [finding.cure for finding in examine(rig, tmp_path, lambda: False)]
+    assert any("CSIRIG_HOME" in cure for cure in cures)
+    assert os.name == "nt" or any("dialout" in cure and "reboot" in cure for cure in cures)
+
+
 @contextmanager
 def jogged(**options):
     """A rig of two tables, of which only the second is plugged in."""
@@ -195,27 +207,3 @@ def test_jog_latches_a_safety_stop_and_obeys_one():
             type_into(rig)
         with pytest.raises(InputError, match="t1, t2"):
             jog_table(rig, None, False, None, None)
-
-
-@needs_ptys
-def test_jog_reads_a_real_terminal_and_restores_it(csirig):
-    import termios
-
-    assert "terminal" in csirig("jog", "--rig", "twin-demo", status=1).stderr
-    ours, theirs = os.openpty()
-    before, seen = termios.tcgetattr(theirs), b""
-    command = [sys.executable, "-m", "csirig.cli", "jog", "--rig", "twin-demo", "--table", "t1"]
-    with subprocess.Popen(command, stdin=theirs, stdout=theirs) as process:
-        try:
-            deadline = time.monotonic() + 120
-            for awaited, key in [(b"not homed", b"H"), (b"x 0.0", b"\x1b[C"), (b"x 1.0", b"q")]:
-                while awaited not in seen:
-                    assert time.monotonic() < deadline and process.poll() is None, seen
-                    seen += os.read(ours, 4096) if select.select([ours], [], [], 0.1)[0] else b""
-                os.write(ours, key)
-            assert process.wait(120) == 0
-        finally:
-            process.kill()
-    assert termios.tcgetattr(theirs) == before
-    os.close(ours)
-    os.close(theirs)

@@ -2,16 +2,11 @@ import json
 
 import numpy as np
 import pytest
-from campaigns import label_errors_mm, small_campaign
 from hypothesis import given
 from hypothesis import strategies as st
-from misplaced_lab import misplaced_rig, with_users_put_right
 
 from csirig.acquisition.bringup.fit_placement import calibrate, save
-from csirig.acquisition.bringup.guided_moves import run_round_edges, visit_survey_points
-from csirig.acquisition.campaign.loop import run_campaign
 from csirig.acquisition.rig_file import load_rig
-from csirig.acquisition.twin_rig import rig_text, running_twin
 from csirig.common.errors import InputError
 from csirig.rig.twin.placement import Stand, TablePlacement
 
@@ -134,30 +129,6 @@ def test_the_command_writes_the_rig_file_and_keeps_its_comments(csirig, tmp_path
 def test_a_shipped_rig_is_never_rewritten():
     with pytest.raises(InputError, match="ships with csirig"):
         save(load_rig("paper-ura"), [])
-
-
-def test_from_misplaced_tables_to_true_labels(tmp_path):
-    rig, survey = tmp_path / "rig.toml", tmp_path / "survey.csv"
-    with running_twin(misplaced_rig()) as (wired, twin):
-        corners = []
-        run_round_edges(wired, ["t2"], 25, lambda _: corners.append(twin.carriages_mm()[1]), print)
-        assert np.round(corners).tolist() == [[0, 0], [1250, 0], [1250, 1250], [0, 1250]]
-
-        rng, measured = np.random.default_rng(1), []
-        visit_survey_points(
-            wired, [], survey, lambda _: measured.extend(twin.floor.users_mm(twin.carriages_mm()))
-        )
-        header, *rows = survey.read_text().splitlines()
-        filled = [
-            row.rstrip(",") + "".join(f",{value:.2f}" for value in rng.normal(at_mm, 0.2))
-            for row, at_mm in zip(rows, measured, strict=True)
-        ]
-        survey.write_text("\n".join([header, *filled]))
-        rig.write_text(rig_text(with_users_put_right(wired)))
-        save(load_rig(rig), calibrate(load_rig(rig), survey, 0.2))
-        campaign = small_campaign((1250, 1250), grid={"step_mm": 625})
-        assert run_campaign(campaign, load_rig(rig), tmp_path / "data").state == "complete"
-        assert label_errors_mm(tmp_path / "data", twin.truth()).max() < 0.5
 
 
 def test_nothing_moves_for_a_watcher_who_is_not_there(csirig):

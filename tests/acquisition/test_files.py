@@ -27,8 +27,11 @@ origin_mm = [0, 1000, 400]
         (RIG.replace("user = 0", ""), r"tables\[0\].user: missing"),
         (RIG + "travel_mm = [1.25, 1.25]", r"tables\[0\].travel_mm"),
         (RIG + RIG[RIG.index("[[") :].replace("t1", "t2"), r"tables\[1\].user: 0 is used twice"),
+        (RIG + 32 * RIG[RIG.index("[[") :], "tables: has 33 entries; the limit is 32$"),
+        (RIG + 51 * "[[tables.keep_out]]\narea_mm = [[5, 5], [6, 6]]\n", "has 51 entries; the limit is 50$"),
         (RIG + "homing = switches", "not valid TOML.*line 10"),
     ],
+    ids=lambda value: "" if "\n" in value else value,
 )
 def test_a_wrong_rig_file_names_file_and_key(tmp_path, text, message):
     (tmp_path / "rig.toml").write_text(text)

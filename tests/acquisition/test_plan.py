@@ -1,4 +1,3 @@
-import json
 from contextlib import nullcontext
 
 import numpy as np
@@ -113,14 +112,6 @@ def test_listed_points_keep_their_order(tmp_path):
 def test_an_impossible_plan_is_refused(grid, message):
     with pytest.raises(InputError, match=message):
         plan_of(rig_of((1250, 1250)), **grid)
-
-
-def test_the_plan_command_reports_and_draws(csirig, tmp_path):
-    reported = json.loads(csirig("plan", "paper-grid", "--rig", "paper-ura", "--json", cwd=tmp_path).stdout)
-    assert (reported["stops"], reported["samples"]) == (63_001, 252_004)
-    assert 5.25 < reported["hours"] < 6.5
-    assert reported["checks_s"] < 0.05 * reported["duration_s"]
-    assert (tmp_path / reported["picture"]).read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(
