@@ -5,7 +5,6 @@ from campaigns import (
     assert_whole,
     event_kinds,
     label_errors_mm,
-    rejected_reasons,
     small_campaign,
     start_run,
     wait_until,
@@ -74,10 +73,6 @@ def test_lost_steps_and_a_late_station_leave_no_wrong_label(reference_data, tmp_
                 finally:
                     run.kill()
             assert run.returncode == 0, printed
-            print(
-                printed,
-                rejected_reasons(out),
-                f"largest error {label_errors_mm(out, twin.truth()).max():.3f} mm",
-            )
+            print(printed, f"largest error {label_errors_mm(out, twin.truth()).max():.3f} mm")
             assert_whole(out, twin.truth(), within_mm=0.1)
-    assert any("stale" in reason or "late" in reason for reason in rejected_reasons(out))
+    assert "a frame from an earlier place" in printed
