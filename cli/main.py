@@ -1,5 +1,6 @@
 """The `csirig` command. Command modules import their libraries late, so that it starts fast."""
 
+import io
 import sys
 
 import typer
@@ -43,6 +44,9 @@ for commands in (
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # On Windows, a file or a pipe gets an encoding that lacks most alphabets.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="csirig")
     except (CsirigError, OSError) as error:

@@ -88,6 +88,12 @@ def test_a_rename_waits_for_a_reader_but_not_for_ever(tmp_path, monkeypatch, ref
     assert path.read_bytes() == content
 
 
+def test_a_name_that_the_outputs_encoding_lacks_ends_no_command(csirig, tmp_path):
+    as_on_windows = os.environ | {"PYTHONIOENCODING": "cp1252:strict"}
+    said = csirig("station", "keys", tmp_path / "北京", env=as_on_windows).stdout
+    assert r"\u5317\u4eac" in said and (tmp_path / "北京" / "station").is_dir()
+
+
 def test_the_desktop_is_asked_to_stay_awake(monkeypatch, tmp_path):
     import wakepy
 

@@ -126,8 +126,8 @@ def test_a_client_without_the_key_gets_nothing(kind, tmp_path):
         assert check_station(link_to(endpoint, keys=ours), captures=2, clock_s=0).passed
 
 
-def test_keys_are_private_and_never_overwritten(csirig, tmp_path):
-    csirig("station", "keys", tmp_path)
+def test_keys_are_private_and_never_overwritten(tmp_path):
+    make_keys(tmp_path)
     secret = tmp_path / "station" / "station.key_secret"
     assert os.name == "nt" or secret.stat().st_mode & 0o077 == 0
     with pytest.raises(InputError, match="never overwritten"):
