@@ -75,6 +75,7 @@ class AntennaArray(Settings):
     centre_mm: tuple[float, float, float] = (0, 0, 1000)
     rotation_deg: float = 0
     positions: LocalPath | None = None  # for "custom": x_mm, y_mm, z_mm in a CSV, or an .npy
+    line_of_sight: bool = True  # if not, no table's geometry is judged by its direct path
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from ...common.errors import DeviceError, InputError, SafetyStopError
 from ...rig.radio import StationError, StationRestartedError
 from ...rig.table import LimitAlarmError, TableError
 from ..devices.fleet import TablesFailedError
+from ..geometry.check import prove_geometry
 from .errors import StationBehindError, UnusableCsiError
 from .events import Event
 from .run import Run
@@ -38,6 +39,7 @@ class Recovery:
         self._rounds = 0
         self._warm_epoch: int | None = None
         self._checked_epoch: int | None = None  # in which the user check passed
+        self._geometry_proved = False
 
     def persist(self, work: Callable[[], bool]) -> None:
         """Calls `work` on a homed and proved rig, and again after each fault, until it gives True."""
@@ -86,6 +88,9 @@ class Recovery:
                 else:
                     wait_until_warm(run, meanwhile=lambda: prove_users(run))
             self._checked_epoch = self._warm_epoch = run.epoch
+        if not self._geometry_proved:
+            prove_geometry(run, self._ground_mm)
+            self._geometry_proved = True
 
     def _reconnect_table(self, table: int, error: TableError) -> None:
         run = self._run

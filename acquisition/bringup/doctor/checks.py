@@ -10,6 +10,7 @@ from ....labelling.store.disk import free_bytes, network_drive
 from ....rig.radio import StationFacts
 from ...devices.interlock import Interlock
 from ...devices.open_rig import RigBusyError, claim_rig
+from ...geometry.forecast import forecast_geometry
 from ...planning.campaign_file import DEFAULT_SLIP_MM
 from ...planning.estimate import sample_bytes
 from ...rig_file import RigFile
@@ -75,14 +76,14 @@ def examine(
         yield Diagnosis(
             "warn", "users", "not checked, since the tables must move", "stand clear, and add --move"
         )
+        yield from (Diagnosis("ok", "geometry", line) for line in forecast_geometry(rig))
 
 
 def _slips(rig: RigFile, touches_switches: dict[int, bool]) -> Iterator[Diagnosis]:
     """What a campaign with the default `checks.slip_mm` will be able to rule out."""
-    fix = "to be sure of it, fit limit switches, and set $20=0 and $21=0 so that csirig may touch them"
     for forecast in forecast_checks(rig, DEFAULT_SLIP_MM, touches_switches):
         sure = forecast.result is Result.PASSED
-        yield Diagnosis("ok" if sure else "warn", forecast.table, forecast.text, "" if sure else fix)
+        yield Diagnosis("ok" if sure else "warn", forecast.table, forecast.text, "" if sure else forecast.fix)
 
 
 def _disk(rig: RigFile, radio: StationFacts | None, out: Path) -> Diagnosis:

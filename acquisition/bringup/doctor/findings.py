@@ -4,6 +4,14 @@ import textwrap
 from dataclasses import dataclass
 from typing import Literal
 
+from ....labelling.evidence import Result
+
+VERDICTS: dict[Result, Literal["ok", "warn", "FAIL"]] = {
+    Result.PASSED: "ok",
+    Result.CANNOT_TELL: "warn",
+    Result.FAILED: "FAIL",
+}
+
 
 @dataclass(frozen=True)
 class Diagnosis:

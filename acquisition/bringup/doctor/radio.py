@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from typing import Literal
 
 import numpy as np
 
@@ -20,17 +19,13 @@ from ...engine.instrument import PROBE, Instrument
 from ...engine.station_traits import radio_traits
 from ...engine.user_check import UserCheck
 from ...rig_file import RigFile
-from .findings import Diagnosis
+from .findings import VERDICTS, Diagnosis
+from .geometry import examine_geometry
 
 FRAMES = 8
 WEAK_DB = -15  # against the median antenna; a real array's gains spread by a few dB
 POOR_SNR_DB = 10
 SETTLE_S = 0.2
-VERDICTS: dict[Result, Literal["ok", "warn", "FAIL"]] = {
-    Result.PASSED: "ok",
-    Result.CANNOT_TELL: "warn",
-    Result.FAILED: "FAIL",
-}
 FIXES = {
     Finding.NON_FINITE: "check the station's byte order and dtype with `csirig station check`",
     Finding.EMPTY: "switch its transmitter on, and check `user` in the rig file",
@@ -97,7 +92,7 @@ def _antennas(energy: Array) -> Diagnosis:
 
 
 def examine_users(rig: RigFile) -> Iterator[Diagnosis]:
-    """Homes the tables and moves them: is the station on time, and does each table carry its user?"""
+    """Homes the tables and moves them: is the station on time, and each user and table as stated?"""
     try:
         with open_hardware(rig) as hardware:
             hardware.tables.home()
@@ -106,9 +101,12 @@ def examine_users(rig: RigFile) -> Iterator[Diagnosis]:
             instrument.fresh.start()
             if instrument.fresh.sees_moves.any():
                 yield Diagnosis("ok", "station", "its frames show a move at once")
-            check = UserCheck(instrument)
+            check, riding = UserCheck(instrument), list[int]()
             for table, entry in enumerate(rig.tables):
                 rider = check.rider(table)
                 yield Diagnosis(VERDICTS[rider.result], entry.name, f"it {rider.text}", rider.fix)
+                if rider.result is not Result.FAILED:
+                    riding.append(table)
+            yield from examine_geometry(instrument, riding)
     except CsirigError as error:
         yield Diagnosis.of_error("users", error)

@@ -1,0 +1,1 @@
+"""Geometry by radio: does each table stand and move as the rig file says? docs/geometry.md has the method."""

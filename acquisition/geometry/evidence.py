@@ -1,0 +1,200 @@
+"""What the loops have shown of one table so far, and the verdict on it. Nothing here moves or measures."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...common.arrays import Array
+from ...labelling.dsp.features import TINY, AntennaSets, Band, squared
+from ...labelling.dsp.local_fit import wavelength_mm
+from ...labelling.evidence import Result
+from ...labelling.geometry import AntennaArray
+from ...labelling.radio_traits import RadioTraits
+from ..rig_file import TableEntry
+from .direct_path_fit import Bearings, TableFit, bearings_of
+from .fading import block_powers, excess, noise_of
+from .loops import FIRST_SIDE, SECOND_SIDE, Loop
+from .mistakes import MISTAKES, Mistake
+from .wave import strongest_wave
+
+HALF_BAND_HZ = 25e6  # over a wider band, a wave's slope would differ from tone to tone
+MOST_ANTENNAS = 64
+LOCKED = 0.9  # the correlation, phase included, of a loop's first and last capture
+STANDS_OUT = 0.5  # the share of the power below which the strongest wave is of no use
+# Of the fading, as multiples of what the wavelength allows:
+SUSPICIOUS, TOO_FAST = 3, 8
+# Of chi-squared:
+AHEAD = 14  # by which the rig file must beat every mistake
+BEHIND = 22  # and by which a mistake must at least beat it; a rough origin of 0.6 m costs less
+PER_FAULT = 4  # since one thing is more often wrong than two
+MOST_NAMED = 3
+TOO_SMALL = "its area is too small for the radio to show a direction"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    result: Result
+    text: str  # a clause about the table
+    fix: str = ""
+    # The likeliest first. If it cannot tell, they are only suspected.
+    mistakes: tuple[Mistake, ...] = ()
+    agrees: bool = False  # the direct path is heard, and is as the rig file says
+
+    @property
+    def overshoots(self) -> bool:
+        """Whether going farther could drive the table into something."""
+        return any(max(mistake.scales) > 1 for mistake in self.mistakes)
+
+
+def why_no_direct_path(array: AntennaArray) -> str | None:
+    """Why the rig file gives no direct path to compare with, if so. A default is no statement."""
+    if not array.line_of_sight:
+        return "the rig file says that the antennas have no line of sight"
+    if array.kind != "custom" and "centre_mm" not in array.model_fields_set:
+        return "the rig file does not say where the antennas are"
+    return None
+
+
+def lead_needed(share: float, mistake: Mistake, *, locked: bool, antennas: int) -> float:
+    """By how much a mistake must beat the rig file, if its direct path would have this share of the power.
+
+    With no line of sight, one echo may be the strongest wave, and look like a mirrored table's direct path.
+    The less a wave stands out, and the more would have to be wrong, the likelier that is. An array has its
+    bearings to go by as well, which an echo seldom imitates. benchmarks/geometry.py tests these figures.
+    """
+    share -= 0.08 * (mistake.faults - 1) + 0.04 * mistake.in_place
+    if share < (0.69 if antennas == 1 else 0.6):
+        return math.inf
+    return BEHIND * 10 ** max(0, 4.5 * (0.87 - share) if locked else 3 * (0.75 - share))
+
+
+class Evidence:
+    def __init__(self, entry: TableEntry, array: AntennaArray, radio: RadioTraits) -> None:
+        self._entry, self._blind = entry, why_no_direct_path(array)
+        if not radio.has_phase:
+            self._blind = "the radio gives no phase, so it cannot show which way the table moves"
+        offsets_hz = np.abs(radio.frequencies_hz - np.median(radio.frequencies_hz))
+        self._tones = np.flatnonzero(offsets_hz <= max(HALF_BAND_HZ, offsets_hz.min()))
+        tones_hz = radio.frequencies_hz[self._tones]
+        self._wavenumber = 2 * np.pi / wavelength_mm(float(tones_hz.mean()))
+        # Drawn, since every nth antenna of a panel could be one column.
+        self._antennas = np.sort(np.random.default_rng(0).permutation(radio.antennas)[:MOST_ANTENNAS])
+        members = (np.flatnonzero(np.isin(self._antennas, group)).tolist() for group in radio.clock_groups)
+        groups = tuple(tuple(group) for group in members if group)
+        self._groups, self._band = AntennaSets(groups), Band(tones_hz, groups, radio.has_phase)
+        self.compares_antennas = not self._blind and bool(self._groups.sizes.max() > 1)
+        self._heard: list[Bearings] = []
+        self.fit = TableFit(entry, array.positions_mm()[self._antennas], self._wavenumber, self._heard)
+        self.powers: list[Array] = []  # of each loop
+        self._locked = False
+        self._share: float | None = None  # of the strongest wave, on the latest loop that could show it
+        self._excess, self._not_halved = np.zeros(2), np.zeros(2, bool)
+
+    def select(self, csi: Array) -> Array:
+        """What is used of (..., antennas, subcarriers)."""
+        return csi.take(self._antennas, -2).take(self._tones, -1)
+
+    def could_use(self, loop: Loop) -> bool:
+        """A radio that shows no direction has only the fading to go by, which needs short steps."""
+        return not self.powers or self._locked or self.compares_antennas or self._within(loop, FIRST_SIDE)
+
+    def _within(self, loop: Loop, wavelengths: float) -> bool:
+        return bool(loop.sides_mm.max() * self._wavenumber < 2 * np.pi * wavelengths * 1.05)
+
+    def add(self, loop: Loop, csi: Array, earlier: "Evidence | None" = None) -> None:
+        """Selected (places, captures, antennas, subcarriers). `earlier` has been round the same loops."""
+        csi = csi / np.float32(np.abs(csi).mean() + TINY)
+        powers = block_powers(csi)
+        noise = noise_of(powers, earlier.powers[len(self.powers)] if earlier else None)
+        self.powers.append(powers)
+        wavenumbers = self._wavenumber * np.array(self._entry.scale)
+        self._excess = np.maximum(self._excess, excess(loop, powers, noise, wavenumbers))
+        if self._blind:
+            return
+        self._not_halved |= excess(loop, powers, noise, wavenumbers / 2) > TOO_FAST
+        ends = csi[[0, -1], 0]
+        self._locked = bool(np.vdot(*ends).real > LOCKED * squared(ends).sum() / 2)
+        if csi.shape[1] > 1:
+            csi = np.array([self._band.aligned(each, each[0]).mean(0, keepdims=True) for each in csi])
+        followed = self._locked and self._within(loop, SECOND_SIDE)
+        if not (followed and self._listen(loop, csi[:-1, 0], locked=True)) and self.compares_antennas:
+            self._listen(loop, csi[:-1, 0], locked=False)
+
+    def _listen(self, loop: Loop, csi: Array, *, locked: bool) -> bool:
+        wave = strongest_wave(loop, csi, self._band, self._groups, self._wavenumber, locked=locked)
+        if wave is None:
+            return False
+        telling = locked | (self._groups.sizes[self._groups.of_antenna] > 1)
+        self._share = float(np.median(wave.shares[telling]))
+        if self._share < STANDS_OUT:
+            return False
+        if found := bearings_of(wave, self._entry, self.fit.antennas_mm, self._groups, self._wavenumber):
+            self._heard.append(found)
+        return bool(found)
+
+    def forget_fading(self) -> None:
+        """Once a second try has found no fault in it."""
+        self._excess = np.zeros(2)
+
+    @property
+    def hears_a_wave(self) -> bool:
+        return bool(self._heard) and (self._share or 0) >= STANDS_OUT
+
+    def verdict(self) -> Verdict:
+        by_wave = self._by_wave() if self.hears_a_wave else Verdict(Result.CANNOT_TELL, self._why_blind())
+        if self._excess.max() < SUSPICIOUS or (by_wave.result is Result.FAILED and by_wave.overshoots):
+            return by_wave
+        x_scale, y_scale = (2 if each > SUSPICIOUS else 1 for each in self._excess.tolist())
+        doubled = Mistake((x_scale, y_scale))
+        if self._excess.max() > TOO_FAST:
+            text = f"{doubled.describe()}, or farther: its channel changes faster than any wave could"
+            return Verdict(Result.FAILED, text, doubled.cure(self._entry), (doubled,))
+        if by_wave.result is Result.CANNOT_TELL:
+            return replace(by_wave, mistakes=(*by_wave.mistakes, doubled))
+        return by_wave
+
+    def _by_wave(self) -> Verdict:
+        costs, shifts = self.fit.costs(MISTAKES)
+        most = 10 + 1.5 * self.fit.readings  # that still fits
+        ranks = costs + PER_FAULT * np.array([each.faults for each in MISTAKES])
+        halved = np.array([each.scales for each in MISTAKES]) < 1
+        order = [n for n in np.argsort(ranks).tolist() if n and not (halved[n] & self._not_halved).any()]
+        best, lead = MISTAKES[order[0]], costs[0] - costs[order[0]]
+        if costs[order[0]] < most and lead > AHEAD:
+            share, locked = self.fit.direct_share(best, shifts[order[0]]), self.fit.locked
+            needed = lead_needed(share, best, locked=locked, antennas=len(self._antennas))
+            mistakes = tuple(MISTAKES[n] for n in order if ranks[n] < ranks[order[0]] + 2 * PER_FAULT)
+            if lead > needed:
+                return self._refusal(mistakes)
+            if lead > needed / 3:
+                text = f"the radio suggests, but cannot prove, that {best.describe()}"
+                return Verdict(Result.CANNOT_TELL, text, "watch it with `csirig jog`", mistakes)
+        if costs[0] > most or lead > AHEAD or self.fit.direct_share(MISTAKES[0], shifts[0]) < STANDS_OUT:
+            text = "the strongest wave does not come straight from the antennas, as the rig file places them"
+            return Verdict(Result.CANNOT_TELL, text, "check origin_mm, rotation_deg and [array]")
+        if rivals := [n for n in order if costs[n] < costs[0] + AHEAD]:
+            text = f"the radio agrees with the rig file, but would also if {MISTAKES[rivals[0]].describe()}"
+            return Verdict(Result.CANNOT_TELL, text, agrees=True)
+        text = "the direct path to the antennas shows that no axis is mirrored, exchanged, halved or doubled"
+        return Verdict(Result.PASSED, text, agrees=True)
+
+    def _refusal(self, mistakes: tuple[Mistake, ...]) -> Verdict:
+        first, *others = list(dict.fromkeys(each.describe() for each in mistakes))[:MOST_NAMED]
+        text = f"the direct path to the antennas shows that {first}"
+        if others:
+            text += f" (or else {'; or else '.join(others)}: `csirig jog` shows which)"
+        fix = (
+            f"{mistakes[0].cure(self._entry)}. If the table is right, correct [array], "
+            "or add line_of_sight = false there if something hides the antennas"
+        )
+        return Verdict(Result.FAILED, text, fix, mistakes)
+
+    def _why_blind(self) -> str:
+        if self._blind:
+            return self._blind
+        if not (self._locked or self.compares_antennas):
+            return "its user is not phase-locked and no two antennas share a clock, so no direction shows"
+        if self._share is None:
+            return TOO_SMALL
+        return "no direct path stands out from the echoes"

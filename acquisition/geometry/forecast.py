@@ -1,0 +1,30 @@
+"""Whether a run will be able to check the tables' geometry, said beforehand from the rig file."""
+
+from ..rig_file import RigFile, TableEntry
+from .evidence import why_no_direct_path
+
+FEW_ANTENNAS = 16  # with fewer, echoes drown the bearings
+SURVEY = "Otherwise the dataset calls it unchecked, unless you survey the table (`csirig survey`)"
+
+
+def forecast_geometry(rig: RigFile) -> list[str]:
+    """One line for each set of tables that will fare alike."""
+    names: dict[str, list[str]] = {}
+    for table in rig.tables:
+        names.setdefault(_forecast(rig, table), []).append(table.name)
+    return [f"{', '.join(alike)}: {text}" for text, alike in names.items()]
+
+
+def _forecast(rig: RigFile, table: TableEntry) -> str:
+    """How much the radio shows depends on the room and the user's clock, so the run has to find out."""
+    if table.survey_accuracy_mm is not None:
+        return f"surveyed, to {table.survey_accuracy_mm:g} mm; the radio will test that nothing has changed"
+    if reason := why_no_direct_path(rig.array):
+        return f"will stay unchecked unless you survey the table (`csirig survey`), since {reason}"
+    needs = "a line of sight"
+    if len(rig.array.positions_mm()) < FEW_ANTENNAS or rig.station.clock_groups == "each":
+        needs += " and a phase-locked user"
+    return (
+        "will be tested by radio for mirrored, exchanged, halved and doubled axes, "
+        f"which needs {needs}. {SURVEY}"
+    )
