@@ -132,6 +132,8 @@ class Recorder:
             for attempt in self._instrument.attempts():
                 if not (failed := self._take(self._measure(point), acceptable, attempt < KEPT_FAILURES)):
                     return True
+                if attempt == 1:
+                    self._instrument.dismiss_false_leaks(failed)
                 usable = [finding for finding in failed.values() if not finding & NEVER_THE_CHANNEL]
                 if usable and (Finding.BREAK not in acceptable or attempt % KEPT_FAILURES == 0):
                     self._check_on_time(held_still=True)

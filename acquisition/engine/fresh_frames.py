@@ -159,12 +159,13 @@ class FreshFrames:
         `here` is a capture that was just taken.
         Raises StationBehindError or UnusableCsiError if it stays late or frozen.
         """
-        tables = self._fleet.active
+        tables, lapses = self._fleet.active, self.lapses
         active = np.isin(np.arange(len(self.own_user)), tables)
         moved, unchanged = np.zeros_like(active), np.zeros(len(active), int)
         problem: DeviceError | None = None
         ways = deepcopy(self._ways)  # a frozen station must not teach that moves are hard to see
-        for attempt in self._instrument.attempts():
+        unsteady_in_a_row = 0
+        for attempt in self._instrument.attempts(least=len(BURSTS) + 1):
             asides_mm = {t: self._instrument.beside(t, *self._ways.choose(t, attempt)) for t in tables}
             visits = self._excursion(asides_mm, first_attempt + attempt, one_sided, None if attempt else here)
             found = judge_excursion(self.distance, *visits)
@@ -178,17 +179,18 @@ class FreshFrames:
                 for table, aside_mm in asides_mm.items():
                     ways.learn(table, np.subtract(aside_mm, self._fleet.target_mm[table]), found)
             if steady and not (must_show & ~moved).any():
-                self._ways = self._ways if problem else ways
+                self._ways = ways if self.lapses == lapses else self._ways
                 self._unbroken = moved & self.sees_moves
                 return True
-            before, problem = problem, None
+            problem = None
+            unsteady_in_a_row = 0 if steady or behind else unsteady_in_a_row + 1  # a fault's end gives one
             if behind:
                 problem = StationBehindError(behind)
             elif frozen := np.flatnonzero(must_show & ~moved & (unchanged >= DIRECTIONS)).tolist():
                 problem = UnusableCsiError(dict.fromkeys(frozen, Finding.STALE))
-            elif attempt >= len(BURSTS) - 1 and not steady:
+            elif attempt >= len(BURSTS) - 1 and unsteady_in_a_row > 1:
                 break
-            if problem and not before:
+            if problem and self.lapses == lapses:
                 self._note_lapse(
                     str(problem) if behind else "the channel stays as it is when the tables move"
                 )

@@ -11,7 +11,9 @@ import numpy as np
 
 from ...common import clock
 from ...common.arrays import XY, Array
+from ...labelling.checks.channel_distance import Signature
 from ...labelling.checks.checker import SampleChecker
+from ...labelling.checks.freshness import CLEARLY
 from ...labelling.checks.leaks import LeakCheck
 from ...labelling.dsp.features import Band
 from ...labelling.dsp.local_fit import wavelength_mm
@@ -130,6 +132,22 @@ class Instrument:
         in_order = len(frame.raw) == len(csi) and (np.diff(self.users) > 0).all()
         return self._leaks.leaked(csi if in_order else frame.csi())
 
+    def dismiss_false_leaks(self, findings: Mapping[int, Finding]) -> None:
+        """With few antennas and a narrow band, a fade looks like a leak. But a fade follows its own table."""
+        distance, fleet = self.fresh.distance, self.fleet
+        for table in [t for t in findings if findings[t] == Finding.LEAKED and self.fresh.started]:
+            here_mm, seen = fleet.target_mm[table], list[Signature]()
+            for place_mm in (here_mm, self.beside(table, [(1, 1), (1, -1)], self.wavelength_mm / 4), here_mm):
+                self._supervision.before_move()
+                fleet.move({table: place_mm}, one_sided=True)
+                _, csi = self.capture(self.settled_ns())
+                self.fresh.remember(csi)
+                seen.append(distance.signature(csi))
+            moved, by_itself = distance.between(seen[0], seen[1]), distance.between(seen[0], seen[2])
+            # What leaks in changes only as much as its source does, and with more noise.
+            if moved[table] > max(CLEARLY, 4 * by_itself[table], *np.delete(moved, table)):
+                self._leaks.forget_level(table)
+
     def beside(self, table: int, directions: Sequence[XY], distance_mm: float) -> XY:
         """A free place so far from the table, with or against one of these directions; else a nearer one."""
         floor, here_mm = self.fleet.floors[table], np.array(self.fleet.target_mm[table])
@@ -190,11 +208,11 @@ class Instrument:
         began_s, came_s = np.transpose(spans_s[1:])
         return began_s, came_s
 
-    def attempts(self, limit_s: float | None = None) -> Generator[int]:
-        """Counts tries, with growing waits between them, until `limit_s` is over; at least three."""
+    def attempts(self, limit_s: float | None = None, least: int = 3) -> Generator[int]:
+        """Counts `least` tries, with growing waits between them, and more until `limit_s` is over."""
         limit_s = self._supervision.patience_s if limit_s is None else limit_s
         began_s, attempt = clock.monotonic(), 0
-        while attempt < 3 or clock.monotonic() - began_s < limit_s:
+        while attempt < least or clock.monotonic() - began_s < limit_s:
             if attempt:
                 self._supervision.sleep(min(0.02 + (clock.monotonic() - began_s) / 10, 2))
             yield attempt
@@ -242,7 +260,9 @@ class Instrument:
 
     def _usable_capture(self, not_before_ns: int) -> tuple[Frame, Array]:
         findings: dict[int, Finding] = {}
-        for _ in self.attempts():
+        for attempt in self.attempts():
+            if attempt == 2:
+                self.dismiss_false_leaks(findings)
             frame, csi = self.capture(not_before_ns)
             judged = self._checker.judge(csi, self.fleet.readback_mm)
             for table in self.leaked(frame, csi):

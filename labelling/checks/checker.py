@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array
-from ..dsp.features import TINY, Band
+from ..dsp.features import TINY, AntennaSets, Band
 from ..dsp.local_fit import wavelength_mm
 from ..findings import GOOD, NEVER_THE_CHANNEL, Finding
 from ..radio_traits import RadioTraits
@@ -23,19 +23,27 @@ class _Verdict(NamedTuple):
     finding: Finding
 
 
-def _same_channel(first: Capture, second: Capture) -> bool:
-    """Up to a common phase and timing offset."""
+def _overlap(first: Capture, second: Capture, groups: AntennaSets | None) -> float:
+    """Whatever each clock group's phase."""
+    products = np.vecdot(first.shapes, second.shapes, axis=0)
+    return float(np.abs(groups.sum(products) if groups else products.sum()).sum())
+
+
+def _same_channel(first: Capture, second: Capture, groups: AntennaSets | None) -> bool:
     total = first.energy + second.energy
-    change = total - 2 * abs(np.vdot(first.shapes, second.shapes))
+    change = total - 2 * _overlap(first, second, groups)
     size = first.shapes.size
     noise = (first.noise + second.noise) * size * (1.5 + 8 / math.sqrt(size))
     return bool(change <= (noise or 10 * RETAKE_CHANGE * total) + RETAKE_CHANGE * total / 2 + TINY)
 
 
 class _UserChecks:
-    def __init__(self, wavelength_mm: float, follows_table: bool, still_room: bool) -> None:
+    def __init__(
+        self, wavelength_mm: float, follows_table: bool, still_room: bool, groups: AntennaSets | None
+    ) -> None:
+        self.groups = groups
         self.signal = SignalChecks(follows_table, still_room)
-        self.track = Continuity(wavelength_mm, still_room)
+        self.track = Continuity(wavelength_mm, still_room, groups)
         self.verdicts: list[_Verdict] = []  # the last two
         self._echoes_fill_band = False  # so that no delay is free to measure the noise at
         self._learned = False
@@ -60,7 +68,7 @@ class _UserChecks:
         if self._learned or not self.verdicts or self.verdicts[-1].finding != Finding.SILENT:
             return False
         before = self.verdicts[-1].capture
-        alike = abs(np.vdot(before.shapes, capture.shapes)) ** 2 > 0.95 * before.energy * capture.energy
+        alike = _overlap(before, capture, self.groups) ** 2 > 0.95 * before.energy * capture.energy
         return bool(alike) and before.digest != capture.digest
 
     def learn(self) -> None:
@@ -89,8 +97,9 @@ class SampleChecker:
     ) -> None:
         self._follows_tables, self._still_room = follows_tables, still_room
         self._band = radio and Band.of_radio(radio)
+        groups = self._band.groups if self._band else None
         self._users = [
-            _UserChecks(wavelength_mm(carrier_hz), follows_tables, still_room) for _ in range(tables)
+            _UserChecks(wavelength_mm(carrier_hz), follows_tables, still_room, groups) for _ in range(tables)
         ]
 
     def judge(self, csi: Array, positions_mm: Array, overload: bool = False) -> list[Finding]:
@@ -123,7 +132,10 @@ class SampleChecker:
             return False
         if not self._still_room:  # the channel never repeats while someone walks
             return True
-        return bool(second.finding & NEVER_THE_CHANNEL) or _same_channel(first.capture, second.capture)
+        groups = self._users[table].groups
+        return bool(second.finding & NEVER_THE_CHANNEL) or _same_channel(
+            first.capture, second.capture, groups
+        )
 
     def accept(self, table: int) -> None:
         """Take its last capture as the channel, and learn from it."""

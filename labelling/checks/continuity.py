@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import XY, Array
-from ..dsp.features import TINY, squared
+from ..dsp.features import TINY, AntennaSets, squared
 from ..findings import GOOD, Finding
 from .adaptive_limits import SIGMAS, Learned
 from .radio import Capture
@@ -117,8 +117,8 @@ def judge_tracks(steps: Sequence[tuple["Continuity", Capture, XY]]) -> list[Find
 class Continuity:
     """The latest good samples of one user."""
 
-    def __init__(self, wavelength_mm: float, still_room: bool) -> None:
-        self._still_room = still_room
+    def __init__(self, wavelength_mm: float, still_room: bool, groups: AntennaSets | None) -> None:
+        self._still_room, self._groups = still_room, groups
         self._wavelength_mm = wavelength_mm
         self._residuals = defaultdict[_Kind, Learned](lambda: Learned(math.log(1.35), 0.35))
         self._strides = defaultdict[_Kind, Learned](lambda: Learned(0.08, 0.1))
@@ -154,6 +154,10 @@ class Continuity:
         """The stops from which to predict this capture, and then its own. Empty if there are none."""
         tracked = capture.shapes[:TRACKED_SHAPES] if capture.shapes.shape[1] >= 8 else capture.shapes
         shapes = tracked.astype(complex)
+        if self._groups and self._stops:  # a combination takes up one phase, but not one for each clock
+            shapes *= np.exp(
+                -1j * np.angle(self._groups.total(np.vecdot(self._stops[-1].shapes, shapes, axis=0)))
+            )
         stop = _Stop(complex(*position_mm) / self._wavelength_mm, shapes, float(np.vdot(shapes, shapes).real))
         before = self._neighbours(stop.position)
         self._judged = _Judged(stop, before)

@@ -15,6 +15,7 @@ WEAKER = 10 ** (-8 / 10)  # than the user usually is, and than the other user
 LEAST_VALUES = 8  # fewer are alike by chance
 ALIKE = 0.9  # share of the power that the copy must hold, where the noise is unknown
 LEAST_RESIDUAL = 1e-3  # share of the power
+MANY_ANTENNAS = 16  # on which two users' channels are never copies by chance
 LEVEL_MEMORY = 20  # captures
 
 
@@ -22,6 +23,10 @@ class LeakCheck:
     def __init__(self, band: Band, users: Array) -> None:
         self._band, self._users = band, users
         self._usual_power = np.zeros(len(users))
+
+    def forget_level(self, index: int) -> None:
+        """That user's slot has proved to be its own, however faint."""
+        self._usual_power[index] = 0
 
     def leaked(self, raw: Array) -> list[int]:
         """Which of the users, by their index, hold a copy. `raw` is (all users, antennas, subcarriers)."""
@@ -36,9 +41,17 @@ class LeakCheck:
         )
         if flat.shape[1] < LEAST_VALUES:
             return []
+        suspect = fallen & (own > 0)
+        if raw.shape[1] >= MANY_ANTENNAS:  # a far user may be no stronger than what leaks into its slot
+            for index in np.flatnonzero(~fallen & (own > 0) & (own < WEAKER * power.max())).tolist():
+                with np.errstate(invalid="ignore", over="ignore"):
+                    overlaps = squared(np.vecdot(flat, flat[self._users[index]])) / (
+                        power * own[index] + TINY
+                    )
+                suspect[index] = (overlaps > 1 / 4).sum() > 1
         return [
             index
-            for index in np.flatnonzero(fallen & (own > 0)).tolist()
+            for index in np.flatnonzero(suspect).tolist()
             if self._is_copy(raw[self._users[index]], raw[power * WEAKER > own[index]])
         ]
 
