@@ -6,7 +6,7 @@ from ...common.errors import InputError
 
 NO_TENSORFLOW = (
     "TensorFlow is not installed: it has no build for this computer or this Python. Record here, and train "
-    "on Linux, 64-bit Intel Windows or Apple silicon, with Python 3.11 to 3.13"
+    "on Linux, 64-bit Intel Windows or Apple silicon, with Python 3.11 to 3.14"
 )
 
 

@@ -21,7 +21,8 @@ KNOWN_SPACING = 1 / 6  # closer samples add little
 BLOCK = 0.6  # targets in one such square share their neighbours
 NEIGHBOURS = 64
 FARTHEST = 2.2
-NUGGET = 0.01
+NUGGET = 0.01  # the power of a sample's noise, over that of the channel
+NUGGETS = (NUGGET, 0.15, 0.4)  # tried on a dataset's own samples
 HOLE = 1.2  # times the samples' spacing: a target farther than this from all of them lies in a hole
 RIM_SPACING = 0.28  # fewer samples from farther round a hole resolve directions better
 RIM_NEIGHBOURS, RIM_FARTHEST = 128, 3.5
@@ -45,6 +46,20 @@ def _coherent_gains(features: Array, precision: Array) -> Array:
     roughness = precision * (features.conj() @ features.T)
     smoothest = np.linalg.eigh(roughness)[1][:, 0]
     return np.exp(1j * np.angle(smoothest * smoothest[0].conj()))
+
+
+def nugget_of(front_end: FrontEnd, shapes: Array, places: Array) -> float:
+    """The nugget with which the samples of each patch (patches, samples, ...) best predict one another."""
+    misses = np.zeros(len(NUGGETS))
+    for own, at in zip(shapes, places, strict=True):
+        mixed = front_end.features(own)
+        for index, nugget in enumerate(NUGGETS):
+            precision = np.linalg.inv(_kernel(at, at) + nugget * np.eye(len(at)))
+            for group in front_end.groups:
+                features = mixed[:, group.features]
+                left_out = precision @ (features * _coherent_gains(features, precision)[:, None])
+                misses[index] += np.median(squared(left_out).sum(axis=1) / precision.diagonal() ** 2)
+    return NUGGETS[misses.argmin()]
 
 
 @cache
@@ -80,7 +95,13 @@ def _weights_across_a_hole(features: Array, places: Array, targets: Array) -> Ar
 
 
 def interpolate(
-    front_end: FrontEnd, shapes: Array, places: Array, targets: Array, *, holes: bool = False
+    front_end: FrontEnd,
+    shapes: Array,
+    places: Array,
+    targets: Array,
+    *,
+    holes: bool = False,
+    nugget: float = NUGGET,
 ) -> Array:
     """Shapes at `targets`, from `shapes` at `places`. Places are (count, 2), in wavelengths.
 
@@ -103,7 +124,7 @@ def interpolate(
                 (sparser[rim[block]], rim_distances[block]) if is_hole else (nearest[block], distances[block])
             )
             near = near[distance <= max(RIM_FARTHEST if is_hole else FARTHEST, distance[0])]
-            precision = np.linalg.inv(_kernel(places[near], places[near]) + NUGGET * np.eye(len(near)))
+            precision = np.linalg.inv(_kernel(places[near], places[near]) + nugget * np.eye(len(near)))
             gains = _coherent_gains(features[near], precision).astype(np.complex64)
             if is_hole:
                 weights = _weights_across_a_hole(features[near] * gains[:, None], places[near], targets[own])

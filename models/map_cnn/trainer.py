@@ -21,7 +21,7 @@ from .coverage import Coverage, sort_onto_sheets
 from .feature_cache import ShapeCache
 from .front_end import FrontEnd
 from .holes import HoleMap
-from .interpolation import KNOWN_SPACING, interpolate
+from .interpolation import KNOWN_SPACING, NUGGET, interpolate, nugget_of
 from .lattice import Lattice, on_sheets
 from .network import MapNetwork
 
@@ -38,6 +38,10 @@ class Recipe:
 # lattice on which no sample lies far from a node, and filters that keep close to the measured channel.
 PLAIN = Recipe(step=0.39, pace=0.3, disturbed=0, epochs=4)
 ROBUST = Recipe(step=0.24, pace=0.05, disturbed=0.5, epochs=1)
+# Filters that learned from a few noisy samples each would learn their noise.
+NOISY = Recipe(step=0.15, pace=0.002, disturbed=0, epochs=1)
+FEW_FOR_A_FILTER = 8  # samples
+PATCHES, PATCH_SAMPLES = 8, 48  # from which the noise is judged
 BATCH = 128
 RATE = 0.01
 LEAST_STEPS = 1000
@@ -57,12 +61,18 @@ class MapTrainer:
         earlier = MapNetwork.load(parent) if parent else None
         kept = earlier if parent and earlier and self._still_serves(parent.card, earlier, train) else None
         self._kept = kept
-        if kept:
-            self._coverage = Coverage(kept.lattice.step_mm, self._coverage.dense)
         floor = FLOOR_DENSE if self._coverage.dense else FLOOR_SPARSE
         self._front_end = (
             kept.front_end if kept else FrontEnd.fit(card.chosen(pool.some_csi(train)), card.radio(), floor)
         )
+        self._nugget = self._noise(train) if self._coverage.dense else NUGGET
+        filters = len(thinned(pool.xy_mm[train], self._coverage.step_mm))
+        if self._nugget > NUGGET and len(train) < FEW_FOR_A_FILTER * filters and not card.robust:
+            self._recipe = NOISY
+            if not options.brief:
+                self._coverage = Coverage.of(pool.xy_mm[train], self._wavelength_mm, NOISY.step)
+        if kept:
+            self._coverage = Coverage(kept.lattice.step_mm, self._coverage.dense)
         self._gather(train)
         self.network = self._first_network(earlier, kept)
         self.model = self.network.model
@@ -77,6 +87,18 @@ class MapTrainer:
 
     def _read(self, rows: Array) -> Array:
         return self._front_end.shapes(self._card.chosen(self._pool.csi(rows)))
+
+    def _noise(self, train: Array) -> float:
+        """Of the largest epoch, as two may differ by more than noise."""
+        epochs = self._pool.source[train] + 1j * self._pool.epoch[train]
+        names, counts = np.unique(epochs, return_counts=True)
+        rows = train[epochs == names[counts.argmax()]]
+        rows = rows[thinned(self._pool.xy_mm[rows], KNOWN_SPACING * self._wavelength_mm)]
+        places = self._pool.xy_mm[rows] / self._wavelength_mm
+        middles = places[some_of(np.arange(len(rows)), PATCHES)]
+        patches = NearestPoints(places).several(middles, min(PATCH_SAMPLES, len(rows)))[1]
+        shapes = np.array([self._read(rows[patch]) for patch in patches])
+        return nugget_of(self._front_end, shapes, places[patches])
 
     def _still_serves(self, card: Card, earlier: MapNetwork, train: Array) -> bool:
         """Whether an earlier model's filters hold here: the same radio and room, on a lattice fine enough."""
@@ -114,7 +136,8 @@ class MapTrainer:
         if not self._coverage.dense:
             return self._known[self._known_places.nearest(places_mm)[1]]
         known, wanted = self._known_mm / self._wavelength_mm, places_mm / self._wavelength_mm
-        return interpolate(self._front_end, self._known, known, wanted, holes=self._fills_holes)
+        holes = self._fills_holes and self._recipe is not NOISY
+        return interpolate(self._front_end, self._known, known, wanted, holes=holes, nugget=self._nugget)
 
     def _first_network(self, earlier: MapNetwork | None, kept: MapNetwork | None) -> MapNetwork:
         lattice = Lattice.around(self._places_mm, self._coverage.step_mm, 0)

@@ -206,3 +206,11 @@ def test_a_corner_measured_after_a_restart_carries_the_whole_model_over(model, s
     corner = small_room("corner", area_mm=((0, 0), (80, 80)), boot=5)
     tuned = trained([corner], Options(epochs=2), parent=model.saved)
     assert np.median(errors_mm(tuned, twin_csi(PLACES_MM, boot=5))) < 6
+
+
+def test_a_noisy_radio_with_one_tone_is_placed_between_its_few_samples(small_room):
+    radio = {"array": "distributed", "subcarriers": 1, "snr_db": 8, "synchronised": False}
+    model = trained([small_room("noisy", step_mm=20, **radio)], Options(epochs=20))
+    assert model.card.method == "map"
+    nearest_mm = 0.3826 * 20  # the mean distance to the nearest grid point
+    assert errors_mm(model, twin_csi(PLACES_MM, start_s=100, **radio)).mean() < nearest_mm
