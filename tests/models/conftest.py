@@ -1,1 +1,1 @@
-from model_fixtures import boardroom, lab, model, run, small_room  # noqa: F401
+from model_fixtures import lab, run, small_room  # noqa: F401

@@ -2,6 +2,12 @@ import numpy as np
 import pytest
 
 from csirig.common.errors import InputError
+from csirig.models.evaluation.score import Scores
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    monkeypatch.setattr(Scores, "draw", lambda self, folder: [])
 
 
 def saved(values, name="positions.npy"):
@@ -10,14 +16,14 @@ def saved(values, name="positions.npy"):
 
 
 @pytest.mark.parametrize("shaped", [lambda mm: mm, lambda mm: mm[:, :2], lambda mm: mm.T.astype(">f4")])
-def test_anyones_estimates_are_scored_beside_the_centre(run, lab, shaped):
+def test_anyones_estimates_are_scored_beside_the_centre(run, lab, shaped, no_pictures):
     result = run("evaluate", saved(shaped(np.add(lab.positions_mm, [3, 4, 9]))), lab.path, "--json")
     assert (result["samples"], result["near_chance"]) == (625, False)
     assert result["estimates"]["mean_mm"] == pytest.approx(5, abs=1e-3)
     assert result["centre"]["mean_mm"] == pytest.approx(0.3826 * 250, rel=0.01)  # from the middle of a square
 
 
-def test_a_split_gives_the_test_samples_and_the_amplitude_neighbour(run, lab):
+def test_a_split_gives_the_test_samples_and_the_amplitude_neighbour(run, lab, no_pictures):
     test = np.isin(lab.sample_id, lab.splits["random"].test)
     found_mm = lab.positions_mm + np.where(test, 2, 0)[:, None] * [1, 0, 0]
     for given_mm in (found_mm, found_mm[test]):

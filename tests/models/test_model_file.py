@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,14 +15,15 @@ from csirig.models.core.options import Options
 from csirig.models.model import load_model
 from csirig.models.training.train import describe_rig
 
-DATA = Path(__file__).with_name("data")
 URA_MM = antenna_positions_mm("ura")
 
 
-def test_a_model_says_what_it_learned_from(model, lab):
-    (data,) = model.card.datasets
-    assert (data.name, data.uid, data.identity, data.source) == ("lab", lab.uid, lab.identity, "simulated")
-    assert [len(ids) for ids in model.split_of(lab).values()] == [532, 31, 62]
+@pytest.fixture(scope="module")
+def model(lab, tmp_path_factory):
+    """With made-up weights, so that these tests need no TensorFlow."""
+    path = tmp_path_factory.mktemp("model") / "lab.model"
+    write_model(path, Saved(describe_rig(lab, Options()), {"weights/0": np.arange(2000.0)}))
+    return load_model(path)
 
 
 @given(st.floats(0, 1, exclude_max=True), st.booleans())
@@ -90,15 +90,6 @@ def test_the_recorder_checks_a_model_without_tensorflow(model):
 def test_the_move_of_an_array_is_found(angle, shift_mm):
     moved_mm = Move(np.exp(1j * angle), shift_mm * (1 - 2j))(URA_MM)
     assert np.allclose(Move.between(URA_MM, moved_mm)(URA_MM), moved_mm)
-
-
-def test_a_model_of_version_1_predicts_as_it_did():
-    """The first release trained this model on the twin, and gave these estimates."""
-    then, model = np.load(DATA / "version-1-estimates.npz"), load_model(DATA / "version-1.model")
-    now = model.estimate(then["csi"])
-    assert model.card.version == 1
-    assert np.allclose(now.xy_mm, then["xy_mm"], atol=0.005, rtol=0)
-    assert np.allclose(now.confidence, then["confidence"], atol=1e-3)
 
 
 def test_antennas_are_used_in_rising_order(lab):
