@@ -258,7 +258,7 @@ class Driver:
 
     def _confirm(self, check: _Check, table: int, last_id: int, slip: Slip) -> None:
         run, references, sensitivity = self._run, check.references, self.gauges.sensitivity
-        shown = slip.largest_mm() < sensitivity.limit_mm(table)
+        shown = slip.is_within(sensitivity.limit_mm(table))
         self._record(check, table, "in place" if shown else "cannot tell", slip)
         if shown:
             references.in_place(table, last_id)

@@ -46,11 +46,9 @@ def keep_those_in_place(
         count = len(samples.unconfirmed[table])
         if count < FEWEST_WORTH_A_SEARCH or references.finest_mm(table, 1) > limit_mm:
             return 0
-        if slip_of(table, count - 1).largest_mm() < limit_mm:
+        if slip_of(table, count - 1).is_within(limit_mm):
             return count
-        return bisect.bisect(
-            range(count - 1), False, key=lambda i: slip_of(table, i).largest_mm() >= limit_mm
-        )
+        return bisect.bisect(range(count - 1), False, key=lambda i: not slip_of(table, i).is_within(limit_mm))
 
     off_mm: dict[int, float] = {}
     for table, limit_mm in limits_mm.items():

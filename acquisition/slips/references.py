@@ -58,7 +58,7 @@ class References:
         self.round: list[Visit] = []  # since the tables last recorded, waited or homed
         self.corrections: Array | None = None  # from the antennas' gains now to those of the baseline
         self.on_alert = False  # after a sign of a change in the room, until a visit finds none
-        self.sees_room = False
+        self.room_limit = math.inf  # the least share of the power that the last visit would call a change
         self.few_antennas = run.instrument.radios[0].antennas < MANY_ANTENNAS
         self._pools: defaultdict[int, dict[int, Visit]] = defaultdict(dict)  # by table and reference
         self._unlearned: defaultdict[int, deque[Visit]] = defaultdict(lambda: deque(maxlen=4 * MOST_POOLED))
@@ -66,6 +66,12 @@ class References:
         self._phases: defaultdict[int, PhaseHistory] = defaultdict(PhaseHistory)
         self._last: tuple[int, Visit] | None = None  # the epoch, and the last visit that found no change
         self._csi = np.empty(0)
+
+    @property
+    def sees_room(self) -> bool:
+        """Whether even a distant door would show."""
+        few, many = room_and_radio.FAINT_DOOR_WITH_FEW_ANTENNAS, room_and_radio.FAINT_DOOR
+        return self.room_limit <= (few if self.few_antennas else many)
 
     def adopt(self, visits: list[dict[int, Comparison]]) -> None:
         """Learns what is usual from the visits that ended a new baseline."""
@@ -103,7 +109,7 @@ class References:
         pool = self._pool(table)
         fresh = [found for visit, found in pool if any(visit is each for each in self.round)]
         slip = _consensus(fresh)
-        if slip.largest_mm() < limit_mm:
+        if slip.is_within(limit_mm):
             return Observation.IN_PLACE, slip
         if _agree(fresh[:2]) and slip.size_mm > max(DRIFT_REACH * limit_mm, SIGMAS_TO_BLAME * slip.sigma_mm):
             return Observation.SHIFTED, slip
@@ -117,7 +123,7 @@ class References:
         """The id of the last sample that the visits since show to be in place, and how well."""
         pool = self._pool(table)
         for count in range(1, len(pool) + 1):
-            if (slip := Slip.of([found for _, found in pool[:count]])).largest_mm() < limit_mm:
+            if (slip := Slip.of([found for _, found in pool[:count]])).is_within(limit_mm):
                 return pool[count - 1][0].last_id, slip
         return None
 
@@ -212,10 +218,7 @@ class References:
         self._last = run.epoch, visit
         if change := _room_change(visit):
             baseline.history.entries.append((visit.age_s, change, visit.drift_discounted))
-        faint = (
-            room_and_radio.FAINT_DOOR_WITH_FEW_ANTENNAS if self.few_antennas else room_and_radio.FAINT_DOOR
-        )
-        self.sees_room = self._room_limit(visit) <= faint
+        self.room_limit = self._room_limit(visit)
         sigmas_mm = [
             visit.found[t].sigma_mm if t in visit.found else math.inf for t in range(len(run.rig.tables))
         ]

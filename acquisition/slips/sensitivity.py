@@ -132,8 +132,9 @@ class Sensitivity:
             result, detail = Result.CANNOT_TELL, "The room differed from the baseline at a check."
         else:
             result = Result.CANNOT_TELL
+            share = min(references.room_limit, 1)
             detail = (
-                "This rig tells only large changes from the room's drift, such as a person nearby. "
+                f"On this rig the room's drift hides a change of under {share:.2%} of the CSI's power. "
                 "A distant door could have opened unnoticed."
             )
         self._run.store.record_claim(Claim.SAME_ROOM, table, result, detail)

@@ -25,6 +25,7 @@ FEWEST_VALUES = 8  # real ones; with fewer, the fit leaves nothing by which to j
 SIGMAS_FOR_95 = 2.45  # in two dimensions
 SIGMAS_TO_CLEAR = 3.0
 SIGMAS_TO_BLAME = 5.0
+MOST_SEEN = 0.75  # of a limit: backlash may add to a slip in full, and creep goes on
 
 
 def stencil_mm(carrier_hz: float) -> Array:
@@ -143,7 +144,10 @@ class Slip:
         """In place if a slip of `smallest_mm` is ruled out. If unsure, visit one more reference."""
         if self.size_mm > max(0.6 * smallest_mm, SIGMAS_TO_BLAME * self.sigma_mm):
             return "slipped"
-        return "in place" if self.largest_mm() < smallest_mm else "unsure"
+        return "in place" if self.is_within(smallest_mm) else "unsure"
+
+    def is_within(self, limit_mm: float) -> bool:
+        return self.largest_mm() < limit_mm and self.size_mm < MOST_SEEN * limit_mm
 
     def largest_mm(self) -> float:
         """The largest slip that these visits leave possible."""
