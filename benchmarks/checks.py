@@ -1,8 +1,9 @@
-"""What the checks add to the paper's campaign, in rig time (simulated)
+"""What the checks add to the paper's stepped campaign, in rig time (simulated)
 
-The whole night runs on the twin's simulated clock, with every homing, baseline, reference visit and trip to
-the switches. To spare the computer, only the ends of each batch are captured: the others take the time
-that `csirig plan` gives them. So retakes, the audit and the timing of a flight are not in these figures.
+Two parts are added. A strip of the area is recorded in full, which gives what checks and retakes add to each
+stop. Then the whole night runs on the twin's simulated clock, with every homing, baseline, reference visit
+and trip to the switches. To spare the computer, it captures only the ends of each leg: the other points take
+the time that `csirig plan` gives them. Retakes that the audit of a whole area calls for are in neither part.
 """
 
 import argparse
@@ -11,10 +12,8 @@ from unittest import mock
 from harness import benchmark, figure
 
 import numpy as np
-from inline_process import inline_live_checks
-from memory_lab import memory_lab
+from simulated_runs import quick_lab
 
-from csirig.acquisition.campaign.fly.flyer import Flyer
 from csirig.acquisition.campaign.loop import run_campaign
 from csirig.acquisition.campaign.recorder import Recorder
 from csirig.acquisition.campaign.remaining import Remaining
@@ -28,14 +27,32 @@ from csirig.labelling.store.metadata import Metadata
 from csirig.rig.motion import move_time_s
 
 
-def night(out, mode, side_mm, **twin_keys):
-    campaign, rig = load_campaign("paper-grid"), load_rig("twin-lab-los")
-    changes = {
-        "grid": campaign.grid.model_copy(update={"area_mm": ((0, 0), (side_mm, side_mm))}),
-        "motion": campaign.motion.model_copy(update={"mode": mode}),
-        "validation": Validation(model="none"),
-    }
-    campaign = campaign.model_copy(update=changes)
+def paper_campaign(area_mm):
+    campaign = load_campaign("paper-grid")
+    grid = campaign.grid.model_copy(update={"area_mm": ((0, 0), area_mm)})
+    return campaign.model_copy(update={"grid": grid, "validation": Validation(model="none")})
+
+
+def added_at_stops(out, rig, area_mm, **twin_keys):
+    """As a share of the time that moves, settling and one capture take."""
+    campaign = paper_campaign(area_mm)
+    campaign = campaign.model_copy(update={"grid": campaign.grid.model_copy(update={"order": "serpentine"})})
+    plan, record, taken_s = make_plan(campaign, rig), Recorder.record, []
+    times_s = stop_times_s(campaign, rig, plan)
+
+    def timed(recorder, points):
+        recorder._run.fleet.move(recorder._run.fleet.everyone(plan.targets_mm[max(points[0] - 1, 0)]))
+        began_s, recorded = clock.monotonic(), record(recorder, points)
+        taken_s.append(clock.monotonic() - began_s)
+        return recorded
+
+    with quick_lab(rig, **twin_keys) as (wired, _), mock.patch.object(Recorder, "record", timed):
+        assert run_campaign(campaign, wired, out).state == "complete"
+    return sum(taken_s) / times_s.sum() - 1
+
+
+def added_between_legs(out, rig, area_mm, **twin_keys):
+    campaign = paper_campaign(area_mm)
     plan, table, record, next_batch = (
         make_plan(campaign, rig),
         rig.tables[0],
@@ -60,11 +77,10 @@ def night(out, mode, side_mm, **twin_keys):
         return all(recorder.restart() or record(recorder, [point]) for point in points)
 
     with (
-        memory_lab(rig, **twin_keys) as (wired, lab),
-        inline_live_checks(),
+        quick_lab(rig, **twin_keys) as (wired, lab),
         mock.patch.object(Remaining, "next_batch", ends_of_next_batch),
         mock.patch.object(Recorder, "record", record_apart),
-        mock.patch.object(Flyer, "lines", lambda *_: []),
+        mock.patch.object(Recorder, "_check_on_time"),  # the strip has counted it
         mock.patch("csirig.acquisition.engine.run.require_room"),
     ):
         run_campaign(campaign, wired, out)
@@ -72,20 +88,23 @@ def night(out, mode, side_mm, **twin_keys):
     with Metadata(out) as metadata, open_dataset(out) as data:
         print({phase: round(spent_s) for phase, spent_s in metadata.fact("time_spent_s").items()})
         alarms = [event for event in metadata.events() if event["kind"] in ("slip", "disturbance", "retake")]
-        name = f"{mode}, {twin_keys['drift_sources']} drift sources"
-        figure(f"{name}: rig time", whole_s / 3600, "h")
-        figure("  added by checks, homing and parking", 100 * (whole_s / times_s.sum() - 1), "%")
+        figure("  rig time", whole_s / 3600, "h")
         figure("  false alarms", len(alarms))
-        figure("  median stated uncertainty, at rest", np.median(data.labels["uncertainty_mm"]), "mm")
+        figure("  median stated uncertainty", np.median(data.labels["uncertainty_mm"]), "mm")
+    return whole_s / times_s.sum() - 1
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("--modes", nargs="+", default=["step", "fly"])
     parser.add_argument("--sources", nargs="+", type=int, default=[32, 512])
     parser.add_argument("--seed", type=int, default=0)
     with benchmark(__doc__, parser) as arguments:
-        for mode in arguments.modes:
-            for sources in arguments.sources:
-                out, side_mm = arguments.work / f"{mode}-{sources}", 200 if arguments.quick else 1250
-                night(out, mode, side_mm, drift_sources=sources, seed=arguments.seed)
+        rig, side_mm = load_rig("twin-lab-los"), 200 if arguments.quick else 1250
+        for sources in arguments.sources:
+            print(f"{sources} drift sources")
+            out, keys = arguments.work / str(sources), {"drift_sources": sources, "seed": arguments.seed}
+            at_stops = added_at_stops(out / "strip", rig, (side_mm, 10), **keys)
+            figure("  added at the stops", 100 * at_stops, "%")
+            between = added_between_legs(out / "night", rig, (side_mm, side_mm), **keys)
+            figure("  added before, between and after the legs", 100 * between, "%")
+            figure("  added in all", 100 * (at_stops + between), "%")

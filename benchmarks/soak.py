@@ -20,7 +20,7 @@ from campaigns import (
 from twin_data import twin_rig
 
 from csirig.acquisition.campaign.loop import run_campaign
-from csirig.acquisition.devices import interlock
+from csirig.acquisition.devices.interlock import Interlock
 from csirig.acquisition.twin_rig import running_twin
 from csirig.common.errors import SafetyStopError
 from csirig.labelling import open_dataset
@@ -43,7 +43,7 @@ def soak(out, side_mm, count, seed, **twin_keys):
                 print(error)
                 if (latches := latches + 1) > 5:
                     raise
-                interlock.clear(rig.name)
+                Interlock(rig).clear()
         truth = twin.truth()
     errors_mm = label_errors_mm(out, truth)
     with Metadata(out) as metadata:

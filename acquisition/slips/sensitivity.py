@@ -16,6 +16,10 @@ LEAST_SHARE = 0.6  # of checks.slip_mm that is left for slips, whatever else a l
 MARGIN = 1.5  # on the figure to paste, as the room will drift further from the baseline
 NEIGHBOUR_WAVELENGTHS = 0.05  # up to this step, a point's neighbours show a slip that is soon undone
 NEIGHBOUR_SIGMA_MM = 0.3  # if one visit to a reference point is at least this good
+PASSING_ERRORS = [
+    "slips that cancel between two checks",
+    "a cable that pulls the antenna aside at some points",
+]
 REPLAYED = "Replayed CSI does not follow the tables, so only the controllers' counters were read."
 
 
@@ -111,33 +115,35 @@ class Sensitivity:
         }
         used = " and ".join(name for name, able in means.items() if able) or "reference points"
         detail = f"A net slip of {run.checks.limit_mm:g} mm is ruled out, by {used}."
-        step_mm = run.store.setup.step_mm or math.inf
-        neighbours_tell = (
-            step_mm <= NEIGHBOUR_WAVELENGTHS * wavelength_mm(run.rig.station.carrier_hz)
-            and references.usual_sigma_mm(table) <= NEIGHBOUR_SIGMA_MM
-            and not references.few_antennas
-        )
-        unchecked = [] if neighbours_tell else ["slips that cancel between two checks"]
-        if not neighbours_tell and run.store.setup.kind == "grid":
-            unchecked.append("a cable that pulls the antenna aside at some points")
+        unchecked = [] if self._neighbours_tell(table, references) else PASSING_ERRORS
         return run.store.record_claim(Claim.POSITION, table, Result.PASSED, detail, unchecked=unchecked)
 
     def _claim_room(self, table: int, references: References, same_room: bool) -> None:
+        store = self._run.store
         if same_room:
-            result, detail = (
-                Result.PASSED,
-                "Reference points showed no step in the room or the radio's phases.",
-            )
-        elif references.sees_room:
-            result, detail = Result.CANNOT_TELL, "The room differed from the baseline at a check."
-        else:
-            result = Result.CANNOT_TELL
+            detail = "Reference points showed no step in the room or the radio's phases."
+            # In a walk-through, people are what is measured.
+            seen = self._neighbours_tell(table, references) or store.setup.kind != "grid"
+            unchecked = [] if seen else ["a person who comes and goes between two checks"]
+            return store.record_claim(Claim.SAME_ROOM, table, Result.PASSED, detail, unchecked=unchecked)
+        detail = "The room differed from the baseline at a check."
+        if not references.sees_room:
             share = min(references.room_limit, 1)
             detail = (
                 f"On this rig the room's drift hides a change of under {share:.2%} of the CSI's power. "
                 "A distant door could have opened unnoticed."
             )
-        self._run.store.record_claim(Claim.SAME_ROOM, table, result, detail)
+        return store.record_claim(Claim.SAME_ROOM, table, Result.CANNOT_TELL, detail)
+
+    def _neighbours_tell(self, table: int, references: References) -> bool:
+        """Whether what comes and goes between two checks would show against the samples around it."""
+        run = self._run
+        step_mm = run.store.setup.step_mm or math.inf
+        return (
+            step_mm <= NEIGHBOUR_WAVELENGTHS * wavelength_mm(run.rig.station.carrier_hz)
+            and references.usual_sigma_mm(table) <= NEIGHBOUR_SIGMA_MM
+            and not references.few_antennas
+        )
 
     def _finest_mm(self, table: int, references: References) -> float:
         by_switches_mm = SWITCHES_MM if self._switches.serves(table) else math.inf

@@ -173,3 +173,9 @@ def test_real_drift_is_no_slip(reference_data, user):
         assert Slip.of([found]).verdict() != "slipped"
         assert found.mismatch < CHANGED
         drift.learn(found.change)
+
+
+def test_a_slip_just_under_the_limit_is_not_in_place():
+    assert Slip(np.array([0.3, 0]), 0.01).is_within(0.5)
+    assert not Slip(np.array([0.46, 0]), 0.01).is_within(0.5)  # backlash would take it past
+    assert not Slip(np.zeros(2), 0.2).is_within(0.5)

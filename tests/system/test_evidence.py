@@ -62,6 +62,7 @@ def test_any_radio_s_small_slip_is_mended_where_the_switches_can_be_touched(out,
         assert_right(out, lab.truth())
     assert len(messages(out, "slip")) == 1
     assert "disturbance" not in event_kinds(out)
+    assert "slips that cancel between two checks" in judge(out).claims[Claim.POSITION].unchecked
 
 
 @pytest.mark.parametrize(
@@ -129,6 +130,22 @@ def test_a_point_that_fails_every_retake_is_rejected_and_named(out):
         lab.tables[0].board.carriage.pulls.clear()
         assert run_campaign(settled_campaign((60, 40)), rig, out).state == "complete"
         assert_right(out, lab.truth())
+
+
+def test_a_station_that_stays_one_frame_late_leaves_no_wrong_label(out):
+    late = {"kind": "stale_frames", "behind": 1, "fresh_stamps": True, "duration_s": np.inf}
+    with quick_lab(small_rig(2)) as (rig, lab), injecting(lab, {20: late}):
+        assert run_campaign(settled_campaign((30, 30)), rig, out).state == "incomplete"
+        assert_supported(out, lab.truth())
+
+
+@pytest.mark.parametrize(("antennas", "step_mm", "shows"), [(64, 5, True), (64, 50, False), (4, 5, False)])
+def test_a_dataset_says_whether_what_comes_and_goes_would_have_shown(out, antennas, step_mm, shows):
+    with quick_lab(small_rig(1, antennas, drift_sources=0)) as (rig, _):
+        assert run_campaign(coarse((6 * step_mm, 6 * step_mm), step_mm), rig, out).state == "complete"
+    for claim in Claim.POSITION, Claim.SAME_ROOM:
+        check = judge(out).claims[claim]
+        assert (check.result, not check.unchecked) == (Result.PASSED, shows)
 
 
 def test_an_interrupted_audit_is_owed_and_then_needs_no_transmitter(out, monkeypatch):
