@@ -17,6 +17,7 @@ from .station_speed import USUAL_EXCHANGE_S, USUAL_SUBCARRIERS
 
 HOMING_S = 12
 SWITCHES_S = 20  # of touching them, for their places and for the backlash
+GEOMETRY_S = 45  # of testing each table against the array
 CALIBRATION_S = 16  # of flying
 LABEL_BYTES = 1000  # a sample's row in SQLite and in its shard, and what the live audit keeps of it
 
@@ -121,4 +122,4 @@ def _checks_s(rig: RigFile, plan: Plan, settle_s: float, exchange_s: float) -> f
     nearest_mm = references_mm[np.abs(ends_mm[:, None] - references_mm).max((2, 3)).argmin(1)]
     ways_mm = np.abs([nearest_mm - ends_mm, next_mm - nearest_mm, next_mm - ends_mm]).max((2, 3))
     there_s, onward_s, direct_s = _straight_s(table, ways_mm)
-    return float(survey_s + home_s + proof_s + (there_s + visit_s + onward_s - direct_s).sum())
+    return float(survey_s + home_s + proof_s + GEOMETRY_S + (there_s + visit_s + onward_s - direct_s).sum())

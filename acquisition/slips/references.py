@@ -111,7 +111,10 @@ class References:
         slip = _consensus(fresh)
         if slip.is_within(limit_mm):
             return Observation.IN_PLACE, slip
-        if _agree(fresh[:2]) and slip.size_mm > max(DRIFT_REACH * limit_mm, SIGMAS_TO_BLAME * slip.sigma_mm):
+        agreed = (
+            _agree(fresh[:2]) or len(self.baseline.points) == 1
+        )  # where users stand still, it is their place
+        if agreed and slip.size_mm > max(DRIFT_REACH * limit_mm, SIGMAS_TO_BLAME * slip.sigma_mm):
             return Observation.SHIFTED, slip
         for count in range(len(fresh), len(pool) + 1):
             pooled = _consensus([found for _, found in pool[:count]])
