@@ -1,13 +1,17 @@
-"""Sample checks, references and the audit on the twin (simulated)"""
+"""Sample checks, references and the audit (simulated, unless marked as measured)"""
 
 import argparse
 import copy
+import os
+import shutil
 import time
 from collections import defaultdict
+from pathlib import Path
 
 from harness import benchmark, figure, run_command
 
 import numpy as np
+from still_room import StillRoom, rows_mm, write_still_dataset
 from twin_data import CARRIER_HZ, TwinRadio, write_twin_dataset
 
 from csirig.labelling import open_dataset
@@ -15,6 +19,8 @@ from csirig.labelling.audit.whole_dataset import audit
 from csirig.labelling.checks.checker import SampleChecker
 from csirig.labelling.dsp.fingerprint import CAPTURES, Fingerprint, Slip, average, stencil_mm
 from csirig.labelling.dsp.room_drift import RoomDrift
+from csirig.labelling.exchange.importing import import_dataset
+from csirig.labelling.exchange.source import Supplied
 
 RADIOS = {"LoS": {}, "nLoS, unsynchronised": {"room": "lab-nlos", "synchronised": False}}
 SURPRISES = {
@@ -123,6 +129,59 @@ def cancelling_slips(folder, name, side_mm):
     figure(f"{name}: of {(off_mm == 0).sum():,} others, blamed", (suspect & (off_mm == 0)).sum())
 
 
+def still_room(folder, width_mm, height_mm):
+    """A room that shares no code with the twin, and never drifts."""
+    write_still_dataset(folder, StillRoom(), rows_mm(width_mm, height_mm), tables=range(4))
+    with open_dataset(folder) as dataset:
+        name = f"still room, {width_mm} x {height_mm} mm: of {len(dataset):,} right labels, blamed"
+        figure(name, len(audit(dataset).suspects))
+
+
+def measured_suspects(folder, arrays, track_rows=None):
+    """One for each sample of `arrays`. With `track_rows`, the labels come from those."""
+    folder.mkdir()
+    np.savez(folder / "csi.npz", **arrays)
+    supplied = Supplied(trajectory=None if track_rows is None else folder / "track.csv")
+    if supplied.trajectory:
+        np.savetxt(supplied.trajectory, track_rows, "%.6f", ",", header="time,x_m,y_m,z_m")
+    import_dataset(folder / "csi.npz", folder / "data", supplied=supplied)
+    suspect = np.zeros(len(arrays["csi"]), bool)
+    with open_dataset(folder / "data") as dataset:
+        suspect[dataset.point] = audit(dataset).suspect
+    shutil.rmtree(folder)
+    return suspect
+
+
+def measured(folder, source, part, name, trials):
+    """Wi-Fi CSI on ten arcs. In each trial, 30 consecutive labels of each arc are shifted by 10 mm."""
+    arrays, rng = dict(np.load(source / f"los-a-{part}.npz")), np.random.default_rng(2)
+    track_rows = np.loadtxt(source / "los-a-trajectory.csv", delimiter=",", skiprows=1)
+    time_s, arcs = arrays["time_ns"] / 1e9, [arrays["arc"] == arc for arc in np.unique(arrays["arc"])]
+    figure(
+        f"measured, {name}: of {len(time_s):,} right labels, blamed", measured_suspects(folder, arrays).sum()
+    )
+    counts = defaultdict(list)
+    for _ in range(trials):
+        labels_mm, rows, wrong = arrays["position_mm"].copy(), track_rows.copy(), np.zeros(len(time_s), bool)
+        for arc in arcs:
+            run, angle = rng.choice(np.flatnonzero(arc)[:-30]) + np.arange(30), rng.uniform(0, 2 * np.pi)
+            shift_mm, wrong[run] = 10 * np.array([np.cos(angle), np.sin(angle)]), True
+            labels_mm[run, :2] += shift_mm
+            during = (rows[:, 0] > time_s[run[0]] - 0.01) & (rows[:, 0] < time_s[run[-1]] + 0.01)
+            rows[during, 1:3] += shift_mm / 1000
+        for where, suspect in (
+            ("labels", measured_suspects(folder, arrays | {"position_mm": labels_mm})),
+            ("tracker's rows", measured_suspects(folder, arrays, rows)),
+        ):
+            counts[where] += [(suspect[arc & wrong].sum(), suspect[arc & ~wrong].sum()) for arc in arcs]
+    for where, pairs in counts.items():
+        found, blamed = np.transpose(pairs)
+        figure(
+            f"measured, {name}: of {len(found)} shifts in the {where}, 24 of 30 found", (found >= 24).sum()
+        )
+        figure("  the most right labels blamed beside one", blamed.max())
+
+
 def whole_audit(folder):
     """The command fails if it finds a suspect."""
     cost = run_command("audit", folder)
@@ -133,7 +192,7 @@ def whole_audit(folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("--only", choices=["checks", "references", "slips", "whole"])
+    parser.add_argument("--only", choices=["checks", "references", "slips", "still", "measured", "whole"])
     parser.add_argument("--dataset", help="a clean campaign to audit, in place of a new one")
     with benchmark(__doc__, parser) as arguments:
         quick, wanted = arguments.quick, lambda part: arguments.only in (None, part)
@@ -144,6 +203,14 @@ if __name__ == "__main__":
                 references(name, 3 if quick else 75)
             if wanted("slips"):
                 cancelling_slips(arguments.work / name, name, 125 if quick else 500)
+        if wanted("still"):
+            for width_mm, height_mm in [(100, 20)] if quick else [(1250, 20), (250, 250)]:
+                still_room(arguments.work / f"still-{width_mm}", width_mm, height_mm)
+        if wanted("measured") and (reference := os.environ.get("CSIRIG_REFERENCE_DATA")):
+            for part, name in [("train", "four laps"), ("test", "one lap")][quick:]:
+                measured(arguments.work / part, Path(reference, "data/wsr"), part, name, 1 if quick else 5)
+        elif wanted("measured"):
+            print("measured: skipped; set CSIRIG_REFERENCE_DATA")
         if wanted("whole"):
             area_mm = ((0, 0), (100, 100) if quick else (1250, 1250))
             whole_audit(arguments.dataset or write_twin_dataset(arguments.work / "clean", area_mm=area_mm))

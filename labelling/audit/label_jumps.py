@@ -23,6 +23,7 @@ LEAST_JUMP = 0.05  # wavelengths
 JUMP_OVER_JITTER = 5
 STEADY_STEPS = 3  # on either side of a jump, which give the step that was to be expected
 SLOW_STEPS = 5  # over which a jump may be spread
+QUICKEST_JUMP_NS = 10**8  # nothing that carries an antenna steps aside and stops in less
 SMOOTH_CSI = 5  # times the change over the steps around; a larger one at a jump shows a real jump
 MOST_JUMPS = 256  # that are tried
 PROBES, LINKS = 12, 8  # samples of a stretch that are tested, and neighbours of each for either place
@@ -48,6 +49,7 @@ class LabelJumps:
         self._track, self._placer, self._rows = track, placer, track.visit_starts
         self._trusted, self._readable = trusted.copy(), trusted[self._rows]
         self._paused = track.paused[self._rows[1:] - 1]
+        self._intervals_ns = np.diff(track.time_ns[self._rows]).astype(float)
 
     def misplaced(self) -> Iterator[Misplaced]:
         if len(self._rows) < 2 * STEADY_STEPS + 2:
@@ -129,7 +131,7 @@ class LabelJumps:
 
     def _took_their_time(self, usual_mm: Array, jumps_mm: Array) -> Array:
         """Whether a step is longer because more time passed, as where packets were lost."""
-        intervals_ns = np.diff(self._track.time_ns[self._rows]).astype(float)
+        intervals_ns = self._intervals_ns
         usual_ns = median_filter(intervals_ns, 2 * STEADY_STEPS + 1, mode="mirror")
         more = np.divide(intervals_ns - usual_ns, usual_ns, out=np.zeros(len(usual_ns)), where=usual_ns > 0)
         return _is_opposite(-more[:, None] * usual_mm, jumps_mm)
@@ -181,8 +183,13 @@ class LabelJumps:
         return left / (LEFT_BETWEEN_JUMPS if between_jumps else LEFT_AFTER_A_JUMP)
 
     def _left_at_ends(self, stretch: Misplaced) -> float:
-        """Likewise, for a path that runs on steadily at both ends. It needs no other pass."""
+        """Likewise, for a path that runs on steadily at both ends. It needs no other pass.
+
+        With few antennas that is weak evidence, so it counts only where there was no time for a real jump.
+        """
         cuts = self._track.visit[stretch.rows[[0, -1]]] - [1, 0]
+        if not ((self._intervals_ns[cuts] > 0) & (self._intervals_ns[cuts] < QUICKEST_JUMP_NS)).all():
+            return np.inf
         visits = (cuts[:, None] + np.arange(-STEADY_STEPS, STEADY_STEPS + 2)).clip(0, len(self._rows) - 1)
         first, second = np.triu_indices(visits.shape[1], 1)
         earlier, later = (visits[:, at[second - first <= STEADY_STEPS]] for at in (first, second))

@@ -20,9 +20,10 @@ def imported(folder, **arrays):
     return folder
 
 
-def recorded(folder, true_mm, labels_mm, **options):
-    room = StillRoom(**{"side": 3, "tones": 32} | options)
-    return imported(folder, csi=room.csi(true_mm), position_mm=labels_mm, frequency_hz=room.frequencies_hz)
+def recorded(folder, true_mm, labels_mm, interval_ns=0, **options):
+    room, time_ns = StillRoom(**{"side": 3, "tones": 32} | options), interval_ns * np.arange(len(true_mm))
+    arrays = {"position_mm": labels_mm, "frequency_hz": room.frequencies_hz, "time_ns": time_ns}
+    return imported(folder, csi=room.csi(true_mm), **arrays)
 
 
 def audited(folder):
@@ -69,14 +70,16 @@ def test_a_dataset_that_is_being_written_is_audited_and_left_alone(tmp_path, csi
 def test_labels_that_leave_a_lone_path_over_a_few_steps_and_return_are_found(tmp_path, steps):
     true_mm = TABLES_MM[0] + np.outer(np.arange(120), [8, 0, 0])
     off = np.interp(np.arange(120), [40 - steps[0], 40, 69, 69 + steps[1]], [0, 1, 1, 0])
-    suspect = audited(recorded(tmp_path / "data", true_mm, true_mm + np.outer(off, [0, 25, 0]))).suspect
+    labels_mm = true_mm + np.outer(off, [0, 25, 0])
+    suspect = audited(recorded(tmp_path / "data", true_mm, labels_mm, 30_000_000)).suspect
     assert suspect[40:70].all() and not suspect[:34].any() and not suspect[76:].any()
 
 
-def test_a_path_that_really_steps_aside_and_back_has_no_suspects(tmp_path):
+@pytest.mark.parametrize("interval_ns", [30_000_000, 300_000_000])
+def test_a_path_that_really_steps_aside_and_back_has_no_suspects(tmp_path, interval_ns):
     true_mm = TABLES_MM[0] + np.outer(np.arange(120), [8, 0, 0])
     true_mm[40:70, 1] += 15
-    assert not audited(recorded(tmp_path / "data", true_mm, true_mm)).suspects
+    assert not audited(recorded(tmp_path / "data", true_mm, true_mm, interval_ns)).suspects
 
 
 def test_a_shifted_row_is_found_and_nothing_else(tmp_path):
