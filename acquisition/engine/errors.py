@@ -24,6 +24,14 @@ class UnusableCsiError(DeviceError):
         return f"its user's CSI stayed unusable: {FIXES.get(finding, finding.describe())}"
 
 
+class SwappedUsersError(UnusableCsiError):
+    def __init__(self, tables: list[int]) -> None:
+        super().__init__(dict.fromkeys(tables, Finding.LEAKED))
+
+    def reason(self, table: int) -> str:
+        return "its user's slot now holds another table's channel. Check which user each transmitter is"
+
+
 class StationBehindError(DeviceError):
     """The station's frames stayed older than their stamps."""
 

@@ -16,13 +16,15 @@ from ...labelling.checks.channel_distance import ChannelDistance, Signature
 from ...labelling.checks.freshness import (
     CLEARLY,
     Doubt,
+    Excursion,
+    ExcursionTally,
     ExcursionWays,
     FalseDoubts,
     PlaceMemory,
-    Timing,
     judge_excursion,
     repeated_users,
 )
+from ...labelling.checks.swaps import SwapCheck
 from ...labelling.findings import Finding
 from .errors import StationBehindError, UnusableCsiError
 from .events import Event
@@ -32,10 +34,12 @@ if TYPE_CHECKING:
 
 REST_CAPTURES = 24  # of which the first third only empty a queue
 BURSTS = (3, 8, 24, 72)  # captures at each place of an excursion, by attempt; more than any queue holds
-DIRECTIONS = 3  # that must all leave a channel unchanged; in free space, one may be blind
+MOST_ATTEMPTS = 5  # at an excursion, while none has shown a fault
+LONG_TRIES = 3  # at the start, for a radio that did not see the first
 OLDER_BEYOND = 1 / 16  # wavelengths
 LONGEST_DWELL_S = 0.3
 ALWAYS_BEYOND = 5  # times the tolerance: a doubt over so long a step is worth any number of short excursions
+FROZEN = "the channel stays as it is when the tables move"
 COSTLY = (
     "steps change this radio's channel too little to show that a frame is new, so csirig moves aside and "
     "back to see. Larger steps, more antennas, a better SNR or a larger checks.slip_mm would save that time"
@@ -53,6 +57,7 @@ class FreshFrames:
         self._instrument, self._fleet, self._report = instrument, instrument.fleet, report
         self.distance = ChannelDistance(instrument.bands[0])
         self._memory = PlaceMemory(self.distance)
+        self._swaps = SwapCheck(self.distance)
         tables = len(instrument.users)
         self.started = False
         self.lapses = 0  # how often frames proved to be stale
@@ -92,10 +97,9 @@ class FreshFrames:
         self.distance.learn([self.distance.signature(csi) for csi in at_rest])
         self._never_repeats = np.mean(list(map(self._repeated, at_rest, at_rest[1:])), axis=0) < 0.25
         self.check()
-        for _ in range(ExcursionWays.MOST_TRIES):
-            if not self._ways.worth_another_try[self._fleet.active].any():
-                break
-            self.check(first_attempt=2)  # a long queue also hides a move
+        for _ in range(LONG_TRIES):
+            if not self.sees_moves[self._fleet.active].all():
+                self.check(longest=True)  # and with more captures, since a long queue also hides a move
         self.started = True
 
     def accepts(self, csi: Array, one_sided: bool = False, just_before: Array | None = None) -> bool:
@@ -107,7 +111,7 @@ class FreshFrames:
         if not self.started:
             return True
         places_mm, signature = self._fleet.readback_mm, self.distance.signature(csi)
-        doubts = self._doubts(places_mm, signature, 0)
+        doubts = self._doubts(places_mm, signature)
         just_checked, self._just_checked = self._just_checked, False
         if just_checked and self._latest:  # it must show what the excursion ended on
             self._unbroken &= (doubts[:, Doubt.LAST_PLACE] == 0) | ~self._differ(self._latest[1], signature)
@@ -118,23 +122,32 @@ class FreshFrames:
                 self._settle(doubts, signature, one_sided)
                 self._just_checked = True
                 return False
-            self._let_pass(doubts)
+            self._unbroken &= (doubts[:, Doubt.LAST_PLACE] == 0) & (doubts[:, Doubt.STILL_MOVING] == 0)
+            self._false_doubts.count(doubts)
         self._keep(places_mm, signature)
         return True
 
-    def accepts_in_flight(self, places_mm: Array, csi: Array, beyond_mm: float) -> bool:
+    def accepts_in_flight(self, places_mm: Array, csi: Array) -> bool:
         """As `accepts`, of a capture whose place is passed, so that a doubt cannot be settled."""
         signature = self.distance.signature(csi)
-        doubts = self._doubts(places_mm, signature, beyond_mm)
-        doubtful = self._follows_up(doubts)
-        self._let_pass(doubts)
+        doubts = self._doubts(places_mm, signature)
+        self._unbroken &= doubts[:, Doubt.LAST_PLACE] == 0
         self._keep(places_mm, signature)
-        return not doubtful
+        return not doubts[self._fleet.active].any()
 
     def remember(self, csi: Array) -> None:
         """A later capture at the same place."""
         if self.started:
             self._keep(self._fleet.readback_mm, self.distance.signature(csi))
+
+    def swapped(self) -> list[int]:
+        """The tables whose last captures hold each other's channel, as it was at an earlier visit there.
+
+        Only where the radio sees too little for a reference point or the user check to show that.
+        """
+        if not self.started or not self._latest or self._ways.short[self._fleet.active].all():
+            return []
+        return self._swaps.swapped(*self._latest)
 
     def frozen(self, before: Array, after: Array) -> list[int]:
         """The tables whose two captures hold one estimate, on a radio whose phase is new in every capture."""
@@ -153,51 +166,46 @@ class FreshFrames:
         _, csi = self._instrument.capture(clock.monotonic_ns() + round(min(move_s, LONGEST_DWELL_S) * 1e9))
         return not self._differ(before, self.distance.signature(csi), CLEARLY)[self._fleet.active].any()
 
-    def check(self, one_sided: bool = False, here: Signature | None = None, first_attempt: int = 0) -> bool:
-        """Makes excursions until the station is on time. False if the room is too restless to tell.
+    def check(self, one_sided: bool = False, here: Signature | None = None, longest: bool = False) -> bool:
+        """Makes excursions until the station is on time. False if that cannot be told, as in a restless room.
 
         `here` is a capture that was just taken.
         Raises StationBehindError or UnusableCsiError if it stays late or frozen.
         """
-        tables, lapses = self._fleet.active, self.lapses
-        active = np.isin(np.arange(len(self.own_user)), tables)
-        moved, unchanged = np.zeros_like(active), np.zeros(len(active), int)
+        lapses, ways = (
+            self.lapses,
+            deepcopy(self._ways),
+        )  # a frozen station must not teach what is hard to see
+        tally = ExcursionTally(self._ways, self._fleet.active)
         problem: DeviceError | None = None
-        ways = deepcopy(self._ways)  # a frozen station must not teach that moves are hard to see
-        unsteady_in_a_row = 0
-        for attempt in self._instrument.attempts(least=len(BURSTS) + 1):
-            asides_mm = {t: self._instrument.beside(t, *self._ways.choose(t, attempt)) for t in tables}
-            visits = self._excursion(asides_mm, first_attempt + attempt, one_sided, None if attempt else here)
-            found = judge_excursion(self.distance, *visits)
-            timings = np.where(active, found.timing, Timing.UNCHANGED)
-            must_show = active & self._ways.must_show(found.noise)
-            behind = int(found.behind[timings == Timing.LATE].max(initial=0))
-            moved = (moved | (timings == Timing.ON_TIME)) & (not behind)
-            unchanged += timings == Timing.UNCHANGED
-            if steady := np.isin(timings, (Timing.ON_TIME, Timing.UNCHANGED)).all():
-                self.distance.learn(visits[-1][-4:])
-                for table, aside_mm in asides_mm.items():
-                    ways.learn(table, np.subtract(aside_mm, self._fleet.target_mm[table]), found)
-            if steady and not (must_show & ~moved).any():
+        for attempt in self._instrument.attempts(least=MOST_ATTEMPTS):
+            moves_mm, found = self._excursion(attempt, longest, one_sided, None if attempt else here)
+            tally.add(moves_mm, found)
+            if tally.steady:
+                for table in self._fleet.active:
+                    ways.learn(table, moves_mm[table], found)
+            if tally.on_time:
                 self._ways = ways if self.lapses == lapses else self._ways
-                self._unbroken = moved & self.sees_moves
+                self._unbroken = tally.moved & self.sees_moves
                 return True
-            problem = None
-            unsteady_in_a_row = 0 if steady or behind else unsteady_in_a_row + 1  # a fault's end gives one
-            if behind:
-                problem = StationBehindError(behind)
-            elif frozen := np.flatnonzero(must_show & ~moved & (unchanged >= DIRECTIONS)).tolist():
-                problem = UnusableCsiError(dict.fromkeys(frozen, Finding.STALE))
-            elif attempt >= len(BURSTS) - 1 and unsteady_in_a_row > 1:
+            if tally.behind:
+                problem, message = (late := StationBehindError(tally.behind)), str(late)
+            elif tally.frozen:
+                problem, message = UnusableCsiError(dict.fromkeys(tally.frozen, Finding.STALE)), FROZEN
+            elif problem:  # its end may have spoilt this one excursion
+                problem = None
+                continue
+            elif attempt + 1 < MOST_ATTEMPTS:
+                continue
+            else:
                 break
-            if problem and self.lapses == lapses:
-                self._note_lapse(
-                    str(problem) if behind else "the channel stays as it is when the tables move"
-                )
+            if self.lapses == lapses:
+                self._note_lapse(message)
         if problem:
             raise problem
+        self._ways = ways if self.lapses == lapses and tally.steady else self._ways
         self._unbroken[:] = False
-        self._false_doubts.count(np.ones((len(active), len(Doubt))))  # so as not to try again at once
+        self._false_doubts.count(np.ones((len(self.own_user), len(Doubt))))  # so as not to try again at once
         return False
 
     def _settle(self, doubts: Array, signature: Signature, one_sided: bool) -> None:
@@ -215,16 +223,35 @@ class FreshFrames:
             self._report(Event.PROVED, COSTLY)
 
     def _excursion(
-        self, asides_mm: Mapping[int, XY], attempt: int, one_sided: bool, here: Signature | None
-    ) -> tuple[Signature, list[Signature], list[Signature]]:
-        """The capture before it, and those aside and back. Each attempt stays longer."""
-        here_mm = {table: self._fleet.target_mm[table] for table in asides_mm}
-        captures = BURSTS[min(attempt, len(BURSTS) - 1)] + attempt % 2
-        # A delay may be a time, and not a count.
-        dwell_s = min(self._instrument.move_s, 1) * min(0.2 + attempt / 2, 2)
+        self, attempt: int, longest: bool, one_sided: bool, here: Signature | None
+    ) -> tuple[Array, Excursion]:
+        """How far each table went, (tables, 2), and what that showed. Each attempt stays longer."""
+        instrument, tables = self._instrument, self._fleet.active
+        here_mm = {table: self._fleet.target_mm[table] for table in tables}
+        aside_mm = {table: self._aside_mm(table, attempt, longest) for table in tables}
+        moves_mm = np.zeros((len(self.own_user), 2))
+        moves_mm[tables] = np.subtract(list(aside_mm.values()), list(here_mm.values())).reshape(-1, 2)
+        patience = attempt + 2 * longest
+        captures = BURSTS[min(patience, len(BURSTS) - 1)] + attempt % 2
+        dwell_s = min(instrument.move_s, 1) * min(0.2 + patience / 2, 2)  # a delay may be a time, not a count
         here = here or self._visit({}, captures, dwell_s)[-1]
-        aside = self._visit(asides_mm, captures, dwell_s)
-        return here, aside, self._visit(here_mm, captures, dwell_s, one_sided)
+        aside, back = (
+            self._visit(aside_mm, captures, dwell_s),
+            self._visit(here_mm, captures, dwell_s, one_sided),
+        )
+        found = judge_excursion(self.distance, here, aside, back)
+        if found.steady[tables].all():
+            self.distance.learn(back[-4:])
+        return moves_mm, found
+
+    def _aside_mm(self, table: int, attempt: int, longest: bool) -> XY:
+        """In the chosen direction, unless the table has next to no room there."""
+        directions, length_mm = self._ways.choose(table, attempt, longest)
+        aside_mm = self._instrument.beside(table, directions[:1], length_mm)
+        room_mm = np.abs(np.subtract(aside_mm, self._fleet.target_mm[table])).max()
+        if room_mm < min(0.9 * length_mm, self._instrument.wavelength_mm / 8):
+            return self._instrument.beside(table, directions, length_mm)
+        return aside_mm
 
     def _visit(
         self, targets_mm: Mapping[int, XY], captures: int, dwell_s: float, one_sided: bool = False
@@ -244,12 +271,13 @@ class FreshFrames:
     def _repeated(self, before: Array, after: Array) -> Array:
         return repeated_users(self._instrument.bands[0], before, after)
 
-    def _doubts(self, places_mm: Array, signature: Signature, beyond_mm: float) -> Array:
+    def _doubts(self, places_mm: Array, signature: Signature) -> Array:
         """(tables, kinds of doubt): 0 where there is none."""
-        beyond_mm = max(beyond_mm, self.harmless_mm)
-        older_mm = max(beyond_mm, OLDER_BEYOND * self._instrument.wavelength_mm)
+        older_mm = max(self.harmless_mm, OLDER_BEYOND * self._instrument.wavelength_mm)
         doubts = np.zeros((len(places_mm), len(Doubt)))
-        doubts[:, : Doubt.STILL_MOVING] = self._memory.matches(places_mm, signature, beyond_mm, older_mm)
+        doubts[:, : Doubt.STILL_MOVING] = self._memory.matches(
+            places_mm, signature, self.harmless_mm, older_mm
+        )
         return doubts
 
     def _follows_up(self, doubts: Array) -> bool:
@@ -263,10 +291,6 @@ class FreshFrames:
         """Whether a table's steps show again, so that an excursion would let its captures count as fresh."""
         calm = self._false_doubts.none_lately & ~doubts.any(1)
         return bool((calm & self.sees_moves & ~self._unbroken)[self._fleet.active].any())
-
-    def _let_pass(self, doubts: Array) -> None:
-        self._unbroken &= (doubts[:, Doubt.LAST_PLACE] == 0) & (doubts[:, Doubt.STILL_MOVING] == 0)
-        self._false_doubts.count(doubts)
 
     def _note_lapse(self, message: str) -> None:
         self.lapses += 1

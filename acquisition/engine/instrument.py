@@ -21,7 +21,7 @@ from ...labelling.findings import NEVER_THE_CHANNEL, Finding
 from ...rig.radio import Frame, StationError
 from ..devices.hooks import HookError, Hooks
 from ..devices.open_rig import Hardware
-from .errors import UnusableCsiError
+from .errors import SwappedUsersError, UnusableCsiError
 from .events import Event
 from .fresh_frames import FreshFrames
 from .labeller import Measurement
@@ -69,7 +69,6 @@ class Instrument:
         self.move_s = 0.0  # from the last capture before the latest move until the tables stopped
         self._captured_ns, self._capture_ns = clock.monotonic_ns(), 0
         self._leaks = LeakCheck(self.bands[0], self.users)
-        self._judged: Frame | None = None
         self.fresh = FreshFrames(self, self._supervision.report, self._supervision.tolerance_mm)
 
     def restart_radio(self) -> None:
@@ -104,17 +103,11 @@ class Instrument:
             frame, csi, just_before = self._settled_capture()
             self.fleet.check_still()
             if self.fresh.accepts(csi, just_before=just_before):
-                self._judged = frame
                 return self.at_rest(point, frame, csi)
 
-    def in_flight(self, measurement: Measurement, beyond_mm: float) -> Measurement | None:
-        """A flown measurement with its freshness, or None if that is in doubt. Give all of them, in order.
-
-        Captures within `beyond_mm` of each other may be alike.
-        """
-        if measurement.frame is self._judged or not self.fresh.started:
-            return measurement
-        if not self.fresh.accepts_in_flight(measurement.carriages_mm, measurement.csi, beyond_mm):
+    def in_flight(self, measurement: Measurement) -> Measurement | None:
+        """A flown measurement with its freshness, or None if that is in doubt. Give all of them, in order."""
+        if not self.fresh.accepts_in_flight(measurement.carriages_mm, measurement.csi):
             return None
         return replace(measurement, fresh=self.fresh.fresh)
 
@@ -187,6 +180,8 @@ class Instrument:
     ) -> Measurement:
         """Goes there, for a measurement that is no sample. Its CSI is the mean of so many usable captures."""
         taken = self._burst(targets_mm, captures, one_sided)
+        if swapped := self.fresh.swapped():
+            raise SwappedUsersError(swapped)
         frame, csi = taken[0]
         if captures > 1:
             stack = np.stack([csi for _, csi in taken], axis=1)

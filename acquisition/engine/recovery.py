@@ -7,11 +7,13 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import DeviceError, InputError, SafetyStopError
+from ...labelling.findings import Finding
+from ...labelling.records import State
 from ...rig.radio import StationError, StationRestartedError
 from ...rig.table import LimitAlarmError, TableError
 from ..devices.fleet import TablesFailedError
 from ..geometry.check import prove_geometry
-from .errors import StationBehindError, UnusableCsiError
+from .errors import StationBehindError, SwappedUsersError, UnusableCsiError
 from .events import Event
 from .run import Run
 from .startup_checks import prove_users, wait_until_warm
@@ -65,6 +67,10 @@ class Recovery:
             except UnusableCsiError as error:
                 for table in error.findings:
                     run.give_up(table, error.reason(table))
+                if isinstance(error, SwappedUsersError):  # since some time after the last check
+                    labels = run.store.labels(State.PROVISIONAL)
+                    spoilt = labels["sample_id"][np.isin(labels["table"], list(error.findings))]
+                    run.store.reject(spoilt, Finding.LEAKED.describe())
             except StationBehindError as error:
                 raise WindDown("incomplete", str(error)) from error
 

@@ -44,6 +44,10 @@ class Excursion:
     behind: Array  # captures after a move that did not yet show the new place
     noise: Array  # share of the power
 
+    @property
+    def steady(self) -> Array:
+        return (self.timing == Timing.ON_TIME) | (self.timing == Timing.UNCHANGED)
+
 
 def judge_excursion(
     distance: ChannelDistance, here: Signature, aside: Sequence[Signature], back: Sequence[Signature]
@@ -85,45 +89,71 @@ class ExcursionWays:
     """For each table and direction, how long an excursion must be to show well. Arrays are by table."""
 
     DIRECTIONS = ((1, 1), (1, -1), (1, 0), (0, 1))
-    MOST_TRIES = 2 * len(DIRECTIONS)  # find a way, if there is one
     AIM = 5 * CLEARLY
 
     def __init__(self, tables: int, wavelength_mm: float) -> None:
         self._wavelength_mm = wavelength_mm
-        self._lengths = np.full((tables, len(self.DIRECTIONS)), 1 / 4)  # in wavelengths
+        self._lengths_mm = np.full((tables, len(self.DIRECTIONS)), wavelength_mm / 4)
+        self._measured = np.zeros(self._lengths_mm.shape, bool)  # the others are guesses
         self._noise = np.ones(tables)  # when an excursion last showed
         self.seen = np.zeros(tables, bool)
 
     @property
-    def short(self) -> Array:
-        """Whether one is quick enough to be made at every stop."""
-        return self.seen & (self._lengths.min(1) <= 1 / 4)
+    def best_mm(self) -> Array:
+        return np.where(self._measured, self._lengths_mm, np.inf).min(1)
 
     @property
-    def worth_another_try(self) -> Array:
-        return ~self.seen & (self._lengths.min(1) <= 1)
+    def short(self) -> Array:
+        """Whether one is quick enough to be made at every stop."""
+        return self.best_mm <= self._wavelength_mm / 4
 
     def must_show(self, noise: Array) -> Array:
         """A channel that is faint here, or hardly moves at all, proves nothing by staying as it is."""
-        return self.seen & (self._lengths.min(1) <= 1 / 2) & (noise < 4 * self._noise + 1e-3)
+        return (self.best_mm <= self._wavelength_mm / 2) & (noise < 4 * self._noise + 1e-3)
 
-    def choose(self, table: int, attempt: int) -> tuple[list[XY], float]:
-        """Directions, the best first, and a length in mm. Each attempt takes the next, and goes farther."""
-        order = np.roll(self._lengths[table].argsort(kind="stable"), -attempt).tolist()
-        length = min(self._lengths[table, order[0]] * 2 ** min(attempt, 4), 1)
-        return [self.DIRECTIONS[way] for way in order], float(length * self._wavelength_mm)
+    def choose(self, table: int, attempt: int, longest: bool) -> tuple[list[XY], float]:
+        """Directions, the best first, and a length in mm. Each further attempt takes another, and farther."""
+        ways = np.roll(self._lengths_mm[table].argsort(kind="stable"), -attempt).tolist()
+        length_mm = np.inf if longest else self._lengths_mm[table, ways[0]] * 2 ** min(attempt, 4)
+        return [self.DIRECTIONS[way] for way in ways], float(min(length_mm, self._wavelength_mm))
 
     def learn(self, table: int, moved_mm: Array, found: Excursion) -> None:
         """A small move's change grows with its square; a long one's may have stopped growing."""
         if not moved_mm.any():
-            self._lengths[table] = np.inf  # it has no room to move
             return
-        directions = np.array(self.DIRECTIONS)
-        way = (np.abs(directions @ moved_mm) / np.linalg.norm(directions, axis=1)).argmax()
-        factor = np.clip(np.sqrt(self.AIM / (found.change[table] + TINY)), 1 / 2, 4)
-        self._lengths[table, way] = max(factor * np.abs(moved_mm).max() / self._wavelength_mm, 1 / 16)
-        if found.change[table] > 2 * CLEARLY:
+        directions, change = np.array(self.DIRECTIONS), found.change[table]
+        way = table, (np.abs(directions @ moved_mm) / np.linalg.norm(directions, axis=1)).argmax()
+        length_mm = np.abs(moved_mm).max() * np.clip(np.sqrt(self.AIM / (change + TINY)), 1 / 2, 4)
+        self._measured[way] = change > CLEARLY
+        least_mm = self._wavelength_mm / 16 if self._measured[way] else self._lengths_mm[way]
+        self._lengths_mm[way] = max(length_mm, least_mm)
+        if change > 2 * CLEARLY:
             self.seen[table], self._noise[table] = True, found.noise[table]
+
+
+class ExcursionTally:
+    """What successive excursions from one place have shown of some tables."""
+
+    DIRECTIONS = 3  # that must all leave a channel unchanged; in free space, one may be blind
+
+    def __init__(self, ways: ExcursionWays, tables: list[int]) -> None:
+        self._ways, self._active = ways, np.isin(np.arange(len(ways.seen)), tables)
+        self._unchanged = np.zeros(len(ways.seen), int)  # by moves that were long enough for sure
+        self.moved = np.zeros(len(ways.seen), bool)
+        self.steady = self.on_time = self._was_behind = False
+        self.behind = 0  # captures
+        self.frozen: list[int] = []
+
+    def add(self, moves_mm: Array, found: Excursion) -> None:
+        self.behind = int(found.behind[self._active & (found.timing == Timing.LATE)].max(initial=0))
+        self.moved = (self.moved | (found.timing == Timing.ON_TIME)) & self._active & (not self.behind)
+        long_enough = np.abs(moves_mm).max(1) > 1.9 * self._ways.best_mm
+        self._unchanged += long_enough & (found.timing == Timing.UNCHANGED)
+        awaited = self._active & self._ways.must_show(found.noise) & ~self.moved
+        self.steady = bool(found.steady[self._active].all())
+        self._was_behind |= bool(self.behind)
+        self.on_time = self.steady and not awaited.any() and (bool(self.moved.any()) or not self._was_behind)
+        self.frozen = np.flatnonzero(awaited & (self._unchanged >= self.DIRECTIONS)).tolist()
 
 
 class FalseDoubts:

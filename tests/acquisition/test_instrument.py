@@ -122,6 +122,17 @@ def test_a_radio_that_cannot_see_a_move_still_measures_no_stale_frame(fault):
         assert not rig.fresh.fresh.any()
 
 
+@pytest.mark.parametrize(("antennas", "reach_mm"), [(1, 30), (4, 60)])
+def test_a_radio_that_hardly_sees_a_move_is_not_called_frozen_on_little_ground(antennas, reach_mm):
+    with bench(antennas, 2, **FREE_SPACE) as rig:
+        rig.instrument.reach_mm[:] = reach_mm
+        rig.fresh.start()
+        for _ in range(5):
+            rig.walk(5, 1)
+            rig.fresh.check()
+        assert not rig.faults()
+
+
 def test_a_fade_on_a_narrow_band_is_no_leak_but_a_leak_is():
     with bench(1, 2, bandwidth_hz=2e5, subcarriers=32, patience_s=0) as rig:
         rig.fresh.start()

@@ -83,6 +83,17 @@ def test_a_slot_that_holds_another_user_s_pilot_gives_no_sample(out):
         assert_right_and_fresh(out, lab.truth())
 
 
+def test_users_that_change_slots_are_told_apart_by_their_levels_alone(out):
+    with quick_lab(small_rig(2, 1, room="anechoic", synchronised=False)) as (rig, lab):
+        with injecting(lab, {20: {"kind": "swapped_users"}}):
+            outcome = run_campaign(grid(5, 7), rig, out)
+        assert outcome.state == "incomplete" and "another table's channel" in outcome.message
+        assert "station-fault" not in event_kinds(out)
+        lab.mend()
+        assert run_campaign(grid(5, 7), rig, out).state == "complete"
+        assert_right(out, lab.truth())
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_table_without_switches_and_with_a_dead_motor_is_refused(out, axis):
     with quick_lab(small_rig(2, table={"homing": "manual"})) as (rig, lab):

@@ -163,7 +163,7 @@ class Flyer:
                 speed_mm_s=speeds_mm_s[index],
             )
             # Every frame is judged: a station may fall behind at one that is of no use itself.
-            if not (judged := run.instrument.in_flight(flown, 0)):
+            if not (judged := run.instrument.in_flight(flown)):
                 if not doubted:
                     run.log(Event.RETAKE, "a frame in flight may be stale; the row's rest is taken again")
                 doubted, self.unbroken = True, False
