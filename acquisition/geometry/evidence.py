@@ -23,7 +23,8 @@ MOST_ANTENNAS = 64
 LOCKED = 0.9  # the correlation, phase included, of a loop's first and last capture
 STANDS_OUT = 0.5  # the share of the power below which the strongest wave is of no use
 # Of the fading, as multiples of what the wavelength allows:
-SUSPICIOUS, TOO_FAST = 3, 8
+SUSPICIOUS, TOO_FAST = 2.2, 4
+SURELY_TOO_FAST = 12  # to overrule a survey, or the direct path
 # Of chi-squared:
 AHEAD = 14  # by which the rig file must beat every mistake
 BEHIND = 22  # and by which a mistake must at least beat it; a rough origin of 0.6 m costs less
@@ -40,6 +41,11 @@ class Verdict:
     # The likeliest first. If it cannot tell, they are only suspected.
     mistakes: tuple[Mistake, ...] = ()
     agrees: bool = False  # the direct path is heard, and is as the rig file says
+
+    @classmethod
+    def suspicion(cls, mistakes: tuple[Mistake, ...]) -> "Verdict":
+        text = f"the radio suggests, but cannot prove, that {mistakes[0].describe()}"
+        return cls(Result.CANNOT_TELL, text, "watch it with `csirig jog`", mistakes)
 
     @property
     def overshoots(self) -> bool:
@@ -112,7 +118,7 @@ class Evidence:
         self._excess = np.maximum(self._excess, excess(loop, powers, noise, wavenumbers))
         if self._blind:
             return
-        self._not_halved |= excess(loop, powers, noise, wavenumbers / 2) > TOO_FAST
+        self._not_halved |= excess(loop, powers, noise, wavenumbers / 2) > SURELY_TOO_FAST
         ends = csi[[0, -1], 0]
         self._locked = bool(np.vdot(*ends).real > LOCKED * squared(ends).sum() / 2)
         if csi.shape[1] > 1:
@@ -147,9 +153,11 @@ class Evidence:
             return by_wave
         x_scale, y_scale = (2 if each > SUSPICIOUS else 1 for each in self._excess.tolist())
         doubled = Mistake((x_scale, y_scale))
-        if self._excess.max() > TOO_FAST:
+        vouched_for = by_wave.result is Result.PASSED or self._entry.survey_accuracy_mm is not None
+        if self._excess.max() > (SURELY_TOO_FAST if vouched_for else TOO_FAST):
             text = f"{doubled.describe()}, or farther: its channel changes faster than any wave could"
-            return Verdict(Result.FAILED, text, doubled.cure(self._entry), (doubled,))
+            fix = f"{doubled.cure(self._entry)}. If a ruler says otherwise, check station.carrier_hz"
+            return Verdict(Result.FAILED, text, fix, (doubled,))
         if by_wave.result is Result.CANNOT_TELL:
             return replace(by_wave, mistakes=(*by_wave.mistakes, doubled))
         return by_wave
@@ -168,8 +176,7 @@ class Evidence:
             if lead > needed:
                 return self._refusal(mistakes)
             if lead > needed / 3:
-                text = f"the radio suggests, but cannot prove, that {best.describe()}"
-                return Verdict(Result.CANNOT_TELL, text, "watch it with `csirig jog`", mistakes)
+                return Verdict.suspicion(mistakes)
         if costs[0] > most or lead > AHEAD or self.fit.direct_share(MISTAKES[0], shifts[0]) < STANDS_OUT:
             text = "the strongest wave does not come straight from the antennas, as the rig file places them"
             return Verdict(Result.CANNOT_TELL, text, "check origin_mm, rotation_deg and [array]")
@@ -188,6 +195,8 @@ class Evidence:
             f"{mistakes[0].cure(self._entry)}. If the table is right, correct [array], "
             "or add line_of_sight = false there if something hides the antennas"
         )
+        if mistakes[0] == Mistake(signs=(-1, -1)):
+            fix += ". A station that gives the CSI's complex conjugate looks the same"
         return Verdict(Result.FAILED, text, fix, mistakes)
 
     def _why_blind(self) -> str:

@@ -14,7 +14,7 @@ STEPS = 8  # along each side
 # The longest sides, in wavelengths. The first's steps can follow the power of a doubled axis, and the
 # second's its phase.
 FIRST_SIDE, SECOND_SIDE = 1, 1.8
-WIDE_SHARE = 1 / 3  # of the distance to the array, within which a wave is nearly flat
+WIDE_SHARE = 1 / 3  # of the distance to the array
 GROWTH = 1.4  # a loop that is no larger than this, beside the last, adds too little
 SHORTEST_SIDE = 1 / 16  # wavelengths
 END_MM = 20  # kept from the end of a travel that no ruler has confirmed yet
@@ -85,8 +85,8 @@ def _rounded_down(lengths_mm: Array) -> Array:
     return np.floor(lengths_mm * 8) / 8
 
 
-def choose_loops(ground: Ground, wavelength_mm: float, array_distance_mm: float | None) -> list[Loop]:
-    """Without `array_distance_mm` there is no wide loop, which only shows the bearing from an array.
+def choose_loops(ground: Ground, wavelength_mm: float, wide_mm: float | None) -> list[Loop]:
+    """Without `wide_mm` there is no wide loop, which only shows the bearing from an array.
 
     The first lies at home, and would stay on free ground even if its axes went twice as far.
     """
@@ -95,8 +95,8 @@ def choose_loops(ground: Ground, wavelength_mm: float, array_distance_mm: float 
     at_home = Ground(half, np.zeros(2), np.minimum(ground.high_mm / 2, FIRST_SIDE * wavelength_mm))
     loops = [at_home.largest_loop(np.inf, shortest_mm)]
     loops.append(ground.largest_loop(SECOND_SIDE * wavelength_mm, shortest_mm))
-    if array_distance_mm:
-        loops.append(ground.largest_loop(WIDE_SHARE * array_distance_mm, shortest_mm))
+    if wide_mm:
+        loops.append(ground.largest_loop(wide_mm, shortest_mm))
     chosen: list[Loop] = []
     for loop in filter(None, loops):
         if not chosen or (loop.sides_mm > GROWTH * chosen[-1].sides_mm).any():
@@ -109,5 +109,10 @@ def _grown(floor: FreeArea) -> list[tuple[XY, XY]]:
     return [((x_mm / 2, y_mm / 2), high_mm) for (x_mm, y_mm), high_mm in floor.zones]
 
 
-def array_distance_mm(entry: TableEntry, ground: Ground, array: AntennaArray) -> float:
-    return float(np.linalg.norm(array.positions_mm() - entry.to_room(ground.low_mm), axis=1).mean())
+def widest_side_mm(entry: TableEntry, ground: Ground, array: AntennaArray, wavelength_mm: float) -> float:
+    """Over which the wave is nearly flat, and the steps can still follow the phases between the antennas."""
+    rays_mm = array.positions_mm() - entry.to_room(ground.low_mm)
+    distances_mm = np.linalg.norm(rays_mm, axis=1).clip(min=1)
+    directions = rays_mm[:, :2] / distances_mm[:, None]
+    spread = float(np.linalg.norm(directions - directions.mean(0), axis=1).max()) + 1e-9
+    return min(WIDE_SHARE * float(distances_mm.mean()), STEPS * wavelength_mm / 5 / spread)

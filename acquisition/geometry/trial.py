@@ -12,7 +12,7 @@ from ...labelling.radio_traits import RadioTraits
 from ..rig_file import TableEntry
 from .estimate import Estimate, estimate_placement
 from .evidence import TOO_SMALL, Evidence, Verdict
-from .loops import Ground, Loop, array_distance_mm, choose_loops, far_loops
+from .loops import Ground, Loop, choose_loops, far_loops, widest_side_mm
 
 SECOND_CAPTURES = 4  # at each place, when a loop is walked again
 
@@ -30,10 +30,15 @@ class Trial:
         self._new_evidence = partial(Evidence, entry, array, radio)
         self.evidence = self._new_evidence()
         self.select = self.evidence.select
-        wide_mm = array_distance_mm(entry, ground, array) if self.evidence.compares_antennas else None
         self._wavelength_mm, self._floor = wavelength_mm(float(radio.frequencies_hz.mean())), ground.floor
+        wide_mm = (
+            widest_side_mm(entry, ground, array, self._wavelength_mm)
+            if self.evidence.compares_antennas
+            else None
+        )
         self.loops = choose_loops(ground, self._wavelength_mm, wide_mm)
         self.verdict = Verdict(Result.CANNOT_TELL, TOO_SMALL)
+        self._doubt: Verdict | None = None  # that a second try has not laid to rest
 
     def walks(self, *, thorough: bool = False) -> Generator[Walk, Array]:
         """Ends as soon as the verdict is clear. If `thorough`, a pass goes on, over the whole travel."""
@@ -42,6 +47,9 @@ class Trial:
                 return
             self.evidence.add(loop, (yield Walk(loop.places_mm)))
             self.verdict = self.evidence.verdict()
+            if self._doubt and self.verdict.result is Result.CANNOT_TELL and not self.verdict.mistakes:
+                self.verdict = self._doubt
+                continue
             # Other mistakes keep within the travel, and a larger loop names them better.
             if self.verdict.overshoots or (self.verdict.mistakes and count == len(self.loops)):
                 yield from self._confirm(self.loops[:count])
@@ -64,12 +72,22 @@ class Trial:
             csi = yield Walk(loop.places_mm[::-1], SECOND_CAPTURES)
             again.add(loop, csi[::-1], self.evidence)
         second = again.verdict()
-        alike = set(first.mistakes) & set(second.mistakes) or (first.overshoots and second.overshoots)
+        alike = _alike(first, second)
         if second.result is Result.FAILED and alike:
             self.verdict = second
-        elif first.result is Result.FAILED:
-            text = f"the radio suggested that {first.mistakes[0].describe()}, but a second try left it open"
-            self.verdict = Verdict(Result.CANNOT_TELL, text, "watch it with `csirig jog`", first.mistakes)
-        elif not second.mistakes:
+        elif alike or first.result is Result.FAILED:
+            self.verdict = self._doubt = Verdict.suspicion((second if alike else first).mistakes)
+        else:
             self.verdict = replace(first, mistakes=())
         self.evidence.forget_fading()
+
+
+def _alike(first: Verdict, second: Verdict) -> bool:
+    """The fading shows only that an axis is doubled, so it agrees with any mistake that has one."""
+    if (
+        first.overshoots
+        and second.overshoots
+        and not (first.mistakes[-1].turned and second.mistakes[-1].turned)
+    ):
+        return True
+    return bool(second.mistakes) and second.mistakes[0] in first.mistakes
