@@ -5,7 +5,6 @@ It mostly waits for the tables: about 20 minutes.
 
 import json
 import subprocess
-import sys
 
 import harness
 from harness import figure, run_command
@@ -21,7 +20,7 @@ RINGING = {"t1": (11, 0.2), "t2": (11, 0.2), "t3": (8, 0.15), "t4": (9, 0.3)}
 
 
 def csirig_json(*arguments):
-    command = [sys.executable, "-m", "csirig.cli", *map(str, arguments), "--json"]
+    command = [harness.CSIRIG, *map(str, arguments), "--json"]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 

@@ -6,20 +6,32 @@ import time
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
-from harness import benchmark, figure
+from harness import benchmark, figure, run_command
 
 import numpy as np
 import psutil
 import serial
-from campaigns import after_samples, small_campaign
+from campaigns import small_campaign, write_hooks, write_settings
 from twin_data import twin_rig
 
-from csirig.acquisition.campaign.loop import run_campaign
 from csirig.acquisition.twin_rig import running_twin
+from csirig.labelling import open_dataset
 from csirig.rig.motion import move_time_s
 
 PAPER_STOPS = 63_001
-TWIN = "csirig.rig.twin.process:RunningLab"
+# Reads the clocks inside the command, so that its start and its last audit are left out.
+CLOCK_HOOK = """
+    import itertools, time, psutil
+    calls = itertools.count()
+    def side_channels():
+        if next(calls) % 100 == 0:
+            children_s = [0, 0]
+            for child in psutil.Process().children():
+                is_audit = "csirig.rig.twin.process:RunningLab" not in child.cmdline()
+                children_s[is_audit] += sum(child.cpu_times()[:2])
+            with open({log!r}, "a") as file:
+                print(time.time(), time.process_time(), *children_s, file=file)
+"""
 QUICK_HOMING = {"settings": {24: 3000, 25: 5000, 26: 0}}
 
 
@@ -27,29 +39,24 @@ def clocks():
     return np.array([time.perf_counter(), time.process_time()])
 
 
-def csirig_stops_s(out, rig, campaign, stops):
-    """The wall time from each stop to the next."""
-    readings = []
-    with after_samples({stop + 1: lambda: readings.append(time.perf_counter()) for stop in range(stops)}):
-        run_campaign(campaign, rig, out)
-    return np.diff(readings)
+def stop_times_s(work, rig, campaign):
+    """Records it, and gives the UTC of each stop."""
+    files = write_settings(work / "campaign.toml", campaign), write_settings(work / "rig.toml", rig)
+    run_command("run", files[0], "--rig", files[1], "--out", work / "out")
+    with open_dataset(work / "out") as data:
+        times_ns = np.unique(data.labels["time_ns"])
+    shutil.rmtree(work / "out")
+    return times_ns / 1e9
 
 
-def csirig_mean_stop_s(out, rows):
-    """The wall time, and the CPU time of this process, of the twin and of the live audit."""
-    readings, stops = [], 251 * rows
-
-    def read():
-        cpu_s = {True: 0, False: 0}
-        for child in psutil.Process().children():
-            with suppress(psutil.Error):  # an earlier round's audit, on its way out
-                cpu_s[TWIN in child.cmdline()] += sum(child.cpu_times()[:2])
-        readings.append([*clocks(), cpu_s[True], cpu_s[False]])
-
-    with after_samples({1: read, stops: read}):
-        run_campaign(small_campaign((1250, 5 * (rows - 1)), grid={"order": "serpentine"}), twin_rig(), out)
-    shutil.rmtree(out)
-    return np.diff(readings, axis=0)[0] / (stops - 1)
+def csirig_mean_stop_s(work, rows):
+    """The wall time, and the CPU time of the recorder, of the twin and of the live audit."""
+    (log := work / "clocks.txt").write_text("")
+    rig = twin_rig().model_copy(update={"hooks": write_hooks(work, CLOCK_HOOK.format(log=str(log)))})
+    stops_s = stop_times_s(work, rig, small_campaign((1250, 5 * (rows - 1)), grid={"order": "serpentine"}))
+    readings = np.loadtxt(log)
+    first, last = readings[(readings[:, 0] > stops_s[0]) & (readings[:, 0] < stops_s[-1])][[0, -1]]
+    return (last - first) / np.count_nonzero((stops_s > first[0]) & (stops_s < last[0]))
 
 
 def bluesky_stop_s(stops):
@@ -128,7 +135,7 @@ def take_turns(work, rows, rounds):
     """In ms. A machine's speed wanders, so each ratio is of one round."""
     found = [
         (
-            *csirig_mean_stop_s(work / "instant", rows),
+            *csirig_mean_stop_s(work, rows),
             *bluesky_stop_s(50 * rows),
             *qcodes_stop_s(work, 10 * rows),
         )
@@ -164,7 +171,7 @@ def real_time(work, stops):
     for tables in (1, 4):
         rig = twin_rig(tables, realtime=True, table=QUICK_HOMING)
         limit_s = move_time_s(5, 5000 / 60, 500) + 0.1 + rig.twin.capture_s + rig.twin.readout_s
-        stop_s = np.median(csirig_stops_s(work / f"real-{tables}", rig, campaign, stops))
+        stop_s = np.median(np.diff(stop_times_s(work, rig, campaign)))
         figure(f"real time, {tables} tables: a stop with 0.1 s of settling", stop_s, "s")
         figure("  over move + settle + capture", stop_s / limit_s)
         figure("  the paper's grid, less the settling", (stop_s - 0.1) * PAPER_STOPS / 3600, "h")

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from ...common import clock
 from ...common.awake import staying_awake
-from ...common.errors import CsirigError, SafetyStopError, StoreError
+from ...common.errors import CsirigError, DeviceError, SafetyStopError, StoreError
 from ...labelling.records import Setup
 from ...labelling.store.writer import Store
 from ..devices.hooks import HookError, Hooks
@@ -87,6 +87,12 @@ class Run:
         with self.watch.phase("homing"):
             fleet.home(tables)
         self.log(Event.HOMED, f"homed {', '.join(map(self.name_of, tables))}")
+
+    def park(self) -> None:
+        """At the end, if there is time. A fault on the way spoils nothing that was recorded."""
+        with suppress(DeviceError):
+            if self.watch.has_time(self.fleet.crossing_s()):
+                self.fleet.park()
 
     def give_up(self, table: int, reason: str) -> None:
         self.fleet.give_up(table, reason)
