@@ -87,7 +87,7 @@ def troubles(rig, out, move):
 
 
 def test_doctor_passes_a_sound_rig_and_moves_only_with_consent(tmp_path):
-    with running_twin(twin_rig(2, table_keys={"steps_per_mm": 57.143})) as (rig, twin):
+    with memory_lab(twin_rig(2, table_keys={"steps_per_mm": 57.143})) as (rig, twin):
         before_mm = twin.carriages_mm()
         assert troubles(rig, tmp_path, False).startswith("warn users: not checked")
         assert (twin.carriages_mm() == before_mm).all()

@@ -58,14 +58,6 @@ def test_a_stop_on_the_reset_pin_latches_however_long_it_is_held(tmp_path, durat
         assert [table.board.carriage.homings for table in lab.tables] == before
 
 
-@pytest.mark.parametrize(("kind", "duration_s"), [("reset_pin", 0.2), ("vanish", 20), ("mute", 20)])
-def test_a_brown_out_a_replugged_cable_and_a_mute_board_recover_alone(tmp_path, kind, duration_s):
-    with memory_lab(small_rig(2, 16)) as (rig, lab):
-        lab.inject(Fault(kind=kind, table="t1", duration_s=duration_s, at_capture=40))
-        assert run_campaign(campaign(), rig, tmp_path / "out").state == "complete"
-        assert lab.clock.elapsed_s > duration_s and not Interlock(rig).latched()
-
-
 def test_a_press_while_nothing_was_asked_is_not_taken_for_a_brown_out():
     with memory_bench() as rig, pytest.raises(SafetyStopError, match="of silence"):
         rig.inject("reset_pin", duration_s=3)

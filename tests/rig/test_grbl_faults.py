@@ -5,7 +5,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from table_helpers import bench, home, read_back, visit
+from table_helpers import bench, home, memory_bench, read_back, visit
 
 from csirig.common.errors import InputError, SafetyStopError
 from csirig.rig.grbl import dialogue, port, table
@@ -50,7 +50,7 @@ def visit_patiently(driver, target_mm):
     ],
 )
 def test_a_bad_exchange_costs_no_homing(kind, parameters):
-    with bench(backlash_mm=0) as rig:
+    with (bench if kind == "blocked_writes" else memory_bench)(backlash_mm=0) as rig:
         visit(rig.table, (20, 20))
         rig.inject(kind, **parameters)
         for target_mm in [(25, 20), (30, 20)]:
@@ -111,7 +111,7 @@ def test_a_failed_homing_is_a_safety_stop_despite_its_ok(code):
 def test_a_homing_that_does_not_end_is_cut_off(monkeypatch):
     monkeypatch.setattr(Machine, "longest_homing_s", 0)
     with (
-        bench(homed=False, realtime=True, reboots_on_connect=False, start_mm=(1200, 1200)) as rig,
+        memory_bench(homed=False, start_mm=(400, 400)) as rig,
         pytest.raises(SafetyStopError, match="did not end"),
     ):
         home(rig.table)
@@ -120,8 +120,8 @@ def test_a_homing_that_does_not_end_is_cut_off(monkeypatch):
 @pytest.mark.parametrize("dialect", ["grbl", "fluidnc"])
 @pytest.mark.parametrize("arrives", ["\n", "$\n", "$X\n"])
 def test_an_ok_for_a_damaged_homing_command_sets_no_origin(arrives, dialect):
-    with bench(homed=False, dialect=dialect, start_mm=(300, 300)) as rig:
-        rig.twin.tables[0].command_damage.append(lambda sent: arrives if "$H" in sent else None)
+    with memory_bench(homed=False, dialect=dialect, start_mm=(30, 30)) as rig:
+        rig.lab.tables[0].command_damage.append(lambda sent: arrives if "$H" in sent else None)
         home(rig.table)
         assert rig.truth_mm() == pytest.approx((0, 0), abs=0.02)
 
@@ -134,8 +134,8 @@ def test_modes_that_arrived_damaged_are_set_again():
 
 
 def test_a_lost_homing_command_is_not_waited_for():
-    with bench(homed=False) as rig, pytest.raises(PositionLostError, match="was lost"):
-        rig.twin.tables[0].command_damage.append(lambda sent: "" if "$H" in sent else None)
+    with memory_bench(homed=False) as rig, pytest.raises(PositionLostError, match="was lost"):
+        rig.lab.tables[0].command_damage.append(lambda sent: "" if "$H" in sent else None)
         home(rig.table)
 
 
@@ -159,8 +159,8 @@ def test_lost_settings_are_refused(homing):
 
 
 def test_a_move_damaged_into_a_run_for_the_frame_is_braked():
-    with bench(realtime=True, homing="manual", reboots_on_connect=False) as rig:
-        rig.twin.tables[0].command_damage.append(
+    with memory_bench(rig_keys={"homing": "manual"}) as rig:
+        rig.lab.tables[0].command_damage.append(
             lambda sent: sent.replace(".", "", 1) if "X5" in sent else None
         )
         with pytest.raises(TableError, match="astray"):
@@ -196,7 +196,7 @@ def test_a_host_that_stalls_past_its_deadlines_sees_no_fault(monkeypatch):
 @pytest.mark.parametrize("options", [{}, {"dialect": "grblhal", **WORK_FRAME}])
 def test_mixed_damage_at_any_moment_gives_no_wrong_position(options):
     chance = random.Random(1)
-    with bench(homed=False, backlash_mm=0, **options) as rig:
+    with memory_bench(homed=False, backlash_mm=0, travel_mm=(1250, 1250), **options) as rig:
         accepted, homed = 0, False
         for _ in range(12):
             rig.inject(chance.choice([*LINK_FAULTS, "reboot", "wrong_number"]))

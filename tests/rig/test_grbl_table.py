@@ -13,6 +13,7 @@ from table_helpers import QUICK_HOMING, bench, home, read_back, visit
 
 from csirig.common.errors import InputError
 from csirig.rig.drivers import open_table
+from csirig.rig.grbl import greeting
 from csirig.rig.grbl import port as port_module
 from csirig.rig.grbl.port import Port, UsbPort
 from csirig.rig.table import MeasuresSlip, PositionLostError, ReportsMotion, TableLink
@@ -20,6 +21,12 @@ from csirig.rig.twin.boards.server import TwinTables
 from csirig.rig.twin.boards.spec import TwinTableSpec
 
 ODD = {"inches": True, "reports": "work", "work_offset_mm": (-100, 37.5), "switches": "positive"}
+
+
+@pytest.fixture
+def no_banner(monkeypatch):
+    """For a board that opening its port does not reboot."""
+    monkeypatch.setattr(greeting, "BANNER_WAIT_S", 0)
 
 
 @pytest.mark.parametrize("dialect", ["grbl", "grblhal", "fluidnc"])
@@ -34,7 +41,9 @@ ODD = {"inches": True, "reports": "work", "work_offset_mm": (-100, 37.5), "switc
         {"homing": "manual", "settings": {22: 1}},
     ],
 )
-def test_read_back_is_where_the_carriage_is(dialect, options):
+def test_read_back_is_where_the_carriage_is(dialect, options, request):
+    if "reboots_on_connect" in options:
+        request.getfixturevalue("no_banner")
     with bench(dialect=dialect, backlash_mm=0, **options) as rig:
         for target_mm in [(5, 0), (1250, 1250), (0.00001, 617.3), (0, 0)]:
             assert visit(rig.table, target_mm) == pytest.approx(rig.truth_mm(), abs=0.015)
@@ -95,7 +104,7 @@ def test_a_board_that_contradicts_the_rig_file_is_refused(options, rig_keys, wor
 
 
 @pytest.mark.parametrize("left", [b"G1X600F600\n", b"G1X600F600\n!", b"G0X9", b"$HX\n", b"$H\n", b"G20G91\n"])
-def test_it_recovers_from_what_a_killed_process_left(left):
+def test_it_recovers_from_what_a_killed_process_left(left, no_banner):
     with bench(homed=False, realtime=True, reboots_on_connect=False, settings=QUICK_HOMING) as rig:
         with serial.serial_for_url(rig.twin.ports[0], timeout=10) as port:
             port.write(b"$X\n" + left)
@@ -106,7 +115,7 @@ def test_it_recovers_from_what_a_killed_process_left(left):
         assert at_rest_mm[0] < 500 and (left != b"G0X9" or at_rest_mm[0] == 0)
 
 
-def test_a_move_can_be_followed_and_stopped():
+def test_a_move_can_be_followed_and_stopped(no_banner):
     with bench(realtime=True, homing="manual", reboots_on_connect=False, usb_jitter_s=0.016) as rig:
         assert isinstance(rig.table, ReportsMotion)
         rig.table.start_move((1200, 600), 20)
@@ -126,7 +135,7 @@ def test_a_move_can_be_followed_and_stopped():
         assert visit(rig.table, (1, 1)) == pytest.approx((1, 1), abs=0.01)
 
 
-def test_homing_can_be_stopped():
+def test_homing_can_be_stopped(no_banner):
     with bench(realtime=True, homed=False, reboots_on_connect=False, start_mm=(1000, 1000)) as rig:
         rig.table.connect()
         rig.table.start_homing()
@@ -193,7 +202,7 @@ def test_a_port_in_use_is_refused():
         Port(TableLink(name="again", port=rig.twin.ports[0])).open()
 
 
-def test_a_table_behind_an_rfc2217_server():
+def test_a_table_behind_an_rfc2217_server(no_banner):
     def relay(listener, port):
         with listener.accept()[0] as host:
             host.settimeout(0.002)
