@@ -116,6 +116,14 @@ def test_a_radio_that_cannot_tell_one_crossing_from_the_next_is_refused_before_r
         assert not len(data)
 
 
+@pytest.mark.parametrize("slip_mm", [30, "unchecked"])
+def test_a_user_who_accepts_less_may_fly_a_weak_radio(slip_mm, tmp_path):
+    with quick_lab(small_rig(1, 4), synchronised=False) as (rig, lab):
+        assert run_campaign(flown((100, 10), slip_mm=slip_mm), rig, tmp_path).state == "complete"
+        assert_whole(tmp_path, lab.truth())
+    assert flown_share(tmp_path) > 0.8
+
+
 def test_a_station_that_turns_too_slow_in_mid_run_is_stepped_and_the_run_says_so(tmp_path):
     with quick_lab(small_rig(1)) as (rig, lab):
 

@@ -69,7 +69,7 @@ class Flyer:
                     self._run.log(Event.RETAKE, f"stepping for now, since {reason}")
                     return []
                 if self._failures >= TRIALS:
-                    problem = f'is "fly", but {reason}; {reason.fix}, or set mode = "step" and a new --out'
+                    problem = f'is "fly", but {reason}; {reason.fix}; or set mode = "step" and a new --out'
                     raise self._campaign.error("motion.mode", problem) from reason
         self._failures = 0
         if not lines and not self._timings and not self._may_step():
@@ -80,12 +80,15 @@ class Flyer:
         return parts if self._from_nearer_end(np.array(points))[0] == points[0] else parts[::-1]
 
     def shots(self, lines: list[Array]) -> Iterator[Measurement]:
-        """Each line's come once it is swept, the last one's while the tables make for the reference."""
-        self.unbroken = True
-        for line in lines:
+        """Each line's come once it is swept, while the tables make for the next or for the reference."""
+        fleet, self.unbroken = self._run.fleet, True
+        for line, following in zip(lines, [*lines[1:], None], strict=True):
             shots = self._fly(line)
-            if line is lines[-1] and not self._run.watch.wants_attention():
+            may_move = not self._run.watch.wants_attention()
+            if may_move and following is None:
                 self._start_for_reference(min(int(line.max()) + 1, len(self._plan) - 1))
+            elif may_move and following is not None:
+                fleet.start_move(fleet.everyone(self._plan.targets_mm[self._from_nearer_end(following)[0]]))
             yield from shots
             if not self.unbroken:
                 return
@@ -163,13 +166,15 @@ class Flyer:
                 speed_mm_s=speeds_mm_s[index],
             )
             # Every frame is judged: a station may fall behind at one that is of no use itself.
-            if not (judged := run.instrument.in_flight(flown)):
-                if not doubted:
-                    run.log(Event.RETAKE, "a frame in flight may be stale; the row's rest is taken again")
-                doubted, self.unbroken = True, False
-                self._flights[flown.point] = FLIGHTS  # only at rest can a doubt be settled
-            elif near[index] and sure[index] and not doubted:
-                yield judged
+            judged = run.instrument.in_flight(flown)
+            self.unbroken &= judged is not None
+            if judged or run.checks.unchecked:
+                if near[index] and sure[index] and not doubted:
+                    yield judged or replace(flown, fresh=False)
+                continue
+            if not doubted:
+                run.log(Event.RETAKE, "a frame in flight may be stale; the row's rest is taken again")
+            doubted, self._flights[flown.point] = True, FLIGHTS  # only at rest can a doubt be settled
 
     def _locate(self, table: int, swept: Swept) -> tuple[Array, Array]:
         """The antenna at each frame, (frames, 2), and the 95% uncertainty of that."""

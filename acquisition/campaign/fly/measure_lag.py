@@ -71,7 +71,7 @@ def calibrate(
     for number in range(SWEEPS):
         end_mm, most = ends_mm[(number + 1) % 2], min(most_frames, MOST_CAPTURES)
         swept = _sweep(run, end_mm, speeds_mm_s, captures, exchange_s, most)
-        if number == 0:
+        if number == 0 and not run.checks.unchecked:
             _require_distinct_crossings(run, swept, whole_mm / (len(line_mm) - 1), length_mm)
         passes.append({table: _pass(run, table, swept) for table in swept.courses})
     places_mm: list[Array] = []
@@ -136,7 +136,8 @@ def _require_distinct_crossings(run: Run, swept: Swept, step_mm: float, length_m
             raise CannotFly(
                 f"table {run.name_of(table)}'s channel changes too little over {apart_mm:g} mm to show "
                 "that each frame in flight is new",
-                "use a larger grid.step_mm or checks.slip_mm, more antennas or a better SNR",
+                "use a larger grid.step_mm, more antennas or a better SNR; "
+                'or accept less, with a larger checks.slip_mm or slip_mm = "unchecked"',
             )
 
 
