@@ -15,6 +15,7 @@ from inline_process import inline_live_checks
 from memory_lab import memory_lab, small_rig
 
 from csirig.acquisition.campaign.loop import run_campaign
+from csirig.acquisition.engine.timed_captures import TimedCaptures
 from csirig.acquisition.planning.campaign_file import CampaignFile
 from csirig.common.errors import CsirigError
 from csirig.labelling import open_dataset
@@ -107,6 +108,7 @@ class Observed:
     rig_s: float
     samples: int = 0
     retaken: int = 0
+    flown: float = 0.0  # the share of samples taken on the move
     worst_mm: float = 0.0
     worst_stated_mm: float = 0.0
     covered: float = 1.0  # the share of errors within their stated uncertainty
@@ -130,6 +132,21 @@ def after_stored(count, action):
         yield
 
 
+@contextmanager
+def before_timed_capture(action):
+    """Gives a function of n: `action` is then called before the n-th next capture in flight."""
+    capture, left = TimedCaptures.capture, [0]
+
+    def counting(*arguments):
+        left[0] -= 1
+        if not left[0]:
+            action()
+        return capture(*arguments)
+
+    with mock.patch.object(TimedCaptures, "capture", counting):
+        yield lambda count: left.__setitem__(0, count)
+
+
 def run_cell(cell, out, seed=0, area_mm=None):
     trouble, area_mm = TROUBLES[cell.trouble], area_mm or AREAS_MM[cell.mode, cell.step_mm]
     seed = zlib.crc32(f"{cell} {seed}".encode())
@@ -150,12 +167,22 @@ def run_cell(cell, out, seed=0, area_mm=None):
             injected.append(len(lab.truth()))
             lab.inject(Fault(**keys))
 
+        def strike():
+            """A row is stored only once it is flown, so its fault waits for the middle of the next."""
+            return (
+                in_flight(1 + moment % (area_mm[0] // cell.step_mm - 1)) if cell.mode == "fly" else inject()
+            )
+
         if (keys := trouble.fault) and keys["kind"] == "pulled_aside":  # it is there from the start
             x_mm, y_mm = (side // 2 // cell.step_mm * cell.step_mm for side in area_mm)
             lab.inject(Fault(**keys, at_x_mm=x_mm, at_y_mm=y_mm))
             keys = None
         try:
-            with after_stored(moment, inject if keys else lambda: None), inline_live_checks():
+            with (
+                before_timed_capture(inject) as in_flight,
+                after_stored(moment, strike if keys else lambda: None),
+                inline_live_checks(),
+            ):
                 outcome = run_campaign(campaign, rig, out)
             seen = Observed(outcome.state, outcome.message, lab.clock.elapsed_s)
         except CsirigError as error:
@@ -174,6 +201,7 @@ def _compare(seen, cell, out, truth, injected):
     seen.samples, seen.retaken = len(labels), judgement.counts.retaken
     if not len(labels):
         return
+    seen.flown = float(np.mean(labels["speed_mm_s"] > 0))
     true = true_records(labels, truth)
     true_mm = true["position_mm"][np.arange(len(labels)), labels["user"]]
     errors_mm = np.linalg.norm(labels["position_mm"] - true_mm, axis=1)
@@ -215,6 +243,8 @@ def shortfalls(cell, seen):
     has_phases = cell.antennas > 1 or cell.phase == "locked" or cell.trouble != "new-phases"
     if seen.mixed_epoch and has_phases and "same_room" not in seen.unchecked:
         found.append("one epoch holds samples from before and after the change")
+    if (cell.mode, cell.trouble) == ("fly", "none") and seen.flown < 0.6:
+        found.append(f"only {seen.flown:.0%} of the samples were taken in flight")
     if seen.ending != "complete" and not any(word in seen.message.lower() for word in trouble.named_by):
         found.append(f"it ended {seen.ending}: {seen.message}")
     return found
