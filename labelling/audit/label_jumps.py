@@ -187,10 +187,11 @@ class LabelJumps:
 
         With few antennas that is weak evidence, so it counts only where there was no time for a real jump.
         """
-        cuts = self._track.visit[stretch.rows[[0, -1]]] - [1, 0]
+        cuts: Array = self._track.visit[stretch.rows[[0, -1]]] - [1, 0]
         if not ((self._intervals_ns[cuts] > 0) & (self._intervals_ns[cuts] < QUICKEST_JUMP_NS)).all():
             return np.inf
-        visits = (cuts[:, None] + np.arange(-STEADY_STEPS, STEADY_STEPS + 2)).clip(0, len(self._rows) - 1)
+        around: Array = cuts[:, None] + np.arange(-STEADY_STEPS, STEADY_STEPS + 2)
+        visits: Array = around.clip(0, len(self._rows) - 1)
         first, second = np.triu_indices(visits.shape[1], 1)
         earlier, later = (visits[:, at[second - first <= STEADY_STEPS]] for at in (first, second))
         one, other, places_mm = self._rows[earlier], self._rows[later], self._track.positions_mm

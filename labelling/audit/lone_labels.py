@@ -59,7 +59,8 @@ def _spread(rows: Array, most: int) -> Array:
 
 def _unlikeness(sought: Features, known: Features) -> Array:
     """(sought, known): the share of the power that no gain of each antenna makes alike."""
-    chosen = _spread(np.arange(sought.energy.shape[1]), ANTENNAS)
+    antennas: int = sought.energy.shape[1]
+    chosen = _spread(np.arange(antennas), ANTENNAS)
     overlaps = sought.unit[..., chosen].transpose(2, 0, 1).conj() @ known.unit[..., chosen].transpose(2, 1, 0)
     weights = sought.energy[:, chosen] / (sought.energy[:, chosen].sum(1, keepdims=True) + TINY)
     return 1 - (squared(overlaps) * weights.T[..., None]).sum(0)

@@ -11,12 +11,12 @@ import numpy as np
 
 from ...common.arrays import Array
 from .neighbours import ACROSS
-from .position_estimates import OTHER_PASSES, OWN_PASS
+from .position_estimates import NO_CSI, OTHER_PASSES, OWN_PASS
 
-ENOUGH_TO_LEARN = 100  # fits
+ENOUGH_TO_LEARN, FEWEST_TO_LEARN = 100, 20  # fits
 LEAST_LIMIT, MOST_LIMIT = 2.2, 30.0  # of the mismatch; the least is halved where drift is discounted
 LEAST_RATIOS, MOST_RATIO = np.array([1.8, 3.5]), 6.0  # of the limit to the usual mismatch, by view
-LIMIT_SPREADS = 6.0
+LIMIT_SPREADS, LEAST_SPREADS = 6.0, 4.0
 ORDINARY_ROUGHNESS = 1.3  # noise alone makes a place seem this much rougher than usual
 
 
@@ -67,4 +67,15 @@ def mismatch_limits(
     # Noise is predictable. Interpolation's error is not, so where that leads there must be more in hand.
     least = least * np.sqrt(views["misfit"] / (views["mismatch"] + 1e-9)).clip(1, 2)
     limits = np.minimum(np.maximum(limits, least) * (2 + smallness) / 3, MOST_LIMIT * np.sqrt(smallness))
-    return Limits(unit * np.minimum(usual, limits / LEAST_RATIOS), unit * limits)
+    scatter = _scatters_up_to(views["mismatch"], known & gains_count)
+    return Limits(unit * np.minimum(usual, limits / LEAST_RATIOS), np.maximum(unit * limits, scatter))
+
+
+def _scatters_up_to(mismatch: Array, known: Array) -> Array:
+    """For each view. Where the band is too narrow to show the noise, this scatter is the only scale."""
+    most = np.zeros(2)
+    for view in (OTHER_PASSES, OWN_PASS):
+        if len(logs := np.log(mismatch[known[:, view], view])) >= FEWEST_TO_LEARN:
+            low, middle = np.quantile(logs, [0.16, 0.5])
+            most[view] = np.exp(middle + LEAST_SPREADS * (middle - low))
+    return most.clip(max=NO_CSI / 100)

@@ -13,8 +13,8 @@ from ..records import LABELS
 from .blame import ELSEWHERE, JUMPED, Blame
 from .label_jumps import LabelJumps, Misplaced
 from .lone_labels import misplaced_lone
-from .neighbours import ACROSS, ALONG, REACH, SAME_PLACE, Neighbourhoods, Track
-from .outcome import LARGEST_STEP, Tally
+from .neighbours import ACROSS, ALONG, REACH, Neighbourhoods, Track
+from .outcome import Tally
 from .position_estimates import LOPSIDED_MM, OTHER_PASSES, VIEW, Placer
 
 TILE_VALUES = 2**17  # samples times antennas whose features are held at a time
@@ -97,19 +97,12 @@ class AreaAudit:
     def tally(self, table: int, sample_ids: Array) -> Tally:
         """Of these samples, after a final update."""
         chosen = np.isin(self.labels["sample_id"], sample_ids)
-        state, rows = self.state[["sees_mm", "suspect", "nearest"]][chosen], np.flatnonzero(chosen)
+        state = self.state[["sees_mm", "suspect"]][chosen]
         seen_mm = state["sees_mm"][np.isfinite(state["sees_mm"])]
-        closest = state["nearest"][:, [0, ACROSS]]
-        apart_mm = np.linalg.norm(
-            self._track.positions_mm[closest] - self._track.positions_mm[rows, None], axis=2
-        )
-        is_close = (apart_mm < LARGEST_STEP * self._wavelength_mm) & (
-            apart_mm > SAME_PLACE * self._wavelength_mm
-        )
         return Tally(
             table,
-            len(rows),
-            int((is_close & (closest >= 0)).any(1).sum()),
+            len(state),
+            int(self.state["views"]["dense"][chosen, OTHER_PASSES].sum()),
             len(seen_mm) + int(state["suspect"].sum()),
             float(np.median(seen_mm)) if len(seen_mm) else np.inf,
             int(sample_ids.max(initial=-1)),

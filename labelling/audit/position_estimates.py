@@ -10,6 +10,7 @@ from ..dsp.features import Band, Features
 from ..dsp.local_fit import DRIFT, solve, wavelength_mm
 from ..dsp.room_drift import RoomDrift
 from .neighbours import ACROSS, ALONG, SAME_PLACE
+from .outcome import LARGEST_STEP
 
 READ_VALUES = 2**19  # of CSI at a time
 STEPS = 2
@@ -27,6 +28,7 @@ VIEW = np.dtype(
         ("blur_mm", "f2"),
         ("mismatch", "f4"),
         ("misfit", "f4"),
+        ("dense", "?"),  # whether the samples around lie close enough for any view to count
         ("discounted", "?"),  # whether the patterns of the room's drift were
         ("weights", "f2", ACROSS + ALONG),
     ]
@@ -43,6 +45,17 @@ def _balanced(offsets_mm: Array, usable: Array) -> tuple[Array, Array]:
     paired = (facing & usable[:, None]).any(2) & usable
     enough = (paired & (distances < 1.5 * distances.min(1, keepdims=True))).any(1, keepdims=True)
     return np.where(enough, paired, usable), enough[:, 0]
+
+
+def _is_dense(offsets_mm: Array, usable: Array, wavelength_mm: float) -> Array:
+    """Whether most of a sample and its neighbours have two others close by, as on a fine grid or path.
+
+    Among sparse and scattered samples a few are close by chance, and even the error to expect is a guess.
+    """
+    places = np.pad(np.where(usable, offsets_mm @ [1, 1j], np.nan), [(0, 0), (1, 0)]).astype(np.complex64)
+    apart = np.abs(places[:, :, None] - places[:, None]) / wavelength_mm
+    close = (apart > SAME_PLACE) & (apart < 1.05 * LARGEST_STEP)
+    return (2 * (close.sum(2) >= 2).sum(1) > usable.sum(1)) & (usable.sum(1) > 2)
 
 
 def _steepness(found: Differences, offsets_mm: Array, usable: Array) -> Array:
@@ -89,7 +102,7 @@ class Placer:
         usable, own = nearest >= 0, np.arange(ACROSS + ALONG) >= ACROSS
         views, length_mm = np.zeros((len(samples), 2), VIEW), wavelength_mm(self._carrier_hz)
         steepness = _steepness(found, offsets_mm, usable & ~own)
-        spread_out = np.abs(offsets_mm @ [1, 1j]).max(1) > SAME_PLACE * length_mm
+        dense = _is_dense(offsets_mm, usable, length_mm)
         for view, (predictors, balanced), drift_share in (
             (
                 views[:, OTHER_PASSES],
@@ -108,14 +121,14 @@ class Placer:
                 steps=STEPS,
                 change_per_mm2=steepness,
             )
-            valid = (predictors.sum(1) >= 2) & (fit.blur_mm < MOST_BLUR * length_mm) & spread_out
+            valid = (predictors.sum(1) >= 2) & (fit.blur_mm < MOST_BLUR * length_mm) & dense
             view["sigma_mm"] = np.where(valid & (fit.chance < MOST_CHANCE), fit.sigma_mm, np.inf)
             view["mismatch"], view["misfit"] = fit.mismatch * valid, fit.misfit * valid
             view["displacement_mm"], view["blur_mm"] = fit.displacement_mm, fit.blur_mm.clip(max=1e4)
             # Echoes that favour one direction turn more of an unbalanced fit's blur into bias.
             view["bias_mm"] = np.maximum(fit.bias_mm, 0.5 * fit.blur_mm * ~balanced)
             view["spread"], view["weights"] = fit.spread, fit.weights * valid[:, None]
-        views["discounted"] = patterns is not None
+        views["dense"], views["discounted"] = dense[:, None], patterns is not None
         for name in ("mismatch", "misfit"):
             views[name][~query.energy.any(1)] = NO_CSI
         return views

@@ -6,7 +6,7 @@ from still_room import TABLES_MM, StillRoom, rows_mm, write_still_dataset
 
 from csirig.labelling import open_dataset
 from csirig.labelling.audit import patches
-from csirig.labelling.audit.whole_dataset import audit
+from csirig.labelling.audit.whole_dataset import audit, audit_if_possible
 from csirig.labelling.exchange.importing import import_dataset
 from csirig.labelling.store.metadata import Metadata
 from csirig.labelling.store.writer import Store
@@ -95,3 +95,12 @@ def test_a_retake_right_after_another_of_the_same_point_is_audited(tmp_path):
     true_mm[-2:, 0] += 3
     folder = write_still_dataset(tmp_path / "data", StillRoom(tones=32), places_mm, true_mm=true_mm)
     assert np.flatnonzero(audited(folder).suspect).tolist() == [168, 169]
+
+
+@pytest.mark.parametrize("radio", [{"side": 6, "tones": 1}, {"side": 4}, {"side": 1}], ids=str)
+def test_sparse_scattered_samples_cannot_be_audited_though_some_are_close(tmp_path, radio):
+    true_mm = TABLES_MM[0] + np.pad(np.random.default_rng(0).uniform(0, 500, (400, 2)), [(0, 0), (0, 1)])
+    with open_dataset(recorded(tmp_path / "data", true_mm, true_mm, **radio)) as dataset:
+        (outcome,) = audit_if_possible(dataset).tables.values()
+    assert (outcome["result"], outcome["suspects"]) == ("cannot-tell", 0)
+    assert "too sparse" in outcome["detail"]

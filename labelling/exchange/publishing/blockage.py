@@ -7,7 +7,7 @@ geometry gives the direct paths that they stood in.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -128,19 +128,20 @@ def draw_blockage(path: Path, part: Part, traces: dict[int, Trace]) -> None:
     figure, panels = new_figure(
         len(traces), 1, size_in=(10, 1.2 + 1.5 * len(traces)), sharex=True, sharey=True
     )
+    panels = cast(list[Any], np.ravel(panels).tolist())
     simulated = " (simulated)" if setup.source == "simulated" else ""
     tracked = any(np.isfinite(trace.blocked_share).any() for trace in traces.values())
     dots = ". Dots: the walker stands in most direct paths" if tracked else ""
     figure.suptitle(plain(f"Level of each user in {part.name}{simulated}{dots}"))
-    for axes, (scenario, trace) in zip(np.ravel(panels), traces.items(), strict=True):
-        times_s = np.arange(trace.level_db.shape[1]) * trace.slots_per_entry * (setup.interval_s or 1)
+    for axes, (scenario, trace) in zip(panels, traces.items(), strict=True):
+        times_s: Array = np.arange(trace.level_db.shape[1]) * trace.slots_per_entry * (setup.interval_s or 1)
         for table in part.counts("table"):
             levels_db, inside = trace.level_db[table], trace.blocked_share[table] > 0.5
-            name = plain(setup.tables[table].name) if axes is np.ravel(panels)[0] else None
+            name = plain(setup.tables[table].name) if axes is panels[0] else None
             axes.plot(times_s, levels_db, color=colour(table), linewidth=1, label=name)
             axes.plot(times_s[inside], levels_db[inside], "o", color=colour(table), markersize=4)
         axes.set(ylabel="dB from usual")
         axes.set_title(plain(setup.scenarios[scenario].name), loc="left", fontsize=10)
-    np.ravel(panels)[-1].set(xlabel="time (s)" if setup.interval_s else "slot")
+    panels[-1].set(xlabel="time (s)" if setup.interval_s else "slot")
     figure.legend(loc="outside lower center", ncols=8, frameon=False)
     figure.savefig(path, dpi=100)

@@ -134,12 +134,12 @@ def _without_metadata(content: bytes, name: str, notes: list[str]) -> bytes:
             details = cast(dict[str, Any], image.info)
             if not image.getexif() and all(k in HARMLESS_IMAGE_DETAILS or "jfif" in k for k in details):
                 return content
-            upright.info = {key: value for key, value in details.items() if key in HARMLESS_IMAGE_DETAILS}
+            kept = {key: value for key, value in details.items() if key in HARMLESS_IMAGE_DETAILS}
             plain = Image.frombytes(upright.mode, upright.size, upright.tobytes())
             if upright.mode == "P":
                 plain.putpalette(upright.getpalette() or [])
             kind = "JPEG" if image.format == "MPO" else image.format  # a phone's JPEG with extra frames
-            plain.save(written := io.BytesIO(), kind, quality=95, **upright.info)
+            plain.save(written := io.BytesIO(), kind, quality=95, **kept)
             return written.getvalue()
     except (OSError, ValueError, KeyError, Image.DecompressionBombError):
         notes.append(
