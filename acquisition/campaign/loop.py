@@ -27,6 +27,7 @@ from .live_checks import LiveChecks
 from .outcome import run_outcome
 from .recorder import Recorder
 from .remaining import Remaining
+from .row_check import RowCheck
 
 
 def run_campaign(
@@ -106,6 +107,7 @@ class _Campaign:
         )
         flyer = Flyer(run, campaign, plan, lambda: self._check.references_mm) if plan.flown else None
         self._recorder = Recorder(run, plan, self._remaining, self._check, flyer)
+        self._rows = RowCheck(run, plan, self._remaining)
         self._live = LiveChecks(run, self._remaining, campaign.validation.model)
         self._point_times_s = stop_times_s(campaign, run.rig, plan)
         self._expected_s = self._taken_s = 0.0  # over this run's batches, to correct the time left
@@ -136,7 +138,8 @@ class _Campaign:
                 if ending.may_move:
                     self._wind_down()
                 return run_outcome(run, str(ending), ending.ending)
-        return run_outcome(run, "; ".join(filter(None, [run.causes_of_loss(), self._live.cause_of_loss()])))
+        causes = run.causes_of_loss(), self._rows.cause_of_loss(), self._live.cause_of_loss()
+        return run_outcome(run, "; ".join(filter(None, causes)))
 
     def _record_and_audit(self) -> None:
         """The audit needs no rig, so nothing homes for it, and it runs although tables are lost."""
@@ -176,6 +179,7 @@ class _Campaign:
         with run.watch.phase("recording"):
             if points and not self._recorder.record(points):
                 return False
+            self._check_rows()
             if not self._check.confirm(last=not self._remaining.missing[:, run.fleet.active].any()):
                 return False
         self._live.exchange()
@@ -183,6 +187,13 @@ class _Campaign:
         self._expected_s += float(self._point_times_s[points].sum())
         self._taken_s, self._pace_began_s = self._taken_s + now_s - self._pace_began_s, now_s
         return True
+
+    def _check_rows(self) -> None:
+        run = self._run
+        for table in run.fleet.active:
+            leg = self._remaining.take_recent(table)
+            if run.follows_tables and not self._plan.flown and not self._check.neighbours_tell(table):
+                self._rows.check(table, leg)
 
     def _wind_down(self) -> None:
         """What cannot be confirmed in the time that is left stays provisional, for the next run."""
@@ -193,6 +204,7 @@ class _Campaign:
         try:
             with suppress(DeviceError):
                 if self._recording and any(self._remaining.unconfirmed):
+                    self._check_rows()
                     self._check.confirm(last=True)
         except WindDown as ending:
             if not ending.may_move:

@@ -19,6 +19,7 @@ class Remaining(Provisional):
             self.missing[points, table] = False
         self.recorded: list[int] = (plan.wanted & ~self.missing).sum(0).tolist()
         self._batch = 0
+        self._recent: list[list[Unconfirmed]] = [[] for _ in self.recorded]
 
     def next_batch(self, tables: list[int]) -> list[int]:
         """Points to record before the next check. Earlier gaps wait until the plan comes round again."""
@@ -42,6 +43,7 @@ class Remaining(Provisional):
     def add(self, table: int, entry: Unconfirmed, state: State) -> None:
         self.missing[entry.point, table] = False
         self.recorded[table] += 1
+        self._recent[table].append(entry)
         if state == State.PROVISIONAL:
             self.unconfirmed[table].append(entry)
         else:
@@ -49,8 +51,21 @@ class Remaining(Provisional):
 
     def reject(self, table: int, first_id: int, reason: str) -> list[Unconfirmed]:
         rejected = super().reject(table, first_id, reason)
+        ids = {entry.sample_id for entry in rejected}
+        self._recent[table] = [entry for entry in self._recent[table] if entry.sample_id not in ids]
         self.reopen(table, [entry.point for entry in rejected])
         return rejected
+
+    def take_recent(self, table: int) -> list[Unconfirmed]:
+        """The samples since the last call that have not been rejected, confirmed or not."""
+        recent, self._recent[table] = self._recent[table], []
+        return recent
+
+    def reject_these(self, table: int, entries: list[Unconfirmed], reason: str, *, retake: bool) -> None:
+        ids = {entry.sample_id for entry in entries}
+        self._store.reject(sorted(ids), reason)
+        self.unconfirmed[table] = [entry for entry in self.unconfirmed[table] if entry.sample_id not in ids]
+        self.reopen(table, [entry.point for entry in entries], retake=retake)
 
     def reopen(self, table: int, points: list[int], *, retake: bool = True) -> None:
         """Their samples have been rejected."""

@@ -54,6 +54,11 @@ class PositionCheck:
             return np.ones(len(self._run.store.setup.antenna_positions_mm), np.complex64)
         return self._references.corrections * self._references.baseline.corrections
 
+    def neighbours_tell(self, table: int) -> bool:
+        """Whether the audit would show an error of this table that is gone by the next check."""
+        assert self._driver and self._references
+        return self._driver.gauges.sensitivity.neighbours_tell(table, self._references)
+
     def begin(self) -> bool:
         """At the start, after a fault, and after `confirm` gave False. The tables are homed.
 

@@ -115,7 +115,7 @@ class Sensitivity:
         }
         used = " and ".join(name for name, able in means.items() if able) or "reference points"
         detail = f"A net slip of {run.checks.limit_mm:g} mm is ruled out, by {used}."
-        unchecked = [] if self._neighbours_tell(table, references) else PASSING_ERRORS
+        unchecked = [] if self.neighbours_tell(table, references) else PASSING_ERRORS
         return run.store.record_claim(Claim.POSITION, table, Result.PASSED, detail, unchecked=unchecked)
 
     def _claim_room(self, table: int, references: References, same_room: bool) -> None:
@@ -123,7 +123,7 @@ class Sensitivity:
         if same_room:
             detail = "Reference points showed no step in the room or the radio's phases."
             # In a walk-through, people are what is measured.
-            seen = self._neighbours_tell(table, references) or store.setup.kind != "grid"
+            seen = self.neighbours_tell(table, references) or store.setup.kind != "grid"
             unchecked = [] if seen else ["a person who comes and goes between two checks"]
             return store.record_claim(Claim.SAME_ROOM, table, Result.PASSED, detail, unchecked=unchecked)
         detail = "The room differed from the baseline at a check."
@@ -135,7 +135,7 @@ class Sensitivity:
             )
         return store.record_claim(Claim.SAME_ROOM, table, Result.CANNOT_TELL, detail)
 
-    def _neighbours_tell(self, table: int, references: References) -> bool:
+    def neighbours_tell(self, table: int, references: References) -> bool:
         """Whether what comes and goes between two checks would show against the samples around it."""
         run = self._run
         step_mm = run.store.setup.step_mm or math.inf

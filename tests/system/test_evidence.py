@@ -120,6 +120,19 @@ def test_backlash_that_the_rig_file_does_not_state_is_found(out, antennas, twin,
     assert any("backlash" in message for message in messages(out, "surveyed"))
 
 
+def test_a_small_array_finds_a_pulled_point_along_its_row_and_again_in_the_next_run(out):
+    campaign = settled_campaign((70, 25), grid={"order": "serpentine"})
+    with quick_lab(small_rig(1, 1)) as (rig, lab):
+        lab.inject(Fault(kind="pulled_aside", at_x_mm=30, at_y_mm=20, x_mm=3, y_mm=0))
+        for _ in range(2):
+            outcome = run_campaign(campaign, rig, out)
+            assert outcome.missing == {"t1": 1} and "table t1 at (30, 20) mm" in outcome.message
+            assert_supported(out, lab.truth())
+        lab.tables[0].board.carriage.pulls.clear()
+        assert run_campaign(campaign, rig, out).state == "complete"
+        assert_right(out, lab.truth())
+
+
 def test_a_point_that_fails_every_retake_is_rejected_and_named(out):
     with quick_lab(small_rig(1)) as (rig, lab):
         lab.inject(Fault(kind="pulled_aside", at_x_mm=30, at_y_mm=20, x_mm=3, y_mm=0))

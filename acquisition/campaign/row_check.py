@@ -1,0 +1,139 @@
+"""Looks along each stepped row for a jump of the CSI, on rigs whose audit sees little.
+
+The position checks see only what lasts until the end of a leg. A cable that pulls the antenna aside at one
+point, or a slip that is soon undone, shows as a jump. One capture leaves doubt, so the table goes back and
+looks across that point more precisely. A jump that is there every time is the point's, and no retake helps.
+"""
+
+from collections import defaultdict, deque
+
+import numpy as np
+
+from ...common.arrays import Array
+from ...labelling.curation.wording import counted
+from ...labelling.dsp.fingerprint import CAPTURES, average
+from ...labelling.dsp.row_jumps import LONGEST_STEP, SIDE, RowJumps, straight_rows
+from ..engine.events import Event
+from ..engine.run import Run
+from ..planning.plan import Plan
+from ..slips.provisional import Unconfirmed
+from .remaining import Remaining
+
+PULLED = "pulled_points"  # a fact: a later run records such a point alone, with no row to show a jump
+FEWEST_TO_LEARN, MEMORY = 16, 2000  # samples
+CHANCE_TO_LOOK, CHANCE_TO_RETAKE = 2e-3, 1e-9  # that noise alone gives such a jump
+HARMLESS_SHARE = 0.4  # of checks.slip_mm
+LEAST_SEEN = 6  # the chi-square of a look, whose own noise is an eighth of a capture's
+LOOKS, LOOKS_AGREE = 3, 2.5  # those that differ by a larger factor saw a person, or the radio
+MOST_DOUBTS = 3  # that are looked at in one table's leg
+JUMPED = "the CSI jumped along a row"
+JUMPS_THERE = "its CSI jumps away from its row on every visit"
+
+
+class RowCheck:
+    def __init__(self, run: Run, plan: Plan, remaining: Remaining) -> None:
+        self._run, self._plan, self._remaining = run, plan, remaining
+        self._misses: defaultdict[int, deque[Array]] = defaultdict(lambda: deque(maxlen=MEMORY))
+        self._retaken: set[tuple[int, int]] = set()  # tables and points
+        # By table's name and point, the units in which it was judged; None is infinite.
+        self._pulled: dict[str, dict[str, list[float | None]]] = run.store.fact(PULLED) or {}
+        self._left_empty: list[str] = []
+
+    def check(self, table: int, leg: list[Unconfirmed]) -> None:
+        """Rejects what it finds among these samples, which are in the order of recording."""
+        known = self._pulled.get(self._run.name_of(table), {})
+        for entry in [entry for entry in leg if str(entry.point) in known]:
+            if self._reject_if_pulled(table, entry, np.array([u or np.inf for u in known[str(entry.point)]])):
+                leg = [each for each in leg if each is not entry]
+        run, jumps = self._run, self._jumps(table)
+        places_mm = np.reshape([entry.readback_mm for entry in leg], (-1, 2))
+        rows = [[leg[i] for i in row] for row in straight_rows(places_mm, run.instrument.wavelength_mm)]
+        misses = [jumps.misses(run.store.read_csi(_ids(row)), self._places_mm(table, row)) for row in rows]
+        self._misses[table].extend(miss for row in misses for miss in row if np.isfinite(miss).all())
+        if len(self._misses[table]) < FEWEST_TO_LEARN:
+            return
+        units, looked = jumps.units(np.array(self._misses[table])), 0
+        for row, scores in zip(rows, (np.nan_to_num(each) / units for each in misses), strict=True):
+            doubts = (scores / jumps.limits(CHANCE_TO_LOOK)).max(1)
+            while looked < MOST_DOUBTS and doubts[worst := int(doubts.argmax())] > 1:
+                around, looked = slice(max(worst - SIDE - 1, 0), worst + SIDE + 2), looked + 1
+                culprit = self._culprit(table, row[around], units)
+                if culprit and self._reject_if_pulled(table, culprit, units):
+                    leg = [each for each in leg if each is not culprit]
+                elif (scores[worst] > jumps.limits(CHANCE_TO_RETAKE)).any():
+                    self._retake(table, leg, row[worst])
+                    return
+                doubts[around] = 0
+
+    def cause_of_loss(self) -> str:
+        """Why points are left empty, if any are."""
+        if not self._left_empty:
+            return ""
+        return (
+            f"at {counted(len(self._left_empty), 'point')} the CSI jumps away from its row on every visit "
+            f"(the first is {self._left_empty[0]}). "
+            "Look there for a cable that pulls at the antenna, or something in the carriage's way"
+        )
+
+    def _jumps(self, table: int) -> RowJumps:
+        run, antennas_mm = self._run, np.array(self._run.store.setup.antenna_positions_mm)
+        harmless_mm = HARMLESS_SHARE * run.checks.limit_mm
+        return RowJumps(run.instrument.bands[table], antennas_mm, run.instrument.wavelength_mm, harmless_mm)
+
+    def _places_mm(self, table: int, entries: list[Unconfirmed]) -> Array:
+        return self._plan.targets_mm[[entry.point for entry in entries], table]
+
+    def _retake(self, table: int, leg: list[Unconfirmed], jump: Unconfirmed) -> None:
+        """A jump may be either end of a stretch, so the leg is retaken. If it jumps again, the radio does."""
+        run, entries = self._run, [jump] if (table, jump.point) in self._retaken else leg
+        self._remaining.reject_these(table, entries, JUMPED, retake=True)
+        self._retaken |= {(table, entry.point) for entry in leg}
+        run.watch.status.retaken += len(entries)
+        message = f"table {run.name_of(table)}: retaking {counted(len(entries), 'sample')}, as {JUMPED}"
+        run.log(Event.RETAKE, message, table)
+
+    def _culprit(self, table: int, stretch: list[Unconfirmed], units: Array) -> Unconfirmed | None:
+        """A sample that is off spoils its neighbours' predictions as much, so each gets a look of its own."""
+        if self._look(table, self._places_mm(table, stretch), units).max() < 1:
+            return None
+        return max(stretch, key=lambda entry: self._look_across(table, entry, units).max())
+
+    def _reject_if_pulled(self, table: int, entry: Unconfirmed, units: Array) -> bool:
+        run, point_mm, looks = self._run, self._plan.targets_mm[entry.point, table], list[Array]()
+        for _ in range(LOOKS):
+            looks.append(self._look_across(table, entry, units))
+            lowest, highest = np.min(looks, axis=0), np.max(looks, axis=0)
+            if not ((lowest > 1) & (highest < LOOKS_AGREE * lowest)).any():
+                return False
+        self._remaining.reject_these(table, [entry], JUMPS_THERE, retake=False)
+        own = self._pulled.setdefault(run.name_of(table), {})
+        own[str(entry.point)] = [unit if unit < np.inf else None for unit in units.tolist()]
+        run.store.set_fact(PULLED, self._pulled)
+        self._left_empty.append("on table {} at ({:g}, {:g}) mm".format(run.name_of(table), *point_mm))
+        run.log(Event.AUDIT, f"the point {self._left_empty[-1]} is left empty: {JUMPS_THERE}", table)
+        return True
+
+    def _look_across(self, table: int, entry: Unconfirmed, units: Array) -> Array:
+        """(3,): the point's own, in a short and fine row within the plan's area."""
+        run, all_mm = self._run, self._plan.targets_mm[:, table]
+        step_mm = round(LONGEST_STEP / 2 * run.instrument.wavelength_mm, 2)
+        rows_mm = all_mm[entry.point] + step_mm * np.arange(-SIDE, SIDE + 1)[:, None] * np.eye(2)[:, None]
+        inside = ((rows_mm >= all_mm.min(0)) & (rows_mm <= all_mm.max(0))).all(2)
+        inside &= np.array([[run.fleet.floors[table].reaches((x, y)) for x, y in row] for row in rows_mm])
+        axis = int(inside.sum(1).argmax())
+        return self._look(table, rows_mm[axis, inside[axis]], units)[inside[axis, :SIDE].sum()]
+
+    def _look(self, table: int, places_mm: Array, units: Array) -> Array:
+        """(places, 3): the misses of means of several captures, over the least that counts as a jump."""
+        run, jumps, locked = self._run, self._jumps(table), np.isfinite(units[0])
+        with run.watch.phase("looking at a jump"):
+            bursts = [
+                run.instrument.burst({table: (x, y)}, CAPTURES)[:, table] for x, y in places_mm.tolist()
+            ]
+        csi = [burst.mean(0) if locked else average(burst, run.instrument.bands[table]) for burst in bursts]
+        misses = np.nan_to_num(jumps.misses(np.array(csi), places_mm, CAPTURES))
+        return misses / units / np.maximum(jumps.degrees, LEAST_SEEN)
+
+
+def _ids(entries: list[Unconfirmed]) -> list[int]:
+    return [entry.sample_id for entry in entries]
