@@ -209,9 +209,7 @@ class _Campaign:
         except WindDown as ending:
             if not ending.may_move:
                 return
-        with suppress(DeviceError):
-            if run.watch.has_time(run.fleet.crossing_s()):
-                run.fleet.park()
+        run.park()
 
     def _refresh(self, status: RunStatus) -> None:
         for table, recorded in zip(status.tables, self._remaining.recorded, strict=True):

@@ -155,7 +155,7 @@ class Sensitivity:
         elif self._run.fleet.manual(table):
             why = ": it has no limit switches, and the CSI shows no more"
         else:
-            why = ": its limit switches cannot serve as gauges, and the CSI shows no more"
+            why = ": its limit switches cannot be touched, and the CSI shows no more"
         if (backlash_mm := self._backlash_mm[table]) > self._run.checks.limit_mm / 2:
             why += "; its backlash is " + (
                 f"known to {backlash_mm:.2g} mm" if backlash_mm < math.inf else "unknown"

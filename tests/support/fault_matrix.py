@@ -219,7 +219,10 @@ def _compare(seen, cell, out, truth, injected):
 def beyond_evidence(cell):
     """What the dataset must call unchecked, where nothing that this rig measures could show the trouble."""
     # An error that comes and goes between two position checks shows only against neighbouring samples.
-    blind = cell.step_mm == 50 or (cell.antennas == 1 and cell.phase == "random")
+    # With a random phase, and even were the field known exactly, one sample of these faults lies 3 to 7 sigma
+    # off for one antenna among echoes, and under 1 sigma for one or four antennas without echoes.
+    weak = cell.antennas == 1 or (cell.antennas == 4 and cell.room == "anechoic")
+    blind = cell.step_mm == 50 or (weak and cell.phase == "random")
     if cell.trouble in ("pulled-aside", "cancelling-slips") and blind:
         return "passing errors"
     if cell.trouble in GEOMETRY and cell.antennas == 1 and cell.phase == "random":

@@ -47,6 +47,7 @@ def warm_rig(tables):
 def record_with(out, faults, /, *, tables=2, campaign=None, **options):
     with quick_lab(warm_rig(tables)) as (rig, twin), injecting(twin, faults):
         outcome = run_campaign(campaign or settled_campaign(), impatient(rig), out, **options)
+        assert not any(table.command_damage or table.reply_damage for table in twin.tables)  # each has hit
         return outcome, twin.truth()
 
 
@@ -97,7 +98,8 @@ def test_the_run_recovers_and_no_label_is_wrong(out, name):
     outcome, truth = record_with(out, faults)
     assert outcome.state == "complete"
     assert_right(out, truth)
-    assert event in event_kinds(out)
+    # The station's client drops a repeated reply and stale frames, and follows a clock, without an event.
+    assert event_kinds(out).count(event) >= len(faults) - 3 * (name == "station link")
 
 
 def test_the_driver_gets_over_damaged_replies_alone(out):
@@ -140,7 +142,7 @@ def test_a_restarted_radio_opens_an_epoch_with_its_corrections(out):
         first, second = metadata.epochs()
     assert second["reason"] == "radio-restarted"
     assert np.angle(first["corrections"]).std() < 0.1 < np.angle(second["corrections"]).std()
-    assert event_kinds(out).count("proved") == 2
+    assert event_kinds(out).count("proved") == 2 * 2  # each table, in each epoch
 
 
 def test_a_slip_just_before_a_crash_is_caught_after_it(out):
@@ -158,7 +160,7 @@ def test_a_slip_just_before_a_crash_is_caught_after_it(out):
 def test_swapped_users_never_yield_a_label(out):
     with (
         quick_lab(warm_rig(2), tables={"t1": {"user": 1}, "t2": {"user": 0}}) as (rig, _),
-        pytest.raises(InputError, match="moving table t1 changed the channel of user 1, not 0"),
+        pytest.raises(InputError, match="table t1 carries user 1, not 0"),
     ):
         run_campaign(settled_campaign(), rig, out)
     with open_dataset(out) as data:
@@ -167,7 +169,7 @@ def test_swapped_users_never_yield_a_label(out):
 
 def test_ports_that_come_back_swapped_never_yield_a_wrong_label(out):
     with quick_lab(warm_rig(2)) as (rig, twin), injecting(twin, {100: {"kind": "swap_ports", "other": 1}}):
-        with pytest.raises(InputError, match="swapped"):
+        with pytest.raises(InputError, match="carries user 1, not 0.*port"):
             run_campaign(settled_campaign(), rig, out)
         assert label_errors_mm(out, twin.truth()).max() < 0.1
 
