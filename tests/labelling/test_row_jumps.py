@@ -38,7 +38,7 @@ def test_one_sample_that_is_pulled_aside_stands_out_and_no_other(keys):
 
 
 def test_rows_end_at_turns_repeats_and_long_steps():
-    there, back = ROW_MM[:6], ROW_MM[5::-1] + [0, 5]
+    there, back = ROW_MM[:6], np.add(ROW_MM[5::-1], [0, 5])
     places_mm = np.vstack([there, back, back[-1:], ROW_MM[10:30:3]])
     assert [row.tolist() for row in straight_rows(places_mm, WAVELENGTH_MM)] == [[*range(6)], [*range(6, 12)]]
     assert straight_rows(np.empty((0, 2)), WAVELENGTH_MM) == []

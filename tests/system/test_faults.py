@@ -114,7 +114,11 @@ def test_the_driver_gets_over_damaged_replies_alone(out):
 def test_bad_frames_are_kept_as_rejected_and_retaken(out):
     kinds = ["nan", "empty", "silent_user", "clipping", "low_snr", "dead_antenna", "jumping_antenna"]
     frozen = {"kind": "frozen_frame", "fresh_stamps": True}
-    _, truth = record_with(out, one_after_another(*kinds, frozen))
+    # A stop has a capture halfway through its settling, and then the sample's.
+    faults = {
+        stop: keys | {"duration_captures": 2} for stop, keys in one_after_another(*kinds, frozen).items()
+    }
+    _, truth = record_with(out, faults)
     assert_right(out, truth)
     with open_dataset(out) as data:
         assert not true_records(data.labels, truth)["damaged"][np.arange(len(data)), data.user].any()
@@ -169,7 +173,7 @@ def test_swapped_users_never_yield_a_label(out):
 
 def test_ports_that_come_back_swapped_never_yield_a_wrong_label(out):
     with quick_lab(warm_rig(2)) as (rig, twin), injecting(twin, {100: {"kind": "swap_ports", "other": 1}}):
-        with pytest.raises(InputError, match="carries user 1, not 0.*port"):
+        with pytest.raises(InputError, match=r"carries user 1, not 0.*port"):
             run_campaign(settled_campaign(), rig, out)
         assert label_errors_mm(out, twin.truth()).max() < 0.1
 
