@@ -58,6 +58,7 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Show a campaign's points, hours, disk and checks. Moves nothing."""
+    from ..acquisition.geometry.forecast import forecast_geometry
     from ..acquisition.planning.campaign_file import load_campaign
     from ..acquisition.planning.estimate import estimate, other_mode_s
     from ..acquisition.planning.picture import draw_plan
@@ -85,6 +86,8 @@ def plan(
     forecasts = forecast_checks(rig_file, campaign_file.checks.slip_mm)
     tables_by_text = {each.text: [f.table for f in forecasts if f.text == each.text] for each in forecasts}
     slips = "".join(f"Slips    {', '.join(names)}: {text}\n" for text, names in tables_by_text.items())
+    geometry = forecast_geometry(rig_file)
+    axes = "".join(f"Geometry {line}\n" for line in geometry)
     audit = "will compare each sample with its neighbours"
     if campaign_file.grid.points:
         audit += ", where the list has some close enough"
@@ -98,11 +101,11 @@ def plan(
         f"Station  {speed}\n"
         f"Flying   {flying}\n"
         f"Disk     {cost.disk_bytes / 1e9:.2f} GB as float32, about half as int16\n"
-        f"{slips}Audit    {audit}\n"
+        f"{slips}{axes}Audit    {audit}\n"
         f"Picture  {picture}"
     )
     more = {"hours": cost.duration_s / 3600, "stepping_s": step_s, "flying_s": fly_s, "picture": picture}
-    checks = {"slips": [asdict(each) for each in forecasts], "audit": audit}
+    checks = {"slips": [asdict(each) for each in forecasts], "geometry": geometry, "audit": audit}
     report(asdict(cost) | more | {"checks": checks, "station": asdict(speed)}, text, as_json)
 
 

@@ -70,6 +70,15 @@ def create(folder: Path, setup: Setup) -> None:
     publish(draft, folder / layout.DATABASE)
 
 
+def start_over(folder: Path, setup: Setup) -> None:
+    """Gives a dataset with no samples another set-up. What its runs noted was about the old one."""
+    with writing_engine(folder / layout.DATABASE).begin() as connection:
+        for table in schema.SCHEMA.sorted_tables:
+            if table is not schema.dataset:
+                connection.execute(table.delete())
+        connection.execute(schema.dataset.update().values(setup=layout.to_json(setup)))
+
+
 def upgrade(folder: Path) -> None:
     """Runs every migration that is due, in one transaction."""
     from alembic import command

@@ -73,12 +73,15 @@ class Store(Notes):
         if setup and not (self.folder / layout.DATABASE).exists():
             database.create(self.folder, setup)
         self.metadata = Metadata(self.folder)
+        if setup and (differences := layout.setup_differences(self.metadata.setup, setup)):
+            if self.metadata.query("SELECT 1 FROM samples LIMIT 1"):
+                raise InputError(
+                    f"{self.folder}: was recorded with another set-up: {'; '.join(differences[:6])}. "
+                    "Restore that set-up to continue it, or give a new folder."
+                )
+            database.start_over(self.folder, setup)  # as after a refusal, whose fix changed the rig file
+            self.metadata = Metadata(self.folder)
         self.setup = self.metadata.setup
-        if setup and (differences := layout.setup_differences(self.setup, setup)):
-            raise InputError(
-                f"{self.folder}: was recorded with another set-up: {'; '.join(differences[:6])}. "
-                "Restore that set-up to continue it, or give a new folder."
-            )
         if self.metadata.revision != layout.REVISIONS[-1]:
             database.upgrade(self.folder)
             self.metadata = Metadata(self.folder)

@@ -204,6 +204,17 @@ def test_another_setup_is_refused_with_what_differs(folder):
         Store.open(folder, make_setup(carrier_hz=3e9, identity={"grid": {"step_mm": 10, "area_mm": (0, 1)}}))
 
 
+def test_a_dataset_that_never_held_a_sample_takes_another_setup(folder):
+    with Store.open(folder, make_setup(carrier_hz=3e9)) as store:
+        store.set_fact("claim/geometry", {"t1": {"result": "failed", "detail": "mirrored"}})
+    with Store.open(folder, SETUP) as store:
+        assert store.fact("claim/geometry") is None
+        store.append(make_samples(SETUP, 0), State.REJECTED, "clipping")
+    assert Metadata(folder).setup.carrier_hz == SETUP.carrier_hz and not verify(folder)
+    with pytest.raises(InputError, match="another set-up"):  # even a rejected sample is data
+        Store.open(folder, make_setup(carrier_hz=3e9))
+
+
 def test_a_second_writer_is_refused(folder):
     with Store.open(folder, SETUP), pytest.raises(StoreError, match="another csirig command"):
         Store.open_existing(folder)
