@@ -225,9 +225,20 @@ def beyond_evidence(cell):
     blind = cell.step_mm == 50 or (weak and cell.phase == "random")
     if cell.trouble in ("pulled-aside", "cancelling-slips") and blind:
         return "passing errors"
-    if cell.trouble in GEOMETRY and cell.antennas == 1 and cell.phase == "random":
+    if cell.trouble in GEOMETRY and cell.phase == "random" and not _bearings_show(cell):
         return "geometry"
     return None
+
+
+def _bearings_show(cell):
+    """With a random phase, only the user's direction from the array tells of geometry."""
+    if cell.antennas == 1:
+        return False
+    if cell.antennas == 4:  # across 70 mm, echoes and jitter bend a bearing more than most moves change it
+        plain = cell.trouble == "doubled" or (cell.room == "anechoic" and cell.trouble != "halved")
+        return cell.step_mm == 50 and plain
+    # On a small area, a halved table gives the bearings of a right one whose origin is 0.6 m off.
+    return not (cell.trouble == "halved" and cell.step_mm == 5)
 
 
 def shortfalls(cell, seen):

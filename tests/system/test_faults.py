@@ -83,7 +83,7 @@ FAULTS = {
         "station-fault",
     ),
     "person": (
-        {150: {"kind": "person", "path_mm": [(-600, 700), (400, 700)], "duration_captures": 100}},
+        {150: {"kind": "person", "path_mm": [(-600, 700), (400, 700)], "duration_s": 30}},
         "disturbance",
     ),
     "creep": ({20: {"kind": "creep", "x_mm": 2, "y_mm": 1, "moves": 200}}, "slip"),
