@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
@@ -116,9 +116,8 @@ class _Session:
         except WindDown as error:
             ending = error
         may_move = not (self._floor_in_use or run.watch.pause_asked) and (not ending or ending.may_move)
-        with suppress(DeviceError):
-            if may_move and run.watch.has_time(run.fleet.crossing_s()):
-                run.fleet.park()
+        if may_move:
+            run.park()
         return (
             run_outcome(run, str(ending), ending.ending) if ending else run_outcome(run, run.causes_of_loss())
         )
