@@ -43,7 +43,7 @@ def reading(folder: Path) -> Generator[sqlite3.Connection]:
     path = folder.absolute() / layout.DATABASE
     uri = f"file://{path.as_uri().removeprefix('file:')}" if path.drive.startswith("\\\\") else path.as_uri()
     try:
-        with closing(sqlite3.connect(f"{uri}?{_mode(path)}", BUSY_TIMEOUT_S, uri=True)) as connection:
+        with closing(sqlite3.connect(f"{uri}?{_mode(path)}", timeout=BUSY_TIMEOUT_S, uri=True)) as connection:
             connection.execute("PRAGMA query_only = ON")
             connection.execute("BEGIN")
             yield connection
