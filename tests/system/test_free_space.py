@@ -9,6 +9,7 @@ from twin_data import frequencies_hz, twin_rig
 
 from csirig.acquisition.campaign.loop import run_campaign
 from csirig.acquisition.twin_rig import running_twin
+from csirig.common.errors import InputError
 from csirig.labelling import open_dataset
 from csirig.rig.radio import StationFacts
 from csirig.rig.station.protocol import Measurement, as_pairs
@@ -38,16 +39,22 @@ class FreeSpace:
         return Measurement(as_pairs(csi[None] + self.rng.normal(0, 0.01, (*csi.shape, 2)) @ [1, 1j]), now_ns)
 
 
-@pytest.mark.parametrize(("rows", "columns", "subcarriers"), [(8, 8, 100), (2, 4, 16)])
-def test_a_slip_is_still_caught(tmp_path, rows, columns, subcarriers):
+@pytest.mark.parametrize(("rows", "columns", "subcarriers", "slip_mm"), [(8, 8, 100, 0.5), (2, 4, 16, 1.5)])
+def test_a_slip_is_still_caught(tmp_path, rows, columns, subcarriers, slip_mm):
     rig = twin_rig(1, array={"rows": rows, "columns": columns}, table={"settings": {21: 1}})
-    with running_twin(rig) as (rig, twin), injecting(twin, {25: {"kind": "slip", "x_mm": 1.2}}):
+    with running_twin(rig) as (rig, twin), injecting(twin, {25: {"kind": "slip", "x_mm": slip_mm + 0.7}}):
         source = FreeSpace(rig, twin, subcarriers)
         with StationServer(source, "tcp://127.0.0.1:*").in_background() as server:
             rig = rig.model_copy(
                 update={"station": rig.station.model_copy(update={"endpoint": server.endpoint})}
             )
-            assert run_campaign(small_campaign((30, 30)), rig, tmp_path / "out").state == "complete"
+            if slip_mm > 0.5:  # its noise hides a slip of half a millimetre across the line of sight
+                with pytest.raises(InputError, match=r"cannot show .* slip_mm = 0\.5"):
+                    run_campaign(small_campaign((30, 30)), rig, tmp_path / "refused")
+            assert (
+                run_campaign(small_campaign((30, 30), slip_mm=slip_mm), rig, tmp_path / "out").state
+                == "complete"
+            )
     with open_dataset(tmp_path / "out") as data:
         true_mm = [source.true_mm[stamp] for stamp in data.labels["station_time_ns"].tolist()]
         assert np.abs(data.positions_mm - true_mm).max() < 0.1
