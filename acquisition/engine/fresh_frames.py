@@ -172,10 +172,8 @@ class FreshFrames:
         `here` is a capture that was just taken.
         Raises StationBehindError or UnusableCsiError if it stays late or frozen.
         """
-        lapses, ways = (
-            self.lapses,
-            deepcopy(self._ways),
-        )  # a frozen station must not teach what is hard to see
+        lapses = self.lapses
+        ways = deepcopy(self._ways)  # a frozen station must not teach that moves are hard to see
         tally = ExcursionTally(self._ways, self._fleet.active)
         problem: DeviceError | None = None
         for attempt in self._instrument.attempts(least=MOST_ATTEMPTS):
@@ -189,18 +187,15 @@ class FreshFrames:
                 self._unbroken = tally.moved & self.sees_moves
                 return True
             if tally.behind:
-                problem, message = (late := StationBehindError(tally.behind)), str(late)
+                problem = StationBehindError(tally.behind)
             elif tally.frozen:
-                problem, message = UnusableCsiError(dict.fromkeys(tally.frozen, Finding.STALE)), FROZEN
-            elif problem:  # its end may have spoilt this one excursion
+                problem = UnusableCsiError(dict.fromkeys(tally.frozen, Finding.STALE))
+            elif problem or attempt + 1 < MOST_ATTEMPTS:  # a fault's end may spoil one excursion
                 problem = None
-                continue
-            elif attempt + 1 < MOST_ATTEMPTS:
-                continue
             else:
                 break
-            if self.lapses == lapses:
-                self._note_lapse(message)
+            if problem and self.lapses == lapses:
+                self._note_lapse(str(problem) if tally.behind else FROZEN)
         if problem:
             raise problem
         self._ways = ways if self.lapses == lapses and tally.steady else self._ways
@@ -235,10 +230,8 @@ class FreshFrames:
         captures = BURSTS[min(patience, len(BURSTS) - 1)] + attempt % 2
         dwell_s = min(instrument.move_s, 1) * min(0.2 + patience / 2, 2)  # a delay may be a time, not a count
         here = here or self._visit({}, captures, dwell_s)[-1]
-        aside, back = (
-            self._visit(aside_mm, captures, dwell_s),
-            self._visit(here_mm, captures, dwell_s, one_sided),
-        )
+        aside = self._visit(aside_mm, captures, dwell_s)
+        back = self._visit(here_mm, captures, dwell_s, one_sided)
         found = judge_excursion(self.distance, here, aside, back)
         if found.steady[tables].all():
             self.distance.learn(back[-4:])

@@ -25,10 +25,8 @@ def prove_users(run: Run) -> None:
     check = UserCheck(instrument)
     for table in run.fleet.active:
         rider = check.rider(table, run.checks.disturbance_s / 10)
-        message = f"table {run.name_of(table)} {rider.text}"
-        if rider.result == Result.FAILED:
-            raise run.rig.error(f"tables[{table}]", f"{message}; {rider.fix}")
-        run.log(Event.PROVED, message, table)
+        rider.raise_if_failed(run.rig, table)
+        run.log(Event.PROVED, f"table {run.name_of(table)} {rider.text}", table)
         fresh.own_user[table] = rider.identified
         if not (rider.identified and fresh.sees_moves[table]):
             detail = "this radio hardly sees the table move; more antennas or a phase-locked user would"

@@ -12,6 +12,7 @@ from ...labelling.checks.channel_distance import ChannelDistance, Signature
 from ...labelling.checks.direct_path import direct_path_csi
 from ...labelling.checks.freshness import CLEARLY
 from ...labelling.evidence import Result
+from ..rig_file import RigFile
 from .instrument import Instrument
 
 AXES = "xy"
@@ -31,6 +32,12 @@ class Rider:
     fix: str = ""
     identified: bool = False  # its own user was seen to move with it
     restless: bool = False  # the channels changed by themselves, so another try may do better
+    key: str = ""  # of the table in the rig file, if that is what is wrong
+
+    def raise_if_failed(self, rig: RigFile, table: int) -> None:
+        if self.result == Result.FAILED:
+            key = f"tables[{table}].{self.key}".rstrip(".")
+            raise rig.error(key, f"table {rig.tables[table].name} {self.text}; {self.fix}")
 
 
 class UserCheck:
@@ -79,7 +86,7 @@ class UserCheck:
         if others.max() > max(MARGIN * own.sum(), MUST_SHOW):
             other = int(others.argmax())
             fix = f"set user = {other} if the table at its origin_mm moved, or else correct its port"
-            return Rider(Result.FAILED, f"carries user {other}, not {entry.user}", fix)
+            return Rider(Result.FAILED, f"carries user {other}, not {entry.user}", fix, key="user")
         if own.sum() < others.max() and others.max() > MUST_SHOW:
             return Rider(
                 Result.FAILED, "changed no single user's channel", "keep the room still", restless=True

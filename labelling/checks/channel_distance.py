@@ -58,7 +58,8 @@ class ChannelDistance:
         features = self._band.features(csi)
         shapes = features.shapes()[:, :SHAPES]
         energy = self._by_group(squared(shapes).sum(1))
-        total, noise = energy.sum(-1) + TINY, features.noise.sum(-1) * shapes.shape[1]
+        total: Array = energy.sum(-1) + TINY
+        noise: Array = features.noise.sum(-1) * shapes.shape[1]
         self._assumed_noise = self._assumed_noise or ASSUMED_NOISE * float(energy.sum(-1).max())
         assumed = np.minimum(self._assumed_noise / total, MOSTLY_NOISE / 2)
         return Signature(shapes, energy, np.where(noise > 0, noise / total, assumed))
@@ -84,7 +85,7 @@ class ChannelDistance:
 
     def _changes(self, first: Signature, second: Signature) -> Array:
         """(..., users, 3): of shape, level and phase, over about what noise and jitter give."""
-        overlap = self._by_group(np.vecdot(first.shapes, second.shapes, axis=-2))
+        overlap = self._by_group(np.vecdot(first.shapes.mT, second.shapes.mT))
         product = first.energy * second.energy + TINY
         weight = product / (first.energy + second.energy + TINY)
         weight = weight / (weight.sum(-1, keepdims=True) + TINY)

@@ -25,7 +25,7 @@ class _Verdict(NamedTuple):
 
 def _overlap(first: Capture, second: Capture, groups: AntennaSets | None) -> float:
     """Whatever each clock group's phase."""
-    products = np.vecdot(first.shapes, second.shapes, axis=0)
+    products = np.vecdot(first.shapes.T, second.shapes.T)
     return float(np.abs(groups.sum(products) if groups else products.sum()).sum())
 
 

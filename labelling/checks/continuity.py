@@ -156,7 +156,7 @@ class Continuity:
         shapes = tracked.astype(complex)
         if self._groups and self._stops:  # a combination takes up one phase, but not one for each clock
             shapes *= np.exp(
-                -1j * np.angle(self._groups.total(np.vecdot(self._stops[-1].shapes, shapes, axis=0)))
+                -1j * np.angle(self._groups.total(np.vecdot(self._stops[-1].shapes.T, shapes.T)))
             )
         stop = _Stop(complex(*position_mm) / self._wavelength_mm, shapes, float(np.vdot(shapes, shapes).real))
         before = self._neighbours(stop.position)

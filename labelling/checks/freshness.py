@@ -179,7 +179,7 @@ class FalseDoubts:
 
     @property
     def none_lately(self) -> Array:
-        return (self._counts[:, [Doubt.LAST_PLACE, Doubt.STILL_MOVING]] < 0.5).all(1)
+        return self._counts[:, [Doubt.LAST_PLACE, Doubt.STILL_MOVING]].max(1) < 0.5
 
     @property
     def usual(self) -> bool:

@@ -49,7 +49,7 @@ def test_a_slip_is_still_caught(tmp_path, rows, columns, subcarriers, slip_mm):
                 update={"station": rig.station.model_copy(update={"endpoint": server.endpoint})}
             )
             if slip_mm > 0.5:  # its noise hides a slip of half a millimetre across the line of sight
-                with pytest.raises(InputError, match=r"cannot show .* slip_mm = 0\.5"):
+                with pytest.raises(InputError, match=r"cannot show .*slip_mm = 0\.5"):
                     run_campaign(small_campaign((30, 30)), rig, tmp_path / "refused")
             assert (
                 run_campaign(small_campaign((30, 30), slip_mm=slip_mm), rig, tmp_path / "out").state

@@ -12,7 +12,6 @@ import numpy as np
 from ....common.arrays import Array
 from ....common.errors import InputError
 from ....labelling.dsp.local_fit import wavelength_mm
-from ....labelling.evidence import Result
 from ...devices.carriage import RUN_UP_MM
 from ...devices.hooks import Hooks
 from ...devices.open_rig import Hardware, open_hardware
@@ -178,9 +177,8 @@ def _require_users(instrument: Instrument) -> None:
     """A late station would pass for a table that takes long to settle."""
     instrument.fresh.start()
     check = UserCheck(instrument)
-    for table, entry in enumerate(instrument.rig.tables):
-        if (rider := check.rider(table)).result == Result.FAILED:
-            raise instrument.rig.error(f"tables[{table}]", f"table {entry.name} {rider.text}; {rider.fix}")
+    for table in instrument.fleet.active:
+        check.rider(table).raise_if_failed(instrument.rig, table)
     instrument.fresh.started = False  # the trials' moves are too small to be watched
 
 
