@@ -117,7 +117,7 @@ def _owners(rig: RigFile, sheet: Sheet) -> Array:
     for line, name in zip(sheet.lines, sheet.text("table"), strict=True):
         owners.append(known.get(name, known.get(name.removeprefix("'").casefold(), -1)))
         if owners[-1] < 0:
-            raise InputError(f"{sheet.path}, line {line}: no table {name!r}; the rig has {', '.join(names)}")
+            raise InputError(f"{sheet.path}, line {line}: {rig.unknown_table([name])}")
     return np.array(owners)
 
 
