@@ -11,6 +11,11 @@ class Claim(IntFlag):
     GEOMETRY = 4  # the table is where the rig file says
     SAME_ROOM = 8  # room and radio are the same throughout the epoch
 
+    @property
+    def key(self) -> str:
+        """Its name in files and in JSON."""
+        return (self.name or "").lower()
+
 
 class Result(StrEnum):
     PASSED = "passed"
@@ -20,4 +25,4 @@ class Result(StrEnum):
 
 def claim_fact(claim: Claim) -> str:
     """The key of a dataset's fact `{table's name: {"result": Result, "detail": a sentence for people}}`."""
-    return f"claim/{(claim.name or '').lower()}"
+    return f"claim/{claim.key}"

@@ -53,6 +53,7 @@ class Inputs:
     is_mirror: bool = False
     source_verdicts: tuple[str, ...] = ()  # of the datasets that an export was made from
     source_audit: Check | None = None
+    source_unchecked: dict[Claim, tuple[str, ...]] = field(default_factory=dict[Claim, tuple[str, ...]])
 
     @property
     def no_evidence(self) -> str:
@@ -132,7 +133,13 @@ def read_export(path: Path, damage: Sequence[str] | None) -> Inputs:
         [None] * len(data.setup.tables),
         source_verdicts=tuple(verdict for source in sources for verdict in source["verdicts"]),
         source_audit=Check(audit, _SOURCE_AUDITS[audit]) if audit else None,
+        source_unchecked={claim: _unchecked_in(sources, claim) for claim in Claim},
     )
+
+
+def _unchecked_in(sources: Sequence[dict[str, Any]], claim: Claim) -> tuple[str, ...]:
+    faults = (fault for source in sources for fault in source["unchecked"][claim.key])
+    return tuple(dict.fromkeys(faults))
 
 
 def _finite(length_mm: float | None) -> float | None:

@@ -6,7 +6,7 @@ print this. None of them counts for itself.
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from functools import reduce
 from operator import add
@@ -173,7 +173,7 @@ class Judgement:
         """Plain values."""
 
         def named(claims: dict[Claim, Check]) -> dict[str, Any]:
-            return {(claim.name or "").lower(): asdict(check) for claim, check in claims.items()}
+            return {claim.key: asdict(check) for claim, check in claims.items()}
 
         said = (
             "verdict",
@@ -198,7 +198,11 @@ class Judgement:
     def for_export(self) -> dict[str, Any]:
         """What an export's manifest keeps of its source, under `sources`. It holds no user's text."""
         verdicts = {self.verdict, *([Verdict.UNAUDITED] if self.owes_audit else [])}
-        return {"verdicts": sorted({*verdicts, *self.inputs.source_verdicts}), "audit": self.audit.result}
+        return {
+            "verdicts": sorted({*verdicts, *self.inputs.source_verdicts}),
+            "audit": self.audit.result,
+            "unchecked": {claim.key: check.unchecked for claim, check in self.claims.items()},
+        }
 
 
 def judge(dataset: str | PathLike[str] | Metadata, damage: Sequence[str] | None = None) -> Judgement:
@@ -229,13 +233,16 @@ def _judge_table(inputs: Inputs, index: int, rejected_ids: set[int]) -> TableJud
     name, totals = inputs.setup.tables[index].name, inputs.totals.tables[index]
     counts, audit = inputs.totals.counts(index, inputs.takes), inputs.audits.get(name)
     suspects = suspects_left(audit, rejected_ids)
+    checks = {
+        claim: check_claim(claim, totals, inputs.claims[claim].get(name), inputs.no_evidence)
+        for claim in Claim
+    }
+    for claim, faults in inputs.source_unchecked.items():
+        checks[claim] = replace(checks[claim], unchecked=faults)
     return TableJudgement(
         name,
         counts,
-        {
-            claim: check_claim(claim, totals, inputs.claims[claim].get(name), inputs.no_evidence)
-            for claim in Claim
-        },
+        checks,
         inputs.source_audit or check_audit(audit, totals, suspects, inputs.no_audit),
         suspects,
         uncertainty_of([totals]),

@@ -122,9 +122,11 @@ def _record_claims(store: Store, source: ImportSource, usable: Array) -> None:
             if claim in source.claims:
                 store.record_claim(claim, table, *source.claims[claim])
             elif len(evidence) and (evidence & claim.value).all():
-                store.record_claim(
-                    claim, table, Result.PASSED, "It was checked when the source was recorded."
+                detail, faults = (
+                    "It was checked when the source was recorded.",
+                    source.unchecked.get(claim, ()),
                 )
+                store.record_claim(claim, table, Result.PASSED, detail, unchecked=faults)
             else:
                 store.record_claim(claim, table, Result.CANNOT_TELL, unchecked)
 
@@ -182,8 +184,10 @@ def _open(source: Path, format: ImportFormat, supplied: Supplied, resources: Exi
     data = resources.enter_context(open_dataset(source))
     require_sound(source)
     doubted = (Result.FAILED, "The source's labels were in doubt when it was exported; see its data card.")
-    claims = {Claim.POSITION: doubted} if judge(source).verdict == Verdict.SUSPECT else {}
-    return ImportSource(data.setup, data.labels, data.pieces(), claims=claims)
+    judgement = judge(source)
+    claims = {Claim.POSITION: doubted} if judgement.verdict == Verdict.SUSPECT else {}
+    unchecked = {claim: check.unchecked for claim, check in judgement.claims.items()}
+    return ImportSource(data.setup, data.labels, data.pieces(), claims=claims, unchecked=unchecked)
 
 
 def _with_tables(setup: Setup, usable: Array) -> Setup:

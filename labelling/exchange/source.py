@@ -70,6 +70,8 @@ class ImportSource:
     known_groups: ClockGroups | None = None  # what the format or its description says, if the data cannot
     found: tuple[str, ...] = ()  # what reading it showed, in sentences
     claims: Mapping[Claim, tuple[Result, str]] = field(default_factory=dict[Claim, tuple[Result, str]])
+    # The faults that the rig which recorded it could not have shown.
+    unchecked: Mapping[Claim, tuple[str, ...]] = field(default_factory=dict[Claim, tuple[str, ...]])
 
 
 def bandwidth_of(frequencies_hz: Array) -> float:

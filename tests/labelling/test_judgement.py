@@ -22,6 +22,7 @@ from csirig.labelling.curation.totals import Counts, Totals, uncertainty_of
 from csirig.labelling.curation.verification import verify_dataset
 from csirig.labelling.evidence import Claim, Result
 from csirig.labelling.exchange.export import export_datasets
+from csirig.labelling.exchange.importing import import_dataset
 from csirig.labelling.records import State, blank_labels
 from csirig.labelling.store.verify import verify
 from csirig.labelling.store.writer import Store
@@ -134,6 +135,20 @@ def test_an_export_is_no_better_than_its_source(tmp_path, night, verdict, said):
     judgement = judge(tmp_path / "export")
     assert judgement.verdict == verdict and said in judgement.line
     assert verify_dataset(tmp_path / "export").complete == judgement.complete
+
+
+def test_what_a_rig_could_not_check_goes_with_its_export_and_a_later_import(tmp_path):
+    def night(store):
+        nights.clean(store)
+        store.record_claim(Claim.POSITION, "t2", Result.PASSED, "By switches", unchecked=["a snag"])
+
+    export_datasets([write_night(tmp_path / "night", night)], tmp_path / "export")
+    import_dataset(tmp_path / "export", tmp_path / "import")
+    for name in ("night", "export", "import"):
+        claims = judge(tmp_path / name).claims
+        assert (
+            str(claims[Claim.POSITION]).endswith("Not checked: a snag.") and not claims[Claim.FRESH].unchecked
+        )
 
 
 @pytest.mark.parametrize(("night", "pattern"), [(nights.clean, "shards/*"), (nights.killed, "journal/*")])
