@@ -23,7 +23,7 @@ from . import remarks
 from .claims import TITLES, Check, check_audit, check_claim, is_audited, suspects_left, worst_of
 from .history import PastRun
 from .inputs import Inputs, read_dataset, read_export
-from .totals import Counts, Totals, Uncertainty, uncertainty_of
+from .totals import Counts, Totals, Uncertainty, uncertainty_of, with_bit
 from .wording import counted, millimetres, printable
 
 
@@ -155,8 +155,22 @@ class Judgement:
             *((TITLES[claim], str(check)) for claim, check in self.claims.items()),
             ("Audit", str(self.audit)),
             ("Uncertainty", self.uncertainty_text),
-            ("Flags", flags or "none"),
+            (
+                "Flags",
+                flags
+                or (
+                    "none"
+                    if self.quality_checked
+                    else "none known; signal quality is checked only in recording"
+                ),
+            ),
         ]
+
+    @property
+    def quality_checked(self) -> bool:
+        """Only a run flags samples. An import keeps the flags of a source that a run recorded."""
+        recorded = any(with_bit(table.evidence, Claim.FRESH) for table in self.totals.tables)
+        return recorded or self.inputs.origin == "run"
 
     @property
     def uncertainty_text(self) -> str:

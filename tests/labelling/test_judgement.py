@@ -151,6 +151,16 @@ def test_what_a_rig_could_not_check_goes_with_its_export_and_a_later_import(tmp_
         )
 
 
+def test_an_import_does_not_claim_a_signal_quality_that_nobody_checked(tmp_path):
+    csi, positions_mm = np.random.default_rng(0).normal(size=(2, 6, 3))
+    np.savez(
+        tmp_path / "a.npz", csi=1j * csi[:, None], frequency_hz=[1e9, 1.1e9, 1.2e9], position_mm=positions_mm
+    )
+    import_dataset(tmp_path / "a.npz", tmp_path / "import")
+    assert dict(judge(tmp_path / "import").rows())["Flags"].startswith("none known")
+    assert dict(judged(tmp_path / "night", nights.clean).rows())["Flags"] == "none"
+
+
 @pytest.mark.parametrize(("night", "pattern"), [(nights.clean, "shards/*"), (nights.killed, "journal/*")])
 def test_a_missing_file_shows_without_a_verify(tmp_path, night, pattern):
     (path,) = write_night(tmp_path, night).glob(pattern)

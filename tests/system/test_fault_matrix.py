@@ -1,0 +1,24 @@
+"""A slice of the matrix: each trouble, stepped and flown, on a rig drawn by lot.
+
+`benchmarks/matrix.py` runs the whole.
+"""
+
+import random
+
+import pytest
+from fault_matrix import TROUBLES, all_cells, run_cell, shortfalls
+
+
+def drawn(mode, trouble):
+    cells = [cell for cell in all_cells() if (cell.mode, cell.trouble) == (mode, trouble)]
+    if mode == "fly":  # few smaller arrays can be flown
+        cells = [cell for cell in cells if cell.antennas == 64]
+    return random.Random(f"{mode} {trouble}").choice(cells)
+
+
+@pytest.mark.parametrize(
+    "cell", [drawn(mode, each) for mode in ("step", "fly") for each in TROUBLES], ids=str
+)
+def test_no_label_is_wrong_and_a_lasting_fault_is_named(cell, tmp_path):
+    seen = run_cell(cell, tmp_path / "data")
+    assert not shortfalls(cell, seen), seen
