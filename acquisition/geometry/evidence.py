@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -19,9 +20,10 @@ from .mistakes import MISTAKES, Mistake
 from .wave import strongest_wave
 
 HALF_BAND_HZ = 25e6  # over a wider band, a wave's slope would differ from tone to tone
-MOST_ANTENNAS = 64
+MANY_ANTENNAS, MOST_ANTENNAS = 16, 64  # with fewer, echoes drown the bearings; more add little
 LOCKED = 0.9  # the correlation, phase included, of a loop's first and last capture
 STANDS_OUT = 0.5  # the share of the power below which the strongest wave is of no use
+SECOND_TRY_GAIN = 0.08  # that more captures may add to it
 # Of the fading, as multiples of what the wavelength allows:
 SUSPICIOUS, TOO_FAST = 2.2, 4
 SURELY_TOO_FAST = 12  # to overrule a survey, or the direct path
@@ -69,10 +71,11 @@ def lead_needed(share: float, mistake: Mistake, *, locked: bool, antennas: int) 
     The less a wave stands out, and the more would have to be wrong, the likelier that is. An array has its
     bearings to go by as well, which an echo seldom imitates. benchmarks/geometry.py tests these figures.
     """
-    share -= 0.08 * (mistake.faults - 1) + 0.04 * mistake.in_place
-    if share < (0.69 if antennas == 1 else 0.6):
+    share -= 0.08 * (mistake.faults - 1) + 0.04 * mistake.in_place + 0.045 * (antennas == 1)
+    if share < (0.67 if antennas == 1 else 0.6):
         return math.inf
-    return BEHIND * 10 ** max(0, 4.5 * (0.87 - share) if locked else 3 * (0.75 - share))
+    beyond_doubt = 0.75 if not locked else 0.87 if antennas < MANY_ANTENNAS else 0.82
+    return BEHIND * 10 ** ((4.5 if locked else 3) * max(0, beyond_doubt - share))
 
 
 class Evidence:
@@ -171,15 +174,17 @@ class Evidence:
         best, lead = MISTAKES[order[0]], costs[0] - costs[order[0]]
         if costs[order[0]] < most and lead > AHEAD:
             share, locked = self.fit.direct_share(best, shifts[order[0]]), self.fit.locked
-            needed = lead_needed(share, best, locked=locked, antennas=len(self._antennas))
+            needed = partial(lead_needed, mistake=best, locked=locked, antennas=len(self._antennas))
             mistakes = tuple(MISTAKES[n] for n in order if ranks[n] < ranks[order[0]] + 2 * PER_FAULT)
-            if lead > needed:
+            if lead > needed(share):
                 return self._refusal(mistakes)
-            if lead > needed / 3:
+            if lead > needed(share + SECOND_TRY_GAIN) / 2:
                 return Verdict.suspicion(mistakes)
         if costs[0] > most or lead > AHEAD or self.fit.direct_share(MISTAKES[0], shifts[0]) < STANDS_OUT:
             text = "the strongest wave does not come straight from the antennas, as the rig file places them"
-            return Verdict(Result.CANNOT_TELL, text, "check origin_mm, rotation_deg and [array]")
+            return Verdict(
+                Result.CANNOT_TELL, text, "check origin_mm, rotation_deg and [array], or survey it"
+            )
         if rivals := [n for n in order if costs[n] < costs[0] + AHEAD]:
             text = f"the radio agrees with the rig file, but would also if {MISTAKES[rivals[0]].describe()}"
             return Verdict(Result.CANNOT_TELL, text, agrees=True)

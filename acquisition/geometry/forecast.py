@@ -1,9 +1,8 @@
 """Whether a run will be able to check the tables' geometry, said beforehand from the rig file."""
 
 from ..rig_file import RigFile, TableEntry
-from .evidence import why_no_direct_path
+from .evidence import MANY_ANTENNAS, why_no_direct_path
 
-FEW_ANTENNAS = 16  # with fewer, echoes drown the bearings
 SURVEY = "Otherwise the dataset calls it unchecked, unless you survey the table (`csirig survey`)"
 
 
@@ -22,7 +21,7 @@ def _forecast(rig: RigFile, table: TableEntry) -> str:
     if reason := why_no_direct_path(rig.array):
         return f"will stay unchecked unless you survey the table (`csirig survey`), since {reason}"
     needs = "a line of sight"
-    if len(rig.array.positions_mm()) < FEW_ANTENNAS or rig.station.clock_groups == "each":
+    if len(rig.array.positions_mm()) < MANY_ANTENNAS or rig.station.clock_groups == "each":
         needs += " and a phase-locked user"
     return (
         "will be tested by radio for mirrored, exchanged, halved and doubled axes, "

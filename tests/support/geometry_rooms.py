@@ -113,3 +113,15 @@ def random_table(rng, fault="none", rough=1.0):
     }
     turned_deg = rotation_deg + FAULTS[fault].get("rotation_deg", 0)
     return {"said": said, "true": FAULTS[fault] | {"origin_mm": tuple(origin_mm), "rotation_deg": turned_deg}}
+
+
+def random_estimate(rng, radio):
+    """The doctor's figures for a table with a slightly wrong scale, and whether each covers the truth."""
+    table, scale = random_table(rng), tuple(rng.uniform(0.95, 1.05, 2))
+    true, said = table["true"] | {"scale": scale}, table["said"]
+    truth = {"origin_mm": true["origin_mm"][:2], "rotation_deg": true["rotation_deg"], "scale": scale}
+    if rng.random() < 0.5:
+        said["origin_mm"], truth["rotation_at_origin_deg"] = true["origin_mm"], true["rotation_deg"]
+    estimate = try_table(radio, true=true, said=said, area_mm=(625, 625), thorough=True).estimate()
+    figures = {key: getattr(estimate, key, None) for key in truth}
+    return {key: (figure, figure.covers(truth[key])) for key, figure in figures.items() if figure}
