@@ -4,11 +4,12 @@ import argparse
 import time
 from collections import Counter, defaultdict
 
-import numpy as np
 from harness import benchmark, figure
 
-from csirig.labelling.evidence import Result
+import numpy as np
 from geometry_rooms import FAULTS, HIDDEN, SEEN, radio_in, random_estimate, random_table, try_table
+
+from csirig.labelling.evidence import Result
 
 AREAS_MM = ((40, 40), (70, 45), (250, 20), (100, 100), (400, 400))
 

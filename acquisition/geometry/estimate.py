@@ -16,7 +16,7 @@ ASSUMED = np.array([1000, 1000, 80, np.radians(25), 0.01, 0.2, 0.2])
 MEASURED_MM = 20  # an origin that is taken as right
 ORIGIN_FITS = 8  # the most that this may add to chi-squared
 LEARNED = 0.4  # a figure is given only if the radio has narrowed it to this share
-SIGMAS = 2.3  # for 95%, since the floor's echo bends all loops alike
+SIGMAS = 3  # for 95%, since the floor's echo bends all loops alike
 ITERATIONS = 10
 
 

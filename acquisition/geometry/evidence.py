@@ -75,7 +75,7 @@ def lead_needed(share: float, mistake: Mistake, *, locked: bool, antennas: int) 
     if share < (0.67 if antennas == 1 else 0.6):
         return math.inf
     beyond_doubt = 0.75 if not locked else 0.87 if antennas < MANY_ANTENNAS else 0.82
-    return BEHIND * 10 ** ((4.5 if locked else 3) * max(0, beyond_doubt - share))
+    return BEHIND * 3 ** (mistake.faults - 1) * 10 ** ((4.5 if locked else 3) * max(0, beyond_doubt - share))
 
 
 class Evidence:
@@ -123,7 +123,7 @@ class Evidence:
             return
         self._not_halved |= excess(loop, powers, noise, wavenumbers / 2) > SURELY_TOO_FAST
         ends = csi[[0, -1], 0]
-        self._locked = bool(np.vdot(*ends).real > LOCKED * squared(ends).sum() / 2)
+        self._locked = bool(np.real(np.vdot(ends[0], ends[1])) > LOCKED * squared(ends).sum() / 2)
         if csi.shape[1] > 1:
             csi = np.array([self._band.aligned(each, each[0]).mean(0, keepdims=True) for each in csi])
         followed = self._locked and self._within(loop, SECOND_SIDE)
@@ -170,10 +170,15 @@ class Evidence:
         most = 10 + 1.5 * self.fit.readings  # that still fits
         ranks = costs + PER_FAULT * np.array([each.faults for each in MISTAKES])
         halved = np.array([each.scales for each in MISTAKES]) < 1
-        order = [n for n in np.argsort(ranks).tolist() if n and not (halved[n] & self._not_halved).any()]
+        order: list[int] = [
+            n for n in np.argsort(ranks).tolist() if n and not (halved[n] & self._not_halved).any()
+        ]
         best, lead = MISTAKES[order[0]], costs[0] - costs[order[0]]
         if costs[order[0]] < most and lead > AHEAD:
-            share, locked = self.fit.direct_share(best, shifts[order[0]]), self.fit.locked
+            share, locked = (
+                self.fit.direct_share(best, shifts[order[0]]) - self._like_an_echo(),
+                self.fit.locked,
+            )
             needed = partial(lead_needed, mistake=best, locked=locked, antennas=len(self._antennas))
             mistakes = tuple(MISTAKES[n] for n in order if ranks[n] < ranks[order[0]] + 2 * PER_FAULT)
             if lead > needed(share):
@@ -190,6 +195,13 @@ class Evidence:
             return Verdict(Result.CANNOT_TELL, text, agrees=True)
         text = "the direct path to the antennas shows that no axis is mirrored, exchanged, halved or doubled"
         return Verdict(Result.PASSED, text, agrees=True)
+
+    def _like_an_echo(self) -> float:
+        """What is taken off the strongest wave's share, for each sign that it may be no direct path."""
+        wave = self._heard[-1].wave
+        late = wave.locked and wave.comes_late(self._band, len(self._tones))
+        cramped = len(self._antennas) == 1 and wave.loop.sides_mm.sum() * self._wavenumber < 2 * np.pi * 0.9
+        return 0.12 * (late + bool(cramped))
 
     def _refusal(self, mistakes: tuple[Mistake, ...]) -> Verdict:
         first, *others = list(dict.fromkeys(each.describe() for each in mistakes))[:MOST_NAMED]

@@ -4,6 +4,8 @@ Two waves beat fastest when they come from opposite sides, and then the power re
 No room can make it change faster, so a table on which it does moves farther than it is told.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ...common.arrays import Array
@@ -28,7 +30,7 @@ def block_powers(csi: Array) -> Array:
 def noise_of(powers: Array, earlier: Array | None) -> float:
     """The variance of a place's mean power: the most that any repetition shows."""
     means, captures = powers.mean(1), powers.shape[1]
-    found = [np.mean((means[0] - means[-1]) ** 2) / 2]
+    found: list[Any] = [np.mean((means[0] - means[-1]) ** 2) / 2]
     if captures > 1:
         found.append(powers.var(1, ddof=1).mean() / captures)
     if earlier is not None:  # this alone shows someone who passed by in mid-loop
@@ -62,7 +64,7 @@ def _excess(sides: Array, fastest: float, noise: float, play: float) -> float:
 
 def _unexplained(rare: Array, side: Array) -> float:
     """The power in the rare shapes, less what a receiver's automatic gain could have put there."""
-    form = rare.T @ rare * (side @ side.T) / side.shape[1]
+    form: Array = rare.T @ rare * (side @ side.T) / side.shape[1]
     ridge = GAIN_RIDGE * np.eye(len(side)) + 1  # the ones keep the mean gain as it is
-    gains = 1 - np.linalg.solve(form + ridge, form.sum(1))
+    gains = 1 - np.asarray(np.linalg.solve(form + ridge, form.sum(1)), float)
     return float(gains @ form @ gains)

@@ -80,7 +80,7 @@ def _they(axes: list[int], of_one: str, of_both: str) -> str:
     return f"its {AXES[axes[0]]} axis {of_one}" if len(axes) == 1 else f"both its axes {of_both}"
 
 
-_SCALES, _SIGNS = list(product((1, 0.5, 2), repeat=2)), list(product((1, -1), repeat=2))
+_SCALES, _SIGNS = list(product((1, 0.5, 2), (1, 0.5, 2))), list(product((1, -1), (1, -1)))
 # The first is none at all.
 MISTAKES = [Mistake(*each) for each in product(_SCALES, _SIGNS, (False, True))] + [
     Mistake((1, 1), signs, exchanged, in_place=True) for signs in _SIGNS[1:] for exchanged in (False, True)

@@ -20,6 +20,7 @@ SEARCH = np.linspace(-1, 1, 21)
 BANDS = (1.05, 2.1)  # in wavenumbers: echoes as they are; or on a doubled axis, or seen from another wave
 FLOORS = (0.001, 0.01, 0.1, 1)  # noise, as a share of the echoes
 LEAST_FREEDOM = 5  # independent places, with fewer of which any channel looks like one wave
+LATE = 0.02  # about a hundredth of a tap
 SPARE = 4 * STEPS - 2  # places, after a gain and two slopes
 
 Room = tuple[Array, Array]  # eigenvalues and modes of the places' covariance, for echoes from all sides
@@ -36,7 +37,7 @@ class Wave:
         longest_step = np.pi / loop.sides_mm
         for _ in range(2):  # the second time, the echoes are known without the wave
             for _ in range(2):
-                slopes = slopes + self._fit(slopes).steps.imag.clip(-longest_step, longest_step)
+                slopes = self._fit(slopes).better(longest_step)
             self._whitener, self._floor = _whitener(self._echoes(slopes, self._fit(slopes)), rooms)
         fit = self._fit(slopes)
         self.slopes = slopes  # (antennas, 2): radians per commanded mm
@@ -45,7 +46,9 @@ class Wave:
         self.misfits = fit.misfits  # (antennas, places): whitened and relative
         spread = np.median(fit.inverse[:, [0, 1], [0, 1]], 0)
         self.error_per_mm = np.sqrt(spread / (2 * SPARE))  # (axes,): for a misfit of norm 1
-        self.level_slopes = fit.steps.real  # of the log amplitude, which an echo tilts as much as the phase
+        self.level_slopes = np.real(
+            fit.steps
+        )  # of the log amplitude, which an echo tilts as much as the phase
 
     def shares_at(self, slopes: Array) -> Array:
         """(antennas,): how much of the power a wave with these slopes has."""
@@ -53,6 +56,15 @@ class Wave:
         powers, left = squared(fit.gains).sum(1), squared(self._echoes(slopes, fit)).sum(2).mean(1)
         # Much of a slow echo hides in the wave, but the whitened rest shows how strong the echoes are.
         return powers / (powers + np.maximum(fit.unexplained / SPARE * (1 + self._floor), left) + 1e-9)
+
+    def comes_late(self, band: Band, tones: int) -> bool:
+        """Whether the echoes arrive before it, as they never do before a direct path."""
+        if band.shapes < 2:
+            return False
+        fit, flat = self._fit(self.slopes), np.ones((1, len(self.slopes), tones), np.complex64)
+        delayed = band.project_like(flat * np.exp(-1j * np.linspace(0, 1, tones)), flat)[0][0].T
+        later = _tilt(fit.gains) - _tilt(self._echoes(self.slopes, fit))
+        return later * np.sign(_tilt(delayed)) > LATE
 
     def _fit(self, slopes: Array) -> "_Fit":
         return _Fit(self._places_mm, self._whitener @ self._shapes, self._whitener, slopes)
@@ -81,6 +93,11 @@ def strongest_wave(
     return Wave(loop, shapes, rooms, slopes, locked)
 
 
+def _tilt(shapes: Array) -> float:
+    """Of (..., shapes): how the phase leans across the band, which is a delay."""
+    return float(np.vdot(shapes[..., 0], shapes[..., 1]).imag / (squared(shapes).sum() + TINY))
+
+
 def _centred(loop: Loop) -> Array:
     return loop.places_mm[:-1] - loop.centre_mm
 
@@ -98,8 +115,13 @@ class _Fit:
         self.misfits = (white @ gains.conj()[..., None])[..., 0] / powers - waves
         tilts = (flat[:, None] * places_mm.T) @ whitener.T  # (antennas, 2, places)
         tilts -= (tilts @ waves.conj()[..., None]) * (waves / norms)[:, None]
-        self.inverse = np.linalg.inv(np.real(tilts.conj() @ tilts.swapaxes(1, 2)))
-        self.steps = (self.inverse @ (tilts.conj() @ self.misfits[..., None]))[..., 0]
+        curvature: Array = tilts.conj() @ tilts.swapaxes(1, 2)
+        self.inverse: Array = np.linalg.inv(np.real(curvature))
+        self.steps: Array = (self.inverse @ (tilts.conj() @ self.misfits[..., None]))[..., 0]
+        self._slopes = slopes
+
+    def better(self, longest_step: Array) -> Array:
+        return self._slopes + np.clip(np.imag(self.steps), -longest_step, longest_step)
 
 
 def _whitener(shapes: Array, rooms: Sequence[Room]) -> tuple[Array, float]:
@@ -135,7 +157,7 @@ def _relock(places_mm: Array, shapes: Array, groups: AntennaSets, grid: Array) -
         shapes = shapes * np.exp(-1j * np.angle(phases))[groups.of_antenna, :, None].astype(np.complex64)
         if count < 2:
             slopes = _search(places_mm, shapes[..., :1], plain, grid)
-        slopes = slopes + _Fit(places_mm, shapes, plain, slopes).steps.imag.clip(grid[0] / 8, grid[-1] / 8)
+        slopes = _Fit(places_mm, shapes, plain, slopes).better(grid[-1] / 8)
         flat = np.exp(-1j * slopes @ places_mm.T)[..., None] * shapes
         phases = groups.sum((flat @ flat.mean(1).conj()[..., None])[..., 0], 0)
         # The group's middle slope is of no use, and would only move the others out of the search.

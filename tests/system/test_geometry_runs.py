@@ -66,16 +66,20 @@ def test_a_jumper_that_changes_between_nights_is_found_although_the_table_was_su
         end_s = clock.monotonic() + 150
         run_campaign(campaign, wired, tmp_path / "data", time_left_s=lambda: end_s - clock.monotonic())
     recorded = len(geometry_of(tmp_path / "data")[1])
-    with memory_lab(rig, tables={"t1": FAULTS["halved"]}) as (wired, _):
-        with pytest.raises(InputError, match="axes move half as far"):
-            run_campaign(campaign, wired, tmp_path / "data", accept_change=True)
+    with (
+        memory_lab(rig, tables={"t1": FAULTS["halved"]}) as (wired, _),
+        pytest.raises(InputError, match="axes move half as far"),
+    ):
+        run_campaign(campaign, wired, tmp_path / "data", accept_change=True)
     assert 0 < recorded == len(geometry_of(tmp_path / "data")[1])
 
 
 def test_a_walk_through_refuses_a_mirrored_table(tmp_path):
-    with memory_lab(small_rig(1, 16), tables={"t1": FAULTS["mirrored"]}) as (rig, _):
-        with pytest.raises(InputError, match="mirrored = true"):
-            run_session(small_session(), rig, tmp_path / "data")
+    with (
+        memory_lab(small_rig(1, 16), tables={"t1": FAULTS["mirrored"]}) as (rig, _),
+        pytest.raises(InputError, match="mirrored = true"),
+    ):
+        run_session(small_session(), rig, tmp_path / "data")
 
 
 def test_the_doctor_refuses_one_table_and_places_the_other(tmp_path):
