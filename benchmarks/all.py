@@ -8,6 +8,7 @@ from pathlib import Path
 NAMES = (
     "matrix",
     "stops",
+    "checks",
     "flying",
     "recording",
     "soak",

@@ -47,7 +47,7 @@ class RowCheck:
                 leg = [each for each in leg if each is not entry]
         run, jumps = self._run, self._jumps(table)
         places_mm = np.reshape([entry.readback_mm for entry in leg], (-1, 2))
-        rows = [[leg[i] for i in row] for row in straight_rows(places_mm, run.instrument.wavelength_mm)]
+        rows = [leg[row[0] : row[-1] + 1] for row in straight_rows(places_mm, run.instrument.wavelength_mm)]
         misses = [jumps.misses(run.store.read_csi(_ids(row)), self._places_mm(table, row)) for row in rows]
         self._misses[table].extend(miss for row in misses for miss in row if np.isfinite(miss).all())
         if len(self._misses[table]) < FEWEST_TO_LEARN:

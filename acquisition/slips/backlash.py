@@ -48,13 +48,10 @@ def take_up_backlash(run: Run, switches: SwitchGauge, near_mm: Array) -> dict[in
         plays_mm = fleet.measure_plays_mm(list(filter(switches.serves, fleet.active)))
         most_mm = {t: np.add(plays_mm.get(t) or (math.inf, math.inf), SWITCH_STEP_MM) for t in fleet.active}
         bounds = {table: [Bounds(0, mm) for mm in most_mm[table].tolist()] for table in fleet.active}
+        travels_mm = np.array([floor.travel_mm for floor in fleet.floors])
+        inside_mm = np.minimum(near_mm.clip(min=RUN_MM), travels_mm - RUN_MM).tolist()
         place_mm = np.array(
-            [
-                floor.nearest(
-                    np.minimum(mm.clip(min=RUN_MM), np.subtract(floor.travel_mm, RUN_MM)), RUN_MM + 1
-                )
-                for mm, floor in zip(near_mm, fleet.floors, strict=True)
-            ]
+            [floor.nearest((x, y), RUN_MM + 1) for (x, y), floor in zip(inside_mm, fleet.floors, strict=True)]
         )
         for axis in range(2):
             if doubted := [table for table in fleet.active if bounds[table][axis].most_mm > NEGLIGIBLE_MM]:
@@ -117,7 +114,8 @@ def _by_csi(run: Run, tables: list[int], place_mm: Array, axis: int) -> dict[int
 
 def _mean(readings: list[tuple[float, float]]) -> tuple[float, float]:
     """With the larger of the sigma that noise gives, and the one that their scatter shows."""
-    values_mm, sigmas_mm = np.transpose(readings)
+    columns: Array = np.array(readings)
+    values_mm, sigmas_mm = columns[:, 0], columns[:, 1]
     scatter_mm = float(np.std(values_mm, ddof=1)) * (1 + 1.5 / len(readings))
     mean_mm = float(np.mean(values_mm))
     sigma_mm = max(float(np.sqrt(np.mean(sigmas_mm**2))), scatter_mm) / math.sqrt(len(readings))

@@ -70,7 +70,7 @@ class RowJumps:
             if len(near) >= FEWEST_NEIGHBOURS:
                 own, offsets = csi[index], along[near] - along[index]
                 predicted, gain = _interpolate(csi[near], offsets, BANDWIDTH)
-                common = np.angle(np.vdot(predicted, own)) ** 2 / gain
+                common = float(np.angle(np.sum(predicted.conj() * own))) ** 2 / gain
                 aligned = self._band.aligned(csi[near], own)
                 tilt, shapes = self._aligned_misses(own, aligned, offsets)
                 bent = BENDING * _change_in_a_step(aligned, offsets) ** 3
