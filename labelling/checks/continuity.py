@@ -32,6 +32,7 @@ LEAST_CHANGE = (
 )
 LEAST_RESIDUAL = 2e-5  # share of the power; keeps limits sane where there is next to no noise
 LEAST_STRIDE = 2e-4  # share of the power by which a step must change the CSI to be measured
+MOST_STRIDE = 0.5  # that is learned; a step that noise hides has a logarithm without bounds
 LEAST_SINE = 1e-12  # squared; taking off the noise can leave less than nothing
 JUMP = 0.2  # relative change of an antenna's complex gain
 
@@ -241,6 +242,6 @@ class Continuity:
         residuals = self._residuals[judged.kind]
         residuals.learn(judged.log_residual - self._log_baseline)
         if judged.stride is not None:
-            self._strides[judged.kind].learn(judged.stride)
+            self._strides[judged.kind].learn(min(max(judged.stride, -MOST_STRIDE), MOST_STRIDE))
         if judged.kind.history == HISTORY and not broken:
             self._log_baseline += 0.1 * (judged.log_residual - self._log_baseline - residuals.mean)

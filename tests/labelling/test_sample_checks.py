@@ -208,6 +208,16 @@ def test_the_real_session_passes(reference_data, still_room):
     )
 
 
+def test_a_step_that_noise_hides_spoils_no_limit():
+    alarms = 0
+    for seed in range(4):
+        checker, radio = SampleChecker(4), TwinRadio(4, array=(2, 2), room="anechoic", seed=seed)
+        for stop in range(60):
+            at_mm = np.tile([5.0 * (stop % 15), 5.0 * (stop // 15)], (4, 1))
+            alarms += np.count_nonzero(checker.judge(radio.csi(at_mm, 900 + stop), at_mm))
+    assert not alarms
+
+
 def test_fine_steps_that_a_small_array_sees_through_noise_are_no_breaks():
     checker, radio = SampleChecker(4), TwinRadio(4, array=(4, 4), subcarriers=32)
     places_mm = [np.tile([1.5 * stop, 300], (4, 1)) for stop in range(800)]
