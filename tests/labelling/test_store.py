@@ -268,6 +268,7 @@ def test_a_long_reader_never_stops_the_writer(folder):
             store.append(make_samples(SETUP, 20), State.CONFIRMED)
             store.seal()
             assert held["sample_id"][0] == 0
+            held.close()  # Windows deletes no open file, so the store tries again as it closes
     assert in_shards(folder) == list(range(1, 42))
 
 
