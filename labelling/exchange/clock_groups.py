@@ -8,7 +8,7 @@ repeats from one sample to the other. Between antennas on different clocks it is
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -87,8 +87,8 @@ def _pairs(labels: Array, rows: Array, near_mm: float, most: int) -> tuple[Array
     found = tree_of(places).query(places[asked], min(NEIGHBOURS, len(rows)))
     apart_mm: Array = np.where(found[1] == asked[:, None], np.inf, found[0])
     # Free clocks can stay together for a moment, so of the near samples take the one furthest in time.
-    later = np.where(apart_mm <= near_mm / 2, np.abs(found[1] - asked[:, None]), 0)
-    partner: Array = np.where(later.any(axis=1), later.argmax(axis=1), apart_mm.argmin(axis=1))
+    later: Array = np.where(apart_mm <= near_mm / 2, np.abs(found[1] - asked[:, None]), 0)
+    partner = cast(Array, np.where(later.any(axis=1), later.argmax(axis=1), apart_mm.argmin(axis=1)))
     chosen = np.arange(len(asked)), partner
     pairs, first = np.unique(np.sort([asked, found[1][chosen]], axis=0).T, axis=0, return_index=True)
     apart_mm = apart_mm[chosen][first]

@@ -267,7 +267,7 @@ def test_a_file_of_an_unknown_kind_gets_the_list_of_formats(tmp_path, content):
 
 
 @pytest.mark.parametrize(
-    ("format", "inside"), [("hdf5", "."), ("kuleuven", "ultra_dense/a"), ("dichasus", ".")]
+    ("format", "inside"), [("hdf5", "."), ("kuleuven", "ultra_dense/in"), ("dichasus", ".")]
 )
 def test_the_radio_the_labels_and_the_credit_travel_with_an_export(tmp_path, format, inside):
     credit = "Measured by the radio group of 2023"

@@ -7,7 +7,7 @@ geometry gives the direct paths that they stood in.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -128,13 +128,14 @@ def draw_blockage(path: Path, part: Part, traces: dict[int, Trace]) -> None:
     figure, panels = new_figure(
         len(traces), 1, size_in=(10, 1.2 + 1.5 * len(traces)), sharex=True, sharey=True
     )
-    panels = cast(list[Any], np.ravel(panels).tolist())
+    panels = np.ravel(panels).tolist()
     simulated = " (simulated)" if setup.source == "simulated" else ""
     tracked = any(np.isfinite(trace.blocked_share).any() for trace in traces.values())
     dots = ". Dots: the walker stands in most direct paths" if tracked else ""
     figure.suptitle(plain(f"Level of each user in {part.name}{simulated}{dots}"))
     for axes, (scenario, trace) in zip(panels, traces.items(), strict=True):
-        times_s: Array = np.arange(trace.level_db.shape[1]) * trace.slots_per_entry * (setup.interval_s or 1)
+        entries: int = trace.level_db.shape[1]
+        times_s = np.arange(entries) * trace.slots_per_entry * (setup.interval_s or 1)
         for table in part.counts("table"):
             levels_db, inside = trace.level_db[table], trace.blocked_share[table] > 0.5
             name = plain(setup.tables[table].name) if axes is panels[0] else None
