@@ -17,6 +17,7 @@ MEASURED_MM = 20  # an origin that is taken as right
 ORIGIN_FITS = 8  # the most that this may add to chi-squared
 LEARNED = 0.4  # a figure is given only if the radio has narrowed it to this share
 SIGMAS = 3  # for 95%, since the floor's echo bends all loops alike
+ALONG_AN_ARC = 1.35  # more for origin and rotation, whose errors lie on a curve round the antennas
 ITERATIONS = 10
 
 
@@ -37,9 +38,10 @@ class Estimate:
     rotation_deg: Figure | None
     scale: Figure | None
     rotation_at_origin_deg: Figure | None  # if origin_mm is right
+    origin_fits: bool
 
     def contradicts(self, entry: TableEntry) -> list[str]:
-        """The keys whose stated values lie outside the error bars."""
+        """The keys whose stated values lie outside the error bars, or fit clearly worse than others."""
         pairs = (
             ("origin_mm", self.origin_mm, entry.origin_mm[:2]),
             ("rotation_deg", self.rotation_deg, entry.rotation_deg),
@@ -47,7 +49,8 @@ class Estimate:
             ("origin_mm", self.rotation_at_origin_deg, entry.rotation_deg),
             ("rotation_deg", self.rotation_at_origin_deg, entry.rotation_deg),
         )
-        return list(dict.fromkeys(key for key, each, stated in pairs if each and not each.covers(stated)))
+        outside = [key for key, each, stated in pairs if each and not each.covers(stated)]
+        return list(dict.fromkeys(outside + ["origin_mm"] * (not self.origin_fits)))
 
     def __str__(self) -> str:
         parts: list[str] = []
@@ -72,11 +75,13 @@ def estimate_placement(fit: TableFit) -> Estimate:
     entry, degrees = fit.entry, math.degrees(1)
     free, pinned = _Posterior(fit, ASSUMED), _Posterior(fit, np.r_[[MEASURED_MM] * 3, ASSUMED[3:]])
     rotation = slice(3, 4), np.array([entry.rotation_deg]), degrees
+    origin_fits = pinned.cost < free.cost + ORIGIN_FITS
     return Estimate(
-        free.figure(slice(0, 2), np.array(entry.origin_mm[:2]), 1),
-        free.figure(*rotation),
+        free.figure(slice(0, 2), np.array(entry.origin_mm[:2]), 1, ALONG_AN_ARC),
+        free.figure(*rotation, ALONG_AN_ARC),
         free.figure(slice(5, 7), np.array(entry.scale), np.array(entry.scale)),
-        pinned.figure(*rotation) if pinned.cost < free.cost + ORIGIN_FITS else None,
+        pinned.figure(*rotation) if origin_fits else None,
+        origin_fits,
     )
 
 
@@ -92,7 +97,7 @@ class _Posterior:
         self._narrowed = np.sqrt(np.diag(covariance) * max(1, cost / fit.readings))
         self._shifts, self._errors = shares * assumed, SIGMAS * self._narrowed * assumed
 
-    def figure(self, unknowns: slice, stated: Array, unit: Array | float) -> Figure | None:
-        if self._narrowed[unknowns].max() > LEARNED:
+    def figure(self, unknowns: slice, stated: Array, unit: Array | float, wider: float = 1) -> Figure | None:
+        if wider * self._narrowed[unknowns].max() > LEARNED:
             return None
-        return Figure(stated + self._shifts[unknowns] * unit, self._errors[unknowns] * unit)
+        return Figure(stated + self._shifts[unknowns] * unit, self._errors[unknowns] * unit * wider)

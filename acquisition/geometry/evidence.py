@@ -71,7 +71,9 @@ def lead_needed(share: float, mistake: Mistake, *, locked: bool, antennas: int) 
     The less a wave stands out, and the more would have to be wrong, the likelier that is. An array has its
     bearings to go by as well, which an echo seldom imitates. benchmarks/geometry.py tests these figures.
     """
-    share -= 0.08 * (mistake.faults - 1) + 0.04 * mistake.in_place + 0.045 * (antennas == 1)
+    share -= 0.08 * (mistake.faults - 1) + 0.04 * mistake.in_place
+    if antennas == 1:  # the wall behind a table sends back a wave that looks like both axes mirrored
+        share -= 0.045 + 0.08 * (mistake.signs == (-1, -1))
     if share < (0.67 if antennas == 1 else 0.6):
         return math.inf
     beyond_doubt = 0.75 if not locked else 0.87 if antennas < MANY_ANTENNAS else 0.82
@@ -201,7 +203,7 @@ class Evidence:
         wave = self._heard[-1].wave
         late = wave.locked and wave.comes_late(self._band, len(self._tones))
         cramped = len(self._antennas) == 1 and wave.loop.sides_mm.sum() * self._wavenumber < 2 * np.pi * 0.9
-        return 0.12 * (late + bool(cramped))
+        return 0.12 * late + 0.22 * bool(cramped)
 
     def _refusal(self, mistakes: tuple[Mistake, ...]) -> Verdict:
         first, *others = list(dict.fromkeys(each.describe() for each in mistakes))[:MOST_NAMED]

@@ -32,8 +32,8 @@ def test_the_command_refuses_a_mirrored_table_and_its_cure_works(csirig, tmp_pat
     assert "y axis is mirrored" in " ".join(refusal.split())
     assert "mirrored = true" in " ".join(refusal.split())
     path.write_text(path.read_text().replace('name = "t1"', 'name = "t1"\nmirrored = true'))
-    csirig("run", campaign, "--rig", path, "--out", tmp_path / "cured")
-    check, shown = geometry_of(tmp_path / "cured")
+    csirig("run", campaign, "--rig", path, "--out", tmp_path / "data")
+    check, shown = geometry_of(tmp_path / "data")
     assert check.result is Result.PASSED
     assert shown.all()
 
