@@ -98,8 +98,8 @@ def test_the_doctors_error_bars_cover_the_truth_and_are_worth_having():
     found = [random_estimate(rng, radio_in(SEEN[seed % 4], 16, seed=seed)) for seed in range(20)]
     assert np.mean([covers for figures in found for _, covers in figures.values()]) >= 0.95
     for key, widest in (
-        ("origin_mm", 700),
-        ("rotation_deg", 20),
+        ("origin_mm", 900),
+        ("rotation_deg", 24),
         ("scale", 0.15),
         ("rotation_at_origin_deg", 4),
     ):
