@@ -82,10 +82,6 @@ FAULTS = {
         ),
         "station-fault",
     ),
-    "person": (
-        {150: {"kind": "person", "path_mm": [(-600, 700), (400, 700)], "duration_s": 30}},
-        "disturbance",
-    ),
     "creep": ({20: {"kind": "creep", "x_mm": 2, "y_mm": 1, "moves": 200}}, "slip"),
     "far slip": ({150: {"kind": "slip", "x_mm": 25, "y_mm": 10}}, "slip"),
     "slip on the last stop": ({STOPS - 1: {"kind": "slip", "x_mm": 0, "y_mm": 0.6}}, "slip"),
@@ -100,6 +96,16 @@ def test_the_run_recovers_and_no_label_is_wrong(out, name):
     assert_right(out, truth)
     # The station's client drops a repeated reply and stale frames, and follows a clock, without an event.
     assert event_kinds(out).count(event) >= len(faults) - 3 * (name == "station link")
+
+
+def test_no_sample_is_kept_with_a_passer_by(out):
+    walk = {"kind": "person", "path_mm": [(-600, 700), (400, 700)], "duration_s": 30}
+    outcome, truth = record_with(out, {150: walk})
+    assert outcome.state == "complete"
+    assert_right(out, truth)
+    assert np.isfinite(truth["person_mm"]).any()
+    with open_dataset(out) as data:
+        assert np.isfinite(true_records(data.labels, truth)["person_mm"][:, 0]).sum() == 0
 
 
 def test_the_driver_gets_over_damaged_replies_alone(out):
@@ -146,7 +152,9 @@ def test_a_restarted_radio_opens_an_epoch_with_its_corrections(out):
         first, second = metadata.epochs()
     assert second["reason"] == "radio-restarted"
     assert np.angle(first["corrections"]).std() < 0.1 < np.angle(second["corrections"]).std()
-    assert event_kinds(out).count("proved") == 2 * 2  # each table, in each epoch
+    assert (
+        sum("carries user" in message for message in messages(out, "proved")) == 2 * 2
+    )  # each table, in each epoch
 
 
 def test_a_slip_just_before_a_crash_is_caught_after_it(out):
