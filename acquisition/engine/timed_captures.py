@@ -54,8 +54,8 @@ class TimedCaptures:
 
     def measure_pace(self, probes: int) -> StationPace:
         leads_s, exchanges_s = self._instrument.time_station(probes)
-        self._leads_s.clear()
-        self._leads_s.extend(leads_s.tolist())
+        self._leads_s = deque(leads_s.tolist(), LEADS_REMEMBERED)
+        self._exchanges_s = deque(exchanges_s.tolist(), LEADS_REMEMBERED)
         soon_s, late_s = np.quantile(leads_s, [0.1, 0.8]).tolist()
         return StationPace(self.lead_s, (late_s - soon_s) / 1.4, float(np.quantile(exchanges_s, 0.8)))
 

@@ -34,8 +34,9 @@ OWN_WORK_S = 0.002  # checking and storing one frame
 
 def check_rate(session: SessionFile, instrument: Instrument) -> None:
     """A station must both finish within a slot and begin early in it."""
-    pace = TimedCaptures(instrument).measure_pace(RATE_PROBES)
-    begins_s, ends_s = pace.lead_s, pace.exchange_s
+    captures = TimedCaptures(instrument)
+    captures.measure_pace(RATE_PROBES)
+    begins_s, ends_s = captures.lead_s, captures.exchange_s
     if session.interval_s < (needed_s := max(ends_s + OWN_WORK_S, begins_s / LATE_SHARE)):
         raise session.error(
             "interval_s",

@@ -151,7 +151,7 @@ def _fit_springs(left_mm: Array, trail: Array, swings: Array, reference: Array, 
 
 def _less_means(values: Array, groups: Array, kept: Array) -> Array:
     """Along the last axis."""
-    members = (groups[:, None] == np.arange(groups.max() + 1)) * kept[:, None].astype(float)
+    members: Array = np.eye(int(groups.max()) + 1)[groups] * kept[:, None]
     return values - (values @ members / members.sum(0).clip(1))[..., groups]
 
 

@@ -126,7 +126,7 @@ def _require_distinct_crossings(run: Run, swept: Swept, step_mm: float, length_m
     signatures = [fresh.distance.signature(frame.csi(run.instrument.users)) for frame in swept.frames]
     for table, course in swept.courses.items():
         way_mm = course.profile.heading * course.profile.motor_mm(course.elapsed_s(swept.times_s))
-        later = np.searchsorted(way_mm, way_mm + min(apart_mm, length_mm / 2)).tolist()
+        later: list[int] = np.searchsorted(way_mm, way_mm + min(apart_mm, length_mm / 2)).tolist()
         alike = [
             fresh.distance.between(signatures[first], signatures[second])[table] < CLEARLY / 2
             for first, second in enumerate(later)
