@@ -34,8 +34,9 @@ def train_models(work, quick):
     return work / "plain.model", work / "robust.model"
 
 
-def record(work, name, model, **changes):
+def record(work, name, model, scenarios, **changes):
     session, out = load_session("paper-walks").model_copy(update={"countdown_s": 0, **changes}), work / name
+    session = session.model_copy(update={"scenarios": session.scenarios[:scenarios]})
     rig, truth = work / f"{name}-rig.toml", work / f"{name}.truth"
     rig.write_text(rig_text(with_twin(load_rig("twin-lab-los"), truth_log=truth)))
     file = write_settings(work / f"{name}.toml", session)
@@ -69,15 +70,26 @@ def main():
     with benchmark(__doc__, parser) as arguments:
         work, quick = arguments.work, arguments.quick
         models = arguments.models or train_models(work, quick)
-        record(work, "100-a-second", models[1], interval_s=0.01, duration_s=1 if quick else 10)
-        walks = record(work, "paper-walks", models[1], duration_s=3 if quick else arguments.duration_s)
+        scenarios = 3 if quick else None
+        rate = 5 if quick else 100  # only an idle computer serves the twin 100 times a second
+        record(
+            work, f"{rate}-a-second", models[1], scenarios, interval_s=1 / rate, duration_s=1 if quick else 10
+        )
+        walks = record(
+            work, "paper-walks", models[1], scenarios, duration_s=3 if quick else arguments.duration_s
+        )
         plain, robust = report_walks([walks], models, work)
         for name, result in {"plain": plain, "robust": robust}.items():
-            figure(f"{name} model: mean deviation during walks", result["walks"]["mean_mm"], "mm")
-            figure(f"{name} model: where the walk crosses a direct path", result["crossing_mm"], "mm")
-            figure(f"{name} model: where it does not", result["clear_mm"], "mm")
+            deviations_mm = {
+                "mean deviation during walks": result["walks"]["mean_mm"],
+                "where the walk crosses a direct path": result["crossing_mm"],
+                "where it does not": result["clear_mm"],
+                "of the estimates that it trusts": result["walks"]["trusted_mean_mm"],
+            }
+            for what, deviation_mm in deviations_mm.items():
+                if deviation_mm is not None:  # a quick run's few walks may have none of a kind
+                    figure(f"{name} model: {what}", deviation_mm, "mm")
             figure(f"{name} model: share of estimates trusted", result["walks"]["trusted_share"])
-            figure(f"{name} model: their mean deviation", result["walks"]["trusted_mean_mm"], "mm")
         figure("robust over plain", robust["walks"]["mean_mm"] / plain["walks"]["mean_mm"], "x")
 
 
