@@ -28,7 +28,9 @@ TAUGHT_LISTS = (("split", "train"), ("split", "validation"), ("live", "earlier")
 TAUGHT_ON_NEW_GROUND = 4  # one sample in so many
 BATCH_SHARE = 0.005  # each step reads all labels, so it waits until the dataset has grown by this much
 PIECE_SAMPLES = 2**15
-COMPARED_IN_A_STEP, RECENT = 200, 2000  # samples
+# A search for amplitude neighbours costs more than a step, so it waits for new samples, and takes a few.
+COMPARED_AFTER_SHARE, COMPARED_AFTER_AT_MOST = 0.25, 4000
+COMPARED_AT_ONCE, RECENT = 200, 2000  # samples
 
 # What a step holds of every accepted sample.
 INDEX = np.dtype(
@@ -51,6 +53,8 @@ class LiveValidation:
         self._scored = self._metadata.predictions()["sample_id"].copy()
         self._next_count = 0
         self._recent_mm = np.empty((0, 3, 2))  # the label, the estimate and the amplitude neighbour
+        self._uncompared: list[tuple[Array, Array]] = []  # ids and estimates
+        self._comparison: dict[str, Any] = {}
 
     def step(self, final: bool) -> tuple[Array, Array, dict[str, Any]] | None:
         """The ids and estimated positions of samples that have not been placed yet, and how it is doing."""
@@ -67,11 +71,21 @@ class LiveValidation:
         pieces = np.split(wanted, range(PIECE_SAMPLES, len(wanted), PIECE_SAMPLES))
         ids, xy_mm = zip(*(self._place(self._model, piece) for piece in pieces), strict=True)
         ids, xy_mm = np.concatenate(ids), np.vstack(xy_mm)
-        return (ids, xy_mm, self._compare(self._model, ids, xy_mm)) if len(ids) else None
+        if not len(ids):
+            return None
+        self._uncompared.append((ids, xy_mm))
+        new = sum(len(each) for each, _ in self._uncompared)
+        enough = min(COMPARED_AFTER_SHARE * len(self._scored), COMPARED_AFTER_AT_MOST)
+        if final or new >= enough or not self._comparison:
+            self._comparison = self._compare(self._model)
+        return ids, xy_mm, self._comparison
 
-    def _compare(self, model: Model, ids: Array, xy_mm: Array) -> dict[str, Any]:
+    def _compare(self, model: Model) -> dict[str, Any]:
         """The model's recent errors beside those of the two simple methods, on some of the same samples."""
-        rows, kept = some_of(np.arange(len(ids)), COMPARED_IN_A_STEP), Baselines.load(model.saved)
+        ids, xy_mm = map(np.concatenate, zip(*self._uncompared, strict=True))
+        self._uncompared.clear()
+        rows, kept = some_of(np.arange(len(ids)), COMPARED_AT_ONCE), Baselines.load(model.saved)
+        rows = rows[np.argsort(ids[rows])]
         with open_samples(self._metadata, ids[rows]) as data:
             rows, true_mm = rows[np.isin(ids[rows], data.sample_id)], data.positions_mm[:, :2]
             pool, unknown_mm = Pool([data], gains=model.gains), np.full_like(true_mm, np.nan)
@@ -151,6 +165,7 @@ class LiveValidation:
         saved = Saved(saved.card, saved.arrays | notes)
         write_model(self._path, saved)
         self._model = Model(saved, self._path)
+        self._uncompared.clear()  # its amplitude neighbour would find these samples themselves
 
 
 def _inside(index: Array, taught: Array) -> Array:
