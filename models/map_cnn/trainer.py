@@ -55,7 +55,7 @@ class MapTrainer:
         self, card: Card, pool: Pool, train: Array, validation: Array, parent: Saved | None, options: Options
     ) -> None:
         self._card, self._pool, self._recipe = card, pool, ROBUST if card.robust else PLAIN
-        self._fills_holes = not options.brief
+        self._brief = options.brief
         self._wavelength_mm = wavelength_mm(card.carrier_hz)
         self._coverage = Coverage.of(pool.xy_mm[train], self._wavelength_mm, self._recipe.step)
         earlier = MapNetwork.load(parent) if parent else None
@@ -111,7 +111,7 @@ class MapTrainer:
         return bool(knows_room and step_mm <= 1.2 * self._coverage.step_mm)
 
     def _gather(self, train: Array) -> None:
-        """Caches the training samples, and adds interpolated ones in the gaps between them."""
+        """Caches the training samples."""
         pool, wavelength = self._pool, self._wavelength_mm
         self._cache = ShapeCache(len(self._card.antennas), self._front_end.basis.shape[1])
         for _, shapes in pool.stream("Reading", train, self._read):
@@ -127,22 +127,33 @@ class MapTrainer:
         even = thinned(measured_mm, KNOWN_SPACING * wavelength)
         self._known, self._known_mm = self._cache[even], measured_mm[even]
         self._known_places = NearestPoints(self._known_mm)
-        gaps_mm = self._coverage.gaps_mm(measured_mm, wavelength)
-        for start in range(0, len(gaps_mm), GAPS_AT_ONCE):
-            self._cache.append(self._channel_at(gaps_mm[start : start + GAPS_AT_ONCE]))
-        self._measured_mm, self._places_mm = measured_mm, np.vstack([measured_mm, gaps_mm])
+        self._measured_mm = measured_mm
+
+    def _fill_in(self, kept: MapNetwork | None) -> tuple[Lattice, Array]:
+        """Caches interpolated samples for the gaps, and gives the lattice and the features at its nodes."""
+        gaps_mm = self._coverage.gaps_mm(self._measured_mm, self._wavelength_mm)
+        lattice = Lattice.around(np.vstack([self._measured_mm, gaps_mm]), self._coverage.step_mm, 0)
+        lattice = lattice.joined(kept.lattice) if kept else lattice
+        # Nodes and gaps that lie together share most of the work.
+        targets_mm = np.vstack([lattice.places_mm, gaps_mm])
+        order = np.argsort(targets_mm[:, 0], kind="stable")
+        channels = np.empty((len(lattice), self._front_end.mixing.shape[1]), np.complex64)
+        for piece in np.split(order, range(GAPS_AT_ONCE, len(order), GAPS_AT_ONCE)):
+            shapes, is_node = self._channel_at(targets_mm[piece]), piece < len(lattice)
+            channels[piece[is_node]] = self._front_end.features(shapes[is_node])
+            self._cache.append(shapes[~is_node])
+        self._places_mm = np.vstack([self._measured_mm, targets_mm[order[order >= len(lattice)]]])
+        return lattice, channels
 
     def _channel_at(self, places_mm: Array) -> Array:
         if not self._coverage.dense:
             return self._known[self._known_places.nearest(places_mm)[1]]
         known, wanted = self._known_mm / self._wavelength_mm, places_mm / self._wavelength_mm
-        holes = self._fills_holes and self._recipe is not NOISY
+        holes = not self._brief and self._recipe is not NOISY
         return interpolate(self._front_end, self._known, known, wanted, holes=holes, nugget=self._nugget)
 
     def _first_network(self, earlier: MapNetwork | None, kept: MapNetwork | None) -> MapNetwork:
-        lattice = Lattice.around(self._places_mm, self._coverage.step_mm, 0)
-        lattice = lattice.joined(kept.lattice) if kept else lattice
-        channels = self._front_end.features(self._channel_at(lattice.places_mm))
+        lattice, channels = self._fill_in(kept)
         filters = channels.copy()
         if kept:
             nodes = lattice.nearest(kept.lattice.places_mm)
@@ -197,7 +208,7 @@ class MapTrainer:
     def _confidence(self, centre_mm: float) -> Confidence:
         """From the validation samples: as they are, disturbed once and twice, and with new antenna phases."""
         rng = np.random.default_rng(self._card.seed)
-        rows = np.resize(np.arange(len(self._validation)), 2000)
+        rows = np.resize(np.arange(len(self._validation)), 600 if self._brief else 2000)
         cases, true_mm = [self._validation[rows]], self._validation_mm[rows]
         for _ in range(2):
             cases.append(unit(self._disturbances(cases[-1], true_mm / self._wavelength_mm, rng)))
@@ -209,7 +220,7 @@ class MapTrainer:
 
     def _map_holes(self) -> None:
         """Kept unless validation finds it worse. A fit would not bear people as robust filters do."""
-        if not (self._fills_holes and self._coverage.dense) or self._card.robust:
+        if self._brief or self._card.robust or not self._coverage.dense:
             return
 
         def features_at(places_mm: Array) -> Array:
