@@ -19,7 +19,7 @@ from .by_homing import HomingGauge
 from .by_limit_switch import NEAR_MM, SwitchGauge
 from .decision import MOST_SLIPS, Action, CheckState, Observation, Situation, decide
 from .provisional import Provisional
-from .references import MOST_POOLED, References
+from .references import DRIFT_REACH, MOST_POOLED, References
 from .sensitivity import Sensitivity
 
 CHANGE_PENDING = "room_change_pending"  # a fact, so that the next run knows what this one saw
@@ -148,6 +148,11 @@ class Driver:
         affordable_s = gauges.switches.cost_s() / GAUGE_SHARE
         if references.finest_mm(table) > limit_mm:  # no later visits will settle it for nothing
             affordable_s = min(affordable_s, GROWTH * (now_s - at_risk_s - self._clean_since_s.get(table, 0)))
+        # A break's slip may be undone before a later check. A small one can be left to a keen audit.
+        small = own.slip.largest_mm() < DRIFT_REACH * limit_mm
+        urgent = check.occasion.urgent and not (
+            small and gauges.sensitivity.neighbours_tell(table, references)
+        )
         return Situation(
             unchecked=run.checks.unchecked,
             can_home=not run.fleet.manual(table),
@@ -156,7 +161,7 @@ class Driver:
             visit_would_help=visit_would_help,
             may_wait=may_wait,
             may_postpone=not check.occasion.last and at_risk_s < LONGEST_UNCONFIRMED_S,
-            worth_deferring=not check.occasion.urgent and (not at_risk_s or at_risk_s < affordable_s),
+            worth_deferring=not urgent and (not at_risk_s or at_risk_s < affordable_s),
             slips_in_a_row=self._slips_in_a_row(table),
         )
 
