@@ -137,7 +137,8 @@ class LiveChecks:
         return (
             f"the audit rejected every retake of {counted(len(places), 'point')} "
             f"({Counter(reasons).most_common(1)[0][0]}; the first is {places[0]}). "
-            "Look there for a cable that pulls at the antenna, or something in the carriage's way"
+            "Look there for a cable that pulls at the antenna, or something in the carriage's way. "
+            "If there is none, check with a ruler that no axis moves twice or half as far as told"
         )
 
     def final_validation(self) -> None:

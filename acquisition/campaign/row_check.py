@@ -72,7 +72,8 @@ class RowCheck:
         return (
             f"at {counted(len(self._left_empty), 'point')} the CSI jumps away from its row on every visit "
             f"(the first is {self._left_empty[0]}). "
-            "Look there for a cable that pulls at the antenna, or something in the carriage's way"
+            "Look there for a cable that pulls at the antenna, or something in the carriage's way. "
+            "If there is none, check with a ruler that no axis moves twice or half as far as told"
         )
 
     def _jumps(self, table: int) -> RowJumps:
