@@ -20,6 +20,8 @@ CAUTION = 1.3  # echoes do not come evenly from all sides, as the errors assume
 # An echo from the floor runs beside the direct path, and bends it alike at every antenna.
 MEAN_ERROR = 0.03  # of the wavenumber
 FLOOR_ECHO = 0.04  # of the wavenumber, at each antenna, for echoes as strong as the direct path
+# Such an echo hides in the wave, so a room that shows any echoes is taken to have the usual share of them.
+NO_ECHOES, USUAL_ECHOES = 0.015, 0.25
 BEARING_ERROR = 0.04  # of the differences between antennas
 # How rough a right rig file may be: x, y and z in mm, the rotation in radians, and the array's size as a
 # share. The cost rises with the fourth power, so these cost little, and twice as much is ruled out.
@@ -70,7 +72,8 @@ def bearings_of(
     tilted = np.maximum((patterns @ wave.level_slopes) ** 2, patterns**2 @ tilts**2)
     tilted = np.maximum(tilted, (tilted @ sides_mm**2)[:, None] / 2 / sides_mm.max() ** 2)
     variances = np.maximum(np.outer(misfit, wave.error_per_mm**2), tilted) * (CAUTION / wavenumber) ** 2
-    echoes = 1 - np.median(wave.shares[usable])
+    echoes = 1 - float(np.median(wave.shares[usable]))
+    echoes = echoes if echoes < NO_ECHOES else max(echoes, USUAL_ECHOES)
     bent = FLOOR_ECHO**2 * echoes * squared(patterns).sum(1) * min(1, 15 / wavenumber / sides_mm.max()) ** 2
     floors = bent + np.where(relative, BEARING_ERROR * sizes[0], MEAN_ERROR) ** 2
     slopes = patterns @ wave.slopes / wavenumber

@@ -13,7 +13,7 @@ from ...labelling.evidence import Result
 from ...labelling.geometry import AntennaArray
 from ...labelling.radio_traits import RadioTraits
 from ..rig_file import TableEntry
-from .direct_path_fit import Bearings, TableFit, bearings_of
+from .direct_path_fit import NO_ECHOES, Bearings, TableFit, bearings_of
 from .fading import block_powers, excess, noise_of
 from .loops import FIRST_SIDE, SECOND_SIDE, Loop
 from .mistakes import MISTAKES, Mistake
@@ -71,13 +71,15 @@ def lead_needed(share: float, mistake: Mistake, *, locked: bool, antennas: int) 
     The less a wave stands out, and the more would have to be wrong, the likelier that is. An array has its
     bearings to go by as well, which an echo seldom imitates. benchmarks/geometry.py tests these figures.
     """
+    least = BEHIND * (2 if 1 < antennas < MANY_ANTENNAS and share < 1 - NO_ECHOES else 1)
     share -= 0.08 * (mistake.faults - 1) + 0.04 * mistake.in_place
     if antennas == 1:  # the wall behind a table sends back a wave that looks like both axes mirrored
         share -= 0.045 + 0.08 * (mistake.signs == (-1, -1))
     if share < (0.67 if antennas == 1 else 0.6):
         return math.inf
     beyond_doubt = 0.75 if not locked else 0.87 if antennas < MANY_ANTENNAS else 0.82
-    return BEHIND * 3 ** (mistake.faults - 1) * 10 ** ((4.5 if locked else 3) * max(0, beyond_doubt - share))
+    rise = 10 ** ((4.5 if locked else 3) * max(0, beyond_doubt - share))
+    return max(least, BEHIND * rise) * 3 ** (mistake.faults - 1)
 
 
 class Evidence:

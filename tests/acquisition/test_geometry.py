@@ -224,3 +224,12 @@ def test_wide_arrays_in_their_real_places(reference_data, layout, locked):
     rough = {"origin_mm": (-1237, 1355, 400), "rotation_deg": 4}
     assert try_table(radio, said=rough).verdict.result is Result.PASSED
     assert try_table(radio, true=FAULTS["mirrored"]).verdict.result is Result.FAILED
+
+
+def test_an_echo_that_hides_in_the_direct_path_refuses_no_small_array():
+    """The wall behind the antennas bends their bearings as a doubled axis would."""
+    true = {"origin_mm": (52, 1628, 400), "rotation_deg": 93.4}
+    said = {"origin_mm": (77, 1619, 352), "rotation_deg": 90.7}
+    for seed in range(3):
+        trial = try_table(radio_in("still", 4, seed=seed), true=true, said=said, area_mm=(70, 45))
+        assert trial.verdict.result is not Result.FAILED
