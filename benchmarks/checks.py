@@ -20,6 +20,7 @@ from csirig.acquisition.campaign.remaining import Remaining
 from csirig.acquisition.planning.campaign_file import Validation, load_campaign
 from csirig.acquisition.planning.estimate import stop_times_s
 from csirig.acquisition.planning.plan import make_plan
+from csirig.acquisition.planning.station_speed import USUAL_EXCHANGE_S
 from csirig.acquisition.rig_file import load_rig
 from csirig.common import clock
 from csirig.labelling import open_dataset
@@ -74,17 +75,27 @@ def added_between_legs(out, rig, area_mm, **twin_keys):
         return sorted({points[0], points[-1]})
 
     def record_apart(recorder, points):
-        return all(recorder.restart() or record(recorder, [point]) for point in points)
+        """Only the way there counts. The strip has shown what a stop takes beyond its plan."""
+        for point in points:
+            recorder._run.fleet.move(recorder._run.fleet.everyone(plan.targets_mm[point]))
+            began_s = clock.monotonic()
+            recorder.restart()
+            recorded = record(recorder, [point])
+            at_stops_s.append(clock.monotonic() - began_s)
+            if not recorded:
+                return False
+        clock.sleep(campaign.motion.settle_s + USUAL_EXCHANGE_S)  # of the first, which no sleep has covered
+        return True
 
+    at_stops_s = []
     with (
         quick_lab(rig, **twin_keys) as (wired, lab),
         mock.patch.object(Remaining, "next_batch", ends_of_next_batch),
         mock.patch.object(Recorder, "record", record_apart),
-        mock.patch.object(Recorder, "_check_on_time"),  # the strip has counted it
         mock.patch("csirig.acquisition.engine.run.require_room"),
     ):
         run_campaign(campaign, wired, out)
-        whole_s = lab.clock.elapsed_s
+        whole_s = lab.clock.elapsed_s - sum(at_stops_s)
     with Metadata(out) as metadata, open_dataset(out) as data:
         print({phase: round(spent_s) for phase, spent_s in metadata.fact("time_spent_s").items()})
         alarms = [event for event in metadata.events() if event["kind"] in ("slip", "disturbance", "retake")]
