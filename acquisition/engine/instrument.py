@@ -133,9 +133,7 @@ class Instrument:
             for place_mm in (here_mm, self.beside(table, [(1, 1), (1, -1)], self.wavelength_mm / 4), here_mm):
                 self._supervision.before_move()
                 fleet.move({table: place_mm}, one_sided=True)
-                _, csi = self.capture(self.settled_ns())
-                self.fresh.remember(csi)
-                seen.append(distance.signature(csi))
+                seen.append(distance.signature(self.capture(self.settled_ns())[1]))
             moved, by_itself = distance.between(seen[0], seen[1]), distance.between(seen[0], seen[2])
             # What leaks in changes only as much as its source does, and with more noise.
             if moved[table] > max(CLEARLY, 4 * by_itself[table], *np.delete(moved, table)):

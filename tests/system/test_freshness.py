@@ -76,6 +76,7 @@ def test_a_slot_that_holds_another_user_s_pilot_gives_no_sample(out):
         with injecting(lab, {12: {"kind": "leaked_pilot", "level_db": -20, **FOR_GOOD}}):
             outcome = run_campaign(grid(50, recovery_s=5), rig, out)
         assert list(outcome.missing) == ["t1"] and "leaks in from another user" in outcome.message
+        assert "station-fault" not in event_kinds(out)
         assert label_errors_mm(out, lab.truth()).max() < 0.5
         assert "leaks in from another user" in run_campaign(grid(50, recovery_s=5), rig, out).message
         lab.mend()
