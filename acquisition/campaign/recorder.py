@@ -131,6 +131,8 @@ class Recorder:
         with run.watch.phase("retaking"):
             for attempt in self._instrument.attempts():
                 if not (failed := self._take(self._measure(point), acceptable, attempt < KEPT_FAILURES)):
+                    if Finding.BREAK in acceptable:  # a position check came between, and the room has drifted
+                        self._intake.restart()
                     return True
                 if attempt == 1:
                     self._instrument.dismiss_false_leaks(failed)

@@ -117,7 +117,7 @@ class FreshFrames:
             self._unbroken &= (doubts[:, Doubt.LAST_PLACE] == 0) | ~self._differ(self._latest[1], signature)
         else:
             if just_before is not None:
-                doubts[:, Doubt.STILL_MOVING] = self._differ(self.distance.signature(just_before), signature)
+                doubts[:, Doubt.STILL_MOVING] = self._still_moving(just_before, signature)
             if self._follows_up(doubts) or self._can_resume(doubts):
                 self._settle(doubts, signature, one_sided)
                 self._just_checked = True
@@ -202,6 +202,15 @@ class FreshFrames:
         self._unbroken[:] = False
         self._false_doubts.count(np.ones((len(self.own_user), len(Doubt))))  # so as not to try again at once
         return False
+
+    def _still_moving(self, just_before: Array, now: Signature) -> Array:
+        """A slight difference is mostly jitter or sway, and one more capture shows that for less time."""
+        before = self.distance.signature(just_before)
+        if not (differs := self._differ(before, now)).any():
+            return differs
+        _, later = self._instrument.capture(clock.monotonic_ns() + round(self._instrument.settle_s * 1e9 / 2))
+        goes_on = self._differ(now, self.distance.signature(later))
+        return differs & (goes_on | self._differ(before, now, 4 * CLEARLY))
 
     def _settle(self, doubts: Array, signature: Signature, one_sided: bool) -> None:
         lapses = self.lapses
