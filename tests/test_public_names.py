@@ -14,7 +14,7 @@ from csirig.acquisition.rig_file import RigFile
 from csirig.cli.main import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 RELEASED = tomllib.loads(Path(__file__).with_name("released_names.toml").read_text(encoding="utf-8"))
 RELEASED_IMPORTS = {
     "acquisition.rig_file": "load_rig",
@@ -115,4 +115,4 @@ def anchors(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in readme] == []
