@@ -127,7 +127,7 @@ class Evidence:
             return
         self._not_halved |= excess(loop, powers, noise, wavenumbers / 2) > SURELY_TOO_FAST
         ends = csi[[0, -1], 0]
-        self._locked = bool(np.real(np.vdot(ends[0], ends[1])) > LOCKED * squared(ends).sum() / 2)
+        self._locked = bool(squared(ends[0] - ends[1]).sum() < (1 - LOCKED) * squared(ends).sum())
         if csi.shape[1] > 1:
             csi = np.array([self._band.aligned(each, each[0]).mean(0, keepdims=True) for each in csi])
         followed = self._locked and self._within(loop, SECOND_SIDE)
