@@ -57,7 +57,8 @@ def path_model(tmp_path_factory):
 
 
 def test_links_with_their_own_clocks_are_placed_far_better_than_by_amplitudes(path_model, tmp_path):
-    result = evaluate(path_model, driven(tmp_path / "later", 300, 1)).summary()
+    gains = 10 ** np.random.default_rng(0).uniform(-0.4, 0.4, (300, 3, 1))  # a gain control of 16 dB
+    result = evaluate(path_model, driven(tmp_path / "later", 300, 1, lambda csi: csi * gains)).summary()
     assert (path_model.card.method, path_model.card.held_out) == ("fingerprints", "stretches of time")
     assert result["network"]["mean_mm"] < 3 < result["amplitude_neighbour"]["mean_mm"] / 3
     assert result["trusted_share"] > 0.9 and result["trusted_within_tolerance"] == 1
