@@ -65,7 +65,8 @@ def amplitude_neighbour(card: Card, wanted: Array, known: Pool, rows: Array) -> 
 
 
 def mean_error_mm(found_mm: Array, true_mm: Array) -> float:
-    return float(np.nanmean(np.linalg.norm(found_mm - true_mm[:, :2], axis=1)))
+    errors_mm: Array = np.linalg.norm(found_mm - true_mm[:, :2], axis=1)
+    return float(np.nanmean(errors_mm))
 
 
 @dataclass(frozen=True)

@@ -42,4 +42,4 @@ def as_pairs(values: Array) -> Array:
 
 def is_usable(csi: Array) -> Array:
     """Which samples are finite and not empty."""
-    return np.isfinite(csi).all(axis=(1, 2)) & csi.any(axis=(1, 2))
+    return np.asarray(np.isfinite(csi).all(axis=(1, 2)) & csi.any(axis=(1, 2)))

@@ -32,8 +32,9 @@ class Matches:
         """As if nothing had been measured near the true places. Also which samples have any match left."""
         near = np.linalg.norm(self.xy_mm - true_mm[:, None], axis=2) < radius_mm
         left = (~near).sum(axis=1, keepdims=True)
+        columns = np.arange(len(self.costs.T))
         order = np.argsort(near, axis=1, kind="stable")
-        order = np.take_along_axis(order, np.minimum(np.arange(near.shape[1]), np.maximum(left - 1, 0)), 1)
+        order = np.take_along_axis(order, np.minimum(columns, np.maximum(left - 1, 0)), 1)
         costs, xy_mm = (
             np.take_along_axis(self.costs, order, 1),
             np.take_along_axis(self.xy_mm, order[..., None], 1),

@@ -78,7 +78,7 @@ def fit_metric(features: Array, near: Neighbourhood, known: Array, *, learned: b
     centre = features[known].mean(axis=0) * (not np.iscomplexobj(features))
     projection = np.eye(features.shape[1], dtype=features.dtype)
     if not len(first):
-        return Metric(centre, projection, np.ones(known.sum(), np.float32))
+        return Metric(centre, projection, np.ones(int(known.sum()), np.float32))
     some = slice(None, None, len(first) // MOST_PAIRS + 1)
     if learned:
         differences = _differences(features[first[some]], features[second[some]])

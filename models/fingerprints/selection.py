@@ -76,9 +76,8 @@ def _worth_keeping(xy_mm: Array, groups: Array, spot_mm: float, seed: int) -> Ar
 def _still_serves(earlier: FingerprintNetwork, card: Card, pool: Pool, rows: Array) -> bool:
     rows = some_of(rows, earlier.batch)
     found_mm, _ = earlier.locate(earlier.prepare(card.chosen(pool.csi(rows))))
-    return bool(
-        np.mean(np.linalg.norm(found_mm - pool.xy_mm[rows], axis=1) < earlier.decision.apart_mm) > 0.5
-    )
+    errors_mm: Array = np.linalg.norm(found_mm - pool.xy_mm[rows], axis=1)
+    return bool(np.mean(errors_mm < earlier.decision.apart_mm) > 0.5)
 
 
 def _gather(card: Card, pool: Pool, rows: Array, groups: Array, parent: Saved | None) -> Fingerprints:

@@ -101,10 +101,10 @@ class View:
 def fit_views(csi: Array, radio: RadioTraits) -> list[View]:
     """Every view that this radio allows."""
     csi, tones, everything = csi[is_usable(csi)], len(radio.frequencies_hz), [np.arange(radio.antennas)]
-    groups = [np.array(group) for group in radio.clock_groups]
+    groups: list[Array] = [np.array(group) for group in radio.clock_groups]
     shares = np.array_split(np.arange(len(groups)), min(len(groups), MOST_VIEWS))
-    links = [np.concatenate([groups[index] for index in share]) for share in shares]
-    antennas_of = {BARE: everything, AMPLITUDES: links}
+    links: list[Array] = [np.concatenate([groups[int(index)] for index in share]) for share in shares]
+    antennas_of: dict[str, list[Array]] = {BARE: everything, AMPLITUDES: links}
     if tones < LEAST_TONES:
         antennas_of[AMPLITUDES] = everything
     elif radio.antennas <= MOST_VIEWS:

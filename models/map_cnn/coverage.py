@@ -64,7 +64,7 @@ def sort_onto_sheets(groups: Array, places: Array, likeness_of: Callable[[Array,
         distances, nearest = NearestPoints(places[others]).nearest(places[own])
         close = some_of(np.flatnonzero(distances <= 0.25), 256)
         alike = likeness_of(own[close], others[nearest[close]])
-        return not len(close) or np.median(alike / likeness(distances[close])) > AGREEMENT
+        return not len(close) or float(np.median(alike / likeness(distances[close]))) > AGREEMENT
 
     for group in np.unique(groups):
         own = np.flatnonzero(groups == group)

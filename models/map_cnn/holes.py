@@ -35,7 +35,7 @@ class HoleMap:
         """`channels` are the features (nodes, features) of a radio with that many clock groups."""
         self._lattice, self._channels = lattice, channels.reshape(len(channels), groups, -1)
         around, present = lattice.patches()
-        self._around, self._surrounded = around[:, INNER], present[:, INNER].all(axis=1)
+        self._around, self._surrounded = around[:, INNER], np.asarray(present[:, INNER].all(axis=1))
 
     @classmethod
     def over(
@@ -97,5 +97,6 @@ class HoleMap:
         slopes = slopes - channel * (np.vecdot(channel, slopes) / energy)[..., None]
         gains = (np.vecdot(channel, heard) / energy)[..., None]
         slopes, heard = (slopes * gains).reshape(len(node), 2, -1), heard.reshape(len(node), -1, 1)
-        curvature = (slopes.conj() @ slopes.swapaxes(1, 2)).real + 1e-6 * np.eye(2)
-        return np.linalg.solve(curvature, (slopes.conj() @ heard).real)[..., 0].clip(-1, 1)
+        curvature: Array = (slopes.conj() @ slopes.swapaxes(1, 2)).real + 1e-6 * np.eye(2)
+        pulls: Array = (slopes.conj() @ heard).real
+        return np.clip(np.linalg.solve(curvature, pulls)[..., 0], -1, 1)

@@ -80,14 +80,13 @@ def _weights_across_a_hole(features: Array, places: Array, targets: Array) -> Ar
     powers, noise = np.full(waves.shape[1], 1 / waves.shape[1], np.float32), NUGGET
 
     def precision() -> Array:
-        return np.linalg.inv(
-            (waves * powers) @ waves.conj().T + noise * np.eye(len(places), dtype=np.float32)
-        )
+        covariance: Array = (waves * powers) @ waves.conj().T
+        return np.asarray(np.linalg.inv(covariance + noise * np.eye(len(places), dtype=np.float32)))
 
     for _ in range(SPECTRUM_STEPS):
         filters = (inverse := precision()) @ waves
         powers *= squared(filters.conj().T @ features).sum(axis=1) / (
-            np.vecdot(waves, filters, axis=0).real + TINY
+            np.vecdot(waves.T, filters.T).real + TINY
         )
         noise *= float(np.sqrt(squared(inverse @ features).sum() / np.trace(inverse).real))
         noise = max(noise, LEAST_NUGGET)

@@ -119,8 +119,8 @@ class MapTrainer:
         sheets = sort_onto_sheets(
             pool.source[train] + 1j * pool.epoch[train],
             pool.xy_mm[train] / wavelength,
-            lambda *pair: self._front_end.likeness(
-                *(self._front_end.features(self._cache[rows]) for rows in pair)
+            lambda first, second: self._front_end.likeness(
+                *(self._front_end.features(self._cache[rows]) for rows in (first, second))
             ),
         )
         measured_mm = on_sheets(pool.xy_mm[train], sheets, self._coverage.step_mm)
