@@ -14,6 +14,7 @@ import numpy as np
 
 from ...common import clock
 from ...common.arrays import Array
+from ...labelling.dsp.features import SHAPES
 from ...labelling.dsp.fingerprint import (
     CAPTURES,
     CHANGED,
@@ -59,7 +60,8 @@ class References:
         self.corrections: Array | None = None  # from the antennas' gains now to those of the baseline
         self.on_alert = False  # after a sign of a change in the room, until a visit finds none
         self.room_limit = math.inf  # the least share of the power that the last visit would call a change
-        self.few_antennas = run.instrument.radios[0].antennas < MANY_ANTENNAS
+        values = run.instrument.radios[0].antennas * run.instrument.bands[0].shapes
+        self.few_antennas = values < MANY_ANTENNAS * SHAPES  # or so few tones that it comes to the same
         self._pools: defaultdict[int, dict[int, Visit]] = defaultdict(dict)  # by table and reference
         self._unlearned: defaultdict[int, deque[Visit]] = defaultdict(lambda: deque(maxlen=4 * MOST_POOLED))
         self._doubt: defaultdict[int, float] = defaultdict(lambda: 1.0)  # true errors over stated sigmas

@@ -49,6 +49,7 @@ class RowJumps:
         self._harmless_rad = 2 * math.pi * harmless_mm / wavelength_mm
         tilts, extents_mm, _ = np.linalg.svd(antennas_mm - antennas_mm.mean(0), full_matrices=False)
         shown = (extents_mm > wavelength_mm / 10) & (len(antennas_mm) >= MANY_ANTENNAS)
+        shown &= band.shapes >= LEAST_SHAPES  # with one tone, noise hides the tilt
         self._tilts = tilts[:, shown] / math.sqrt(len(antennas_mm))
         shape_values = (1 + band.has_phase) * len(antennas_mm) * (band.shapes - 1)
         self.degrees: Array = np.maximum([1, self._tilts.shape[1], shape_values], 1)  # of freedom
