@@ -1,6 +1,7 @@
 """Kills, full disks, interrupts and decay."""
 
 import errno
+import gc
 import os
 import shutil
 import subprocess
@@ -276,6 +277,8 @@ def interrupted_at(line, call):
     return left <= 0
 
 
+# An interrupt just before a `with` closes its connection leaves that to the collector; Python 3.13 says so.
+@pytest.mark.filterwarnings("ignore:unclosed database:ResourceWarning")
 @pytest.mark.parametrize("call", ["append", "reject", "seal"])
 def test_an_interrupt_anywhere_leaves_the_store_true(tmp_path, call):
     with Store.open(tmp_path / "data", SETUP) as store:
@@ -293,6 +296,7 @@ def test_an_interrupt_anywhere_leaves_the_store_true(tmp_path, call):
             )
             assert store.done()[0].tolist() == sorted(live["point"])
         assert 5 < line < 999
+    gc.collect()
     assert_sound(tmp_path / "data")
 
 
