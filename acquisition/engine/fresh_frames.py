@@ -37,6 +37,7 @@ BURSTS = (3, 8, 24, 72)  # captures at each place of an excursion, by attempt; m
 MOST_ATTEMPTS = 5  # at an excursion, while none has shown a fault
 LONG_TRIES = 3  # at the start, for a radio that did not see the first
 OLDER_BEYOND = 1 / 16  # wavelengths
+LEAST_ARRAY = 4  # antennas, whose phases tell two users apart at a reference point
 LONGEST_DWELL_S = 0.3
 ALWAYS_BEYOND = 5  # times the tolerance: a doubt over so long a step is worth any number of short excursions
 FROZEN = "the channel stays as it is when the tables move"
@@ -145,7 +146,8 @@ class FreshFrames:
 
         Only where the radio sees too little for a reference point or the user check to show that.
         """
-        if not self.started or not self._latest or self._ways.short[self._fleet.active].all():
+        has_array = self._instrument.radios[0].antennas >= LEAST_ARRAY
+        if not self.started or not self._latest or (has_array and self._ways.short[self._fleet.active].all()):
             return []
         return self._swaps.swapped(*self._latest)
 

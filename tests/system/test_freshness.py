@@ -84,8 +84,9 @@ def test_a_slot_that_holds_another_user_s_pilot_gives_no_sample(out):
         assert_right_and_fresh(out, lab.truth())
 
 
-def test_users_that_change_slots_are_told_apart_by_their_levels_alone(out):
-    with quick_lab(small_rig(2, 1, room="anechoic", synchronised=False)) as (rig, lab):
+@pytest.mark.parametrize("synchronised", [False, True])
+def test_users_that_change_slots_are_told_apart_by_one_antenna_in_free_space(out, synchronised):
+    with quick_lab(small_rig(2, 1, room="anechoic", synchronised=synchronised)) as (rig, lab):
         with injecting(lab, {20: {"kind": "swapped_users"}}):
             outcome = run_campaign(grid(5, 7), rig, out)
         assert outcome.state == "incomplete" and "another table's channel" in outcome.message
