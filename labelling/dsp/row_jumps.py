@@ -82,7 +82,9 @@ class RowJumps:
 
     def units(self, misses: Array) -> Array:
         """(3,), from many finite misses: over these, each is a chi-square. Infinite for a random phase."""
-        units = np.median(misses, axis=0) / chdtri(self.degrees, 0.5)
+        # A tilt within what bending allows is given as 0, and says nothing of the noise.
+        medians = [np.median(kind[kind > 0]) if kind.any() else 0 for kind in misses.T]
+        units = np.array(medians) / chdtri(self.degrees, 0.5)
         units = np.maximum(units, [self._harmless_rad**2, (TILT_SHARE * self._harmless_rad) ** 2, 1])
         return np.where(units < [LOCKED_RAD**2, LOCKED_RAD**2, np.inf], units, np.inf)
 
