@@ -14,6 +14,7 @@ from harness import benchmark, figure
 import numpy as np
 from simulated_runs import quick_lab
 
+from csirig.acquisition.campaign.audit_worker import AuditWorker
 from csirig.acquisition.campaign.loop import run_campaign
 from csirig.acquisition.campaign.recorder import Recorder
 from csirig.acquisition.campaign.remaining import Remaining
@@ -92,6 +93,7 @@ def added_between_legs(out, rig, area_mm, **twin_keys):
         quick_lab(rig, **twin_keys) as (wired, lab),
         mock.patch.object(Remaining, "next_batch", ends_of_next_batch),
         mock.patch.object(Recorder, "record", record_apart),
+        mock.patch.object(AuditWorker, "step", return_value=({}, {})),  # the ends of legs cannot be audited
         mock.patch("csirig.acquisition.engine.run.require_room"),
     ):
         run_campaign(campaign, wired, out)
