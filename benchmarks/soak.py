@@ -1,7 +1,12 @@
 """Faults and kills on the twin (simulated)"""
 
 import argparse
+import itertools
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 
 from harness import benchmark, figure, run_command
 
@@ -9,46 +14,62 @@ import numpy as np
 from campaigns import (
     assert_whole,
     event_kinds,
-    injecting,
     kill_repeatedly,
     label_errors_mm,
+    mixed_faults_by_point,
     small_campaign,
-    soaking,
     true_records,
     write_settings,
 )
 from twin_data import twin_rig
 
-from csirig.acquisition.campaign.loop import run_campaign
 from csirig.acquisition.devices.interlock import Interlock
+from csirig.acquisition.engine.control import read_status
 from csirig.acquisition.twin_rig import running_twin
-from csirig.common.errors import SafetyStopError
 from csirig.labelling import open_dataset
 from csirig.labelling.records import State
 from csirig.labelling.store.metadata import Metadata
+from csirig.rig.twin.faults import Fault
+
+
+def record(out, campaign, rig, actions):
+    """Runs the command, and calls `actions[n]` after n recorded points. Gives the safety stops cleared."""
+    campaign_path = write_settings(out.with_suffix(".campaign.toml"), campaign)
+    rig_path, ended = write_settings(out.with_suffix(".rig.toml"), rig), threading.Event()
+
+    def follow():
+        while not ended.wait(0.05):
+            points = status.recorded / len(rig.tables) if (status := read_status(out)) else 0
+            for point in [point for point in actions if point <= points]:
+                actions.pop(point)()
+
+    with ThreadPoolExecutor(1) as pool, ExitStack() as stack:
+        follower = pool.submit(follow)
+        stack.callback(ended.set)
+        for latches in itertools.count():
+            try:
+                run_command("run", campaign_path, "--rig", rig_path, "--out", out)
+                break
+            except SystemExit:  # random slips can bunch up like a snag; play the operator
+                if latches == 5 or not Interlock(rig).latched():
+                    raise
+                run_command("clear", "--rig", rig_path)
+    follower.result()
+    assert not actions, "some faults were never injected"
+    return latches
 
 
 def soak(out, side_mm, count, seed, **twin_keys):
     stops = (side_mm // 5 + 1) ** 2
-    with (
-        running_twin(twin_rig(seed=seed, **twin_keys)) as (rig, twin),
-        soaking(twin, count, stops - 200, seed),
-    ):
+    with running_twin(twin_rig(seed=seed, **twin_keys)) as (rig, twin):
         rig = rig.model_copy(update={"station": rig.station.model_copy(update={"timeout_s": 0.5})})
-        outcome, latches = None, 0
-        while not outcome:
-            try:
-                outcome = run_campaign(small_campaign((side_mm, side_mm)), rig, out)
-            except SafetyStopError as error:  # random slips can bunch up like a snag; play the operator
-                print(error)
-                if (latches := latches + 1) > 5:
-                    raise
-                Interlock(rig).clear()
+        faults = mixed_faults_by_point(twin, count, stops - 200, seed)
+        latches = record(out, small_campaign((side_mm, side_mm)), rig, faults)
         truth = twin.truth()
     errors_mm = label_errors_mm(out, truth)
     with Metadata(out) as metadata:
         rejected = metadata.rejected()[0]
-    print(f"{twin_keys}: {outcome.state}; events {dict(Counter(event_kinds(out)))}")
+    print(f"{twin_keys}: events {dict(Counter(event_kinds(out)))}")
     figure("samples", len(errors_mm))
     figure("faults", count)
     figure("safety stops that had to be cleared", latches)
@@ -77,8 +98,9 @@ def smallest_slips(out, count, seed, **twin_keys):
         }
         for number, angle in enumerate(rng.uniform(0, 2 * np.pi, count))
     }
-    with running_twin(twin_rig(seed=seed, **twin_keys)) as (rig, twin), injecting(twin, faults):
-        run_campaign(small_campaign((1250, 12 * count)), rig, out)
+    with running_twin(twin_rig(seed=seed, **twin_keys)) as (rig, twin):
+        actions = {point: partial(twin.inject, Fault(**keys)) for point, keys in faults.items()}
+        record(out, small_campaign((1250, 12 * count)), rig, actions)
         truth = twin.truth()
     with Metadata(out) as metadata:
         labels = np.sort(np.concatenate([metadata.labels(s) for s in State]), order="sample_id")

@@ -167,14 +167,14 @@ def mixed_faults(count, seed, tables=4):
     ]
 
 
-def soaking(twin, count, stops, seed):
-    """Spreads mixed faults over so many stops. Each waits some captures, so that checks are hit too."""
+def mixed_faults_by_point(twin, count, stops, seed):
+    """Actions that spread mixed faults over so many stops. Each waits some captures, to hit checks too."""
     rng = np.random.default_rng(seed)
 
     def inject(keys):
         twin.inject(Fault(**keys, at_capture=len(twin.truth()) + int(rng.integers(1, 200))))
 
     moments = (1 + rng.choice(stops, count, replace=False)).tolist()
-    return after_samples(
-        {stop: partial(inject, keys) for stop, keys in zip(moments, mixed_faults(count, seed), strict=True)}
-    )
+    return {
+        stop: partial(inject, keys) for stop, keys in zip(moments, mixed_faults(count, seed), strict=True)
+    }

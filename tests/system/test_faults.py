@@ -11,8 +11,8 @@ from campaigns import (
     event_kinds,
     injecting,
     label_errors_mm,
+    mixed_faults_by_point,
     rejected_reasons,
-    soaking,
     true_records,
 )
 from memory_lab import memory_lab
@@ -290,7 +290,7 @@ def test_a_dead_worker_is_replaced_and_recording_goes_on(out):
 def test_a_short_soak(out, synchronised):
     with (
         quick_lab(warm_rig(4), synchronised=synchronised) as (rig, twin),
-        soaking(twin, 13, 1300, seed=synchronised),
+        after_samples(mixed_faults_by_point(twin, 13, 1300, seed=synchronised)),
     ):
         assert run_campaign(settled_campaign((250, 150)), impatient(rig), out).state == "complete"
         assert_right(out, twin.truth())
