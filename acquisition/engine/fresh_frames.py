@@ -37,7 +37,6 @@ BURSTS = (3, 8, 24, 72)  # captures at each place of an excursion, by attempt; m
 MOST_ATTEMPTS = 5  # at an excursion, while none has shown a fault
 LONG_TRIES = 3  # at the start, for a radio that did not see the first
 OLDER_BEYOND = 1 / 16  # wavelengths
-LEAST_ARRAY = 4  # antennas, whose phases tell two users apart at a reference point
 LONGEST_DWELL_S = 0.3
 ALWAYS_BEYOND = 5  # times the tolerance: a doubt over so long a step is worth any number of short excursions
 FROZEN = "the channel stays as it is when the tables move"
@@ -142,14 +141,8 @@ class FreshFrames:
             self._keep(self._fleet.readback_mm, self.distance.signature(csi))
 
     def swapped(self) -> list[int]:
-        """The tables whose last captures hold each other's channel, as it was at an earlier visit there.
-
-        Only where the radio sees too little for a reference point or the user check to show that.
-        """
-        has_array = self._instrument.radios[0].antennas >= LEAST_ARRAY
-        if not self.started or not self._latest or (has_array and self._ways.short[self._fleet.active].all()):
-            return []
-        return self._swaps.swapped(*self._latest)
+        """The tables whose last captures hold each other's channel, as it was at an earlier visit there."""
+        return self._swaps.swapped(*self._latest) if self.started and self._latest else []
 
     def frozen(self, before: Array, after: Array) -> list[int]:
         """The tables whose two captures hold one estimate, on a radio whose phase is new in every capture."""

@@ -65,12 +65,13 @@ class Recovery:
                 with run.watch.phase("recovering"):
                     self._reconnect_station(error)
             except UnusableCsiError as error:
-                for table in error.findings:
-                    run.give_up(table, error.reason(table))
                 if isinstance(error, SwappedUsersError):  # since some time after the last check
                     labels = run.store.labels(State.PROVISIONAL)
                     spoilt = labels["sample_id"][np.isin(labels["table"], list(error.findings))]
                     run.store.reject(spoilt, Finding.LEAKED.describe())
+                    prove_users(run)  # which names the key to correct, if this radio can tell
+                for table in error.findings:
+                    run.give_up(table, error.reason(table))
             except StationBehindError as error:
                 raise WindDown("incomplete", str(error)) from error
 

@@ -88,8 +88,11 @@ def test_a_slot_that_holds_another_user_s_pilot_gives_no_sample(out):
 def test_users_that_change_slots_are_told_apart_by_one_antenna_in_free_space(out, synchronised):
     with quick_lab(small_rig(2, 1, room="anechoic", synchronised=synchronised)) as (rig, lab):
         with injecting(lab, {20: {"kind": "swapped_users"}}):
-            outcome = run_campaign(grid(5, 7), rig, out)
-        assert outcome.state == "incomplete" and "another table's channel" in outcome.message
+            if synchronised:
+                with pytest.raises(InputError, match="carries user 1, not 0"):
+                    run_campaign(grid(5, 7), rig, out)
+            else:
+                assert "another table's channel" in run_campaign(grid(5, 7), rig, out).message
         assert "station-fault" not in event_kinds(out)
         lab.mend()
         assert run_campaign(grid(5, 7), rig, out).state == "complete"
