@@ -55,7 +55,7 @@ def export(
     tile_mm: Annotated[float | None, _option("The squares of the blocked split; by default 100.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Write accepted samples for others to use and cite."""
+    """Write recorded samples for others to use and cite."""
     from ..labelling.exchange.export import export_datasets
     from ..labelling.exchange.parts import Filters
     from ..labelling.exchange.publishing.publication import load_publication

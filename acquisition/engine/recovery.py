@@ -89,7 +89,7 @@ class Recovery:
         if unhomed := [table for table in run.fleet.active if table not in run.fleet.homed]:
             run.home(unhomed)
         if run.follows_tables and self._checked_epoch != run.epoch:
-            with run.watch.phase("proving users"):
+            with run.watch.phase("checking users"):
                 if self._warm_epoch == run.epoch:
                     prove_users(run)
                 else:

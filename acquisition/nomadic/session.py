@@ -203,7 +203,7 @@ class _Session:
             # The places come first, as any move may undo a slip or add one.
             if not self._check.confirm(last=True):
                 return "its table was out of place, or the radio changed"
-            with run.watch.phase("proving users"):
+            with run.watch.phase("checking users"):
                 prove_users(run)  # the walker may hide from the baseline that two users were swapped
         except BaseException:
             self._discard(index, "its take was not finished")

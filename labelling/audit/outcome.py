@@ -97,7 +97,7 @@ def _why_not(setup: Setup, samples: int, with_neighbours: int) -> str:
     if setup.kind == "nomadic":
         return NO_NEIGHBOURS
     if samples < 3:
-        return f"it has only {samples} accepted samples"
+        return f"it has only {samples} recorded samples"
     if with_neighbours < LEAST_AUDITED * samples:
         return f"the places are too sparse: {_needed(setup.carrier_hz)}"
     return (

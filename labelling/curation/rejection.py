@@ -103,7 +103,7 @@ def choose(metadata: Metadata, choice: Choice) -> Array:
             reduce(labels["position_mm"][:, :2], axis=0) for reduce in (np.min, np.max)
         )
         raise InputError(
-            f"{metadata.folder}: no accepted sample matches. They were taken from {whole['first']} to "
+            f"{metadata.folder}: no recorded sample matches. They were taken from {whole['first']} to "
             f"{whole['last']}, at x {left:g} to {right:g} mm and y {near:g} to {far:g} mm in the room."
         )
     return labels[mask]

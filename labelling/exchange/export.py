@@ -57,7 +57,7 @@ def export_datasets(
     seed: int = 0,
     tile_mm: float | None = None,
 ) -> Exported:
-    """Writes the accepted samples of `folders` to the new folder `out`, whole or not at all."""
+    """Writes the recorded samples of `folders` to the new folder `out`, whole or not at all."""
     sources, out = [Path(folder).expanduser() for folder in folders], Path(out).expanduser()
     publication = publication or Publication()
     _check_request(sources, out, format)

@@ -210,7 +210,7 @@ def _scenario_names(data: DiskSnapshot) -> list[str]:
 
 def _part(data: DiskSnapshot, filters: Filters, name: str, taken: set[str], stack: ExitStack) -> Part:
     if not len(data):
-        raise InputError(f"{data.path}: has no accepted samples yet")
+        raise InputError(f"{data.path}: has no recorded samples yet")
     setup = public_setup(data.setup)
     tables = _chosen(filters.tables, [table.name for table in data.setup.tables]) if filters.tables else None
     scenarios = _chosen(filters.scenarios, _scenario_names(data)) if filters.scenarios else None

@@ -1,4 +1,4 @@
-"""The reader: a snapshot of a dataset's accepted samples."""
+"""The reader: a snapshot of a dataset's recorded samples."""
 
 import hashlib
 from collections.abc import Iterator, Sequence

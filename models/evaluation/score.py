@@ -209,7 +209,7 @@ def evaluate(
     """The local fit and the neighbours search `training`, or `data` if the model is from it."""
     check_setup_fits(model.path, model.card, data.setup)
     if not len(data):
-        raise InputError(f"{data.path}: has no accepted samples yet")
+        raise InputError(f"{data.path}: has no recorded samples yet")
     training = training or ([data] if model.split_of(data) else [])
     known = training_pool(model, training, progress) if training else None
     scored, selection, notes = _choose(model, data, everything, progress)

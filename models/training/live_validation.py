@@ -32,7 +32,7 @@ PIECE_SAMPLES = 2**15
 COMPARED_AFTER_SHARE, COMPARED_AFTER_AT_MOST = 0.25, 4000
 COMPARED_AT_ONCE, RECENT = 200, 2000  # samples
 
-# What a step holds of every accepted sample.
+# What a step holds of every recorded sample.
 INDEX = np.dtype(
     [("sample_id", "<i8"), ("table", "<i2"), ("on_table_mm", "<f4", 2), ("coarse", "?"), ("scored", "?")]
 )

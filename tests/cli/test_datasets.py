@@ -175,12 +175,12 @@ def test_reject_frees_only_what_was_chosen(folder, options, ids):
         (["--id", "40"], "no sample 40"),
         (["--id", "9-3"], "write it like"),
         (["--id", "1,024"], "thousands"),
-        (["--id", ""], "no accepted sample matches"),
+        (["--id", ""], "no recorded sample matches"),
         (["--area", "0,5,0,5,10"], "two opposite corners"),
         (["--area", "0-5,0-5"], "two opposite corners"),
         (["--area", "0,5;10,5"], "two opposite corners"),
         (["--from", "2026-05-29", "--until", "2026-05-27"], "not after"),
-        (["--from", "2030-01-01"], "no accepted sample matches. They were taken from 2026-05-2"),
+        (["--from", "2030-01-01"], "no recorded sample matches. They were taken from 2026-05-2"),
     ],
 )
 def test_reject_refuses_what_is_unclear(folder, options, message):

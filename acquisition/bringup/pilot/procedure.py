@@ -242,4 +242,4 @@ def describe(result: PilotResult) -> str:
         if result.duration_s > 3600
         else f"{result.duration_s / 60:.1f} min"
     )
-    return "\n".join([*lines, "", f"With them, the campaign's {result.stops:,} stops take {duration}."])
+    return "\n".join([*lines, "", f"With them, the campaign's {result.stops:,} points take {duration}."])

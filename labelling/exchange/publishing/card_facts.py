@@ -175,7 +175,7 @@ def omissions(part: Part) -> Facts:
         (counts.unconfirmed, "recorded, but not yet confirmed by a check of the position"),
         (
             counts.missing - counts.unconfirmed,
-            "planned, but without an accepted sample: the dataset is incomplete",
+            "planned, but without a recorded sample: the dataset is incomplete",
         ),
         (counts.gaps, "slots of a walk-through that the station missed"),
     ):
