@@ -38,6 +38,7 @@ MOST_ATTEMPTS = 5  # at an excursion, while none has shown a fault
 LONG_TRIES = 3  # at the start, for a radio that did not see the first
 OLDER_BEYOND = 1 / 16  # wavelengths
 LONGEST_DWELL_S = 0.3
+FARTHER = 1.25  # a distance between channels has grown by this much
 ALWAYS_BEYOND = 5  # times the tolerance: a doubt over so long a step is worth any number of short excursions
 FROZEN = "the channel stays as it is when the tables move"
 COSTLY = (
@@ -203,9 +204,11 @@ class FreshFrames:
         before = self.distance.signature(just_before)
         if not (differs := self._differ(before, now)).any():
             return differs
-        _, later = self._instrument.capture(clock.monotonic_ns() + round(self._instrument.settle_s * 1e9 / 2))
-        goes_on = self._differ(now, self.distance.signature(later))
-        return differs & (goes_on | self._differ(before, now, 4 * CLEARLY))
+        _, csi = self._instrument.capture(clock.monotonic_ns() + round(self._instrument.settle_s * 1e9 / 2))
+        later, so_far = self.distance.signature(csi), self.distance.between(before, now)
+        # A braking carriage may add too little to show by itself, but it gets farther from where it was.
+        goes_on = self._differ(now, later) | (self.distance.between(before, later) > FARTHER * so_far)
+        return differs & (goes_on | (so_far > 4 * CLEARLY))
 
     def _settle(self, doubts: Array, signature: Signature, one_sided: bool) -> None:
         lapses = self.lapses

@@ -96,7 +96,7 @@ def test_an_estimate_that_stays_frozen_gives_up_its_table():
             rig.walk(50, 1)
 
 
-@pytest.mark.parametrize("delay_s", [0.2, 0.5])
+@pytest.mark.parametrize("delay_s", [0.2, 0.25, 0.5])
 def test_a_frame_from_mid_move_is_never_measured(delay_s):
     with bench() as rig:
         delay = Delay(rig.lab)
