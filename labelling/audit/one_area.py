@@ -60,8 +60,8 @@ class AreaAudit:
         Labels that are known to be `planned` points hold no typos.
         """
         arrived = self._take_in(samples.labels)
-        placer = self._placer_of(samples)
-        if not planned:
+        placer = self._placer_of(samples, planned)
+        if not (planned or self._steps_as_commanded()):
             self._blame_misplaced(LabelJumps(self._track, self._trusted(), placer).misplaced(), JUMPED)
         state, around = self.state, self._neighbourhoods()
         if len(arrived):
@@ -108,13 +108,25 @@ class AreaAudit:
             int(sample_ids.max(initial=-1)),
         )
 
-    def _placer_of(self, samples: Dataset) -> Placer:
+    def _steps_as_commanded(self) -> bool:
+        """Then every jump in the labels was meant. A tracker's labels may differ from the commands."""
+        labelled_mm, commanded_mm = (
+            np.linalg.norm(np.diff(self.labels[name], axis=0), axis=1)
+            for name in ("position_mm", "commanded_mm")
+        )
+        return np.allclose(labelled_mm, commanded_mm, rtol=0.01, atol=IN_PLACE_MM)
+
+    def _placer_of(self, samples: Dataset, planned: bool) -> Placer:
         ids, order = self.labels["sample_id"], np.argsort(samples.sample_id)
         # Only the rows that are present are ever read.
         index = order.take(np.searchsorted(samples.sample_id, ids, sorter=order), mode="clip")
         _, antennas, subcarriers = samples.csi.shape
         return Placer(
-            lambda rows: samples.csi[index[rows]], self._band, self._carrier_hz, antennas * subcarriers
+            lambda rows: samples.csi[index[rows]],
+            self._band,
+            self._carrier_hz,
+            antennas * subcarriers,
+            planned,
         )
 
     def _blame(self, found: list[tuple[Array, str]]) -> None:

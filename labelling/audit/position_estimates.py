@@ -1,13 +1,14 @@
 """Places samples among their neighbours twice: by other passes, and by their own pass."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from ...common.arrays import Array
 from ..dsp.differences import Differences, blind_rows, differences
 from ..dsp.features import Band, Features
-from ..dsp.local_fit import DRIFT, solve, wavelength_mm
+from ..dsp.local_fit import DRIFT, Fit, solve, wavelength_mm
 from ..dsp.room_drift import RoomDrift
 from .neighbours import ACROSS, ALONG, SAME_PLACE
 from .outcome import LARGEST_STEP
@@ -17,6 +18,9 @@ STEPS = 2
 DRIFT_IN_A_PASS = 1.5e-4
 MOST_BLUR = 0.06  # wavelengths; interpolation that is any coarser says nothing
 MOST_CHANCE = 0.4  # a view whose slopes are more like noise than this says nothing
+STEEPER = 5  # times as fast as along a line, the channel may change across it
+# For CSI to lie plainly on a line and its label off it: the most misfit, and the least size of that step.
+PLAIN_MISFIT, PLAIN_CHANGE, PLAIN_SIGMAS = 2.2, 6, 20
 NO_CSI = 1e9  # the mismatch of a sample that is empty or not finite
 
 VIEW = np.dtype(
@@ -69,11 +73,45 @@ def _steepness(found: Differences, offsets_mm: Array, usable: Array) -> Array:
     return np.where(spread > 0, change.clip(min=0) / (spread + 1e-9), 0)
 
 
-class Placer:
-    """`read(indices)` gives complex64 (samples, antennas, subcarriers)."""
+def _aside_mm(offsets_mm: Array, usable: Array) -> Array:
+    """From each label to the line that best fits its neighbours."""
+    places = offsets_mm @ [1, 1j]
+    centre = (places * usable).sum(1) / np.maximum(usable.sum(1), 1)
+    along = np.exp(0.5j * np.angle((usable * (places - centre[:, None]) ** 2).sum(1)))
+    aside = 1j * along * (centre / along).imag
+    return np.column_stack([aside.real, aside.imag])
 
-    def __init__(self, read: Callable[[Array], Array], band: Band, carrier_hz: float, values: int) -> None:
-        self._read, self._band, self._carrier_hz = read, band, carrier_hz
+
+def _along_the_line(fit: Fit, found: Differences, offsets_mm: Array, usable: Array, typos: bool) -> Fit:
+    """Where the neighbours lie on a line, the fit puts the sample on it, wherever it was taken.
+
+    So that step is no evidence of a shift. What it does to the CSI is unknown, and may pass for a shift along
+    the line or for a mismatch. With `typos`, the step stands where the CSI plainly lies on the line.
+    """
+    aside_mm = _aside_mm(offsets_mm, usable) * fit.on_line[:, None]
+    apart_mm = np.linalg.norm(aside_mm, axis=1)
+    residual = np.einsum("nm,nmk,nk->n", fit.weights, found.gram, fit.weights).clip(min=0)
+    # What a step of that length along the line would change, over what the neighbours leave unexplained.
+    change = _steepness(found, offsets_mm, usable) * apart_mm**2 / (residual + 1e-9)
+    plain = (fit.misfit < PLAIN_MISFIT) & (change > PLAIN_CHANGE) & (apart_mm > PLAIN_SIGMAS * fit.sigma_mm)
+    unknown = ~(plain & typos)
+    excused = STEEPER**2 * change * unknown
+    return replace(
+        fit,
+        displacement_mm=fit.displacement_mm - aside_mm * unknown[:, None],
+        bias_mm=np.hypot(fit.bias_mm, apart_mm * unknown),
+        mismatch=fit.mismatch / (1 + excused * fit.mismatch),
+        misfit=fit.misfit / (1 + excused * fit.misfit),
+    )
+
+
+class Placer:
+    """`read(indices)` gives complex64 (samples, antennas, subcarriers). `planned` labels hold no typos."""
+
+    def __init__(
+        self, read: Callable[[Array], Array], band: Band, carrier_hz: float, values: int, planned: bool
+    ) -> None:
+        self._read, self._band, self._carrier_hz, self._planned = read, band, carrier_hz, planned
         self._batch = max(1, READ_VALUES // values)
 
     def features(self, samples: Array) -> Features:
@@ -103,13 +141,13 @@ class Placer:
         views, length_mm = np.zeros((len(samples), 2), VIEW), wavelength_mm(self._carrier_hz)
         steepness = _steepness(found, offsets_mm, usable & ~own)
         dense = _is_dense(offsets_mm, usable, length_mm)
-        for view, (predictors, balanced), drift_share in (
+        for kind, (predictors, balanced), drift_share in (
             (
-                views[:, OTHER_PASSES],
+                OTHER_PASSES,
                 _balanced(offsets_mm, usable & ~own),
                 drift.left if drift and patterns is not None else DRIFT,
             ),
-            (views[:, OWN_PASS], _balanced(offsets_mm, usable & own), DRIFT_IN_A_PASS),
+            (OWN_PASS, _balanced(offsets_mm, usable & own), DRIFT_IN_A_PASS),
         ):
             fit = solve(
                 found,
@@ -121,6 +159,11 @@ class Placer:
                 steps=STEPS,
                 change_per_mm2=steepness,
             )
+            # Against other passes, the room's drift hides whether a step aside was made.
+            fit = _along_the_line(
+                fit, found, offsets_mm, usable, typos=kind == OWN_PASS and not self._planned
+            )
+            view = views[:, kind]
             valid = (predictors.sum(1) >= 2) & (fit.blur_mm < MOST_BLUR * length_mm) & dense
             view["sigma_mm"] = np.where(valid & (fit.chance < MOST_CHANCE), fit.sigma_mm, np.inf)
             view["mismatch"], view["misfit"] = fit.mismatch * valid, fit.misfit * valid

@@ -256,3 +256,78 @@ def test_strips_find_what_the_whole_table_does_also_at_their_cut(tmp_path, clean
     assert set(in_strips.suspects) == set(live)
     for found in (whole.suspects, live):  # the sample beyond either end may be doubted with the row
         assert set(wrong) <= set(found) <= {*wrong, wrong[0] - 1, wrong[-1] + 1}
+
+
+STEPS = np.arange(90)
+COLUMN_MM = np.column_stack([np.full(len(STEPS), 400.0), 300 + 5 * STEPS])
+
+
+def with_some_aside(aside_mm):
+    return COLUMN_MM + np.outer(STEPS % 8 == 4, (aside_mm, 0))
+
+
+def shuffled(places_mm):
+    return np.random.default_rng(0).permutation(places_mm)
+
+
+def clusters_mm():
+    rng = np.random.default_rng(0)
+    return (rng.uniform(50, 1200, (24, 1, 2)) + rng.uniform(0, 12, (24, 6, 2))).reshape(-1, 2)
+
+
+def doubted(folder, places_mm, times_s, true_mm=None, **options):
+    """The indices that a run's audit doubts, and those that a later one does."""
+    radio = TwinRadio(1, **{"drift_sources": 512} | options)
+    true_mm = places_mm if true_mm is None else true_mm
+    csi = np.array([radio.csi([at_mm], time_s)[0] for at_mm, time_s in zip(true_mm, times_s, strict=True)])
+    with open_dataset(written(folder, csi, places_mm, times_s)) as dataset:
+        live = np.isin(dataset.sample_id, list(LiveAudit(folder).step(final=True)))
+        return set(np.flatnonzero(live).tolist()), set(np.flatnonzero(audit(dataset).suspect).tolist())
+
+
+@pytest.mark.parametrize(
+    ("places_mm", "interval_s", "options"),
+    [
+        (shuffled(with_some_aside(5)), 80, {}),
+        (shuffled(with_some_aside(5)), 80, {"drift_sources": 0}),
+        (shuffled(with_some_aside(5)), 80, {"room": "lab-nlos"}),
+        (shuffled(with_some_aside(5)), 80, {"array": (2, 2)}),
+        (with_some_aside(7), 0.3, {}),
+        (with_some_aside(3)[:, ::-1], 0.3, {}),
+        (COLUMN_MM + np.random.default_rng(0).normal(0, 0.7, COLUMN_MM.shape), 0.3, {}),
+        (clusters_mm(), 0.5, {}),
+        (shuffled(clusters_mm()), 120, {}),
+    ],
+    ids=["slow", "still", "no direct path", "small", "detours", "row", "ragged", "clusters", "slow clusters"],
+)
+def test_right_points_beside_a_line_of_others_are_not_suspect(tmp_path, places_mm, interval_s, options):
+    times_s = 100 + interval_s * np.arange(len(places_mm))
+    assert doubted(tmp_path / "data", places_mm, times_s, **options) == (set(), set())
+
+
+def test_a_run_believes_its_own_detours_where_noise_hides_them(tmp_path):
+    places_mm = with_some_aside(5) + np.array([1544, 450])
+    live, _ = doubted(tmp_path / "data", places_mm, 100 + 0.3 * STEPS, array=(4, 4), snr_db=20)
+    assert not live
+
+
+@pytest.mark.parametrize(
+    ("places_mm", "interval_s", "shift_mm"),
+    [(with_some_aside(5), 0.3, 2), (shuffled(with_some_aside(5)), 80, 5), (COLUMN_MM, 80, 2)],
+    ids=["detours", "slow", "slow and straight"],
+)
+def test_a_shift_along_a_line_is_found(tmp_path, places_mm, interval_s, shift_mm):
+    wrong = (places_mm == COLUMN_MM[40]).all(1)
+    true_mm = places_mm + np.outer(wrong, (0, shift_mm))
+    for found in doubted(tmp_path / "data", places_mm, 100 + interval_s * STEPS, true_mm):
+        assert found == set(STEPS[wrong].tolist())
+
+
+@pytest.mark.parametrize("pause_s", [5400, 86_400])
+def test_rows_recorded_long_after_their_neighbours_are_suspect_only_if_shifted(tmp_path, pause_s):
+    places_mm = np.array([(5.0 * x, 300.0 + 5 * y) for y in (0, 2, 4, 6, 1, 3, 5, 7) for x in range(30)])
+    stops = np.arange(len(places_mm))
+    times_s, wrong = 100 + 0.3 * stops + pause_s * (stops >= 120), places_mm[:, 1] == 315
+    assert doubted(tmp_path / "right", places_mm, times_s) == (set(), set())
+    for found in doubted(tmp_path / "wrong", places_mm, times_s, places_mm + np.outer(wrong, (0, 2))):
+        assert found >= set(stops[wrong].tolist()) and len(found) <= wrong.sum() + 8
