@@ -10,7 +10,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+RECENT, REMEMBERED = 4, 16  # visits
 STEP = 1.9  # times the most that the last visits showed
+STEP_WITHIN_DRIFT = 3  # up to MOST_DRIFT
 STEP_WITH_FEW_ANTENNAS = 6  # their visits differ more by chance
 STEP_BETWEEN_RUNS = 4  # hours of drift may lie between
 CALM_AGAIN = 0.7  # of the limit; a change near it must not come and go
@@ -29,17 +31,21 @@ class RoomHistory:
     def __init__(self, entries: Iterable[Sequence[float]] = ()) -> None:
         # Of the last visits to an unchanged room: the baseline's age in seconds, the change since it, and
         # whether learned drift was discounted.
-        self.entries = deque(entries, maxlen=4)
+        self.entries = deque(entries, maxlen=REMEMBERED)
 
     def limit(self, age_s: float, step: float, discounted: bool) -> float:
         """The share of the power by which an unchanged room may differ from a baseline of this age."""
         if not self.entries:
             return math.inf
         then_s, changes, were_discounted = np.transpose(self.entries)
+        most = MOST_DRIFT * (LEFT_BY_LEARNING if discounted else 1)
+        # Drift shows twice as much at some points as at others, and the last few visits may all be to quiet
+        # ones. So older visits count too, as far as a still room could explain the change.
+        drift = min(STEP_WITHIN_DRIFT * changes[were_discounted == discounted].max(initial=0), most)
+        then_s, changes, were_discounted = then_s[-RECENT:], changes[-RECENT:], were_discounted[-RECENT:]
         changes = changes * np.where(were_discounted < discounted, LEFT_BY_LEARNING, 1)
         grown = (changes * min(age_s, SETTLED_S) / then_s.clip(min=1)).max()
-        most = MOST_DRIFT / STEP * (LEFT_BY_LEARNING if discounted else 1)
-        return float(max(step * changes.max(), step * min(grown, most), FAINTEST))
+        return float(max(step * changes.max(), step * min(grown, most / STEP), drift, FAINTEST))
 
 
 class PhaseHistory:

@@ -1,0 +1,20 @@
+"""The limit on a room's change follows its drift, and stays below a distant door."""
+
+from csirig.acquisition.slips.room_and_radio import FAINT_DOOR, FAINTEST, STEP, RoomHistory
+
+
+def limit_after(changes, discounted=False):
+    history = RoomHistory((100 + 15 * visit, change, discounted) for visit, change in enumerate(changes))
+    return history.limit(400, STEP, discounted)
+
+
+def test_visits_to_quiet_points_do_not_make_usual_drift_a_change():
+    assert limit_after([3.5e-4, 2.4e-4, 1.7e-4, 2.0e-4, 1.7e-4, 1.9e-4]) > 7e-4
+
+
+def test_old_drift_never_hides_a_distant_door():
+    assert limit_after([9e-4, *[2e-4] * 4]) < FAINT_DOOR
+
+
+def test_a_room_with_no_drift_shows_the_faintest_change():
+    assert limit_after([2e-5] * 8) == FAINTEST
