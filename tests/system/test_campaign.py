@@ -108,7 +108,7 @@ def test_rejected_samples_alone_are_retaken(csirig, out):
 
 def test_resuming_with_another_plan_or_geometry_says_what_differs(out):
     with running_twin(twin_rig(1)) as (rig, _):
-        assert run_campaign(small_campaign(), rig, out, time_left_s=lambda: 0).state == "paused"
+        assert run_campaign(small_campaign(), rig, out).state == "complete"
         with pytest.raises(CsirigError, match="step_mm"):
             run_campaign(small_campaign(grid={"step_mm": 10}), rig, out)
         moved = rig.tables[0].model_copy(update={"rotation_deg": 90})
