@@ -29,7 +29,9 @@ EXIT_S = 10.0
 HEADING = "# A running twin. These ports and this endpoint last as long as it does.\n"
 MAX_USERS = 256
 MAX_FRAME_VALUES = 2**24
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_ONE_THREAD: dict[str, str] = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"
+)
 
 
 class TwinHandle:

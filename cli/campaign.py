@@ -50,10 +50,10 @@ def plan(
         Path | None, typer.Option(help="Where to draw it.  [default: CAMPAIGN-plan.png]")
     ] = None,
     subcarriers: Annotated[
-        int | None, typer.Option(min=1, help="For the disk estimate.  [default: ask the station]")
+        int | None, typer.Option(ge=1, help="For the disk estimate.  [default: ask the station]")
     ] = None,
     capture_s: Annotated[
-        float | None, typer.Option(min=0, help="How long a capture takes.  [default: ask the station]")
+        float | None, typer.Option(ge=0, help="How long a capture takes.  [default: ask the station]")
     ] = None,
     as_json: Json = False,
 ) -> None:

@@ -177,8 +177,8 @@ def _answer_calls(recipe: bytes, inbox: SimpleQueue[bytes | None], replies: IO[b
     finally:
         with suppress(OSError):
             replies.close()
-        if hasattr(target, "close"):
-            target.close()
+        if close := getattr(target, "close", None):
+            close()
 
 
 def _portable(error: Exception) -> Exception:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Generator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 import zmq
 from zmq.auth.certs import create_certificates, load_certificate
@@ -60,18 +61,19 @@ def secured_server(socket: zmq.Socket[bytes], folder: Path) -> Generator[None]:
     socket.curve_server = True
     socket.zap_domain = b"csirig"
     closing = threading.Event()
+    questions = cast("zmq.Socket[bytes]", socket.context.socket(zmq.REP))
 
-    def answer(questions: zmq.Socket[bytes]) -> None:
+    def answer() -> None:
         while not closing.is_set():
             if questions.poll(100):
                 version, number, *_, mechanism, key = questions.recv_multipart()
                 admitted = mechanism == b"CURVE" and z85.encode(key) in known
                 questions.send_multipart([version, number, b"200" if admitted else b"400", b"", b"", b""])
 
-    with socket.context.socket(zmq.REP) as questions:
+    with questions:
         questions.linger = 0
         questions.bind("inproc://zeromq.zap.01")
-        thread = threading.Thread(target=answer, args=(questions,), name="keys", daemon=True)
+        thread = threading.Thread(target=answer, name="keys", daemon=True)
         thread.start()
         try:
             yield
