@@ -26,14 +26,14 @@ NEAR_WAVELENGTHS = 1 / 8  # so near that the move itself turns no relative phase
 # The mean cosine of the change in relative phase is 1 on one clock at one place, and 0 on two clocks.
 # It is lower between samples that are far apart, and with too few tones to average over the fades.
 SHARED, WEAKLY_SHARED, MANY_TONES = 0.6, 0.3, 8
-SIGMAS = 5
+SIGMAS, SIGMAS_OF_ALL = 5, 2.5  # for any two antennas of many, and for every group at once
 SMOOTH = 0.6  # 1 for a signal. Noise on a dozen tones or more stays below this
 
 
 @dataclass(frozen=True)
 class FoundGroups:
     groups: ClockGroups  # antennas that were shown to share a clock
-    conclusive: bool  # False if separate groups may yet share a clock
+    conclusive: bool  # False if the groups are only the likeliest
 
 
 def find_clock_groups(
@@ -72,6 +72,9 @@ def find_clock_groups(
         return FoundGroups(groups, conclusive=True)
     across = owner[:, None] != owner
     # Few pairs of samples may show nothing for any two antennas, and yet much for all of them together.
+    with_others = min(np.median(agreement[np.ix_(owner == n, owner != n)]) for n in np.unique(owner))
+    if used.max() >= FEWEST_PAIRS and with_others > max(least, by_chance.min() * SIGMAS_OF_ALL / SIGMAS):
+        return FoundGroups((tuple(range(antennas)),), conclusive=False)
     partly = (agreement > np.maximum(by_chance, WEAKLY_SHARED))[across].any()
     partly |= agreement[across].mean() > WEAKLY_SHARED / 2
     return FoundGroups(groups, bool(near and used.max() >= FEWEST_PAIRS and not partly))
