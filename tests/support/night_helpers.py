@@ -69,8 +69,10 @@ def listening_inbox():
     # Apprise would keep its threads for as long as the process lives.
     with Inbox() as inbox, ThreadPoolExecutor() as pool, mock.patch("apprise.apprise._shared_executor", pool):
         threading.Thread(target=inbox.serve_forever, args=(0.02,), daemon=True).start()
-        yield inbox
-        inbox.shutdown()
+        try:
+            yield inbox
+        finally:
+            inbox.shutdown()
 
 
 @dataclass

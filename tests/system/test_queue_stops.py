@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from browser import csirig_serve
+from memory_lab import memory_lab
 from night_helpers import small_twin, until, write_campaign, write_rig
 from random_stops import stop_at_random
 
@@ -93,10 +94,11 @@ def test_a_queue_of_the_first_release_opens_and_resumes_even_in_another_folder(t
         assert before and before < set(data.labels["sample_id"].tolist())
 
 
-def test_a_still_session_is_recorded(tmp_path, unhurried):
+def test_a_still_session_is_recorded(tmp_path):
     keys = "interval_s = 0.25\nduration_s = 1\ncountdown_s = 0\n[checks]\nwarm_up_s = 0"
     (session := tmp_path / "still.toml").write_text(f'name = "still"\n{keys}')
-    job = submit(JobQueue(), Order(session, write_rig(tmp_path / "rig.toml", small_twin()), tmp_path / "out"))
-    assert record(job, lambda: 3600).state == "complete"
+    with memory_lab(small_twin()) as (rig, _):  # where no slot is ever late
+        job = submit(JobQueue(), Order(session, write_rig(tmp_path / "rig.toml", rig), tmp_path / "out"))
+        assert record(job, lambda: 3600).state == "complete"
     with open_dataset(job.out) as data:
         assert len(data) == job.samples == 8

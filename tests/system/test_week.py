@@ -134,7 +134,7 @@ def test_a_week_of_nights(tmp_path, monkeypatch):
         assert lab.clock() < utc("03-28 04:00") and np.abs(twin.carriages_mm()).max() < 0.1
         with open_dataset(tmp_path / "mirror") as mirrored:
             assert len(mirrored) == round(lab.queue.get(1).measured * 2 * 21**2)
-        assert "Unfinished" in (tmp_path / "a" / "report.html").read_text()
+        assert "Incomplete:" in (tmp_path / "a" / "report.html").read_text()
         lab.stays_still("03-28 03:59:55", "03-28 04:30", "03-28 19:59")
 
         # The clock steps forward, out of the window.
