@@ -13,6 +13,10 @@ install: .venv/installed
 demo: install
 	$(BIN)/csirig demo
 
+# Each worker has one core, and BLAS threads would only fight over it.
+test test-system: export OMP_NUM_THREADS = 1
+test test-system: export OPENBLAS_NUM_THREADS = 1
+
 test: install
 	$(BIN)/pytest --numprocesses 2 --ignore tests/system
 
