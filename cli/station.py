@@ -23,7 +23,9 @@ Antennas = Annotated[int, typer.Option(help="How many antennas receive.")]
 Subcarriers = Annotated[int, typer.Option(help="How many subcarriers each user has.")]
 ClockGroups = Annotated[
     str | None,
-    typer.Option(help="Antennas, from 0, that share a phase and a timing: '0-3;4-7', or each. Default: all."),
+    typer.Option(
+        help="Antennas, from 0, that share a phase and a timing: 0-3/4-7, one or each.  [default: one]"
+    ),
 ]
 HasPhase = Annotated[bool, typer.Option("--phase/--no-phase", help="--no-phase: only amplitudes are valid.")]
 

@@ -42,6 +42,21 @@ def parse_numbers(option: str, text: str, count: int | None = None) -> list[int]
     return list(dict.fromkeys(number for numbers in ranges for number in numbers))
 
 
+def parse_clock_groups(text: str, antennas: int) -> tuple[tuple[int, ...], ...]:
+    """`one`, `each`, or lists such as `0-3/4-7` and `[[0, 1], [2, 3]]`."""
+    word = text.strip().lower()
+    if word in ("one", "each"):
+        return (tuple(range(antennas)),) if word == "one" else tuple((n,) for n in range(antennas))
+    lists = (parse_numbers("--clock-groups", part, antennas) for part in re.split(r"[/;|\[\]]", word))
+    groups = tuple(tuple(sorted(group)) for group in lists if group)
+    if sorted(n for group in groups for n in group) != list(range(antennas)):
+        raise InputError(
+            f"--clock-groups: put each of the antennas 0 to {antennas - 1} in exactly one group, as in "
+            "0-3/4-7; or write one or each"
+        )
+    return groups
+
+
 def show_numbers(numbers: list[int] | tuple[int, ...]) -> str:
     """As `parse_numbers` reads them."""
     runs: list[list[int]] = []

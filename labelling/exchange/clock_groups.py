@@ -5,7 +5,6 @@ phase and delay in every sample. Between antennas on one clock these cancel, so 
 repeats from one sample to the other. Between antennas on different clocks it is random.
 """
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, cast
@@ -13,8 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from ...common.arrays import Array
-from ...common.errors import InputError
-from ...common.number_lists import parse_numbers, show_numbers
+from ...common.number_lists import show_numbers
 from ..places import tree_of
 from ..radio_traits import ClockGroups
 
@@ -118,21 +116,6 @@ def _agreement(csi: Array, pairs: Array) -> tuple[Array, Array, Array]:
         steps = change[:, 1:] * change[:, :-1].conj()
         smooth, size = smooth + np.abs(steps.sum(axis=1)), size + np.abs(steps).sum(axis=1)
     return total / np.maximum(used, 1), used, (smooth < SMOOTH * size) | ~used.any(axis=1)
-
-
-def parse_clock_groups(text: str, antennas: int) -> ClockGroups:
-    """`one`, `each`, or lists such as `0-3/4-7` and `[[0, 1], [2, 3]]`."""
-    word = text.strip().lower()
-    if word in ("one", "each"):
-        return (tuple(range(antennas)),) if word == "one" else tuple((n,) for n in range(antennas))
-    lists = (parse_numbers("--clock-groups", part, antennas) for part in re.split(r"[/;|\[\]]", word))
-    groups = tuple(tuple(sorted(group)) for group in lists if group)
-    if sorted(n for group in groups for n in group) != list(range(antennas)):
-        raise InputError(
-            f"--clock-groups: put each of the antennas 0 to {antennas - 1} in exactly one group, as in "
-            "0-3/4-7; or write one or each"
-        )
-    return groups
 
 
 def describe_groups(groups: ClockGroups) -> str:

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from ...common.arrays import Array
+from ...common.number_lists import parse_clock_groups
 from ..dsp.antenna_offsets import LIGHT_MM_S
 from ..radio_traits import ClockGroups
 from ..records import Setup
-from .clock_groups import describe_groups, find_clock_groups, parse_clock_groups
+from .clock_groups import describe_groups, find_clock_groups
 from .source import ImportSource, Supplied, assume
 
 PHASE_SAMPLES = 16

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from csirig.common.errors import InputError
+from csirig.common.number_lists import parse_clock_groups
 from csirig.labelling import open_dataset
-from csirig.labelling.exchange.clock_groups import parse_clock_groups
 from csirig.labelling.exchange.export import export_datasets
 from csirig.labelling.exchange.formats import arrays_import
 from csirig.labelling.exchange.importing import import_dataset

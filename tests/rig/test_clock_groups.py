@@ -58,7 +58,7 @@ def test_groups_that_are_wrong_or_ambiguous_are_refused(given):
         read_facts(DESCRIPTION | {"clock_groups": given})
 
 
-@pytest.mark.parametrize("text", ["0-1;2-3", "0,1; 2, 3;", "[[0, 1], [2, 3]]"])
+@pytest.mark.parametrize("text", ["0-1/2-3", "0-1;2-3", "0,1; 2, 3;", "[[0, 1], [2, 3]]"])
 def test_groups_as_typed_after_a_bridge(text):
     assert BridgeOptions(clock_groups=text).radio_facts(4)["clock_groups"] == ((0, 1), (2, 3))
 
