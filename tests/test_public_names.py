@@ -116,3 +116,12 @@ def anchors(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
     assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in readme] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "words"),
+    [("tables.md", "$Firmware/Build=north"), ("bridges.md", "TCPIP::HOST::5025::SOCKET")],
+    ids=["FluidNC refuses $I=", "Copper Mountain offers a raw socket"],
+)
+def test_the_manual_gives_what_a_device_really_takes(page, words):
+    assert words in (ROOT / "docs" / page).read_text(encoding="utf-8")
