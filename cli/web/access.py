@@ -4,18 +4,19 @@ import os
 import secrets
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
-from fastapi import Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse
 
 from ...acquisition.monitoring.rendering import render
-from ...common.errors import InputError
+from ...common.errors import CsirigError, InputError
 from ...common.home import state_folder
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 MIN_TOKEN_LENGTH = 16
 COOKIE = "csirig-token"
+MAX_FORM_BYTES = 8192
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -37,7 +38,7 @@ def save_token(token: str) -> None:
 
 def token_for(host: str, on_loopback_too: bool = False) -> str | None:
     """CSIRIG_TOKEN; or, off loopback, one that is made once and kept in a private file."""
-    token, source = os.environ.get("CSIRIG_TOKEN"), "CSIRIG_TOKEN"
+    token, source = os.environ.get("CSIRIG_TOKEN", "").strip(), "CSIRIG_TOKEN"
     if not token:
         if host in LOOPBACK and not on_loopback_too:
             return None
@@ -50,12 +51,36 @@ def token_for(host: str, on_loopback_too: bool = False) -> str | None:
     return token
 
 
-class AccessControl:
+def guarded_app(token: str | None) -> FastAPI:
+    """With what all of csirig's pages share: the sign-in, the style sheet, and refusals as plain text."""
+    style = render("style.css")
+
+    async def refusal(_: Request, error: Exception) -> Response:
+        return PlainTextResponse(str(error), 409)
+
+    def sign_out() -> Response:
+        response = Response()
+        response.delete_cookie(COOKIE)
+        return response
+
+    app = FastAPI(openapi_url=None, exception_handlers={CsirigError: refusal})
+    app.middleware("http")(_AccessControl(token))
+    app.get("/style.css")(lambda: Response(style, media_type="text/css"))
+    app.post("/api/sign-out")(sign_out)
+    return app
+
+
+class _AccessControl:
     def __init__(self, token: str | None) -> None:
         self._token = token
 
     async def __call__(self, request: Request, serve: Callable[[Request], Awaitable[Response]]) -> Response:
-        response = self._refuse_other_sites(request) or self._ask_for_token(request) or await serve(request)
+        response = (
+            self._refuse_other_sites(request)
+            or await self._sign_in(request)
+            or self._refuse_strangers(request)
+            or await serve(request)
+        )
         for name, value in HEADERS.items():
             response.headers.setdefault(name, value)
         return response
@@ -75,23 +100,47 @@ class AccessControl:
         embedded = headers.get("sec-fetch-site") in ("cross-site", "same-site") and not follows_link
         if foreign or embedded:
             return PlainTextResponse("Requests from other sites are refused.", 403)
-        if not reads and "x-csirig" not in headers:  # no form can set a header
-            return PlainTextResponse("A command needs the header X-Csirig.", 403)
         return None
 
-    def _ask_for_token(self, request: Request) -> Response | None:
+    async def _sign_in(self, request: Request) -> Response | None:
+        """By a link, or by the form, which is posted to the address that was asked for."""
+        if not self._token or request.url.path.startswith("/api/"):
+            return None
+        given = request.query_params.get("token")
+        if request.method == "POST":
+            given = (await _form(request)).get("token", "")
+        elif not given:
+            return None
+        # Right or wrong, it leaves the address bar. An empty one stays behind to say that it was wrong.
+        accepted = self._is_token(given.strip())
+        kept = [pair for pair in request.query_params.multi_items() if pair[0] != "token"]
+        query = urlencode(kept if accepted else [*kept, ("token", "")])
+        response = RedirectResponse(f"/{quote(request.url.path.lstrip('/'))}?{query}".rstrip("?"), 303)
+        if accepted:
+            response.set_cookie(COOKIE, self._token, max_age=90 * 86400, httponly=True, samesite="lax")
+        return response
+
+    def _refuse_strangers(self, request: Request) -> Response | None:
+        if request.method not in ("GET", "HEAD") and "x-csirig" not in request.headers:  # no form can set it
+            return PlainTextResponse("A command needs the header X-Csirig.", 403)
         if not self._token or request.url.path == "/style.css":
             return None
-        if self._is_token(request.query_params.get("token")):
-            response = RedirectResponse("/", 303)  # keeps the token out of the address bar
-            response.set_cookie(COOKIE, self._token, max_age=90 * 86400, httponly=True, samesite="lax")
-            return response
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
         if self._is_token(request.cookies.get(COOKIE)) or self._is_token(bearer):
             return None
+        if request.url.path.startswith("/api/"):
+            return PlainTextResponse("You are not signed in, so nothing was done.", 401)
         return HTMLResponse(render("sign_in.html", wrong="token" in request.query_params), 401)
 
     def _is_token(self, given: str | None) -> bool:
         return bool(given and self._token) and secrets.compare_digest(
             str(given).encode(), str(self._token).encode()
         )
+
+
+async def _form(request: Request) -> dict[str, str]:
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > MAX_FORM_BYTES:
+            return {}
+    return dict(parse_qsl(body.decode(errors="replace")))

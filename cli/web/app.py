@@ -4,8 +4,8 @@ from dataclasses import asdict
 from importlib import resources
 from typing import Literal
 
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
+from fastapi import FastAPI, Response
+from fastapi.responses import HTMLResponse, JSONResponse
 
 from ...acquisition.engine import control
 from ...acquisition.live_page import LiveViews
@@ -13,8 +13,7 @@ from ...acquisition.monitoring.rendering import render
 from ...acquisition.monitoring.report import report_html
 from ...acquisition.queue.jobs import JobQueue
 from ...acquisition.queue.steering import steer
-from ...common.errors import CsirigError
-from .access import AccessControl
+from .access import guarded_app
 
 REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
 
@@ -22,7 +21,6 @@ REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; f
 def make_app(queue: JobQueue, token: str | None) -> FastAPI:
     views = LiveViews(queue)
     script = resources.files(__name__.rpartition(".")[0]).joinpath("static/page.js").read_bytes()
-    style = render("style.css")
     views.view()  # compiles the templates before anyone waits for them
 
     def page(run: str = "") -> Response:
@@ -42,14 +40,9 @@ def make_app(queue: JobQueue, token: str | None) -> FastAPI:
     def steer_job(job_id: int, what: Literal["hold", "release", "cancel"]) -> None:
         {"hold": queue.hold, "release": queue.release, "cancel": queue.cancel}[what](job_id)
 
-    async def refusal(_: Request, error: Exception) -> Response:
-        return PlainTextResponse(str(error), 409)
-
-    app = FastAPI(openapi_url=None, exception_handlers={CsirigError: refusal})
-    app.middleware("http")(AccessControl(token))
+    app = guarded_app(token)
     app.get("/")(page)
     app.get("/page.js")(lambda: Response(script, media_type="text/javascript"))
-    app.get("/style.css")(lambda: Response(style, media_type="text/css"))
     app.get("/report/{run}")(report)
     app.get("/api/panels")(panels)
     app.post("/api/runs/{run}/{what}")(steer_run)
