@@ -1,6 +1,7 @@
 """Every kind of rig with every kind of fault (simulated)"""
 
 import argparse
+import json
 import os
 import random
 import re
@@ -8,12 +9,14 @@ import shutil
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict
 from functools import partial
 from multiprocessing import get_context
+from pathlib import Path
 
 from harness import benchmark, figure
 
-from fault_matrix import LIMIT_MM, Observed, all_cells, beyond_evidence, run_cell, shortfalls
+from fault_matrix import LIMIT_MM, Observed, all_cells, beyond_evidence, run_cell, shortfalls, strip_cells
 
 TRACED_CELLS = 24
 
@@ -30,23 +33,40 @@ def observe(work, seed, cell):
 
 
 def choose(arguments):
-    rng, cells = random.Random(arguments.seed), all_cells()
+    """In a drawn order, so that a run which is cut short is still a fair sample."""
+    rng, cells = random.Random(arguments.seed), all_cells() + strip_cells()
     if arguments.traced:
         cells = rng.sample(all_cells(["traced"]), TRACED_CELLS)
+    rng.shuffle(cells)
     cells = [cell for cell in cells if re.search(arguments.cells, str(cell))]
-    count = arguments.sample or (12 if arguments.quick else len(cells))
-    chosen = set(rng.sample(cells, min(count, len(cells))))
-    return [cell for cell in cells if cell in chosen]
+    return cells[: arguments.sample or (12 if arguments.quick else None)]
+
+
+def earlier_results(path, seed):
+    """The latest for each cell's name."""
+    records = map(json.loads, path.read_text().splitlines() if path.exists() else [])
+    return {record["cell"]: Observed(**record["seen"]) for record in records if record["seed"] == seed}
+
+
+def run_cells(cells, arguments):
+    path = arguments.results or arguments.work / "results.jsonl"
+    earlier = earlier_results(path, arguments.seed)
+    results = {cell: earlier[str(cell)] for cell in cells if str(cell) in earlier}
+    left = [cell for cell in cells if cell not in results or shortfalls(cell, results[cell])]
+    with ProcessPoolExecutor(arguments.processes, get_context("spawn")) as pool, path.open("a") as file:
+        observed = pool.map(partial(observe, arguments.work, arguments.seed), left)
+        for cell, seen in zip(left, observed, strict=True):
+            results[cell] = seen
+            record = {"cell": str(cell), "seed": arguments.seed, "seen": asdict(seen)}
+            print(json.dumps(record), file=file, flush=True)
+            if (found := shortfalls(cell, seen)) or arguments.verbose:
+                print(f"{'FAILED' if found else 'ok'} {cell}: {'; '.join(found)} | {seen}", flush=True)
+    return results
 
 
 def main(arguments):
-    cells, results = choose(arguments), {}
-    with ProcessPoolExecutor(arguments.processes, get_context("spawn")) as pool:
-        observed = pool.map(partial(observe, arguments.work, arguments.seed), cells)
-        for cell, seen in zip(cells, observed, strict=True):
-            results[cell] = seen
-            if (found := shortfalls(cell, seen)) or arguments.verbose:
-                print(f"{'FAILED' if found else 'ok'} {cell}: {'; '.join(found)} | {seen}", flush=True)
+    cells = choose(arguments)
+    results = run_cells(cells, arguments)
     failed = [cell for cell, seen in results.items() if shortfalls(cell, seen)]
     excepted = [cell for cell, seen in results.items() if beyond_evidence(cell) in seen.unchecked]
     faultless = [seen for cell, seen in results.items() if cell.trouble == "none" and seen.samples]
@@ -71,6 +91,9 @@ if __name__ == "__main__":
     parser.add_argument("--cells", default="", help="only those whose names match this regular expression")
     parser.add_argument("--sample", type=int, help="only so many, drawn by the seed")
     parser.add_argument("--traced", action="store_true", help="a few cells in the room that Sionna RT traces")
+    parser.add_argument(
+        "--results", type=Path, help="a file to add to; cells that passed there are not rerun"
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--processes", type=int, default=1)
     parser.add_argument("--verbose", action="store_true")

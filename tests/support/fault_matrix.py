@@ -5,8 +5,9 @@ A cell is one small campaign in the memory lab. `run_cell` compares what it leav
 
 import itertools
 import zlib
+from collections import Counter
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from unittest import mock
 
 import numpy as np
@@ -15,16 +16,20 @@ from inline_process import inline_live_checks
 from memory_lab import memory_lab, small_rig
 
 from csirig.acquisition.campaign.loop import run_campaign
+from csirig.acquisition.engine.events import Event
 from csirig.acquisition.engine.timed_captures import TimedCaptures
 from csirig.acquisition.planning.campaign_file import CampaignFile
 from csirig.common.errors import CsirigError
 from csirig.labelling import open_dataset
 from csirig.labelling.curation.judgement import judge
 from csirig.labelling.evidence import Claim, Result
+from csirig.labelling.store.metadata import Metadata
 from csirig.labelling.store.writer import Store
 from csirig.rig.twin.faults import Fault
 
 LIMIT_MM = 0.5
+MOST_RETAKEN = 0.005  # with no fault
+ALARMS = (Event.SLIP, Event.DISTURBANCE, Event.ROOM_CHANGED)
 FOR_GOOD = {"duration_s": float("inf")}
 ROOMS = {
     "still": {"drift_sources": 0},
@@ -34,6 +39,7 @@ ROOMS = {
     "traced": {"room": "traced"},
 }
 AREAS_MM = {("step", 5): (70, 45), ("step", 50): (400, 400), ("fly", 5): (250, 20), ("fly", 50): (400, 400)}
+STRIP_MM = 1250
 
 
 @dataclass(frozen=True)
@@ -91,14 +97,24 @@ class Cell:
     room: str
     mode: str
     trouble: str
+    strip: bool = False  # two rows as long as the paper's, in place of a small area
 
     def __str__(self):
-        return f"{self.antennas}ant-{self.step_mm}mm-{self.phase}-{self.room}-{self.mode}-{self.trouble}"
+        rig = f"{self.antennas}ant-{self.step_mm}mm-{self.phase}-{self.room}"
+        return f"{rig}-{self.mode}-{self.trouble}{'-strip' * self.strip}"
+
+    @property
+    def area_mm(self):
+        return (STRIP_MM, self.step_mm) if self.strip else AREAS_MM[self.mode, self.step_mm]
 
 
 def all_cells(rooms=("still", "drift32", "drift512", "anechoic")):
     axes = (1, 4, 64), (5, 50), ("locked", "random"), rooms, ("step", "fly"), TROUBLES
     return list(itertools.starmap(Cell, itertools.product(*axes)))
+
+
+def strip_cells():
+    return [replace(cell, strip=True) for cell in all_cells() if cell.trouble == "none"]
 
 
 @dataclass
@@ -114,6 +130,9 @@ class Observed:
     covered: float = 1.0  # the share of errors within their stated uncertainty
     unchecked: tuple[str, ...] = ()  # what the dataset says that it cannot tell of the table with the trouble
     mixed_epoch: bool = False
+    rejected: dict = field(default_factory=dict)  # how many samples, by reason
+    epochs: tuple[str, ...] = ()  # why each after the first was opened
+    alarms: tuple[str, ...] = ()  # the kinds of event that speak of a slip or a change
 
 
 @contextmanager
@@ -148,7 +167,7 @@ def before_timed_capture(action):
 
 
 def run_cell(cell, out, seed=0, area_mm=None):
-    trouble, area_mm = TROUBLES[cell.trouble], area_mm or AREAS_MM[cell.mode, cell.step_mm]
+    trouble, area_mm = TROUBLES[cell.trouble], area_mm or cell.area_mm
     seed = zlib.crc32(f"{cell} {seed}".encode())
     rig = small_rig(2, cell.antennas, travel_mm=(max(area_mm[0], 400), 400), seed=seed, **ROOMS[cell.room])
     campaign = CampaignFile(
@@ -199,6 +218,10 @@ def _compare(seen, cell, out, truth, injected):
         labels = data.labels
     judgement = judge(out)
     seen.samples, seen.retaken = len(labels), judgement.counts.retaken
+    with Metadata(out) as metadata:
+        seen.rejected = dict(Counter(metadata.rejected()[1]).most_common(5))
+        seen.epochs = tuple(epoch["reason"] for epoch in metadata.epochs()[1:])
+        seen.alarms = tuple(kind for kind in metadata.event_counts() if kind in ALARMS)
     if not len(labels):
         return
     seen.flown = float(np.mean(labels["speed_mm_s"] > 0))
@@ -241,11 +264,17 @@ def _bearings_show(cell):
     return not (cell.trouble == "halved" and cell.step_mm == 5)
 
 
+def cannot_fly(cell, seen):
+    """Whether the run said that this rig cannot be flown, before it recorded."""
+    refused = seen.ending == "refused" and not seen.samples
+    return cell.mode == "fly" and refused and "motion.mode" in seen.message
+
+
 def shortfalls(cell, seen):
     """Each promise that the cell broke."""
     trouble, found = TROUBLES[cell.trouble], []
-    if cell.mode == "fly" and seen.ending == "refused" and not seen.samples and "mode" in seen.message:
-        return []  # this rig cannot be flown, and says so
+    if cannot_fly(cell, seen):
+        return []
     if beyond_evidence(cell) not in seen.unchecked:
         if seen.worst_mm > LIMIT_MM:
             found.append(f"a label is {seen.worst_mm:.2f} mm off")
@@ -259,6 +288,8 @@ def shortfalls(cell, seen):
         found.append("one epoch holds samples from before and after the change")
     if (cell.mode, cell.trouble) == ("fly", "none") and seen.flown < 0.6:
         found.append(f"only {seen.flown:.0%} of the samples were taken in flight")
+    if cell.trouble == "none" and seen.retaken and seen.retaken >= MOST_RETAKEN * seen.samples:
+        found.append(f"{seen.retaken} of {seen.samples} samples were retaken, with no fault")
     if seen.ending != "complete" and not any(word in seen.message.lower() for word in trouble.named_by):
         found.append(f"it ended {seen.ending}: {seen.message}")
     return found

@@ -85,49 +85,59 @@ class _Cable:
         self.plugged, self.to_host, self.pluggings = False, b"", self.pluggings + 1
 
 
+def _serve_until(table, now_s):
+    while (event_s := table.next_event_s) <= now_s:
+        table.serve(max(event_s, table.now_s))
+    return event_s
+
+
 class _Serial:
     """The host's end, as much of pyserial as the driver uses."""
 
     out_waiting = 0
 
     def __init__(self, tables, port, timeout):
-        self._tables, self.port, self.timeout, self.write_timeout = tables, port, timeout, None
-        self._cable = next(table.wire for table in tables.tables if table.wire.name == port)
+        self.port, self.timeout, self.write_timeout = port, timeout, None
         tables.catch_up()
+        self._table = next(table for table in tables.tables if table.wire.name == port)
+        self._cable = self._table.wire
         self._pluggings = self._cable.pluggings
-        table = self._table()
+        self._catch_up(clock.monotonic())
         self._cable.to_host = b""
-        table.take(None, clock.monotonic())
+        self._table.take(None, clock.monotonic())
 
-    def _table(self):
-        self._tables.catch_up()
-        if not self._cable.plugged or self._cable.pluggings != self._pluggings:
+    def _catch_up(self, now_s):
+        """Gives the time of the board's next event."""
+        event_s = _serve_until(self._table, now_s)
+        cable = self._table.wire
+        if cable is not self._cable or not cable.plugged or cable.pluggings != self._pluggings:
             raise serial.SerialException("the device is gone")
-        return next(table for table in self._tables.tables if table.wire is self._cable)
+        return event_s
 
     def fileno(self):
         raise io.UnsupportedOperation
 
     @property
     def in_waiting(self):
-        self._table()
+        self._catch_up(clock.monotonic())
         return len(self._cable.to_host)
 
     def read(self, size):
-        until_s = clock.monotonic() + self.timeout
-        table = self._table()
-        while size and not self._cable.to_host and (now_s := clock.monotonic()) < until_s:
-            clock.sleep(min(table.next_event_s, until_s) - now_s)
-            table = self._table()
+        now_s = clock.monotonic()
+        until_s, event_s = now_s + self.timeout, self._catch_up(now_s)
+        while size and not self._cable.to_host and now_s < until_s:
+            clock.sleep(min(event_s, until_s) - now_s)
+            now_s = clock.monotonic()
+            event_s = self._catch_up(now_s)
         data, self._cable.to_host = self._cable.to_host[:size], self._cable.to_host[size:]
         return data
 
     def write(self, data):
-        table = self._table()
+        self._catch_up(clock.monotonic())
         if self._cable.blocked:
             clock.sleep(self.write_timeout or 0)
             raise serial.SerialTimeoutException("it takes no more bytes")
-        table.take(bytes(data), clock.monotonic())
+        self._table.take(bytes(data), clock.monotonic())
         return len(data)
 
     def reset_input_buffer(self):
@@ -158,8 +168,7 @@ class _Tables:
     def catch_up(self):
         now_s = clock.monotonic()
         for table in self.tables:
-            while (event_s := table.next_event_s) <= now_s:
-                table.serve(max(event_s, table.now_s))
+            _serve_until(table, now_s)
 
     def carriages_mm(self, monotonic_ns):
         self.catch_up()
