@@ -3,7 +3,8 @@
 import struct
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 from ...common import clock
@@ -16,6 +17,7 @@ from .fault_schedule import FaultSchedule, Spell
 from .faults import RADIO_FAULTS, Fault
 from .lab_spec import Layout
 from .station import TwinRadio
+from .truth import PathLog
 
 TICK_S = 0.02  # how late a fault that is due at a time may start
 
@@ -31,10 +33,14 @@ class Lab:
         self._last_spells: Sequence[Spell] = ()
         self._started_ns = clock.monotonic_ns()
         with ExitStack() as stack:
+            paths = settings.path_log and stack.enter_context(closing(PathLog(settings.path_log)))
             specs = [table.spec for table in layout.tables]
             self.tables = stack.enter_context(
                 TwinTables(specs, realtime=settings.realtime, seed=settings.seed)
             )
+            if paths:
+                for index, table in enumerate(self.tables.tables):
+                    table.board.carriage.watch = partial(paths.write, index)
             self._radio = TwinRadio(layout, self.carriages_mm, self._lab_time_s)
             stack.callback(self._radio.close)
             server = StationServer(self, "tcp://127.0.0.1:*", reply_delays_s=self._reply_delays_s)

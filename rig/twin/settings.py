@@ -51,6 +51,7 @@ class TwinSettings(Settings):
     tables: dict[str, TableTruth] = {}  # by name
     faults: tuple[Fault, ...] = ()
     truth_log: LocalPath | None = None
+    path_log: LocalPath | None = None
 
     def groups_of(self, antennas: int) -> tuple[tuple[int, ...], ...]:
         return tuple((n,) for n in range(antennas)) if self.clock_groups == "each" else self.clock_groups

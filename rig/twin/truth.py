@@ -1,11 +1,11 @@
-"""The log of what really happened at each capture. For tests: recording never reads it."""
+"""Logs of what really happened, at each capture and between them. For tests: recording never reads them."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...common.arrays import Array
+from ...common.arrays import XY, Array
 from ...common.errors import InputError
 
 
@@ -56,3 +56,16 @@ def read_truth(path: Path) -> Array:
         dtype = truth_dtype(*np.frombuffer(file.read(16), "<i8").tolist())
         content = file.read()
     return np.frombuffer(content, dtype, len(content) // dtype.itemsize)
+
+
+class PathLog:
+    """Lines of `table,x_mm,y_mm`: a carriage went straight from each of its lines to its next."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("a", buffering=1, encoding="ascii")
+
+    def write(self, table: int, at_mm: XY) -> None:
+        self._file.write(f"{table},{at_mm[0]:.4f},{at_mm[1]:.4f}\n")
+
+    def close(self) -> None:
+        self._file.close()

@@ -2,16 +2,14 @@
 
 import json
 import os
-import select
+import re
 import shutil
-import subprocess
-import sys
-import time
 
 import numpy as np
 import pytest
 from campaigns import assert_whole, label_errors_mm, small_campaign
 from misplaced_lab import misplaced_rig, with_users_put_right
+from terminal import in_terminal
 
 from csirig.acquisition.bringup.fit_placement import calibrate, save
 from csirig.acquisition.bringup.guided_moves import run_round_edges, visit_survey_points
@@ -76,26 +74,10 @@ def test_from_misplaced_tables_to_true_labels(tmp_path):
 
 @pytest.mark.skipif(os.name == "nt", reason="needs ptys")
 def test_jog_reads_a_real_terminal_and_restores_it(csirig):
-    import termios
-
     assert "terminal" in csirig("jog", "--rig", "twin-demo", status=1).stderr
-    ours, theirs = os.openpty()
-    before, seen = termios.tcgetattr(theirs), b""
-    command = [sys.executable, "-m", "csirig.cli", "jog", "--rig", "twin-demo", "--table", "t1"]
-    with subprocess.Popen(command, stdin=theirs, stdout=theirs) as process:
-        try:
-            deadline = time.monotonic() + 120
-            for awaited, key in [(b"not homed", b"H"), (b"x 0.0", b"\x1b[C"), (b"x 1.0", b"q")]:
-                while awaited not in seen:
-                    assert time.monotonic() < deadline and process.poll() is None, seen
-                    seen += os.read(ours, 4096) if select.select([ours], [], [], 0.1)[0] else b""
-                os.write(ours, key)
-            assert process.wait(120) == 0
-        finally:
-            process.kill()
-    assert termios.tcgetattr(theirs) == before
-    os.close(ours)
-    os.close(theirs)
+    with in_terminal("jog", "--rig", "twin-demo", "--table", "t1") as terminal:
+        terminal.type("H", "\x1b[C", "q")
+    assert re.search("not homed.*x 0.0.*x 1.0", terminal.shown, re.DOTALL)
 
 
 def test_the_plan_command_reports_and_draws(csirig, tmp_path):

@@ -6,22 +6,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from campaigns import assert_whole, injecting, small_campaign
+from campaigns import assert_whole, injecting, small_campaign, write_settings
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from memory_lab import memory_lab, small_rig
+from terminal import in_terminal
 
-from csirig.acquisition.bringup.doctor.checks import examine
-from csirig.acquisition.bringup.guided_moves import run_round_edges, visit_survey_points
+from csirig.acquisition.bringup.guided_moves import run_round_edges
 from csirig.acquisition.bringup.jog import jog_table
-from csirig.acquisition.bringup.pilot.procedure import run_pilot
 from csirig.acquisition.campaign.loop import run_campaign
 from csirig.acquisition.devices.fleet import TablesFailedError
 from csirig.acquisition.devices.interlock import Interlock, Whereabouts
 from csirig.acquisition.devices.keep_out import FreeArea
 from csirig.acquisition.devices.open_rig import open_tables
-from csirig.acquisition.nomadic.session import run_session
 from csirig.acquisition.nomadic.session_file import SessionFile
+from csirig.acquisition.twin_rig import rig_text, with_twin
 from csirig.common import clock
 from csirig.common.errors import InputError
 from csirig.rig.twin.faults import Fault
@@ -30,30 +29,27 @@ from csirig.rig.twin.faults import Fault
 ZONES = [((85, 85), (115, 115)), ((60, -10), (70, 12)), ((180, 180), (200, 200)), ((22, 22), (33, 33))]
 
 
+def assert_kept_out(path_mm, zones=ZONES):
+    along_mm = np.linspace(path_mm[:-1], path_mm[1:], 500)
+    for low, high in zones:
+        assert not ((along_mm > low) & (along_mm < high)).all(-1).any(), f"it entered {low}, {high}"
+
+
+def rig_with(zones=ZONES, table=()):
+    keys = {"keep_out": [{"area_mm": zone} for zone in zones], **dict(table)}
+    return small_rig(1, 64, travel_mm=(200, 200), table=keys)
+
+
 @contextmanager
 def watched(zones=ZONES, table=(), board=()):
     """Fails if the carriage was ever in a zone, by the twin's own record of every stroke."""
-    keys = {"keep_out": [{"area_mm": zone} for zone in zones], **dict(table)}
-    with memory_lab(small_rig(1, 64, travel_mm=(200, 200), table=keys), table=dict(board)) as (rig, lab):
+    with memory_lab(rig_with(zones, table), table=dict(board)) as (rig, lab):
         Interlock(rig).mark_zeroed("t1")
-        carriage, path_mm = lab.tables[0].board.carriage, []
-        follow = carriage.follow
-
-        def record(stroke=None):
-            path_mm.append(carriage.steady_mm(lab.tables[0].board.now_s))
-            if stroke:
-                follow(stroke)
-
-        carriage.follow = record
+        path_mm = [lab.carriages_mm()[0]]
+        lab.tables[0].board.carriage.watch = path_mm.append
         yield rig, lab
         clock.sleep(10)
-        lab.carriages_mm()
-        record()
-        ends_mm = np.array(path_mm)
-        along_mm = np.linspace(ends_mm[:-1], ends_mm[1:], 500)
-        for low, high in zones:
-            assert not ((along_mm > low) & (along_mm < high)).all(-1).any(), f"it entered {low}, {high}"
-        lab.furthest_mm = ends_mm.max(0)
+        assert_kept_out([*path_mm, lab.carriages_mm()[0]], zones)
 
 
 def campaign(mode="step", **grid):
@@ -69,31 +65,44 @@ def press(rig, *keys, free=False):
     return shown
 
 
-def walk_through(rig, out):
-    session = SessionFile(
-        name="s", duration_s=1, interval_s=0.25, countdown_s=0, scenarios=[{"name": "still"}]
-    )
-    return run_session(session, rig, out)
+def jog_in_a_terminal(folder):
+    right, up, left, down = (f"\x1b[{letter}" for letter in "CADB")
+    with in_terminal("jog", "--rig", "rig.toml", cwd=folder) as terminal:
+        terminal.type("h", "4", up, right, up, right, down, left, "h", up, "0", "q")
+    assert "keep-out zone" in terminal.shown
 
 
 COMMANDS = {
-    "step": lambda rig, out: run_campaign(campaign(), rig, out),
-    "fly": lambda rig, out: run_campaign(campaign("fly", area_mm=[[0, 80], [200, 90]], step_mm=5), rig, out),
-    "nomadic": walk_through,
-    "doctor": lambda rig, out: list(examine(rig, out, lambda: True)),
-    "edge": lambda rig, _: run_round_edges(rig, [], 80, print, print),
-    "survey": lambda rig, out: visit_survey_points(rig, [], out, print),
-    "pilot": lambda rig, _: run_pilot(campaign(), rig, seconds=0),
-    "jog": lambda rig, _: press(rig, "h", "4", "up", "right", "up", "right", "down", "left", "h", "up", "0"),
+    "step": "run step.toml --out data",
+    "fly": "run fly.toml --out data",
+    "nomadic": "nomadic walk.toml --out data",
+    "doctor": "doctor --move",
+    "edge": "edge --speed-mm-s 80 --wait-s 0",
+    "survey": "survey sheet.csv --wait-s 0",
+    "pilot": "pilot step.toml --seconds 0",
 }
+TIMED = ("fly", "pilot")  # these need moves that take time
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_no_command_enters_a_zone_of_the_rig(command, tmp_path):
-    with watched() as (rig, lab):
-        outcome = COMMANDS[command](rig, tmp_path / "out")
-        assert getattr(outcome, "state", "complete") == "complete"
-    assert lab.furthest_mm.max() > (6 if command == "doctor" else 60)
+@pytest.mark.parametrize("command", [*COMMANDS, "jog"])
+def test_no_command_enters_a_zone_of_the_rig(command, csirig, tmp_path):
+    log = tmp_path / "path.csv"
+    (tmp_path / "rig.toml").write_text(
+        rig_text(with_twin(rig_with(), realtime=command in TIMED, path_log=log))
+    )
+    write_settings(tmp_path / "step.toml", campaign())
+    write_settings(tmp_path / "fly.toml", campaign("fly", area_mm=[[0, 80], [200, 90]], step_mm=5))
+    session = SessionFile(
+        name="s", duration_s=1, interval_s=0.25, countdown_s=0, scenarios=[{"name": "still"}]
+    )
+    write_settings(tmp_path / "walk.toml", session)
+    if command == "jog":
+        jog_in_a_terminal(tmp_path)
+    else:
+        csirig(*COMMANDS[command].split(), "--rig", "rig.toml", cwd=tmp_path)
+    path_mm = np.loadtxt(log, delimiter=",")[:, 1:]
+    assert_kept_out(path_mm)
+    assert path_mm.max() > 60
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import math
 import random
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ....common.arrays import XY
@@ -26,6 +27,7 @@ class Carriage:
         self._spec = spec
         self._scatter = scatter
         self.homings = 0
+        self.watch: Callable[[XY], None] | None = None  # told each end of each straight move
         self._closed = ""
         self.powered: XY = (1, 1)
         self.pulls: list[tuple[XY, float, XY]] = []  # a spot, its radius, and how far the mast bends there
@@ -43,6 +45,11 @@ class Carriage:
     def follow(self, stroke: Stroke) -> None:
         start_mm = self._driven_mm(self._legs[-1], stroke.phases[0].start_s)
         self._legs.append(Leg(stroke, *start_mm, self.powered))
+        self._tell_watch(stroke.phases[0].start_s)
+
+    def _tell_watch(self, time_s: float) -> None:
+        if self.watch:
+            self.watch(self.steady_mm(time_s))
 
     def slip(self, time_s: float, x_mm: float, y_mm: float) -> None:
         _, net_x_mm, net_y_mm = self._slips[-1]
@@ -72,6 +79,7 @@ class Carriage:
     def come_to_rest(self, time_s: float) -> None:
         """Steps made against the frame are lost."""
         self.place(time_s, self.steady_mm(time_s))
+        self._tell_watch(time_s)
 
     def finish_homing(self, time_s: float) -> None:
         self.homings += 1
