@@ -22,6 +22,7 @@ RELEASED_IMPORTS = {
     "common.errors": "CsirigError InputError SafetyStopError",
     "labelling": "open_dataset",
     "labelling.audit": "audit",
+    "labelling.channel_map": "ChannelMap",
     "labelling.exchange.export": "export_datasets",
     "labelling.exchange.importing": "import_dataset",
     "labelling.exchange.parts": "Filters",

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError
+from ...common.npy_files import read_npy
 from ...labelling.reading.dataset import Dataset
 from ..core.compatibility import setup_misfit
 from ..core.options import Options
@@ -26,14 +27,7 @@ def holds_estimates(path: Path) -> bool:
 
 
 def _read(path: Path) -> Array:
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
-    try:
-        values = np.load(path, mmap_mode="r", allow_pickle=False)
-    except (ValueError, OSError, EOFError) as error:
-        raise InputError(f"{path}: damaged, or not an array of numbers; write it with numpy.save") from error
-    if values.ndim == 2 and values.shape[0] in (2, 3) and values.shape[1] > 3:  # as MATLAB users keep them
-        values = values.T
+    values = read_npy(path)
     if values.dtype.kind not in "fiu" or values.ndim != 2 or values.shape[1] not in (2, 3):
         raise InputError(
             f"{path}: holds {values.dtype} shaped {values.shape}; "

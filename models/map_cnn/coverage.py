@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...common.arrays import Array
+from ...labelling.dsp.kriging import likeness
 from ..core.nearest_points import NearestPoints, thinned
 from ..core.sample_pool import some_of
-from .interpolation import likeness
 from .lattice import Lattice
 
 # Lengths are in wavelengths.

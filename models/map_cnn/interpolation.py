@@ -11,6 +11,7 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...labelling.dsp.features import TINY, squared
+from ...labelling.dsp.kriging import coherent_gains, likeness
 from ...labelling.places import spacing_mm
 from ..core.nearest_points import NearestPoints, by_square, thinned
 from ..core.vectors import unit
@@ -32,20 +33,8 @@ SPECTRUM_STEPS = 3
 WAVE_RINGS = (1.03, 1.0, 0.96, 0.9, 0.8, 0.68, 0.55, 0.4, 0.2)
 
 
-def likeness(distances: Array) -> Array:
-    """The correlation of a channel at two places, when waves leave in all directions."""
-    return np.sinc(2 * distances)
-
-
 def _kernel(first: Array, second: Array) -> Array:
     return likeness(np.linalg.norm(first[:, None] - second, axis=-1))
-
-
-def _coherent_gains(features: Array, precision: Array) -> Array:
-    """Undoes each sample's own phase and gain: the phases are those that make the field smoothest."""
-    roughness = precision * (features.conj() @ features.T)
-    smoothest = np.linalg.eigh(roughness)[1][:, 0]
-    return np.exp(1j * np.angle(smoothest * smoothest[0].conj()))
 
 
 def nugget_of(front_end: FrontEnd, shapes: Array, places: Array) -> float:
@@ -57,7 +46,7 @@ def nugget_of(front_end: FrontEnd, shapes: Array, places: Array) -> float:
             precision = np.linalg.inv(_kernel(at, at) + nugget * np.eye(len(at)))
             for group in front_end.groups:
                 features = mixed[:, group.features]
-                left_out = precision @ (features * _coherent_gains(features, precision)[:, None])
+                left_out = precision @ (features * coherent_gains(features, precision)[:, None])
                 misses[index] += np.median(squared(left_out).sum(axis=1) / precision.diagonal() ** 2)
     return NUGGETS[misses.argmin()]
 
@@ -124,7 +113,7 @@ def interpolate(
             )
             near = near[distance <= max(RIM_FARTHEST if is_hole else FARTHEST, distance[0])]
             precision = np.linalg.inv(_kernel(places[near], places[near]) + nugget * np.eye(len(near)))
-            gains = _coherent_gains(features[near], precision).astype(np.complex64)
+            gains = coherent_gains(features[near], precision).astype(np.complex64)
             if is_hole:
                 weights = _weights_across_a_hole(features[near] * gains[:, None], places[near], targets[own])
             else:

@@ -1,0 +1,106 @@
+"""The CSI at any place among a dataset's samples."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ...common.arrays import Array
+from ...common.errors import InputError
+from ..corrections import epoch_corrections
+from ..places import tree_of
+from ..reading.dataset import Dataset
+from .ground import Ground
+
+WORST_DB = -6  # a place whose expected error is larger gets no CSI
+UNTIMED_S = 0.1  # between samples that have no times of their own
+FARTHEST_MM = 1e6  # from any sample; a point beyond is not looked at
+
+
+@dataclass(frozen=True)
+class Interpolated:
+    """Computed, not measured."""
+
+    csi: Array  # complex64 (points, antennas, subcarriers); NaN where the data cannot tell
+    error_db: Array  # float32 (points,): the expected error's power over the channel's; NaN likewise
+
+
+def mean_db(errors_db: Array) -> float:
+    """Of the powers."""
+    return float(10 * np.log10(np.mean(10 ** (errors_db / 10))))
+
+
+class ChannelMap:
+    """Reads only the samples near the points that it is asked for."""
+
+    def __init__(self, data: Dataset) -> None:
+        data = data.subset(np.isfinite(data.positions_mm).all(1))
+        if not len(data):
+            raise InputError(f"{data.path}: has no sample with a position, so there is nothing to map")
+        if len(present := np.unique(data.scenario)) > 1:
+            names = ", ".join(data.scenario_names[scenario] for scenario in present)
+            raise InputError(f"{data.path}: a map is of one scenario; choose one of {names}")
+        self._data, self._tree = data, tree_of(data.positions_mm)
+        self._corrections = epoch_corrections(data) if np.ptp(data.epoch) else {}
+        self.grounds: dict[int, Ground] = {}  # by table, those that have been needed
+
+    def at(self, points_mm: ArrayLike) -> Interpolated:
+        """At (points, 3) positions in the room. On level ground (points, 2) will do."""
+        points_mm = self.in_the_room(points_mm)
+        csi = np.full((len(points_mm), *self._data.csi.shape[1:]), complex(np.nan, np.nan), np.complex64)
+        error_db = np.full(len(points_mm), np.nan, np.float32)
+        for indices, found in self.pieces(points_mm):
+            csi[indices], error_db[indices] = found.csi, found.error_db
+        return Interpolated(csi, error_db)
+
+    def pieces(self, points_mm: ArrayLike) -> Iterator[tuple[Array, Interpolated]]:
+        """As `at`, a few points at a time and in any order, each time with their indices.
+
+        The points of which the data cannot tell are left out.
+        """
+        points_mm = self.in_the_room(points_mm)
+        finite = np.flatnonzero(np.isfinite(points_mm).all(1))
+        distances_mm, nearest = self._tree.query(points_mm[finite], distance_upper_bound=FARTHEST_MM)
+        near = np.isfinite(distances_mm)
+        tables = self._data.table[nearest[near]]
+        for table in np.unique(tables).tolist():
+            own = finite[near][tables == table]
+            for indices, csi, error in self.ground(table).pieces(points_mm[own]):
+                error_db = (10 * np.log10(error)).astype(np.float32)
+                if (told := error_db <= WORST_DB).any():
+                    yield own[indices[told]], Interpolated(csi[told], error_db[told])
+
+    def in_the_room(self, points_mm: ArrayLike) -> Array:
+        """float64 (points, 3), or an error that says what is wrong with them."""
+        points = np.asarray(points_mm)
+        if points.dtype.kind not in "fiu" or points.ndim != 2 or points.shape[1] not in (2, 3):
+            raise InputError(
+                f"the points are {points.dtype} shaped {points.shape}; "
+                "give real numbers shaped (points, 3), in mm"
+            )
+        if points.shape[1] == 3:
+            return points.astype(float)
+        heights_mm = self._data.positions_mm[:, 2]
+        if np.ptp(heights_mm) > 1:
+            raise InputError(
+                f"the points have no z, and the samples lie from z = {heights_mm.min():g} to "
+                f"{heights_mm.max():g} mm; give (points, 3)"
+            )
+        return np.insert(points.astype(float), 2, np.median(heights_mm), axis=1)
+
+    def ground(self, table: int) -> Ground:
+        if table not in self.grounds:
+            data = self._data.select(table=table)
+            times_s = (data.time_ns - data.time_ns.min()) / 1e9
+            if not times_s.any():
+                times_s = UNTIMED_S * np.arange(len(data))
+
+            def read(indices: Array) -> Array:
+                csi, epochs = data.csi[indices], data.epoch[indices]
+                for epoch in self._corrections.keys() & set(epochs.tolist()):
+                    csi[epochs == epoch] *= self._corrections[epoch][:, None]
+                return csi
+
+            self.grounds[table] = Ground(data.positions_mm, times_s, read, data.setup.radio(table))
+        return self.grounds[table]
