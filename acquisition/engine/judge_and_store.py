@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...labelling.checks.checker import NEVER_THE_CHANNEL, Finding, SampleChecker
+from ...labelling.curation.wording import on_antennas
 from ...labelling.evidence import Claim, Result
 from ...labelling.records import State
 from .events import Event
@@ -28,7 +29,7 @@ class Intake:
             still_room=still_room,
         )
         self._epoch = run.epoch
-        self._noted = Finding(0)
+        self._noted: set[str] = set()
 
     def restart(self) -> None:
         """After homing or a new epoch, the last samples are no measure for the next."""
@@ -82,7 +83,9 @@ class Intake:
         return dict(zip(flags, sample_ids, strict=True)), failed
 
     def _note_oddity(self, table: int, finding: Finding) -> None:
-        if finding not in self._noted:
-            self._noted |= finding
-            message = f"{finding.describe()}: it repeats, so such samples are kept and flagged"
-            self._run.log(Event.ODDITY, message, table)
+        antennas = self._checker.antennas_at_fault(table, finding)
+        named = [kind.describe() + on_antennas(antennas.get(kind.describe(), [])) for kind in finding]
+        if not self._noted.issuperset(named):
+            self._noted.update(named)
+            message = f"{', '.join(named)}: it repeats, so such samples are kept and flagged"
+            self._run.log(Event.ODDITY, message, table, antennas=antennas)

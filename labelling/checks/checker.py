@@ -148,6 +148,12 @@ class SampleChecker:
         """Accepted oddities that its last good capture still shows. They call for a flag, not a retake."""
         return self._users[table].signal.standing
 
+    def antennas_at_fault(self, table: int, finding: Finding) -> dict[str, list[int]]:
+        """By kind, for those kinds in its latest finding that concern single antennas."""
+        user = self._users[table]
+        found = {Finding.DEAD_ANTENNA: user.signal.died, Finding.JUMPING_ANTENNA: user.track.jumped}
+        return {kind.describe(): antennas for kind, antennas in found.items() if kind in finding}
+
     def restart_track(self) -> None:
         """Forget the neighbours, but not the limits: after homing or a detour."""
         for user in self._users:

@@ -125,6 +125,7 @@ class Continuity:
         self._strides = defaultdict[_Kind, Learned](lambda: Learned(0.08, 0.1))
         self._log_baseline: float | None = None
         self._usual_energy = 0.0
+        self.jumped: list[int] = []  # the antenna of the latest JUMPING_ANTENNA finding
         self.restart()
 
     def restart(self) -> None:
@@ -186,6 +187,7 @@ class Continuity:
         self._judged = _Judged(stop, self._judged.before, kind, log_residual, stride)
 
         if self._jumps(stop.shapes, fit, noise):
+            self.jumped = [int(fit.misses.argmax())]
             return Finding.JUMPING_ANTENNA
         # No wave turns faster than once a wavelength.
         possible = (2 * (2 * math.pi * step) ** 2 + LEAST_CHANGE) * max(self._usual_energy, energies[-1])

@@ -96,6 +96,7 @@ class SignalChecks:
         self._last_energy: Array | None = None
         self._quiet_for: Array | int = 0  # samples, by antenna
         self._lasting = GOOD
+        self.died: list[int] = []  # the antennas of the latest DEAD_ANTENNA finding
 
     def unusable(self, capture: Capture) -> Finding:
         if not math.isfinite(capture.power + capture.energy):
@@ -132,8 +133,9 @@ class SignalChecks:
             found &= ~self.standing
         if (dead := self._at_the_noise(capture)) is not None:
             self._lasting |= Finding.DEAD_ANTENNA
-            if self._newly_dead(capture, dead):
+            if died := self._newly_dead(capture, dead):
                 found |= Finding.DEAD_ANTENNA
+                self.died = died
         return found
 
     def _low_snr(self, capture: Capture) -> bool:
@@ -155,16 +157,15 @@ class SignalChecks:
             return None
         return capture.antenna_energy <= floor
 
-    def _newly_dead(self, capture: Capture, dead: Array) -> bool:
+    def _newly_dead(self, capture: Capture, dead: Array) -> list[int]:
         """A fade comes gradually and passes."""
         if self._usual_energy is None or self._last_energy is None:
             expected = np.median(capture.antenna_energy)
         else:
             recent = np.minimum(self._usual_energy, 3 * self._last_energy)
             expected = np.where(self._quiet_for >= LONGEST_FADE, self._usual_energy, recent)
-        return bool(
-            (dead & (expected > WELL_ABOVE * AT_THE_NOISE * len(capture.shapes) * capture.noise)).any()
-        )
+        was_heard = expected > WELL_ABOVE * AT_THE_NOISE * len(capture.shapes) * capture.noise
+        return np.flatnonzero(dead & was_heard).tolist()
 
     def learn(self, capture: Capture, accepted: Finding) -> None:
         self.standing = (self.standing | accepted) & self._lasting

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, cast
 
+MOST_NAMES = 4
+MOST_ANTENNAS = 8
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
@@ -11,6 +14,25 @@ def counted(count: int, noun: str) -> str:
 def listed(names: Sequence[str]) -> str:
     """As in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def some_of(names: Sequence[str], most: int = MOST_NAMES) -> str:
+    """As in "a, b, c and 9 more"."""
+    return listed(names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1:,} more"])
+
+
+def on_antennas(numbers: Sequence[int]) -> str:
+    """As in " (antennas 5 and 9)", to follow a flag. Empty if there are none."""
+    named = some_of([str(number) for number in numbers], MOST_ANTENNAS)
+    return f" (antenna{'s' * (len(numbers) > 1)} {named})" if numbers else ""
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def in_text(title: str) -> str:
+    return title[:1].lower() + title[1:]
 
 
 def sentence(text: str) -> str:
