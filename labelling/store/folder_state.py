@@ -3,8 +3,10 @@
 A writer takes the folder over in whatever state the last one left it.
 """
 
+import html
 import os
 import re
+import shlex
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +14,7 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError, StoreError
-from ...common.files import sha256_of, sync_folder
+from ...common.files import sha256_of, sync_folder, write_whole
 from . import layout
 from .disk import require_local
 from .metadata import Metadata
@@ -21,6 +23,14 @@ from .sample_index import Shard
 _OUR_FILE = re.compile(r"(\d{9,})(-g\d+\.h5|\.bin)")
 _SYSTEM_FILES = ("lost+found", "Thumbs.db", "desktop.ini")
 SUBFOLDERS = (layout.JOURNAL, layout.SHARDS, layout.REJECTED)
+_NO_REPORT = """<!doctype html><html lang="en"><meta charset="utf-8"><title>No current report</title>
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<body style="font: 16px/1.5 system-ui, sans-serif; max-width: 36em; margin: 3em auto; padding: 0 1em">
+<h1>No current report</h1>
+<p>This dataset has changed since its last report. A run is recording it, a run was killed, or a program
+changed it. For a report of how it stands now, run:</p>
+<code style="overflow-wrap: anywhere">csirig report {folder}</code>
+"""
 
 
 def require_vacant(folder: Path) -> None:
@@ -46,6 +56,14 @@ def prepare_folder(folder: Path) -> None:
     for path in (folder, folder / layout.DATABASE):
         if path.exists() and not os.access(path, os.W_OK):
             raise StoreError(f"{path}: read-only. Make it writable, or work on a copy.")
+
+
+def withdraw_report(folder: Path) -> None:
+    """Before a change: a notice takes the report's place, as a kill may keep a new one from being written."""
+    notice = _NO_REPORT.format(folder=html.escape(shlex.quote(str(folder.absolute()))))
+    with suppress(OSError):  # it has no report, or the disk has no room for the notice
+        (folder / layout.REPORT).unlink()
+        write_whole(folder / layout.REPORT, notice.encode(errors="replace"))
 
 
 def unlisted_files(metadata: Metadata) -> list[Path]:

@@ -15,6 +15,7 @@ from ..records import LABELS, Scenario, Setup, TableSetup, label_type
 
 DATABASE = "metadata.sqlite"
 LOCK = ".lock"
+REPORT = "report.html"
 JOURNAL = "journal"
 SHARDS = "shards"
 REJECTED = "rejected"

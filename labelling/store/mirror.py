@@ -14,7 +14,7 @@ from ...common.errors import InputError, StoreError
 from ...common.files import drop_from_cache, publish, sha256_of
 from ..records import LIVE
 from . import layout
-from .folder_state import SUBFOLDERS, file_problem, require_vacant, unlisted_files
+from .folder_state import SUBFOLDERS, file_problem, require_vacant, unlisted_files, withdraw_report
 from .journal import Segment
 from .lock import holding, is_held
 from .metadata import Metadata
@@ -52,6 +52,7 @@ def mirror(folder: Path | str, target: Path | str) -> Mirrored:
             raise StoreError(
                 f"{source.folder}: changes faster than it can be copied; try again after the run"
             )
+        withdraw_report(target)
         _copy_database(snapshot.folder / layout.DATABASE, target)
         for path in unlisted_files(Metadata(target)):
             path.unlink()

@@ -3,6 +3,7 @@
 import math
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -41,6 +42,7 @@ class Store(Notes):
         self._queued_bytes = 0
         self._next_id: int = 0
         self._closed = False
+        self._before_change = cache(lambda: folder_state.withdraw_report(folder))  # once
         folder_state.prepare_folder(folder)
         with ExitStack() as resources:
             try:
@@ -52,7 +54,7 @@ class Store(Notes):
             self._committer = Committer(folder, self.setup, self._next_id, self._sealer.notice_change)
             resources.callback(self._committer.close)
             resources.callback(self._sealer.close)
-            self._submit(update(schema.dataset).values(is_mirror=False))
+            self._committer.submit(update(schema.dataset).values(is_mirror=False))
             if len(damaged := folder_state.damaged_in_journal(self.metadata)):
                 self.reject(damaged, "damaged on the disk")
             self._committer.wait(Barrier(reserve_id=self._next_id + IDS_AHEAD))
@@ -113,6 +115,7 @@ class Store(Notes):
 
     def _submit(self, change: Change) -> None:
         self._require_sound()
+        self._before_change()
         self._committer.submit(change)
 
     def flush(self) -> None:
@@ -147,6 +150,7 @@ class Store(Notes):
         ids = np.arange(self._next_id - count, self._next_id, dtype=np.int64)
         records["labels"]["sample_id"] = ids
         self._queued_bytes += records.nbytes
+        self._before_change()
         self._committer.submit(
             Append(records, scale, state, storable(reason), side_channels, self._queued_bytes)
         )
@@ -247,7 +251,7 @@ class Store(Notes):
         with self._resources:
             try:
                 self.seal()
-                self._submit(update(schema.dataset).values(unused_id=self._next_id))
+                self._committer.submit(update(schema.dataset).values(unused_id=self._next_id))
                 self.flush()
             finally:
                 self._closed = True
