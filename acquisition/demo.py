@@ -14,7 +14,7 @@ from ..labelling.store.verify import verify
 from ..models.evaluation.figures import plot_true_against_predicted
 from .campaign.loop import run_campaign
 from .engine.control import RunStatus
-from .monitoring.report import write_report
+from .monitoring.report import try_report, write_report
 from .planning.campaign_file import load_campaign
 from .rig_file import load_rig
 
@@ -32,6 +32,7 @@ class Demo:
 def run_demo(folder: Path, on_status: Callable[[RunStatus], None] | None = None) -> Demo:
     outcome = run_campaign(load_campaign("demo"), load_rig("twin-demo"), folder, on_status=on_status)
     if outcome.state != "complete":
+        try_report(folder)
         raise CsirigError(f"{outcome.message}. Run the same command to go on")
     if problems := verify(folder):
         raise StoreError("; ".join(map(str, problems)))
@@ -47,4 +48,6 @@ def run_demo(folder: Path, on_status: Callable[[RunStatus], None] | None = None)
     picture = folder / "validation.png"
     plot_true_against_predicted(true_mm, predicted_mm, setup, picture)
     error_mm = float(np.linalg.norm(predicted_mm - true_mm, axis=1).mean())
-    return Demo(len(labels), len(true_mm), error_mm, picture, write_report(folder), judgement.line)
+    return Demo(
+        judgement.counts.recorded, len(true_mm), error_mm, picture, write_report(folder), judgement.line
+    )

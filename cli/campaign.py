@@ -36,8 +36,8 @@ def demo(folder: Folder = Path("csirig-demo"), as_json: Json = False) -> None:
         f"The positioning model placed {done.predicted:,} of them before training on them, "
         f"with a mean error of {done.mean_error_mm:.1f} mm (simulated).\n"
         f"Picture: {done.picture}\n"
-        f"Report: {done.report}\n"
-        f"{done.judgement}"
+        f"{done.judgement}\n"
+        f"Open the report in a browser: {done.report.absolute().as_uri()}"
     )
     report(asdict(done), text, as_json)
 

@@ -67,18 +67,25 @@ def reject(
     shard: Annotated[
         str | None, typer.Option(metavar="FILE", help="Every sample of a damaged shard.")
     ] = None,
+    flagged: Annotated[bool, typer.Option("--flagged", help="Those with a flag of poor signal.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
     as_json: Json = False,
 ) -> None:
     """Reject the samples that meet every condition. The next run retakes only those."""
     from ..acquisition.monitoring.report import refresh_report
+    from ..labelling.curation.judgement import judge
     from ..labelling.curation.rejection import Choice, describe_rejection, reject_samples
 
-    choice = Choice(since, until, zone, table or (), scenario or (), area, table_area, ids or (), shard)
+    choice = Choice(
+        since, until, zone, table or (), scenario or (), area, table_area, ids or (), shard, flagged
+    )
     result = reject_samples(folder, choice, reason, dry_run=dry_run)
+    lines = [describe_rejection(result, dry_run=dry_run)]
     if not dry_run:
         refresh_report(folder)
-    report(result, describe_rejection(result, dry_run=dry_run), as_json)
+        judgement = judge(folder)
+        lines += [*judgement.next_steps, judgement.line]
+    report(result, "\n".join(lines), as_json)
 
 
 @app.command()

@@ -27,7 +27,7 @@ def _summary(status: RunStatus) -> str:
     if status.time_left_s:
         parts.append(f"{timedelta(seconds=round(status.time_left_s))} left")
     if status.retaken:
-        parts.append(f"{status.retaken:,} retaken")
+        parts.append(f"{status.retaken:,} rejected in this run")
     return f"{status.name}{' (simulated)' if status.simulated else ''}: {', '.join(parts)}"
 
 

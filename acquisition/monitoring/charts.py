@@ -47,17 +47,26 @@ class Chart:
     lines: dict[int, str]  # by table
     marks: str
     largest_mark: float
+    unknown: str  # ticks at the times that have no value
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
 
 
 def chart(
-    timeline: Timeline, times_ns: Array, values: Array, tables: Array, marked: Array | None = None
+    timeline: Timeline,
+    times_ns: Array,
+    values: Array,
+    tables: Array,
+    marked: Array | None = None,
+    least_top: float = 0,
 ) -> Chart | None:
-    """Each table's mean over time. `marked` values are drawn singly, and do not set the scale."""
-    known = np.isfinite(values)
-    if not known.any():
+    """Each table's mean over time. `marked` values are drawn singly, and at the top if they are far off.
+
+    NaN stands for a value that nobody knows. It is never drawn as a number.
+    """
+    if not len(values):
         return None
+    known = np.isfinite(values)
     marked = np.zeros(len(values), bool) if marked is None else marked
     shares, plain = timeline.share(times_ns), known & ~marked
     means = {
@@ -65,29 +74,60 @@ def chart(
         for table in np.flatnonzero(np.bincount(tables[plain])).tolist()
         for chosen in [plain & (tables == table)]
     }
-    step, steps = _scale(max((float(y.max()) for _, y in means.values()), default=float(values[known].max())))
-
-    def points(x: Array, y: Array) -> list[str]:
-        rows: list[list[float]] = (1000 * np.column_stack([x, 1 - (y / step / steps).clip(max=1)])).tolist()
-        return [f"{across:.0f} {down:.0f}" for across, down in rows]
-
-    spots = points(shares[marked], np.nan_to_num(values[marked], nan=math.inf))
+    largest_mark = float(values[marked & known].max(initial=0))
+    top = max([least_top, *(float(y.max()) for _, y in means.values())])
+    step, steps = _scale(max(top, min(largest_mark, 10 * top)))
+    spots = _points(shares[marked], np.nan_to_num(values[marked], nan=math.inf) / step / steps)
     return Chart(
-        lines={table: "M" + "L".join(points(*mean)) + "h0" for table, mean in means.items()},
+        lines={table: _line(x, y / step / steps) for table, (x, y) in means.items()},
         marks="".join(f"M{spot}h0" for spot in dict.fromkeys(spots[-500:])),
-        largest_mark=float(values[marked & known].max(initial=0)),
+        largest_mark=largest_mark,
+        unknown=ticks(shares[~known & ~marked]),
         x_ticks=timeline.ticks(),
-        y_ticks=[(100 - 100 * tick / steps, f"{tick * step:.4g}") for tick in range(steps + 1)],
+        y_ticks=[(100 - 100 * tick / steps, f"{tick * step:.4g}") for tick in range(steps + 1)]
+        * bool(known.any()),
     )
+
+
+def progress_chart(times_ns: Array, share_done: float, events_ns: Array, faults_ns: Array) -> Chart | None:
+    """How much of the plan was there when, from an even selection of the samples' times."""
+    if not len(times_ns):
+        return None
+    timeline, times_ns = Timeline(np.concatenate([times_ns, events_ns])), np.sort(times_ns)
+    x, y = timeline.share(times_ns), np.linspace(0, share_done, len(times_ns))
+    across = np.linspace(0, 1, 3 * BINS)
+    spots = _points(at := timeline.share(faults_ns), np.interp(at, x, y))
+    return Chart(
+        lines={0: _line(across, np.interp(across, x, y, left=0))},
+        marks="".join(f"M{spot}h0" for spot in dict.fromkeys(spots)),
+        largest_mark=0,
+        unknown="",
+        x_ticks=timeline.ticks(),
+        y_ticks=[(100 - percent, str(percent)) for percent in range(0, 101, 25)],
+    )
+
+
+def ticks(shares: Array) -> str:
+    """A path with an upright line, 1000 units long, at each share of the width."""
+    return "".join(f"M{x} 0v1000" for x in np.unique(np.rint(500 * shares).astype(int) * 2).tolist())
+
+
+def _points(x: Array, y: Array) -> list[str]:
+    """From shares of the width and of the height."""
+    rows: list[list[float]] = (1000 * np.column_stack([x, 1 - y.clip(max=1)])).tolist()
+    return [f"{across:.0f} {down:.0f}" for across, down in rows]
+
+
+def _line(x: Array, y: Array) -> str:
+    return "M" + "L".join(_points(x, y)) + "h0"
 
 
 def _binned(shares: Array, values: Array) -> tuple[Array, Array]:
     bins = (shares * BINS).astype(int).clip(max=BINS - 1)
     counts = np.bincount(bins)
     filled = counts > 0
-    return np.bincount(bins, shares)[filled] / counts[filled], np.bincount(bins, values)[filled] / counts[
-        filled
-    ]
+    x, y = (np.bincount(bins, each)[filled] / counts[filled] for each in (shares, values))
+    return x, y
 
 
 def round_up(value: float) -> float:

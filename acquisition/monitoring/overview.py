@@ -1,6 +1,7 @@
 """What the page and the report show of a dataset: its judgement, and pictures of its labels and events."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,8 @@ import numpy as np
 from ...common.arrays import Array
 from ...labelling.curation import remarks
 from ...labelling.curation.claims import TITLES, Check
+from ...labelling.curation.history import INCIDENTS
 from ...labelling.curation.judgement import Verdict, judge
-from ...labelling.curation.summary_text import describe_take
 from ...labelling.records import LIVE
 from ...labelling.store.metadata import Metadata
 from ..engine.control import RunStatus
@@ -21,14 +22,12 @@ from .charts import Timeline, chart, heat_maps
 from .room_map import RoomMap
 
 WEAK_DB, DEAD_DB = -15, -25  # against the median antenna
-KILLED = "killed"  # an event that a run cannot store itself
+LEAST_OFFSET_AXIS_MM = 0.5  # so that noise does not look like drift
+KILLED, STOPPED = "killed", "stopped"  # a run cannot store the first, and stores the second as its ending
 EVENT_TONES: dict[str, str] = {
-    **dict.fromkeys((Event.TABLE_FAULT, Event.STATION_FAULT, Event.WORKER_FAULT, Event.HOOK_FAULT), "warn"),
-    **dict.fromkeys((Event.SLIP, Event.DISTURBANCE, Event.ROOM_CHANGED, Event.AUDIT, Event.ODDITY), "warn"),
+    **dict.fromkeys((*INCIDENTS, Event.ODDITY), "warn"),
     **dict.fromkeys((Event.TABLE_LOST, Event.SAFETY_STOP, Event.FAILED, KILLED), "bad"),
-    Event.CLOCK_STEPPED: "warn",
 }
-FAULT_WORDS: dict[str, str] = {Event.ODDITY: "flag", Event.AUDIT: "audit doubt", KILLED: "killed run"}
 # What a run is doing, how it broke off, or else its dataset's verdict: the word on the page, and its tone.
 STANDINGS = {
     "running": ("Recording", "good"),
@@ -61,24 +60,23 @@ class Overview:
         self.metadata = metadata = Metadata(folder)
         self.setup = setup = metadata.setup
         self.judgement = judgement = judge(metadata)
-        totals, points, references = judgement.totals, ChartPoints(metadata), metadata.references()
+        totals, points, references = (
+            judgement.totals,
+            ChartPoints(metadata),
+            _without_repeats(metadata.references()),
+        )
         self.is_import = judgement.inputs.origin == "import"
-        self.takes = {take.scenario: describe_take(take.summary()) for take in judgement.takes}
-        self.flown = sum(table.moving for table in totals.tables)
         self.room = RoomMap(
             setup,
             lambda: metadata.label_blocks(*LIVE),
             totals.rejected,
             totals.retaken,
             metadata.arrays("plan"),
+            [each for audit in judgement.inputs.audits.values() for each in audit["suspect_ids"]],
         )
-        events = metadata.event_counts() | {KILLED: sum(run.ending == "killed" for run in judgement.runs)}
-        self.faults = [
-            (FAULT_WORDS.get(kind, kind.replace("-", " ")), count, EVENT_TONES[kind])
-            for kind, count in events.items()
-            if count and kind in EVENT_TONES
-        ]
+        self.incidents = [(text, EVENT_TONES[kind]) for kind, text in judgement.incidents.items()]
 
+        self.sample_times_ns = points.times_ns  # of an even selection
         self._times_ns = np.concatenate([points.times_ns, references["time_ns"]])
         timeline, errors = Timeline(self._times_ns), points.errors
         self.error_mm, self.predicted = points.mean_error_mm(), int(errors["samples"].sum())
@@ -90,10 +88,10 @@ class Overview:
         in_place = (references["verdict"] == "in place") & np.isfinite(references["sigma_mm"])
         moved = ~np.isin(references["verdict"], ("in place", "cannot tell"))
         self.visits = Visits(int(in_place.sum()), int((~in_place & ~moved).sum()), int(moved.sum()))
-        told = references[in_place | moved]
-        offsets_mm = np.linalg.norm(told["displacement_mm"], axis=1)
+        measured = (in_place | moved) & np.isfinite(references["sigma_mm"])
+        offsets_mm = np.where(measured, np.linalg.norm(references["displacement_mm"], axis=1), np.nan)
         self.drift_chart = chart(
-            timeline, told["time_ns"], offsets_mm, told["table"], moved[in_place | moved]
+            timeline, references["time_ns"], offsets_mm, references["table"], moved, LEAST_OFFSET_AXIS_MM
         )
 
     def standing(self, status: RunStatus | None) -> str:
@@ -103,6 +101,8 @@ class Overview:
             return status.state
         if judgement.complete:
             return "complete-with-warnings" if judgement.warnings else Verdict.COMPLETE
+        if judgement.runs and judgement.runs[-1].released:
+            return judgement.verdict
         ending = judgement.runs[-1].ending if judgement.runs else ""
         if status and status.state == "failed" and ending != "safety-stop":  # a full disk stores no event
             return "failed"
@@ -113,11 +113,16 @@ class Overview:
         claims = {TITLES[claim]: check for claim, check in self.judgement.claims.items()}
         return claims | {"Audit": self.judgement.audit}
 
+    def unchecked(self) -> list[str]:
+        """The faults that this rig could not have shown, although their check passed."""
+        return [fault for check in self.judgement.claims.values() for fault in check.unchecked]
+
     def troubles(self, live: RunStatus | None) -> list[tuple[str, str]]:
-        """What went wrong, as tones and sentences. What a live run has yet to do is no trouble."""
+        """Tones and sentences, causes first. What a live run has yet to do is no trouble."""
         judgement, topics = self.judgement, ("fault",) if live else ("fault", "progress")
         tone = "bad" if live else judgement.tone
-        found = [(tone, each.sentence) for each in remarks.problems(judgement) if each.topic in topics]
+        problems = list(remarks.problems(judgement))
+        found = [(tone, each.sentence) for topic in topics for each in problems if each.topic == topic]
         # The status is seconds old, and the judgement may be minutes old.
         for now, judged in zip(live.tables, judgement.tables, strict=False) if live else ():
             if now.lost and not judged.lost:
@@ -130,6 +135,9 @@ class Overview:
         """Every event, and the rig's time by phase. A killed run stores neither its end nor its time."""
         events, runs = self.metadata.events(), self.judgement.runs
         spent_s = defaultdict[str, float](float, self.metadata.fact("time_spent_s") or {})
+        for event in events:
+            if event["kind"] == Event.ENDED and event["details"].get("state") == STOPPED:
+                event["kind"] = STOPPED
         signs_of_life_ns = np.append(self._times_ns, [event["time_ns"] for event in events]).astype(np.int64)
         for run, following in zip(runs, [*runs[1:], None], strict=False):
             if run.ending == "killed":
@@ -147,24 +155,33 @@ class Overview:
         return events, sorted(spent_s.items(), key=lambda item: -item[1])
 
 
+def _without_repeats(references: Array) -> Array:
+    """A run that waits for a changed room looks again and again. For each table, that is one finding."""
+    order = np.argsort(references["table"], kind="stable")
+    changed, tables = references["verdict"][order] == "changed", references["table"][order]
+    repeats = changed[1:] & changed[:-1] & (tables[1:] == tables[:-1])
+    return np.delete(references, order[1:][repeats])
+
+
 def _last_before(times_ns: Array, end_ns: int | None, start_ns: int) -> int:
     return int((times_ns if end_ns is None else times_ns[times_ns < end_ns]).max(initial=start_ns))
 
 
-def radio_view(status: RunStatus | None) -> dict[str, Any] | None:
-    """The antennas' levels and the CSI of a run's latest frame."""
+def radio_view(status: RunStatus | None, flagged: Collection[int] = ()) -> dict[str, Any] | None:
+    """The antennas' levels and the CSI of a run's latest frame. `flagged` antennas failed at some time."""
     if not status or not status.antenna_level_db or not status.csi_db:
         return None
     levels_db: list[float] = (np.array(status.antenna_level_db) - np.median(status.antenna_level_db)).tolist()
     pictures, low_db, high_db = heat_maps(np.array(status.csi_db))
     paths = dict.fromkeys(("good", "warn", "bad"), "")
     for antenna, db in enumerate(levels_db):
-        tone = "bad" if db < DEAD_DB else "warn" if db < WEAK_DB else "good"
+        tone = "bad" if db < DEAD_DB else "warn" if db < WEAK_DB or antenna in flagged else "good"
         paths[tone] += f"M{antenna} 40h.72v-{min(max(db + 30, 2), 40):.1f}h-.72z"
     return {
         "count": len(levels_db),
         "paths": paths,
         "weak": [antenna for antenna, db in enumerate(levels_db) if db < WEAK_DB],
+        "flagged": sorted(flagged),
         "spread_db": (min(levels_db), max(levels_db)),
         "pictures": list(zip((table.name for table in status.tables), pictures, strict=False)),
         "scale_db": (low_db, high_db),

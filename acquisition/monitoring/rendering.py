@@ -1,13 +1,15 @@
 """The templates that the page and the report share. Everything put into them is escaped."""
 
 import re
+import shlex
 from datetime import datetime
 from typing import Any, cast
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
+from rich.cells import cell_len, set_cell_size
 
-from ...labelling.curation.wording import in_words, millimetres
+from ...labelling.curation.wording import capitalised, counted, in_words, millimetres, on_antennas
 
 
 def duration(seconds: float) -> str:
@@ -30,16 +32,26 @@ def _millimetres(length_mm: float | None) -> str:
     return "\u2013" if length_mm is None else millimetres(length_mm)
 
 
-def _shortened(name: str, letters: int = 24) -> str:
-    """In the middle, as long names tend to differ at their ends."""
-    kept = (letters - 1) // 2
-    return name if len(name) <= letters else f"{name[:kept]}\u2026{name[kept + 1 - letters :]}"
+def shortened(name: str, letters: int = 24) -> str:
+    """In the middle, as long names tend to differ at their ends. A Chinese character counts as two."""
+    if cell_len(name) <= letters:
+        return name
+    start = set_cell_size(name, (letters - 1) // 2).rstrip()
+    end = set_cell_size(name[::-1], letters - 1 - cell_len(start)).rstrip()[::-1]
+    return f"{start}\u2026{end}"
 
 
 def _with_code(text: str) -> Markup:
-    """Commands stand between backticks."""
+    """Commands stand between backticks. One that ends its text, after a colon, gets a line of its own."""
     parts = re.split(r"`([^`]+)`", text)
-    return Markup().join(Markup("<code>%s</code>") % part if n % 2 else part for n, part in enumerate(parts))
+    marked = [Markup("<code>%s</code>") % part if n % 2 else part for n, part in enumerate(parts)]
+    if len(parts) > 1 and not parts[-1] and parts[-3].endswith(": "):
+        marked[-2] = Markup('<code class="command">%s</code>') % parts[-2]
+    return Markup().join(marked)
+
+
+def _shell_word(value: object) -> str:
+    return shlex.quote(str(value))
 
 
 def _stamp(time_ns: int, spelling: str = "%a %d %b %H:%M") -> str:
@@ -60,7 +72,11 @@ cast(dict[str, Any], templates.filters).update(
     n=_count,
     mm=_millimetres,
     stamp=_stamp,
-    short=_shortened,
+    short=shortened,
+    shell=_shell_word,
+    counted=counted,
+    capitalised=capitalised,
+    on_antennas=on_antennas,
     code=_with_code,
     in_words=in_words,
 )

@@ -1,45 +1,82 @@
-"""The room from above: how much of each table is measured, and where samples were rejected."""
+"""The room from above: what is measured on each table, and where samples are flagged, suspect or rejected.
+
+Each table's ground is divided into square cells. An area that is small in the room also gets a close-up.
+"""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from rich.cells import cell_len
 
 from ...common.arrays import XY, Array
 from ...labelling.exchange.additions import NOMINAL_ANTENNAS
 from ...labelling.records import Setup
 from .charts import round_up
+from .rendering import shortened
 
-WIDTH = 1000
-MARGIN = 46
-LETTER_WIDTH = 24  # of a table's name, on a phone
-CELLS = 50  # along a table
+WIDTH, MOST_HEIGHT, MARGIN = 1000, 700, 50  # in the picture's own units, as all that has no unit here
+LETTER_WIDTH, LINE_HEIGHT = 22, 36  # of a table's name, on a phone
+FEWEST_LETTERS = 9  # that a name is shortened to; below this the tables are numbered
+SMALL = 450  # an area of less than this gets a close-up
+SPOT_MM = 1  # a user whose samples lie within this stood still
+CELLS = 64  # along an area
 # A cell that lacks even one sample is plainly paler than a full one.
 SHARES, OPACITIES = (1e-9, 0.2, 0.6, 1), (0.22, 0.38, 0.58, 0.92)
+MARKS = ("flagged", "retaken", "rejected", "suspect")  # each is drawn over those before it
+
+
+@dataclass(frozen=True)
+class Area:
+    """The cells of one table. Its paths count in cells."""
+
+    transform: str  # from cells to the picture
+    planned: str
+    layers: list[tuple[float, str]]  # opacity, path
+    marks: dict[str, str]  # paths, by name in MARKS
+    view_box: str  # the part of the picture that it takes
+    size_mm: XY  # from its first point to its last
+    is_small: bool
+    is_whole: bool
 
 
 @dataclass(frozen=True)
 class TableMap:
+    name: str
     outline: str
-    label_at: XY | None
-    label_letters: int  # so many fit along the table
-    transform: str  # from cells to the picture
-    planned: str
-    layers: list[tuple[float, str]]  # opacity, path
+    label: tuple[str, float, float] | None  # its text, x and y
+    area: Area | None
+    spot: XY | None  # in place of an area, where the user stood still
 
 
-@dataclass(frozen=True)
 class _Cells:
-    """Of one table, in its own coordinates if it has a plan and in the room's if not."""
+    """Of one table: in its own coordinates if it has a plan and an outline, and else in the room's."""
 
-    label: str  # the one that is in those coordinates
-    low_mm: Array
-    size_mm: float
+    def __init__(self, box_mm: Array, step_mm: float | None, outline_mm: Array | None) -> None:
+        self.column = "position_mm" if outline_mm is None else "commanded_mm"
+        self._origin_mm, self.axes = np.zeros(2), np.eye(2)
+        if outline_mm is not None:
+            edges_mm = outline_mm[[1, 3]] - outline_mm[0]
+            self._origin_mm = outline_mm[0]
+            self.axes = edges_mm / np.linalg.norm(edges_mm, axis=1, keepdims=True)
+        low_mm, high_mm = box_mm if len(box_mm) else np.zeros((2, 2))
+        self.extent_mm: Array = high_mm - low_mm
+        step_mm = step_mm or max(self.extent_mm.max(), SPOT_MM) / CELLS
+        self.size_mm = step_mm * max(1, math.ceil(self.extent_mm.max() / CELLS / step_mm - 1e-6))
+        self._low_mm = low_mm - step_mm / 2
+        filled_mm = ((high_mm - self._low_mm) // self.size_mm + 1) * self.size_mm
+        corners_mm = self._low_mm + filled_mm * [(0, 0), (1, 0), (1, 1), (0, 1)]
+        self.corners_mm = self.in_room(corners_mm) if len(box_mm) else np.empty((0, 2))
+        self.counts = {name: self.count(np.empty((0, 2))) for name in ("measured", *MARKS)}
+
+    def in_room(self, own_mm: Array) -> Array:
+        return self._origin_mm + own_mm @ self.axes
 
     def count(self, points_mm: Array) -> Array:
-        side, known_mm = CELLS + 1, points_mm[np.isfinite(points_mm[:, 0] + points_mm[:, 1]), :2]
-        column, row = ((known_mm - self.low_mm) / self.size_mm).clip(0, CELLS).astype(int).T
+        """Of the points in each cell. Those outside all cells are left out."""
+        side, cells = CELLS + 1, (points_mm[:, :2] - self._low_mm) / self.size_mm
+        column, row = cells[((cells >= 0) & (cells < side)).all(1)].astype(int).T
         return np.bincount(row * side + column, minlength=side**2).reshape(side, side)
 
 
@@ -51,46 +88,64 @@ class RoomMap:
         rejected: Array,
         retaken: Array,
         plan: dict[str, Array] | None,
+        suspect_ids: Collection[int] = (),
     ) -> None:
         """Each call of `live` gives LABELS in blocks, and `retaken` is a mask of the `rejected` LABELS.
 
-        `plan` holds a Plan's `targets_mm` and `wanted`.
+        `plan` holds a Plan's `targets_mm` and `wanted`. Without it, only what was measured is drawn.
         """
-        self._setup = setup
-        walks = [np.array(scenario.path_mm) for scenario in setup.scenarios if scenario.path_mm]
-        outlines = [np.reshape(table.outline_mm, (-1, 2)) for table in setup.tables]
-        tables = range(len(outlines))
-        if not all(map(len, outlines)):
-            plan = None
-        if plan:
-            boxes_mm = [_box(_planned_mm(plan, table)) for table in tables]
-        else:  # a session or an import: only what it holds is known
-            found_mm = [
-                [_box(block["position_mm"][block["table"] == t, :2]) for t in tables] for block in live()
-            ]
-            boxes_mm = [_box(np.vstack([boxes[table] for boxes in found_mm])) for table in tables]
+        outlines_mm = [np.reshape(table.outline_mm, (-1, 2)) for table in setup.tables]
+        tables = range(len(outlines_mm))
+        if plan and all(map(len, outlines_mm)):
+            planned_mm = [plan["targets_mm"][plan["wanted"][:, table], table] for table in tables]
+            cells = [_Cells(_box(planned_mm[t]), setup.step_mm, outlines_mm[t]) for t in tables]
+            planned = [cells[table].count(planned_mm[table]) for table in tables]
+        else:
+            cells = [_Cells(box_mm, setup.step_mm, None) for box_mm in _boxes(live(), len(tables))]
+            planned = [each.counts["measured"] for each in cells]
+        for labels in live():
+            _count(cells, "measured", labels)
+            _count(cells, "flagged", labels[labels["flags"] > 0])
+            _count(cells, "suspect", labels[np.isin(labels["sample_id"], list(suspect_ids))])
+        _count(cells, "retaken", rejected[retaken])
+        _count(cells, "rejected", rejected[~retaken])
+
         made_up = NOMINAL_ANTENNAS in setup.scene.get("assumed", ())
         antennas_mm = np.empty((0, 2)) if made_up else setup.antenna_positions_mm[:, :2]
-        self._fit(np.vstack([antennas_mm, *([] if plan else boxes_mm), *outlines, *walks]))
+        walks_mm = {each.name: np.array(each.path_mm) for each in setup.scenarios if each.path_mm}
+        self._fit(np.vstack([antennas_mm, *outlines_mm, *walks_mm.values(), *(c.corners_mm for c in cells)]))
         self.antennas = self._distinct(antennas_mm, 4)
-        self.retaken = self._distinct(rejected["position_mm"][retaken, :2], 18)
-        self.rejected = self._distinct(rejected["position_mm"][~retaken, :2], 18)
-        self.walks = [self._points(walk) for walk in walks]
+        self.walks = {name: self._points(path_mm) for name, path_mm in walks_mm.items()}
+        names = [table.name for table in setup.tables]
+        grounds = [self.place(o if len(o) else c.corners_mm) for o, c in zip(outlines_mm, cells, strict=True)]
+        texts = _fitting(names, grounds)
+        self.numbered = texts is None  # the tables carry numbers from 1, as their names do not fit
+        labels = _set_apart(texts or [str(table + 1) for table in tables], grounds, inside=self.numbered)
+        self.tables = [
+            TableMap(names[t], self._points(outlines_mm[t]), labels[t], *self._measured(cells[t], planned[t]))
+            for t in tables
+        ]
 
-        cells = [self._cells(box_mm, "commanded_mm" if plan else "position_mm") for box_mm in boxes_mm]
-        measured = np.zeros((len(cells), CELLS + 1, CELLS + 1), int)
-        for labels in live():
-            for table, own in enumerate(cells):
-                measured[table] += own.count(labels[own.label][labels["table"] == table])
-        planned = [cells[table].count(_planned_mm(plan, table)) for table in tables] if plan else measured
-        self.tables = list(map(self._table, outlines, cells, planned, measured))
+    @property
+    def areas(self) -> list[Area]:
+        return [table.area for table in self.tables if table.area]
+
+    @property
+    def close_ups(self) -> list[tuple[int, TableMap]]:
+        """With each table's index. All areas have one if any is small."""
+        needed = any(area.is_small for area in self.areas)
+        return [(index, table) for index, table in enumerate(self.tables) if needed and table.area]
+
+    @property
+    def marks(self) -> list[str]:
+        return [mark for mark in MARKS if any(mark in area.marks for area in self.areas)]
 
     def _fit(self, points_mm: Array) -> None:
         points_mm = points_mm[np.isfinite(points_mm).all(1)]
         low, high = (points_mm.min(0), points_mm.max(0)) if len(points_mm) else np.zeros((2, 2))
         width_mm, depth_mm = np.maximum(high - low, 10).tolist()
-        self._zoom: float = min((WIDTH - 2 * MARGIN) / width_mm, WIDTH / depth_mm)
-        self.height = round(max(depth_mm * self._zoom, 0.3 * WIDTH) + 2 * MARGIN)
+        self._zoom: float = min((WIDTH - 2 * MARGIN) / width_mm, MOST_HEIGHT / depth_mm)
+        self.height = round(max(depth_mm * self._zoom, 0.2 * WIDTH) + 2 * MARGIN)
         self._centre_mm = (low + high) / 2
         self.ruler_mm = round_up(70 / self._zoom)
         self.ruler = round(self.ruler_mm * self._zoom)
@@ -106,43 +161,37 @@ class RoomMap:
         placed = self.place(room_mm[np.isfinite(room_mm).all(1)])
         return placed[np.unique(placed // apart @ (1, WIDTH), return_index=True)[1]].round(1).tolist()
 
-    def _cells(self, box_mm: Array, label: str) -> _Cells:
-        low_mm, high_mm = box_mm if len(box_mm) else np.zeros((2, 2))
-        step_mm = self._setup.step_mm or 12 / self._zoom
-        steps = max(1, math.ceil((high_mm - low_mm).max() / CELLS / step_mm - 1e-6))
-        return _Cells(label, low_mm - step_mm / 2, step_mm * steps)
-
-    def _table(self, outline_mm: Array, cells: _Cells, planned: Array, measured: Array) -> TableMap:
-        origin_mm, axes = np.zeros(2), np.eye(2)
-        if cells.label == "commanded_mm":
-            edges_mm = outline_mm[[1, 3]] - outline_mm[0]
-            origin_mm, axes = outline_mm[0], edges_mm / np.linalg.norm(edges_mm, axis=1, keepdims=True)
-        corners = self.place(outline_mm)
-        label_at = (corners[:, 0].min().round(), corners[:, 1].min().round() - 9) if len(corners) else None
-        letters = max(3, int(np.ptp(corners[:, 0]) / LETTER_WIDTH)) if len(corners) else 0
+    def _measured(self, cells: _Cells, planned: Array) -> tuple[Area | None, XY | None]:
         if not planned.any():
-            return TableMap(self._points(outline_mm), label_at, letters, "", "", [])
-        level = np.searchsorted(SHARES, measured / planned.clip(min=1), "right")
-        matrix = [
-            *(axes * cells.size_mm * (self._zoom, -self._zoom)).ravel(),
-            *self.place(origin_mm + cells.low_mm @ axes),
-        ]
-        return TableMap(
-            self._points(outline_mm),
-            label_at,
-            letters,
-            f"matrix({' '.join(f'{value:.3f}' for value in matrix)})",
-            _runs(planned > 0),
-            [
-                (opacity, path)
-                for index, opacity in enumerate(OPACITIES, 1)
-                if (path := _runs(level == index))
-            ],
+            return None, None
+        corners = self.place(cells.corners_mm)
+        if cells.column == "position_mm" and cells.extent_mm.max() < SPOT_MM:
+            return None, tuple(corners.mean(0).round(1).tolist())
+        level = np.searchsorted(SHARES, cells.counts["measured"] / planned.clip(min=1), "right")
+        matrix = [*(cells.axes * cells.size_mm * (self._zoom, -self._zoom)).ravel(), *corners[0]]
+        size = np.ptp(corners, axis=0)
+        area = Area(
+            transform=f"matrix({_numbers(matrix)})",
+            planned=_runs(planned > 0),
+            layers=[(o, path) for index, o in enumerate(OPACITIES, 1) if (path := _runs(level == index))],
+            marks={
+                mark: path
+                for mark in MARKS
+                if (path := (_dots if mark == "retaken" else _runs)(cells.counts[mark] > 0))
+            },
+            view_box=_numbers([*corners.min(0), *size]),
+            size_mm=tuple(cells.extent_mm.round(1).tolist()),
+            is_small=bool(size.max() < SMALL),
+            is_whole=bool((cells.counts["measured"] >= planned).all()),
         )
+        return area, None
 
 
-def _planned_mm(plan: dict[str, Array], table: int) -> Array:
-    return plan["targets_mm"][plan["wanted"][:, table], table]
+def _count(cells: list[_Cells], name: str, labels: Array) -> None:
+    tables = labels["table"].copy()
+    for table in np.flatnonzero(np.bincount(tables)).tolist():
+        own = cells[table]
+        own.counts[name] += own.count(labels[own.column][tables == table])
 
 
 def _box(points_mm: Array) -> Array:
@@ -151,7 +200,57 @@ def _box(points_mm: Array) -> Array:
     return np.array([(end(x_mm), end(y_mm)) for end in (np.min, np.max) if len(x_mm)]).reshape(-1, 2)
 
 
+def _boxes(blocks: Iterable[Array], tables: int) -> list[Array]:
+    boxes_mm = [np.empty((0, 2))] * tables
+    for labels in blocks:
+        own_mm = (labels["position_mm"][labels["table"] == table, :2] for table in range(tables))
+        boxes_mm = [_box(np.vstack(pair)) for pair in zip(boxes_mm, own_mm, strict=True)]
+    return boxes_mm
+
+
+def _fitting(names: list[str], grounds: list[Array]) -> list[str] | None:
+    """The names, each no wider than its table. None if that leaves too little of them to tell them by."""
+    room = [max(3, int(np.ptp(each[:, 0]) / LETTER_WIDTH)) if len(each) else WIDTH for each in grounds]
+    if any(letters < min(cell_len(name), FEWEST_LETTERS) for name, letters in zip(names, room, strict=True)):
+        return None
+    texts = list(map(shortened, names, room))
+    return texts if len(set(texts)) == len(texts) else None
+
+
+def _set_apart(
+    texts: list[str], grounds: list[Array], *, inside: bool
+) -> list[tuple[str, float, float] | None]:
+    """Each label at its table's top left corner, and lower where another label is there already."""
+    labels: list[tuple[str, float, float] | None] = []
+    for text, ground in zip(texts, grounds, strict=True):
+        if not len(ground):
+            labels.append(None)
+            continue
+        x, y = (ground.min(0) + ((5, LINE_HEIGHT - 6) if inside else (0, -10))).round().tolist()
+        while any(
+            abs(y - other_y) < LINE_HEIGHT
+            and -cell_len(text) * LETTER_WIDTH < x - other_x < cell_len(other) * LETTER_WIDTH
+            for other, other_x, other_y in filter(None, labels)
+        ):
+            y += LINE_HEIGHT
+        labels.append((text, x, y))
+    return labels
+
+
+def _numbers(values: Iterable[float]) -> str:
+    return " ".join(f"{value:.7g}" for value in values)
+
+
+def _rows(cells: Array) -> list[list[int]]:
+    """For each run of true cells along a row: the row, its start, the row again, and its end."""
+    return np.argwhere(np.diff(cells, prepend=False, append=False)).reshape(-1, 4).tolist()
+
+
 def _runs(cells: Array) -> str:
-    """A path that covers the true cells, one rectangle for each run along a row."""
-    edges: list[list[int]] = np.argwhere(np.diff(cells, prepend=False, append=False)).reshape(-1, 4).tolist()
-    return "".join(f"M{start} {row}H{end}v1H{start}z" for row, start, _, end in edges)
+    """A path that covers the true cells."""
+    return "".join(f"M{start} {row}H{end}v1H{start}z" for row, start, _, end in _rows(cells))
+
+
+def _dots(cells: Array) -> str:
+    """A path through the centres of the true cells. Dashed once a cell, it puts a dot on each."""
+    return "".join(f"M{start}.5 {row}.5H{end}" for row, start, _, end in _rows(cells))

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..evidence import Claim, Result
 from .totals import TableTotals, with_bit
-from .wording import counted, listed, sentence
+from .wording import capitalised, counted, sentence, some_of
 
 TITLES = {
     Claim.FRESH: "Fresh CSI",
@@ -51,7 +51,7 @@ def _detail(fact: Mapping[str, Any]) -> str:
     """As a sentence. A first word that may be an axis or a key, such as `x` or `slip_mm`, keeps its case."""
     text = sentence(fact["detail"])
     first = text.partition(" ")[0]
-    return text[0].upper() + text[1:] if first == "a" or (first.isalpha() and len(first) > 1) else text
+    return capitalised(text) if first == "a" or (first.isalpha() and len(first) > 1) else text
 
 
 def check_claim(claim: Claim, totals: TableTotals, fact: Mapping[str, Any] | None, no_evidence: str) -> Check:
@@ -105,7 +105,7 @@ def worst_of(checks: Mapping[str, Check]) -> Check:
         if check.result == result:
             names_by_detail.setdefault(check.detail, []).append(name)
     details = [
-        detail if len(names) == len(checks) else f"{listed(names)}: {detail}"
+        detail if len(names) == len(checks) else f"{some_of(names)}: {detail}"
         for detail, names in names_by_detail.items()
     ]
     more = ["`csirig info --json` has the other tables."] * (len(details) > MOST_DETAILS)

@@ -1,12 +1,32 @@
 """The runs that recorded a dataset and how each ended, from the events that they stored."""
 
+import re
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..store.lock import is_held
 from ..store.metadata import Metadata
 
-_KINDS = ("started", "ended", "failed", "safety-stop", "table-lost")
+RELEASED = "released"  # the event of a person's `csirig clear`
+_KINDS = ("started", "ended", "failed", "safety-stop", "table-lost", RELEASED)
+# What befell a recording, by the kind of its event or by its run's ending: what one is called.
+INCIDENTS = {
+    "safety-stop": "safety stop",
+    "failed": "failed run",
+    "killed": "killed run",
+    "stopped": "stopped run",
+    "table-lost": "lost table",
+    "slip": "slip",
+    "room-changed": "room change",
+    "disturbance": "disturbance",
+    "audit": "audit finding",
+    "table-fault": "table fault",
+    "station-fault": "station fault",
+    "worker-fault": "worker fault",
+    "hook-fault": "hook fault",
+    "clock-stepped": "clock step",
+}
 
 
 @dataclass
@@ -18,6 +38,11 @@ class PastRun:
     ending: str = "killed"
     message: str = ""
     lost: dict[int, str] = field(default_factory=dict[int, str])  # why, by table
+    released: bool = False  # from its safety stop
+
+    @property
+    def left_latched(self) -> bool:
+        return self.ending == "safety-stop" and not self.released
 
 
 def runs_of(metadata: Metadata) -> list[PastRun]:
@@ -35,7 +60,17 @@ def runs_of(metadata: Metadata) -> list[PastRun]:
 
 def _note(run: PastRun, event: dict[str, Any]) -> None:
     if event["kind"] == "table-lost":
-        run.lost[event["table"]] = event["message"]
+        run.lost[event["table"]] = re.sub(
+            r"^(table .+) is given up: \1: ", r"\1 is given up: ", event["message"]
+        )
+    elif event["kind"] == RELEASED:
+        run.released = True
     else:
         run.ending = event["details"].get("state", "stopped") if event["kind"] == "ended" else event["kind"]
         run.message = event["message"]
+
+
+def incidents_of(metadata: Metadata, runs: list[PastRun]) -> dict[str, int]:
+    """How many of each kind in INCIDENTS there were, worst first. A killed run could store no event."""
+    counts = Counter(run.ending for run in runs) | Counter(metadata.event_counts())
+    return {kind: counts[kind] for kind in INCIDENTS if counts[kind]}

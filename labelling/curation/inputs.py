@@ -15,7 +15,7 @@ from ..store.folder_state import missing_files
 from ..store.metadata import Metadata
 from ..takes import Take, read_takes, stored_takes
 from .claims import WORST_FIRST, Check
-from .history import PastRun, runs_of
+from .history import PastRun, incidents_of, runs_of
 from .totals import Totals
 
 Origin = Literal["run", "import", "export"]
@@ -50,6 +50,10 @@ class Inputs:
     reasons: list[str] = field(default_factory=list[str])  # of each rejected sample
     runs: list[PastRun] = field(default_factory=list[PastRun])
     files: dict[str, str] = field(default_factory=dict[str, str])  # the last run's, such as "rig.toml"
+    incidents: dict[str, int] = field(default_factory=dict[str, int])
+    flagged_antennas: dict[str, list[int]] = field(default_factory=dict[str, list[int]])  # by kind of flag
+    rig_name: str = ""  # of the last run
+    tracker: dict[str, Any] | None = None  # how a tracker's positions became its labels
     is_mirror: bool = False
     source_verdicts: tuple[str, ...] = ()  # of the datasets that an export was made from
     source_audit: Check | None = None
@@ -80,6 +84,7 @@ def read_dataset(metadata: Metadata, damage: Sequence[str] | None) -> Inputs:
     totals = Totals(setup, next(blocks), next(blocks), blocks)
     provenance: list[dict[str, Any]] = metadata.provenance() or [{}]
     slips_mm: dict[str, float | None] = facts.get("slip_sensitivity_mm") or {}
+    runs, oddities = runs_of(metadata), metadata.events(kinds=["oddity"])
     return Inputs(
         metadata.folder,
         metadata.uid,
@@ -90,19 +95,30 @@ def read_dataset(metadata: Metadata, damage: Sequence[str] | None) -> Inputs:
         missing_files(metadata) if damage is None else damage,
         [_finite(slips_mm.get(table.name)) for table in setup.tables],
         claims={claim: facts.get(claim_fact(claim)) or {} for claim in Claim},
-        audits=facts.get("audit") or _kept_suspects(metadata),
+        audits=facts.get("audit") or _kept_suspects(metadata, oddities),
         audit_due=facts.get("audited") is False and setup.source != "replayed",
         audit_unrecorded=facts.get("audited") is True,
         reasons=metadata.reasons(totals.rejected["sample_id"]),
-        runs=runs_of(metadata),
+        runs=runs,
+        incidents=incidents_of(metadata, runs),
+        flagged_antennas=_flagged_antennas(oddities),
+        rig_name=provenance[-1].get("rig", {}).get("name", ""),
+        tracker=facts.get("trajectory"),
         files=provenance[-1].get("files", {}),
         is_mirror=metadata.is_mirror,
     )
 
 
-def _kept_suspects(metadata: Metadata) -> ByTable:
+def _flagged_antennas(oddities: list[dict[str, Any]]) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = {}
+    for event in oddities:
+        for kind, antennas in event["details"].get("antennas", {}).items():
+            found[kind] = sorted({*found.get(kind, ()), *antennas})
+    return found
+
+
+def _kept_suspects(metadata: Metadata, events: list[dict[str, Any]]) -> ByTable:
     """The first release kept labels that its audit doubted in every retake, and named them in an event."""
-    events = metadata.events(kinds=["oddity"])
     labels, _ = metadata.lookup([each for event in events for each in event["details"].get("sample_ids", ())])
     audits: ByTable = {}
     for table in np.unique(labels["table"]).tolist():

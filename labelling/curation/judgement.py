@@ -21,10 +21,11 @@ from ..store.metadata import Metadata
 from ..takes import Take
 from . import remarks
 from .claims import TITLES, Check, check_audit, check_claim, is_audited, suspects_left, worst_of
-from .history import PastRun
+from .history import INCIDENTS, PastRun
 from .inputs import Inputs, read_dataset, read_export
+from .steps import Step, steps_for
 from .totals import Counts, Totals, Uncertainty, uncertainty_of, with_bit
-from .wording import counted, millimetres, printable
+from .wording import counted, millimetres, on_antennas, printable
 
 
 class Verdict(StrEnum):
@@ -35,6 +36,16 @@ class Verdict(StrEnum):
     INCOMPLETE = "incomplete"
     UNAUDITED = "unaudited"  # every sample is there, but the run ended before its final audit
     COMPLETE = "complete"
+
+
+class Method(StrEnum):
+    """How the labels came about."""
+
+    STEPPED = "stepped"
+    FLOWN = "flown"
+    WALK_THROUGH = "walk-through"
+    IMPORTED = "imported"
+    TRACKED = "tracker-labelled"
 
 
 @dataclass(frozen=True)
@@ -78,9 +89,39 @@ class Judgement:
         return self.inputs.runs
 
     @property
+    def method(self) -> Method:
+        if self.inputs.tracker is not None:
+            return Method.TRACKED
+        if self.inputs.origin == "import":
+            return Method.IMPORTED
+        if self.setup.kind == "nomadic":
+            return Method.WALK_THROUGH
+        return Method.FLOWN if self.moving else Method.STEPPED
+
+    @property
+    def moving(self) -> int:
+        """Recorded samples that were taken while their user moved."""
+        return sum(table.moving for table in self.totals.tables)
+
+    @property
+    def incidents(self) -> dict[str, str]:
+        """By kind, each with its count, as in "2 slips"."""
+        return {kind: counted(count, INCIDENTS[kind]) for kind, count in self.inputs.incidents.items()}
+
+    @property
+    def flagged_antennas(self) -> dict[str, list[int]]:
+        """By kind of flag, for those that recorded samples carry."""
+        return {kind: found for kind, found in self.inputs.flagged_antennas.items() if kind in self.flags}
+
+    @property
     def rejections(self) -> dict[str, int]:
         """Samples by reason, most first."""
         return dict(Counter(self.inputs.reasons).most_common())
+
+    @property
+    def in_tracking_gaps(self) -> int:
+        """Samples that were rejected as their tracker had no position for them."""
+        return sum(reason.startswith("tracking gap") for reason in self.inputs.reasons)
 
     @property
     def suspects(self) -> int:
@@ -122,8 +163,12 @@ class Judgement:
         return [remark.sentence for remark in remarks.warnings(self)]
 
     @property
+    def steps(self) -> list[Step]:
+        return list(steps_for(self))
+
+    @property
     def next_steps(self) -> list[str]:
-        return list(remarks.next_steps(self))
+        return [step.sentence for step in self.steps]
 
     @property
     def tone(self) -> Literal["good", "warn", "bad"]:
@@ -149,22 +194,29 @@ class Judgement:
         return printable(f"{self.title}: {'; '.join([held, *briefs])}.")
 
     def rows(self) -> list[tuple[str, str]]:
-        """The checks, the uncertainty and the flags, each as a title and a text."""
-        flags = ", ".join(f"{kind} in {counted(count, 'sample')}" for kind, count in self.flags.items())
+        """The checks, and what else every view states, each as a title and a text."""
+        history = "; ".join(
+            [counted(len(self.runs), "run"), ", ".join(self.incidents.values()) or "no incident"]
+        )
         return [
             *((TITLES[claim], str(check)) for claim, check in self.claims.items()),
             ("Audit", str(self.audit)),
             ("Uncertainty", self.uncertainty_text),
-            (
-                "Flags",
-                flags
-                or (
-                    "none"
-                    if self.quality_checked
-                    else "none known; signal quality is checked only in recording"
-                ),
-            ),
+            ("Flags", self.flags_text),
+            ("Counts", str(self.counts)),
+            *([("History", history)] if self.runs else []),
         ]
+
+    @property
+    def flags_text(self) -> str:
+        if not self.flags:
+            return (
+                "none" if self.quality_checked else "none known; signal quality is checked only in recording"
+            )
+        return ", ".join(
+            f"{kind} in {counted(count, 'sample')}{on_antennas(self.flagged_antennas.get(kind, []))}"
+            for kind, count in self.flags.items()
+        )
 
     @property
     def quality_checked(self) -> bool:
@@ -199,9 +251,12 @@ class Judgement:
             "next_steps",
             "suspects",
             "flags",
+            "flagged_antennas",
+            "method",
         )
         return {name: getattr(self, name) for name in said} | {
             "rows": dict(self.rows()),
+            "incidents": self.inputs.incidents,
             "counts": asdict(self.counts),
             "claims": named(self.claims),
             "audit": asdict(self.audit),

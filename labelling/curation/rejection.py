@@ -36,6 +36,7 @@ class Choice:
     table_area: str | None = None  # in table coordinates
     ids: Sequence[str] = ()
     shard: str | None = None
+    flagged: bool = False
 
 
 def reject_samples(folder: Path, choice: Choice, reason: str, *, dry_run: bool = False) -> dict[str, Any]:
@@ -60,9 +61,7 @@ def reject_samples(folder: Path, choice: Choice, reason: str, *, dry_run: bool =
 def describe_rejection(result: dict[str, Any], *, dry_run: bool) -> str:
     tables = ", ".join(f"{name}: {count:,}" for name, count in result["tables"].items())
     chosen = f"{result['samples']:,} samples ({tables}), taken from {result['first']} to {result['last']}"
-    if dry_run:
-        return f"Would reject {chosen}."
-    return f"Rejected {chosen}.\nThe command that recorded the dataset now retakes them."
+    return f"{'Would reject' if dry_run else 'Rejected'} {chosen}."
 
 
 def _describe(metadata: Metadata, labels: Array, choice: Choice) -> dict[str, Any]:
@@ -79,7 +78,9 @@ def _describe(metadata: Metadata, labels: Array, choice: Choice) -> dict[str, An
 def choose(metadata: Metadata, choice: Choice) -> Array:
     """The LABELS of the chosen samples that are not yet rejected. There is at least one."""
     if not any(value for name, value in vars(choice).items() if name != "zone"):
-        raise InputError("say which samples: give --from, --until, --table, --scenario, --area or --id")
+        raise InputError(
+            "say which samples: give --from, --until, --table, --scenario, --area, --id or --flagged"
+        )
     labels = join_labels(list(metadata.label_blocks(*LIVE)))
     if not len(labels):
         raise InputError(f"{metadata.folder}: has no samples to reject")
@@ -97,6 +98,8 @@ def choose(metadata: Metadata, choice: Choice) -> Array:
         mask &= _among_ids(metadata, labels["sample_id"], " ".join(choice.ids))
     if choice.shard is not None:
         mask &= np.isin(labels["sample_id"], _ids_in_shard(metadata, choice.shard))
+    if choice.flagged:
+        mask &= labels["flags"] > 0
     if not mask.any():
         whole = _describe(metadata, labels, choice)
         (left, near), (right, far) = (

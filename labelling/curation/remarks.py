@@ -1,14 +1,12 @@
-"""What a judgement says to people: its problems, its warnings, and what to do next."""
+"""What a judgement says to people: its problems and its warnings."""
 
-import os
-import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ..evidence import Result
 from ..exchange.outdated import import_fault
 from .claims import NO_SAMPLES, TITLES
-from .wording import counted, first_sentence, listed, sentence
+from .wording import capitalised, counted, first_sentence, in_text, listed, sentence, some_of
 
 if TYPE_CHECKING:
     from .judgement import Judgement
@@ -31,10 +29,6 @@ class Remark(NamedTuple):
     sentence: str
 
 
-def _in_text(title: str) -> str:
-    return title[0].lower() + title[1:]
-
-
 def problems(judgement: "Judgement") -> Iterator[Remark]:
     inputs, counts = judgement.inputs, judgement.counts
     if damage := [sentence(each) for each in inputs.damage]:
@@ -49,16 +43,17 @@ def problems(judgement: "Judgement") -> Iterator[Remark]:
         )
     for claim, check in judgement.claims.items():
         if check.result == Result.FAILED:
-            failed = f"check of {_in_text(TITLES[claim])} failed"
+            failed = f"check of {in_text(TITLES[claim])} failed"
             brief = f"the {failed} ({first_sentence(check.detail)})" if check.detail else f"the {failed}"
             yield Remark("fault", brief, f"The {failed}. {check.detail}".strip())
     if counts.missing:
         yield _missing(judgement)
-    for table in judgement.tables:
-        if table.lost:
-            yield Remark(
-                "fault", f"table {table.name} is lost", sentence(table.lost[0].upper() + table.lost[1:])
-            )
+    if lost := {table.name: sentence(capitalised(table.lost)) for table in judgement.tables if table.lost}:
+        names = some_of(list(lost))
+        brief = f"tables {names} are lost" if len(lost) > 1 else f"table {names} is lost"
+        causes = list(lost.values())
+        told = causes if len(lost) < MOST_TABLES else [f"{capitalised(brief)}.", causes[0]]
+        yield Remark("fault", brief, " ".join(told))
     if judgement.owes_audit and not counts.missing:
         yield Remark(
             "progress", "the final audit has not run", "The final audit has not run, so labels may be wrong."
@@ -68,19 +63,20 @@ def problems(judgement: "Judgement") -> Iterator[Remark]:
         ending = ENDINGS[last.ending]
         told = f"{ending} {sentence(last.message)}" if ending.endswith(":") else ending
         topic = "progress" if last.ending in ("stopped", "paused") else "fault"
-        yield Remark(topic, _in_text(ending).rstrip(".:"), told)
+        yield Remark(topic, in_text(ending).rstrip(".:"), told)
 
 
 def _missing(judgement: "Judgement") -> Remark:
     counts = judgement.counts
-    waiting = f", of which {counts.unconfirmed:,} not yet confirmed" if counts.unconfirmed else ""
+    waiting = f", of which {counts.unconfirmed:,} unconfirmed" if counts.unconfirmed else ""
     brief = f"{counts.missing:,} missing{waiting}"
     lacking = [
         f"{each.name} lacks {each.counts.missing:,}" for each in judgement.tables if each.counts.missing
     ]
     if len(lacking) > MOST_TABLES:
         lacking[MOST_TABLES - 1 :] = [f"{len(lacking) - MOST_TABLES + 1} more tables lack some"]
-    told = f"{counted(counts.missing, 'sample')} missing{waiting}: {listed(lacking)}."
+    told = f"{counted(counts.missing, 'sample')} missing{waiting}"
+    told += f": {listed(lacking)}." if len(judgement.tables) > 1 else "."
     if left := counts.rejected - counts.retaken:
         told += f" Rejected and not retaken: {left:,}."
     return Remark("progress", brief, told)
@@ -92,11 +88,14 @@ def warnings(judgement: "Judgement") -> Iterator[Remark]:
         yield Remark("fault", "imported wrongly by an earlier csirig", fault)
     if counts.gaps:
         gaps = counted(counts.gaps, "gap")
-        yield Remark("fault", gaps, f"{gaps}: slots of the walk-through in which a user has no sample.")
+        yield Remark("fault", gaps, f"{gaps}: samples that were missed in their time slot.")
+    if inputs.origin == "import" and counts.rejected and not counts.missing:
+        told = f"The import rejected {counted(counts.rejected, 'sample')} of its source."
+        yield Remark("fault", f"{counts.rejected:,} rejected", told)
     if not counts.recorded:
         return
     unchecked = {
-        _in_text(TITLES[claim]): check.detail
+        in_text(TITLES[claim]): check.detail
         for claim, check in judgement.claims.items()
         if check.result == Result.CANNOT_TELL and not check.detail.endswith(NO_SAMPLES)
     }
@@ -113,70 +112,8 @@ def warnings(judgement: "Judgement") -> Iterator[Remark]:
             "limit", "uncertainty unknown", f"The uncertainty of {counted(unknown, 'label')} is unknown."
         )
     if flagged := judgement.totals.flagged():
-        kinds = ", ".join(f"{kind} in {count:,}" for kind, count in judgement.flags.items())
-        yield Remark("fault", f"{flagged:,} flagged", f"{counted(flagged, 'sample')} flagged: {kinds}.")
+        yield Remark("fault", f"{flagged:,} flagged", f"Flagged, and kept: {judgement.flags_text}.")
     if "incomplete" in inputs.source_verdicts:
         yield Remark(
             "fault", "its source was incomplete", "It was exported from a dataset that lacked samples."
         )
-
-
-def next_steps(judgement: "Judgement") -> Iterator[str]:
-    inputs, counts = judgement.inputs, judgement.counts
-    folder, last = shlex.quote(str(inputs.folder)), judgement.runs[-1].ending if judgement.runs else ""
-    rig = _file(judgement, "rig.toml")
-    if inputs.damage:
-        yield f"Run `csirig verify {folder}`: it names each damaged file, and how to restore it."
-        return
-    if last == "recording":
-        return
-    if import_fault(inputs.setup):
-        yield "Import it again from its source, with `csirig import`."
-        return
-    if inputs.origin == "export":
-        if not judgement.complete:
-            yield "Finish or correct the dataset that this was exported from, and export it again."
-        return
-    if inputs.is_mirror and not judgement.complete:
-        yield "This is a mirror. Take these steps on the original, and then mirror it again."
-    if last == "safety-stop" and not judgement.complete:
-        how = f"`csirig clear --rig {rig}`" if rig else "`csirig clear --rig RIG`, where RIG is the rig file"
-        yield f"The rig stays locked until you release it. Inspect it, then run {how}."
-    if judgement.suspects:
-        yield f"See the suspects with `csirig audit {folder} --picture audit.png`; `--reject` drops them."
-    if failed := [
-        _in_text(TITLES[c]) for c, check in judgement.claims.items() if check.result == Result.FAILED
-    ]:
-        yield f"Mend what made the check of {listed(failed)} fail."
-    if lost := [table.name for table in judgement.tables if table.lost]:
-        yield f"Repair {listed(lost)}; `csirig doctor --rig {rig or 'RIG'}` tests the rig."
-    if counts.missing and last == "paused":
-        yield f"A queued job carries on in its next window. Otherwise: {_in_text(_how_to_finish(judgement))}"
-    elif counts.missing:
-        yield _how_to_finish(judgement)
-    elif judgement.owes_audit:
-        yield f"Run `csirig audit {folder}`, which needs no rig."
-    elif not inputs.audits and inputs.can_be_audited:
-        yield f"Run `csirig audit {folder}` to check the labels against the CSI."
-    if judgement.complete and judgement.flags:
-        yield "Flagged samples are kept. To leave them out: `data.subset(data.flags == 0)`."
-
-
-def _how_to_finish(judgement: "Judgement") -> str:
-    if judgement.inputs.origin == "import":
-        return "An import cannot retake samples. Use it without them, or mend its source and import it again."
-    if judgement.setup.kind == "nomadic":
-        command, job, takes = "csirig nomadic", "session.toml", "each unfinished scenario again"
-    else:
-        command, job, takes = "csirig run", "campaign.toml", "only what is missing"
-    job, rig = _file(judgement, job), _file(judgement, "rig.toml")
-    if job and rig and not judgement.inputs.is_mirror:
-        out = shlex.quote(str(judgement.inputs.folder))
-        return f"Run `{command} {job} --rig {rig} --out {out}`: it takes {takes}."
-    return f"Repeat the `{command}` command that recorded it: it takes {takes}."
-
-
-def _file(judgement: "Judgement", name: str) -> str | None:
-    """A file of the last run, ready for a command line, if it is still where it was."""
-    path = judgement.inputs.files.get(name)
-    return shlex.quote(path) if path and os.path.isfile(path) else None  # noqa: PTH113 (no error if unreadable)

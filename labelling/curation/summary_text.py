@@ -3,6 +3,8 @@
 import textwrap
 from typing import Any
 
+from rich.cells import cell_len
+
 from .wording import counted, in_words, printable
 
 WIDTH = 110
@@ -11,13 +13,17 @@ SOURCES = {
     "simulated": "SIMULATED data: no radio measured it.",
     "replayed": "REPLAYED data: its CSI was recorded earlier, and need not follow its labels.",
 }
+NOTES = {"assumed": "Assumed", "changes": "Changed"}  # keys of a scene that hold sentences
 COUNTS = {
     "user": "user",
     "samples": "recorded",
     "missing": "missing",
+    "provisional": "unconfirmed",
+    "gaps": "gaps",
     "rejected": "rejected",
     "retaken": "retaken",
 }
+RARE_COUNTS = ("provisional", "gaps")  # they get a column only if there are any
 LENGTHS = {
     "cnn_error_mm": "model error",
     "recent_cnn_error_mm": "lately",
@@ -83,9 +89,12 @@ def describe_take(take: dict[str, Any]) -> str:
 def _facts(summary: dict[str, Any]) -> list[str]:
     low_hz, high_hz = summary["frequency_range_hz"]
     scene = dict(summary["scene"])
-    assumed: list[Any] = (
-        scene.pop("assumed") if isinstance(scene.get("assumed"), list) else []
-    )  # by an import
+    notes = [  # by an import or a bridge
+        ("" if index else title, str(text))
+        for key, title in NOTES.items()
+        if isinstance(scene.get(key), list)
+        for index, text in enumerate(scene.pop(key))
+    ]
     facts = {
         "CSI": f"{summary['antennas']} antennas x {summary['subcarriers']} subcarriers, "
         f"{low_hz / 1e6:,.2f} to {high_hz / 1e6:,.2f} MHz, {summary['source']}",
@@ -96,8 +105,7 @@ def _facts(summary: dict[str, Any]) -> list[str]:
         "Shards": summary.get("shards") and f"{summary['shards']}, {summary['shard_bytes'] / 1e6:,.1f} MB",
         "Scene": ", ".join(f"{key} = {in_words(value)}" for key, value in scene.items()),
     }
-    rows = [*facts.items(), *(("" if index else "Assumed", str(text)) for index, text in enumerate(assumed))]
-    return [line for name, text in rows if text for line in _row(name, text)]
+    return [line for name, text in [*facts.items(), *notes] if text for line in _row(name, text)]
 
 
 def _radio(summary: dict[str, Any]) -> str:
@@ -107,12 +115,16 @@ def _radio(summary: dict[str, Any]) -> str:
 
 
 def _tables(tables: list[dict[str, Any]]) -> list[str]:
-    rows = [["table", *COUNTS.values(), *LENGTHS.values()]]
+    counts = [key for key in COUNTS if key not in RARE_COUNTS or any(table[key] for table in tables)]
+    rows = [["table", *(COUNTS[key] for key in counts), *LENGTHS.values()]]
     for table in tables:
         lengths = ["-" if table[key] is None else f"{table[key]:.2f}" for key in LENGTHS]
-        rows.append([table["name"], *(f"{table[key]:,}" for key in COUNTS), *lengths])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+        rows.append([table["name"], *(f"{table[key]:,}" for key in counts), *lengths])
+    first, *widths = (max(map(cell_len, column)) for column in zip(*rows, strict=True))
+    lines = [
+        "  ".join([name + " " * (first - cell_len(name)), *map(str.rjust, cells, widths)])
+        for name, *cells in rows
+    ]
     return [
         *lines,
         "Lengths in mm; - is unknown. Slip limit: the smallest slip that the checks could have shown.",

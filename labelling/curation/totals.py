@@ -11,6 +11,7 @@ from ...common.arrays import Array
 from ..findings import Finding
 from ..records import Setup
 from ..takes import Take, excused
+from .wording import counted
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,13 @@ class Counts:
     gaps: int  # slots that a walk-through missed, which cannot be measured again
     rejected: int
     retaken: int  # of the rejected: another sample has taken their place
+
+    def __str__(self) -> str:
+        unconfirmed = f" ({self.unconfirmed:,} unconfirmed)" if self.unconfirmed else ""
+        gaps = f", {counted(self.gaps, 'gap')}" if self.gaps else ""
+        retaken = f" ({self.retaken:,} retaken)" if self.rejected else ""
+        held = f"{self.recorded:,} recorded, {self.missing:,} missing{unconfirmed}{gaps}"
+        return f"{self.planned:,} planned: {held}; {self.rejected:,} rejected{retaken}"
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
@@ -46,6 +54,10 @@ class TableTotals:
         self.last_id = -1
         self.evidence, self.flags = Counter[int](), Counter[int]()
         self.uncertainties_mm = Counter[float]()
+
+    @property
+    def flagged(self) -> int:
+        return self.samples - self.flags[0]
 
     def add(self, labels: Array, rows: Array) -> None:
         self.samples += len(rows)
@@ -95,7 +107,7 @@ class Totals:
         )
 
     def flagged(self) -> int:
-        return sum(table.samples - table.flags[0] for table in self.tables)
+        return sum(table.flagged for table in self.tables)
 
     def flags(self) -> dict[str, int]:
         """Samples by kind of flag. One sample may have several."""

@@ -50,7 +50,7 @@ def test_the_figures_are_the_stores(night):
     ] * 2
     assert (overview.error_mm, overview.predicted) == (pytest.approx(5), 24)
     assert overview.visits == Visits(in_place=1, cannot_tell=0, moved=1)
-    table = overview.room.tables[0]
+    table = overview.room.tables[0].area
     assert table.planned == "M0 0H10v1H0zM0 1H10v1H0z"
     assert [path for _, path in table.layers] == ["M0 0H10v1H0zM0 1H4v1H0z"]
 
@@ -58,16 +58,15 @@ def test_the_figures_are_the_stores(night):
 def test_the_report_stands_alone_and_keeps_text_as_text(night, csirig):
     html = (night / csirig("report", night).stdout.strip()).read_text("utf-8")
     for expected in (
-        "Incomplete:</b> 24 of 40 samples; 16 missing, of which 4 not yet confirmed",
+        "Incomplete:</b> 24 of 40 samples; 16 missing, of which 4 unconfirmed",
         "Simulated",
         "5.0 mm",
         "2 h 00 min",
-        "1 &times; slip",
-        "4 not yet confirmed",
+        "1 slip",
     ):
         assert expected in html
     assert "<script" not in html and "&lt;script&gt;alert(&#39;{{7*7}}" in html
-    assert all(address.startswith("data:") for address in re.findall(r'(?:src|href)="(.*?)"', html))
+    assert all(address.startswith(("data:", "#")) for address in re.findall(r'(?:src|href)="(.*?)"', html))
     assert "url(" not in html
 
 

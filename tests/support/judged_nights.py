@@ -1,6 +1,9 @@
 """Datasets as good and bad nights leave them, written straight to a store: two tables, 20 points each."""
 
+import html
+import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 from store_data import START_NS, make_samples, make_setup
@@ -25,7 +28,7 @@ def record(store, points=range(20), *, evidence=EVERY_CLAIM, flags=0, tables=(0,
     samples = make_samples(store.setup, points, **keys)
     own = np.isin(samples.labels["table"], tables)
     samples = type(samples)(samples.labels[own], samples.raw[own], samples.scale)
-    samples.labels["flags"] = flags
+    samples.labels["flags"], samples.labels["speed_mm_s"] = flags, 0
     ids = store.append(samples)
     store.confirm(ids, evidence=evidence, uncertainty_mm=0.25)
     return ids
@@ -69,6 +72,7 @@ def clean(store):
 def flagged(store):
     begin(store)
     record(store, range(8))
+    store.log("oddity", "dead antenna (antenna 2): it repeats", 0, antennas={"dead antenna": [2]})
     record(store, range(8, 17), flags=Finding.DEAD_ANTENNA)
     record(store, range(17, 20), flags=Finding.DEAD_ANTENNA | Finding.CLIPPED)
     finish(store)
@@ -138,14 +142,57 @@ def gapped(store):
     store.log("ended", "all recorded", state="complete")
 
 
-def write_night(folder, night):
-    setup = SETUP
+def crowded(store):
+    """Of `crowded_setup`: each table has flags, retakes, estimates and position checks, and five are lost."""
+    begin(store)
+    tables = range(len(store.setup.tables))
+    store.append(make_samples(store.setup, 3, take=1), State.REJECTED, "stół: 线缆挡路 " + REASON)
+    for points, flags in ((range(6), 0), (range(6, 12), Finding.DEAD_ANTENNA)):
+        labels = store.labels(sample_ids=record(store, points, flags=flags, tables=tables))
+        store.add_predictions(
+            labels["sample_id"], labels["position_mm"][:, :2] + 1 + labels["table"][:, None] / 9
+        )
+    for table in tables:
+        store.add_reference(START_NS + table * 10**8, 0, table, 0, [0.01 * table, 0], 0.1, 1, "in place")
+        store.log("slip", f"table {store.setup.tables[table].name} was 2.0 mm off", table)
+    for table in tables[-5:]:
+        store.log("table-lost", f"table {store.setup.tables[table].name} is given up: no answer", table)
+    store.log("ended", "samples are missing", state="incomplete")
+
+
+def crowded_setup(tables):
+    """Tables in rows of eight, with long names in several scripts."""
+    words = (
+        "north-window-measurement",
+        "stół-przy-północnym-oknie",
+        "стол-возле-северной-стены",
+        "北侧窗户旁边的测量台",
+    )
+    words += ("الطاولة-الشمالية",)
+    corners_mm = np.array([(0, 0), (900, 0), (900, 900), (0, 900)])
+    entries = tuple(
+        TableSetup(
+            f"{words[n % 5]}-{n + 1}",
+            n,
+            20,
+            (np.add(corners_mm, (n % 8 * 1000, 500 + n // 8 * 1100))).tolist(),
+        )
+        for n in range(tables)
+    )
+    scene = {"notes": ["café", "实验室"], "SNR_dB": 31.5, "polarisation": "vertical"}
+    setup = make_setup(tables, name="Pomiar-nocny-w-dużej-sali-北侧实验室-без-прямой-видимости", scene=scene)
+    return replace(setup, tables=entries)
+
+
+def write_night(folder, night, setup=SETUP):
     if night is gapped:
         setup = type(SETUP)(**vars(SETUP) | {"kind": "nomadic", "step_mm": None, "interval_s": 1})
     with Store.open(folder, setup) as store:
         if setup.kind == "grid":
-            targets_mm = make_samples(setup, range(20)).labels["commanded_mm"].reshape(20, 2, 2)
-            store.put_arrays("plan", {"targets_mm": targets_mm, "wanted": np.ones((20, 2), bool)})
+            targets_mm = make_samples(setup, range(20)).labels["commanded_mm"].reshape(20, -1, 2)
+            store.put_arrays(
+                "plan", {"targets_mm": targets_mm, "wanted": np.ones(targets_mm.shape[:2], bool)}
+            )
         night(store)
     return folder
 
@@ -155,3 +202,13 @@ def mirror_of(folder, target):
     mirror(folder, target)
     shutil.rmtree(folder)
     return target
+
+
+def plain(text):
+    """The words of a text, whatever marks or wraps them."""
+    return " ".join(re.sub(r"[`\\]", "", html.unescape(text)).split())
+
+
+def visible(page):
+    page = re.sub(r"<(style|title)>.*?</\1>|</?(code|bdi)\b[^>]*>", "", page, flags=re.DOTALL)
+    return plain(re.sub(r"<[^>]+>", " ", page))

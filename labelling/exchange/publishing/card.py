@@ -101,7 +101,7 @@ def _section(
     return {
         "name": part.name,
         "picture": picture,
-        "notes": np.ravel(part.setup.scene.get("assumed", ())).tolist(),
+        "notes": [note for key in ("assumed", "changes") for note in np.ravel(part.setup.scene.get(key, ()))],
         "photos": part.setup.scene.get(PHOTOS, []),
         "blockage": blockage_picture,
         "verdict": card_facts.verdict(part),

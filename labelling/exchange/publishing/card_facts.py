@@ -19,7 +19,7 @@ from .quality import QualitySummary, decibels
 Facts = Iterator[tuple[str, str]]
 MOST_REASONS = 12
 EARLIEST_DATE_NS = 10**18  # 2001; earlier times count from the start of a campaign
-SHOWN_ELSEWHERE = ("imported_from", "credit", "assumed", PHOTOS, *StatedFacts.model_fields)
+SHOWN_ELSEWHERE = ("imported_from", "credit", "assumed", "changes", PHOTOS, *StatedFacts.model_fields)
 NOT_STATED = "not stated"
 SOURCES = {
     "measured": "measured",
@@ -171,13 +171,10 @@ def omissions(part: Part) -> Facts:
         yield "unknown", "made from an earlier export, whose card says what that one left out"
         return
     counts = part.judgement.counts
+    waiting = f"; {counts.unconfirmed:,} of them are stored, but unconfirmed" if counts.unconfirmed else ""
     for count, why in (
-        (counts.unconfirmed, "recorded, but not yet confirmed by a check of the position"),
-        (
-            counts.missing - counts.unconfirmed,
-            "planned, but without a recorded sample: the dataset is incomplete",
-        ),
-        (counts.gaps, "slots of a walk-through that the station missed"),
+        (counts.missing, f"missing: planned, and not recorded{waiting}"),
+        (counts.gaps, "gaps: missed in their time slot of a walk-through"),
     ):
         if count:
             yield f"{count:,}", why
