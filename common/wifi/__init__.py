@@ -1,0 +1,1 @@
+"""Wi-Fi radios' formats, with no I/O: bytes in, packets out. The bridge and the import share them."""

@@ -1,0 +1,114 @@
+"""The log of the Linux 802.11n CSI Tool, for the Intel 5300."""
+
+from collections import Counter
+from functools import cache
+
+import numpy as np
+
+from ..arrays import Array
+from .packets import DAMAGED, HEADS, Kind, Packets, as_complex, by_value
+from .records import Found, Records, fields_at, layout, rows_at
+from .tones import sender_turns
+
+CSI_CODE, PAYLOAD_CODE = 187, 193
+GROUPS = 30  # tones that it reports
+TONES = {20: (*range(-28, -1, 2), -1, *range(1, 28, 2), 28), 40: tuple(range(-58, 59, 4))}
+RSSI_OFFSET_DB = 44
+WIDE_FLAG = 1 << 11
+HEAD = layout(
+    23,
+    length=(0, ">u2"),
+    clock_us=(3, "<u4"),
+    chains=(11, "u1"),
+    streams=(12, "u1"),
+    rssi=(13, "3u1"),
+    agc=(17, "u1"),
+    order=(18, "u1"),
+    size=(19, "<u2"),
+    rate=(21, "<u2"),
+)
+
+
+def _csi_bytes(antennas: Array) -> Array:
+    return (GROUPS * (16 * antennas + 3) + 7) // 8
+
+
+class _Framing:
+    head_bytes = HEAD.itemsize
+
+    def find(self, data: Array) -> tuple[Array, Array]:
+        starts = np.flatnonzero(data[2 : max(len(data) - HEAD.itemsize + 3, 0)] == CSI_CODE)
+        head = fields_at(data, starts, HEAD)
+        chains, streams, lengths = head["chains"], head["streams"], head["length"].astype(int) + 2
+        sound = (chains >= 1) & (chains <= 3) & (streams >= 1) & (streams <= 3)
+        sound &= head["size"] == _csi_bytes(chains.astype(int) * streams)
+        sound &= lengths - head["size"] == HEAD.itemsize
+        return starts[sound], lengths[sound]
+
+    def length(self, start: bytes) -> int | None:
+        if len(start) < 3:
+            return 3
+        return int.from_bytes(start[:2]) + 2 if start[2] in (CSI_CODE, PAYLOAD_CODE) else None
+
+
+@cache
+def _kind(socket_bits: int, streams: int, width_mhz: int) -> Kind:
+    tones, sockets = TONES[width_mhz], [name for bit, name in enumerate("ABC") if socket_bits >> bit & 1]
+    return Kind(
+        f"HT{width_mhz}, {len(sockets)} x {streams}, sockets {''.join(sockets)}",
+        width_mhz,
+        None,
+        tones,
+        tuple(range(GROUPS)),
+        sender_turns(tones, width_mhz),
+        len(sockets),
+        streams,
+        jump_deg=90,
+        notes=("The chains are put in the order of the card's antenna sockets.",),
+    )
+
+
+def _unpacked(packed: Array, kind: Kind, chain_order: Array) -> Array:
+    """Each tone is 3 spare bits and then its values, so most values straddle two bytes."""
+    chains, streams = kind.chains, kind.streams
+    chain, stream, tone, part = np.indices((chains, streams, GROUPS, 2)).reshape(4, -1)
+    bits = 3 * (tone + 1) + 16 * ((tone * chains + chain) * streams + stream) + 8 * part
+    byte, shift = bits // 8, (bits % 8).astype(np.uint8)
+    raised = (256 >> bits % 8).astype(np.uint8)  # multiplying bytes is quicker than shifting them
+    values = packed.take(byte, axis=1) >> shift | packed.take(byte + 1, axis=1, mode="clip") * raised
+    values = values.view(np.int8).reshape(-1, chains, streams, 2 * GROUPS)
+    return as_complex(values[np.arange(len(values))[:, None], chain_order])
+
+
+class Intel5300Decoder:
+    """The log names no sender, so all packets have the address 0."""
+
+    def __init__(self) -> None:
+        self.dropped = Counter[str]()
+        self._records = Records(_Framing(), self.dropped)
+
+    def feed(self, data: bytes) -> list[Packets]:
+        return self._decode(self._records.split(data, last=False))
+
+    def finish(self) -> list[Packets]:
+        return self._decode(self._records.split(b"", last=True))
+
+    def _decode(self, found: Found) -> list[Packets]:
+        head = fields_at(found.data, found.starts, HEAD)
+        sockets = head["order"][:, None] >> np.array([0, 2, 4]) & 3
+        used = np.where(np.arange(3) < head["chains"][:, None], 1 << sockets, 0).sum(axis=1)
+        total = np.where(head["rssi"] > 0, 10 ** (head["rssi"] / 10), 0).sum(axis=1)
+        power_dbm = 10 * np.log10(total.clip(1)) - RSSI_OFFSET_DB - head["agc"]
+        sound = (total > 0) & (power_dbm < 20) & (used < 8) & (np.bitwise_count(used) == head["chains"])
+        self.dropped[DAMAGED] += int(np.sum(~sound))
+        heads = np.zeros(len(head), HEADS)
+        heads["offset"] = found.offset + found.starts
+        heads["mark"] = heads["clock_us"] = head["clock_us"]
+        batches: list[Packets] = []
+        for key, rows in by_value(sound * (used + 8 * head["streams"] + (head["rate"] & WIDE_FLAG))):
+            if key:
+                kind = _kind(key & 7, key >> 3 & 3, 40 if key & WIDE_FLAG else 20)
+                packed = rows_at(found.data, found.starts[rows] + HEAD.itemsize, int(head["size"][rows][0]))
+                values = _unpacked(packed, kind, sockets[rows, : kind.chains].argsort(axis=1))
+                batches.append(Packets(kind, heads[rows], values, power_dbm[rows, None]))
+        return batches
