@@ -8,12 +8,15 @@ import typer
 
 from . import tracker
 from .shared import Json, report
+from .station import Chip, Packets
 
 app = typer.Typer()
 app.add_typer(tracker.app)
 
 ExportFormat = Literal["hdf5", "kuleuven", "dichasus"]
-ImportFormat = Literal["arrays", "hdf5", "kuleuven", "dichasus", "espargos"]
+ImportFormat = Literal[
+    "arrays", "hdf5", "kuleuven", "dichasus", "espargos", "esp32", "nexmon", "feitcsi", "intel5300"
+]
 Layout = Literal["dataport", "paper"]
 Kind = Literal["grid", "nomadic"]
 
@@ -91,11 +94,14 @@ def export(
 @app.command("import")
 def import_(
     source: Annotated[
-        Path, typer.Argument(metavar="SOURCE", help="A file of arrays, or a dataset's folder.")
+        Path, typer.Argument(metavar="SOURCE", help="A file of arrays, a Wi-Fi log, or a folder.")
     ],
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The new dataset.")],
     format: Annotated[ImportFormat | None, _option("What SOURCE is; arrays and exports need none.")] = None,
-    labels: Annotated[Path | None, _option("Each sample's position: .npy in mm, or CSV.")] = None,
+    labels: Annotated[Path | None, _option("Each sample's or log's position: .npy in mm, or CSV.")] = None,
+    position_mm: Annotated[
+        tuple[float, float, float] | None, _option("Where a whole Wi-Fi log was taken.", metavar="X Y Z")
+    ] = None,
     times: Annotated[
         Path | None, _option("Each sample's Unix time, .npy or CSV, if SOURCE lacks it.")
     ] = None,
@@ -116,7 +122,15 @@ def import_(
     axes: Annotated[str | None, _option("The order of csi's axes, as in subcarrier,antenna,sample.")] = None,
     kind: Annotated[Kind | None, _option("KU Leuven: needed only if the folder does not show it.")] = None,
     transmitter: Annotated[
-        list[str] | None, _option("ESPARGOS: keep this address. May be repeated.", metavar="ADDRESS")
+        list[str] | None,
+        _option(
+            "Wi-Fi and ESPARGOS: keep this sender. May be repeated.", "--user", "--transmitter", metavar="MAC"
+        ),
+    ] = None,
+    packets: Packets = None,
+    chip: Chip = None,
+    log_start: Annotated[
+        str | None, _option("When a Wi-Fi log's first packet was heard.", metavar="TIME")
     ] = None,
     body: tracker.Body = None,
     offset_s: tracker.Offset = None,
@@ -138,7 +152,7 @@ def import_(
     credit: Annotated[str | None, _option("Who measured it. The data card of every export says so.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Make a dataset from plain arrays, from KU Leuven, DICHASUS or ESPARGOS files, or from an export."""
+    """Make a dataset from plain arrays, Wi-Fi logs, KU Leuven, DICHASUS or ESPARGOS files, or an export."""
     from ..common.times import parse_zone
     from ..labelling.exchange.importing import import_dataset
     from ..labelling.exchange.source import Supplied
@@ -160,8 +174,12 @@ def import_(
         times=times,
         trajectory=trajectory,
         transmitters=tuple(transmitter or ()),
+        position_mm=position_mm,
+        log_start=log_start,
+        packets=packets,
+        chip=chip,
         tracker=TrackerOptions(
-            zone=parse_zone(zone) if zone or trajectory or times or labels else UTC,
+            zone=parse_zone(zone) if zone or trajectory or times or labels or log_start else UTC,
             offset_s=offset_s,
             start=start,
             clock_error_s=clock_error_s,

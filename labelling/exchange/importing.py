@@ -26,19 +26,25 @@ from .formats.array_files import is_array_file, reading
 from .formats.arrays_import import arrays_source
 from .formats.kuleuven_import import kuleuven_source
 from .formats.stuttgart_import import stuttgart_source
+from .formats.wifi_import import wifi_source
+from .formats.wifi_logs import WifiFormat, is_wifi
 from .parts import require_sound
 from .radio import with_radio
 from .set_aside import SetAside
 from .source import ImportSource, Supplied, table_around, with_flags
 from .trajectory import Trajectory
 
-ImportFormat = Literal["arrays", "hdf5", "kuleuven", "dichasus", "espargos"]
+ImportFormat = Literal["arrays", "hdf5", "kuleuven", "dichasus", "espargos"] | WifiFormat
 FORMATS = {
     "arrays": "csi, frequency_hz and position_mm in an .npz, .npy, .mat (v5 or v7.3), NetCDF or HDF5 file",
     "hdf5": f"an export of csirig's: a folder with a {layout.MANIFEST}",
     "kuleuven": "a folder of channel_measurement_*.npy files",
     "dichasus": "DICHASUS .tfrecords files",
     "espargos": "ESPARGOS .tfrecords files",
+    "esp32": "the lines that esp-csi or ESP32-CSI-Tool prints",
+    "nexmon": "a pcap file of Nexmon CSI",
+    "feitcsi": "FeitCSI's file, from an Intel AX200 or AX210",
+    "intel5300": "a log of the Linux 802.11n CSI Tool",
 }
 UNCHECKED = {
     Claim.FRESH: "The samples were imported, so csirig did not see them taken.",
@@ -74,6 +80,8 @@ def import_dataset(
         supplied = replace(supplied, name=supplied.name or folder.name)
     with ExitStack() as resources:
         opened = _open(source, format, supplied, resources)
+        if is_wifi(format):  # the carrier has been used, and a chip's antennas share its clock
+            supplied = replace(supplied, carrier_hz=None, clock_groups=supplied.clock_groups or "one")
         opened = replace(opened, setup=with_flags(opened.setup, supplied))
         tracked = Trajectory(opened, supplied) if supplied.trajectory else None
         opened = tracked.labelled() if tracked else opened
@@ -157,25 +165,31 @@ def _is_shard(path: Path) -> bool:
 def _open(source: Path, format: ImportFormat, supplied: Supplied, resources: ExitStack) -> ImportSource:
     if format not in FORMATS:
         raise InputError(f"there is no format {format!r}; the formats are {', '.join(FORMATS)}")
-    if format != "arrays" and (supplied.arrays or supplied.axes or supplied.times or supplied.trajectory):
-        raise InputError(
-            f"--array, --axes, --times and --trajectory are for plain arrays, not {format} files"
-        )
+    if format != "arrays" and (supplied.arrays or supplied.axes or supplied.times):
+        raise InputError(f"--array, --axes and --times are for plain arrays, not {format} files")
+    if format != "kuleuven" and supplied.kind:
+        raise InputError("--kind is for the kuleuven format")
+    if format != "nexmon" and supplied.chip:
+        raise InputError("--chip is for the nexmon format")
+    if is_wifi(format):
+        return wifi_source(source, format, supplied)
+    if supplied.position_mm or supplied.log_start or supplied.packets:
+        raise InputError(f"--position-mm, --log-start and --packets are for Wi-Fi logs, not {format} files")
+    if format != "arrays" and supplied.trajectory:
+        raise InputError(f"--trajectory is for plain arrays and Wi-Fi logs, not {format} files")
     if format != "arrays" and supplied.tracker.unit:
         raise InputError("--unit is for plain arrays; head a CSV's columns like `x [m]`")
     if format != "espargos" and supplied.transmitters:
-        raise InputError("--transmitter is for the espargos format")
+        raise InputError("--transmitter is for the espargos format and Wi-Fi logs")
     if format == "kuleuven":
         return kuleuven_source(source, supplied)
-    if supplied.kind:
-        raise InputError("--kind is for the kuleuven format")
     if format == "arrays":
         return arrays_source(source, supplied, resources)
     if supplied.labels:
         raise InputError(
             f"--labels is for plain arrays and the kuleuven format; {format} files hold their own"
         )
-    if format != "hdf5":
+    if format in ("dichasus", "espargos"):
         return stuttgart_source(source, format, supplied)
     if _format_of(source) != "hdf5":
         raise InputError(

@@ -42,7 +42,11 @@ class Supplied:
     tracker: TrackerOptions = field(
         default_factory=TrackerOptions
     )  # its zone and unit also serve other files
-    transmitters: tuple[str, ...] = ()  # ESPARGOS: the addresses to keep
+    transmitters: tuple[str, ...] = ()  # ESPARGOS and Wi-Fi logs: the addresses to keep
+    position_mm: tuple[float, float, float] | None = None  # of a whole Wi-Fi log
+    log_start: str | None = None  # the time of a Wi-Fi log's first packet
+    packets: str | None = None  # a part of the name of the kind of Wi-Fi packet to keep
+    chip: str | None = None  # Nexmon's
 
     def __post_init__(self) -> None:
         if self.carrier_hz is not None and not 1e6 <= self.carrier_hz <= 1e13:
@@ -51,6 +55,10 @@ class Supplied:
             raise InputError(f"--bandwidth-hz is in Hz, such as 20e6, and cannot be {self.bandwidth_hz:g}")
         if self.labels and self.trajectory:
             raise InputError("--labels and --trajectory both give the positions; leave one out")
+        if self.position_mm and (self.labels or self.trajectory):
+            raise InputError("--position-mm already gives the position; leave out --labels and --trajectory")
+        if self.position_mm and not (np.abs(self.position_mm) < FARTHEST_MM).all():
+            raise InputError(f"--position-mm cannot be {self.position_mm}")
         if not self.trajectory and self.tracker != TrackerOptions(self.tracker.zone, unit=self.tracker.unit):
             raise InputError("the options for a tracker's file need --trajectory FILE")
         if self.height_mm is not None and not abs(self.height_mm) < FARTHEST_MM:

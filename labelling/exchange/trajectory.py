@@ -50,6 +50,7 @@ class Trajectory:
         self._estimate: ClockOffset | None = None
         self._added_s = 0.0  # to the offset that the user gave
         rough = self._file.start_is_rough or (self._options.start or "").strip().casefold() == "first"
+        rough |= bool(supplied.log_start)
         stated_s = self._options.clock_error_s
         self._error_s = (ROUGH_START_S if rough else SYNCHRONISED_S) if stated_s is None else stated_s
         self._typical_mm = 0.0

@@ -73,6 +73,8 @@ def _clock_times_s(sheet: Sheet, column: str, zero_ns: int, zone: tzinfo) -> Arr
 
 def nearest_ns(option: str, text: str, near_ns: int, zone: tzinfo) -> int:
     """A time with no date is on the day that brings it nearest."""
+    if unix := re.fullmatch(r"([0-9]{10})[.,]([0-9]+)", text.strip()):
+        return int(unix[1]) * 10**9 + int(unix[2][:9].ljust(9, "0"))
     day = datetime.fromtimestamp(near_ns / 1e9, zone).date()
     found = readings(option, text, zone, [day + timedelta(days=shift) for shift in (-1, 0, 1)])
     return min((reading.start_ns for reading in found), key=lambda time_ns: abs(time_ns - near_ns))
@@ -86,6 +88,4 @@ def start_ns(start: str, moments_ns: Mapping[str, int], near_ns: int, zone: tzin
             return time_ns
     if not re.search(r"\d", start):
         raise InputError(f"--start {start!r}: give a time, or one of {', '.join(moments_ns)}")
-    if unix := re.fullmatch(r"([0-9]{10})[.,]([0-9]+)", start):
-        return int(unix[1]) * 10**9 + int(unix[2][:9].ljust(9, "0"))
     return nearest_ns("--start", start, near_ns, zone)

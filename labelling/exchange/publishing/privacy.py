@@ -16,7 +16,7 @@ from ...records import Setup
 
 SCENE_KEYS = (
     *("room", "condition", "blocker", "antennas", "antenna", "polarisation", "description", "notes"),
-    *("imported_from", "labelled_by", "credit", "assumed"),  # written by imports
+    *("imported_from", "labelled_by", "credit", "assumed", "changes"),  # written by csirig
 )
 MAX_TEXT = 2000
 _LOCAL = re.compile(
@@ -25,6 +25,7 @@ _LOCAL = re.compile(
     | \w\.(jpe?g|png|heic|toml|csv|h5|npy|keras|log|key|pem)\b               # files
     | :// | \w@\w | \b\d{1,3}(\.\d{1,3}){3}\b | [a-z][\w.-]*:\d{2,5}\b(?![./])  # addresses
     | \b[a-z][\w-]+(\.[a-z][\w-]+){2,} | \w\.(local|lan|internal)\b          # hosts
+    | (?<![0-9a-f])[0-9a-f]{2}([:_-][0-9a-f]{2}){5}(?![0-9a-f])              # hardware addresses
     | \bCOM\d+\b | \btty[a-z]+\d                                             # serial ports
     | passw | passphrase | secret | token | api.?key | bearer | [a-z0-9_+=]{32}
     """,
@@ -66,7 +67,7 @@ def public_sentences(text: str) -> str:
 
 def _public_scene(scene: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in ((key.lower(), value) for key, value in scene.items()):
-        if key == "assumed" and isinstance(value, list):
+        if key in ("assumed", "changes") and isinstance(value, list):
             yield key, list(filter(is_public_value, cast(list[Any], value)))
         elif key == "credit" or (key in SCENE_KEYS and is_public_value(value)):
             yield key, value  # a credit is written to be published, and often holds a link or a name
