@@ -91,7 +91,8 @@ def wired_rig(rig: RigFile, layout: Layout, ports: list[str], endpoint: str) -> 
         entry if true.position_file else entry.model_copy(update={"port": port, "driver": "grbl"})
         for entry, true, port in zip(rig.tables, layout.tables, ports, strict=True)
     )
-    station = rig.station.model_copy(update={"endpoint": endpoint, "driver": "zeromq", "keys": None})
+    own = {"endpoint": endpoint, "driver": "zeromq", "keys": None}
+    station = rig.station.model_copy(update=own) if endpoint else rig.station
     wired = rig.model_copy(update={"tables": tables, "station": station, "twin": None})
     for entry, true in zip(tables, layout.tables, strict=True):
         if not (true.position_file or true.spec.start_mm):
@@ -141,6 +142,8 @@ def lab_layout(rig: RigFile, folder: Path) -> Layout:
         raise rig.error(
             "twin.clock_groups", f"must hold each of the antennas 0 to {len(antennas_mm) - 1} once"
         )
+    if problem := settings.esp32 and settings.esp32.misfit(rig.station.carrier_hz, len(antennas_mm)):
+        raise rig.error("twin.esp32", problem)
     layout = Layout(
         settings=settings,
         carrier_hz=rig.station.carrier_hz,

@@ -1,7 +1,7 @@
 """Stations and bridges."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -28,6 +28,18 @@ ClockGroups = Annotated[
     ),
 ]
 HasPhase = Annotated[bool, typer.Option("--phase/--no-phase", help="--no-phase: only amplitudes are valid.")]
+Senders = Annotated[
+    list[str] | None,
+    typer.Option(metavar="MAC", help="A sender, if several are on the air. Repeat it for users 0, 1, ..."),
+]
+Packets = Annotated[
+    str | None, typer.Option(help="Keep the kind of Wi-Fi packet whose name has this, not the commonest.")
+]
+Chip = Annotated[
+    str | None, typer.Option(help="Nexmon: 4339, 43455c0, 4358 or 4366c0, if its packets do not say.")
+]
+Latency = Annotated[float, typer.Option(help="The most that the quickest packets take from antenna to here.")]
+Listen = Annotated[float, typer.Option(help="How long to wait for the senders at the start.")]
 
 
 @station.command()
@@ -157,6 +169,89 @@ def vna(
 
     with closing(VnaSource(from_options(VnaOptions, context.params))) as radio:
         serve(radio, endpoint, keys)
+
+
+def _serve_wifi(context: typer.Context, options: Any) -> None:
+    from contextlib import closing
+
+    from ..rig.bridges.options import from_options
+    from ..rig.station.server import serve
+    from ..rig.wifi.bridge import WifiSource
+
+    with closing(WifiSource(from_options(options, context.params))) as radio:
+        typer.echo(radio.summary(), err=True)
+        serve(radio, context.params["endpoint"], context.params["keys"] and Path(context.params["keys"]))
+        typer.echo(radio.losses(), err=True)
+
+
+@station.command()
+def esp32(
+    context: typer.Context,
+    ports: Annotated[
+        list[str], typer.Argument(metavar="PORT...", help="Each receiving board's serial port.")
+    ],
+    user: Senders = None,
+    baud: Annotated[int, typer.Option(help="As the firmware's console is set.")] = 921_600,
+    packets: Packets = None,
+    carrier_hz: Annotated[
+        float | None, typer.Option(help="The band's centre, if the board's is wrong.")
+    ] = None,
+    latency_s: Latency = 0.03,
+    listen_s: Listen = 20.0,
+    timeout_s: Timeout = 4.0,
+    source: Source = "measured",
+    endpoint: Endpoint = LOOPBACK,
+    keys: Keys = None,
+) -> None:
+    """Serve ESP32 boards that run esp-csi or ESP32-CSI-Tool. Each board is one antenna."""
+    from ..rig.wifi.radios import Esp32Options
+
+    _serve_wifi(context, Esp32Options)
+
+
+@station.command()
+def nexmon(
+    context: typer.Context,
+    stream: Annotated[
+        str, typer.Argument(metavar="PORT", help="A UDP port or ADDRESS:PORT; or a pcap pipe, - for stdin.")
+    ] = "5500",
+    user: Senders = None,
+    chip: Chip = None,
+    packets: Packets = None,
+    latency_s: Latency = 0.03,
+    listen_s: Listen = 20.0,
+    timeout_s: Timeout = 4.0,
+    source: Source = "measured",
+    endpoint: Endpoint = LOOPBACK,
+    keys: Keys = None,
+) -> None:
+    """Serve a Raspberry Pi, router or phone that runs Nexmon CSI."""
+    from ..rig.wifi.radios import NexmonOptions
+
+    _serve_wifi(context, NexmonOptions)
+
+
+@station.command()
+def feitcsi(
+    context: typer.Context,
+    stream: Annotated[
+        str, typer.Argument(metavar="PORT", help="The file that FeitCSI writes; or a UDP port, or HOST:PORT.")
+    ],
+    carrier_hz: Annotated[float | None, typer.Option(help="The channel, such as 5180e6. Needed.")] = None,
+    command: Annotated[str | None, typer.Option(help="Options to send to `feitcsi --udp-socket`.")] = None,
+    user: Senders = None,
+    packets: Packets = None,
+    latency_s: Latency = 0.03,
+    listen_s: Listen = 20.0,
+    timeout_s: Timeout = 4.0,
+    source: Source = "measured",
+    endpoint: Endpoint = LOOPBACK,
+    keys: Keys = None,
+) -> None:
+    """Serve an Intel AX200 or AX210 that FeitCSI reads."""
+    from ..rig.wifi.radios import FeitCsiOptions
+
+    _serve_wifi(context, FeitCsiOptions)
 
 
 @station.command()

@@ -32,6 +32,9 @@ def describe_dataset(
     geometry = {table.name: table.model_dump(mode="json", include=GEOMETRY_KEYS) for table in rig.tables}
     if rig.twin:
         identity = identity | {"twin": {"room": rig.twin.room, "seed": rig.twin.seed}}
+    scene = json.loads(json.dumps(fields.pop("scene"), default=str))  # TOML has dates, JSON has not
+    if changes := radio.settings.get("changes"):  # what a bridge did to the radio's values
+        scene["changes"] = changes
     return Setup(
         source=radio.source,
         carrier_hz=rig.station.carrier_hz,
@@ -39,7 +42,7 @@ def describe_dataset(
         antenna_positions_mm=rig.array.positions_mm(),
         tables=tuple(_describe_table(table, count) for table, count in zip(rig.tables, planned, strict=True)),
         identity=identity | {"tables": geometry},
-        scene=json.loads(json.dumps(fields.pop("scene"), default=str)),  # TOML has dates, JSON has not
+        scene=scene,
         clock_groups=clock_groups(rig, radio),
         has_phase=radio.has_phase,
         **fields,

@@ -66,7 +66,7 @@ def lasting_name(port: UsbPort, ports: list[UsbPort]) -> tuple[str, str]:
     return f"hwgrep://{key}={pattern}( |$)", follows
 
 
-def _fix(code: int | None, error: Exception) -> str:
+def opening_fix(code: int | None, error: Exception) -> str:
     if code == errno.EACCES and os.name != "nt":
         return "join the group that owns the port (`sudo usermod -aG dialout $USER`) and reboot"
     if code in (errno.EACCES, errno.EAGAIN, errno.EBUSY) or "PermissionError" in str(error):
@@ -100,7 +100,7 @@ class Port:
                 code = getattr(error, "errno", None)
                 reason = "in use" if code == errno.EAGAIN else os.strerror(code) if code else error
                 raise kind(
-                    f"table {link.name}: port = {link.port!r}: {reason}; {_fix(code, error)}"
+                    f"table {link.name}: port = {link.port!r}: {reason}; {opening_fix(code, error)}"
                 ) from error
 
     def _open_once(self) -> None:

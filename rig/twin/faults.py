@@ -77,6 +77,14 @@ class Swap(Settings):
     users: tuple[int, int] = (0, 1)
 
 
+class Backlog(Settings):
+    delay_s: float = Field(default=2.0, ge=0, le=60)
+
+
+class CutLines(Settings):
+    share: float = Field(default=0.5, ge=0, le=1)
+
+
 # The parameters of each kind, and the seconds that it lasts by default. None is one capture.
 RADIO_FAULTS: dict[str, tuple[type[Settings], float | None]] = {
     "drop_reply": (_Plain, None),
@@ -103,6 +111,14 @@ RADIO_FAULTS: dict[str, tuple[type[Settings], float | None]] = {
     "swapped_users": (Swap, math.inf),
     "person": (Walk, 10),
     "room_door": (Door, math.inf),
+    "backlog": (Backlog, 10),
+    "cut_lines": (CutLines, 10),
+    "unplug": (_Plain, 2),
+}
+ONLY_WITH_ESP32 = {"backlog", "cut_lines", "unplug"}
+NOT_WITH_ESP32 = {  # faults of a station's frames, which its lines cannot have
+    *("error_reply", "short_frame", "stale_frames", "frozen_frame", "clock_step", "new_phases"),
+    *("nan", "lost_lock"),
 }
 
 

@@ -41,13 +41,17 @@ class Lab:
             if paths:
                 for index, table in enumerate(self.tables.tables):
                     table.board.carriage.watch = partial(paths.write, index)
-            self._radio = TwinRadio(layout, self.carriages_mm, self._lab_time_s)
-            stack.callback(self._radio.close)
+            self._open_radio(stack)
             server = StationServer(self, "tcp://127.0.0.1:*", reply_delays_s=self._reply_delays_s)
             self.server = stack.enter_context(server)
             self.close = stack.pop_all().close
         for fault in settings.faults:
             self.inject(fault)
+
+    @property
+    def endpoint(self) -> str:
+        """Empty if the station is not the twin's own."""
+        return self.server.endpoint
 
     def serve(self, until: threading.Event) -> None:
         while not until.is_set():
@@ -84,6 +88,10 @@ class Lab:
             self._captures += 1
             return self._radio.capture(number, context, self._last_spells)
 
+    def _open_radio(self, stack: ExitStack) -> None:
+        self._radio = TwinRadio(self._layout, self.carriages_mm, self._lab_time_s)
+        stack.callback(self._radio.close)
+
     def _lab_time_s(self, monotonic_ns: int) -> float:
         """Instant moves take no time on the wall, but the lab drifts as if they had."""
         return (monotonic_ns - self._started_ns) / 1e9 + self.tables.skipped_s
@@ -101,14 +109,17 @@ class Lab:
                     self.tables.inject(fault.kind, table, **fault.table_parameters())
                     continue
                 spell = self._schedule.begin(fault, self._layout.tables[table].user, time_s, self._captures)
-                if spell.kind == "clock_step":
-                    self._radio.step_clock(spell.parameters.step_s)
-                elif spell.kind == "new_phases":
-                    self._radio.relock()
-                elif spell.kind == "restart":
-                    self._radio.restart(time_s)
-                    if spell.parameters.announced:
-                        self.server.restart()
+                self._begin(spell, time_s)
+
+    def _begin(self, spell: Spell, time_s: float) -> None:
+        if spell.kind == "clock_step":
+            self._radio.step_clock(spell.parameters.step_s)
+        elif spell.kind == "new_phases":
+            self._radio.relock()
+        elif spell.kind == "restart":
+            self._radio.restart(time_s)
+            if spell.parameters.announced:
+                self.server.restart()
 
     def _reply_delays_s(self, op: str) -> Sequence[float]:
         if any(spell.kind in ("hang", "restart") for spell in self._spells()):

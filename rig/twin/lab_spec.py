@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 
 from .boards.spec import TwinTableSpec
-from .faults import Fault
+from .faults import NOT_WITH_ESP32, ONLY_WITH_ESP32, Fault
 from .placement import Stand
 from .settings import TwinSettings
 
@@ -44,6 +44,10 @@ class Layout(BaseModel):
     def check(self, fault: Fault) -> None:
         """Raises ValueError if the fault names something that this lab does not have."""
         self.table_index(fault)
+        if fault.kind in (NOT_WITH_ESP32 if self.settings.esp32 else ONLY_WITH_ESP32):
+            raise ValueError(
+                f"{fault.kind} needs a twin with{'out' * bool(self.settings.esp32)} [twin.esp32]"
+            )
         given = fault.model_extra or {}
         if int(given.get("antenna", 0)) >= len(self.antennas_mm):
             raise ValueError(f"no antenna {given['antenna']}; they are 0 to {len(self.antennas_mm) - 1}")

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 from ...common import clock
 from ...common.arrays import Array
+from .esp32_lab import Esp32Lab
 from .lab import Lab
 from .lab_spec import Layout
 
@@ -16,7 +17,7 @@ class RunningLab:
         sys.setswitchinterval(0.0005)  # the boards' thread must not wait long for the station's
         with ExitStack() as stack:
             stack.callback(shutil.rmtree, layout.scratch, ignore_errors=True)
-            self._lab = Lab(layout)
+            self._lab = Esp32Lab(layout) if layout.settings.esp32 else Lab(layout)
             stack.callback(self._lab.close)
             done = threading.Event()
             station = threading.Thread(target=self._lab.serve, args=(done,), name="twin station", daemon=True)
@@ -28,7 +29,7 @@ class RunningLab:
 
     def links(self) -> tuple[list[str], str]:
         """The tables' ports and the station's endpoint."""
-        return list(self._lab.tables.ports), self._lab.server.endpoint
+        return list(self._lab.tables.ports), self._lab.endpoint
 
     def carriages_mm(self) -> Array:
         return self._lab.carriages_mm(clock.monotonic_ns())

@@ -7,6 +7,7 @@ from pydantic import Field
 from ...common.arrays import XY
 from ...common.settings import LocalPath, Settings
 from .boards.spec import TwinTableOptions
+from .esp32 import Esp32Settings
 from .faults import Fault
 from .propagation.channel import DRIFT_SOURCES
 from .propagation.receiver import DEFAULT_SNR_DB
@@ -47,6 +48,7 @@ class TwinSettings(Settings):
     time_uncertainty_s: float = Field(default=10e-6, ge=0, le=1)
     clock_offset_s: float = Field(default=1e6, ge=-4e9, le=4e9)
     clock_drift_ppm: float = Field(default=20, ge=-500, le=500)
+    esp32: Esp32Settings | None = None  # if present, the radio is ESP32 boards behind the Wi-Fi bridge
     table: TwinTableOptions = Field(default_factory=TwinTableOptions)  # for every table
     tables: dict[str, TableTruth] = {}  # by name
     faults: tuple[Fault, ...] = ()
