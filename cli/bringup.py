@@ -79,19 +79,21 @@ def doctor(
 
 @app.command()
 def clear(
-    rig: Rig,
+    rig: Annotated[str, typer.Option(help="The rig file, or the name of the rig that is stopped.")],
     zeroed: Annotated[
         list[str] | None, typer.Option(metavar="TABLE", help="You have brought it to (0, 0).")
     ] = None,
 ) -> None:
     """Release a safety stop, after inspecting the rig."""
     from ..acquisition.devices.carriage import why_it_cannot_home
-    from ..acquisition.devices.interlock import Interlock
+    from ..acquisition.devices.interlock import Interlock, latched_rig_file
     from ..acquisition.devices.keep_out import FreeArea
     from ..acquisition.devices.open_rig import claim_rig
+    from ..acquisition.monitoring.aftermath import note_clearing
+    from ..acquisition.queue.steering import jobs_after_clearing
     from ..acquisition.rig_file import load_rig
 
-    rig_file = load_rig(rig)
+    rig_file = load_rig(rig if Path(rig).is_file() else latched_rig_file(rig) or rig)
     interlock = Interlock(rig_file)
     for name in zeroed or []:
         with nullcontext() if rig_file.twin else claim_rig(rig_file):  # a command may be driving it
@@ -107,6 +109,10 @@ def clear(
                 f"Table {table.name} will home from where it stopped. If you have moved its carriage, that "
                 f"could cross a keep-out zone: bring it to (0, 0), and add --zeroed {table.name}."
             )
+    if reason:
+        for line in jobs_after_clearing(rig_file.name):
+            typer.echo(line)
+        note_clearing(rig_file.name)
 
 
 @app.command()

@@ -33,6 +33,7 @@ class _TableRecord(BaseModel):
 
 class _AccountRecord(BaseModel):
     latched: str | None = None
+    rig_file: Path | None = None
 
 
 class Interlock:
@@ -42,18 +43,20 @@ class Interlock:
         self._written: dict[str, Whereabouts] = {}
 
     def command(self, verb: str) -> str:
-        """A command on this rig, as a person can paste it."""
-        path = str(self._rig.path or "RIG")
+        """A command on this rig, as a person can paste it in any folder."""
+        path = str(self._rig.path.absolute() if self._rig.path else "RIG")
         return f"csirig {verb} --rig " + (f'"{path}"' if " " in path else path)
 
     def latch(self, reason: str) -> None:
         reason = self.latched() or reason
-        write_whole(_account_file(self._rig.name), _AccountRecord(latched=reason).model_dump_json().encode())
+        record = _AccountRecord(latched=reason, rig_file=self._rig.path and self._rig.path.absolute())
+        write_whole(_account_file(self._rig.name), record.model_dump_json().encode())
         for table in self._rig.tables:
             self._update(table, latched=reason)
 
     def latched(self) -> str | None:
-        records, own = [self._read(table) for table in self._rig.tables], _account_latch(self._rig.name)
+        records = [self._read(table) for table in self._rig.tables]
+        own = _account_record(self._rig.name).latched
         if any(record.cleared == own for record in records):
             own = None
         return next((record.latched for record in records if record.latched), own)
@@ -122,6 +125,11 @@ def _account_file(rig_name: str) -> Path:
     return state_folder("interlocks") / f"{file_stem(rig_name)}.json"
 
 
-def _account_latch(rig_name: str) -> str | None:
+def _account_record(rig_name: str) -> _AccountRecord:
     file = _account_file(rig_name)
-    return _AccountRecord.model_validate_json(file.read_bytes()).latched if file.exists() else None
+    return _AccountRecord.model_validate_json(file.read_bytes()) if file.exists() else _AccountRecord()
+
+
+def latched_rig_file(rig_name: str) -> Path | None:
+    """The file of the rig of this name, if this account has met a safety stop on it."""
+    return _account_record(rig_name).rig_file

@@ -1,7 +1,12 @@
-"""How other processes see a run and steer it: small files in the dataset's `live` folder."""
+"""How other processes see a run and steer it: small files in the dataset's `live` folder.
+
+The state folder lists the folders of all runs, so that the server finds them.
+"""
 
 import hashlib
+import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
@@ -31,6 +36,16 @@ class Outcome:
     missing: dict[str, int] = field(default_factory=dict[str, int])  # samples, by table
 
 
+@dataclass(frozen=True)
+class KnownRun:
+    """The latest run into a folder."""
+
+    key: str
+    folder: Path
+    started_ns: int
+    refusal: str = ""  # why it did not get as far as opening its dataset
+
+
 class TableStatus(BaseModel):
     name: str
     position_mm: XY | None = None  # in the room
@@ -49,6 +64,7 @@ class RunStatus(BaseModel):
     state: Literal["running", "paused", "room-changed", "ended", "failed"] = "running"
     ending: Ending | None = None
     phase: str = "starting"
+    scenario: str = ""  # of a session: the one that is being taken
     message: str = ""
     pid: int = Field(default_factory=os.getpid)
     published_s: float = Field(default_factory=clock.monotonic)  # which all processes share
@@ -111,21 +127,50 @@ def take_requests(folder: Path) -> list[Request]:
     return asked
 
 
+def run_key(folder: Path) -> str:
+    """Files and web addresses name a run by this, so that no request can make the server open a path."""
+    return hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:12]
+
+
 def announce_run(folder: Path) -> Path:
-    """Lists the folder among the active runs, until the returned file is deleted."""
+    """Lists the folder among the known runs, and among the active ones until the returned file is deleted."""
     (folder / "live").mkdir(exist_ok=True)
     take_requests(folder)  # meant for an earlier run
-    name = os.fsencode(folder.absolute())
-    entry = state_folder("runs") / f"{hashlib.sha256(name).hexdigest()[:16]}.run"
-    write_whole(entry, name, durable=False)
+    remember_run(folder)
+    entry = state_folder("runs") / f"{run_key(folder)}.run"
+    write_whole(entry, os.fsencode(folder.absolute()), durable=False)
     return entry
 
 
-def active_runs() -> list[Path]:
-    folders: list[Path] = []
+def announced_runs() -> dict[Path, Path]:
+    """The folders of the runs that have not ended in good order, by their entries."""
+    folders: dict[Path, Path] = {}
     for entry in state_folder("runs").glob("*.run"):
-        try:
-            folders.append(Path(os.fsdecode(entry.read_bytes())))
-        except FileNotFoundError:  # it has just ended
-            continue
-    return sorted(folder for folder in folders if (status := read_status(folder)) and status.alive)
+        with suppress(FileNotFoundError):  # it has just ended
+            folders[entry] = Path(os.fsdecode(entry.read_bytes()))
+    return folders
+
+
+def active_runs() -> list[Path]:
+    return sorted(
+        folder for folder in announced_runs().values() if (status := read_status(folder)) and status.alive
+    )
+
+
+def remember_run(folder: Path, refusal: str = "") -> None:
+    fields = {"folder": str(folder.resolve()), "started_ns": clock.time_ns(), "refusal": refusal}
+    write_whole(state_folder("runs") / f"{run_key(folder)}.json", json.dumps(fields).encode())
+
+
+def forget_run(key: str) -> None:
+    (state_folder("runs") / f"{key}.json").unlink(missing_ok=True)
+
+
+def known_runs() -> list[KnownRun]:
+    """Every folder that a run has recorded into, or tried to. The latest is first."""
+    runs: list[KnownRun] = []
+    for entry in state_folder("runs").glob("*.json"):
+        with suppress(OSError, ValueError, KeyError):
+            fields = json.loads(entry.read_bytes())
+            runs.append(KnownRun(entry.stem, Path(fields["folder"]), fields["started_ns"], fields["refusal"]))
+    return sorted(runs, key=lambda run: -run.started_ns)

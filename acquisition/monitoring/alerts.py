@@ -19,9 +19,14 @@ from ...common.settings import Settings, load_settings
 
 log = logging.getLogger(__name__)
 
-Kind = Literal["paused", "warning", "failed", "complete"]
-TITLES = {"paused": "paused", "warning": "needs attention", "failed": "failed", "complete": "complete"}
-APPRISE_TYPES = {"paused": "info", "warning": "warning", "failed": "failure", "complete": "success"}
+Kind = Literal["paused", "warning", "failed", "safety-stop", "complete"]
+HEADINGS: dict[Kind, tuple[str, str]] = {  # the title, and Apprise's type
+    "paused": ("csirig: paused", "info"),
+    "warning": ("csirig: needs attention", "warning"),
+    "failed": ("csirig: failed", "failure"),
+    "safety-stop": ("csirig: safety stop", "failure"),
+    "complete": ("csirig: complete", "success"),
+}
 QUIET_S = 3600
 MAX_ALIKE = 4  # alerts of one kind within QUIET_S
 RETRY_AFTER_S = (5, 60, 600)
@@ -102,7 +107,7 @@ def deliver(url: str, kind: Kind, text: str) -> bool:
     # Users' text stays out of the title, which becomes a header; a zero-width space defuses "@everyone".
     body = text[:MAX_TEXT].replace("@", "@\u200b")
     try:
-        return bool(_service(url).notify(body, f"csirig: {TITLES[kind]}", APPRISE_TYPES[kind], "text"))
+        return bool(_service(url).notify(body, *HEADINGS[kind], "text"))
     except Exception:
         return False
 

@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...common.errors import CsirigError, InputError
+from ...common.errors import CsirigError, InputError, SafetyStopError
 from ...labelling.curation.judgement import judge
 from ...labelling.store.metadata import Metadata
-from ..engine.control import Ending, Outcome, read_status
+from ..engine.control import Ending, Outcome, read_status, remember_run
 from ..engine.events import Event
 from .alerts import Alerts, Channels, Kind, load_channels
 from .report import try_report
@@ -114,6 +114,11 @@ def unattended(folder: Path, name: str) -> Generator[UnattendedRun]:
                 told = outcome.message + ("" if judged.strip() in outcome.message else judged)
                 alerts.send(ENDINGS[outcome.state], f"{name}: {told}")
             elif failure and (events.run_began or not isinstance(failure, InputError)):  # a typo wakes nobody
-                alerts.send("failed", f"{name}: {failure}{progress(folder) if events.run_began else ''}")
+                kind = "safety-stop" if isinstance(failure, SafetyStopError) else "failed"
+                alerts.send(kind, f"{name}: {failure}{progress(folder) if events.run_began else ''}")
+                status = read_status(folder)
+                if not events.run_began and not (status and status.alive):  # else the folder is another's
+                    with suppress(OSError):
+                        remember_run(folder, refusal=str(failure))
             if events.run_began:
                 run.report = try_report(folder)

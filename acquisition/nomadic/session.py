@@ -155,6 +155,7 @@ class _Session:
         """False if the check after it found a fault, so that recording must begin again."""
         run, session, operator = self._run, self._session, self._operator
         scenario = run.store.setup.scenarios[index]
+        run.watch.status.scenario = f"{scenario.name} ({index + 1} of {len(session.scenarios)})"
         self._go_to_places()
         operator.say(f"\nScenario {index + 1} of {len(session.scenarios)}: {scenario.name}")
         operator.say(sketch(run.store.setup, scenario, run.log.labeller.to_room(self._places_mm)))

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 
-from ..engine.control import read_status
 from .jobs import Job
 from .windows import Timetable
 
@@ -71,30 +70,3 @@ def in_words(job: Job, expected: Forecast) -> str:
     if night.hour < 12:  # the small hours, or a window by day: its date is that of the finish
         return f"should finish about {finish}{count}"
     return f"should finish in the night of {night:%a %d %b}, about {finish}{count}"
-
-
-def outlooks(jobs: Sequence[Job], now_s: float) -> list[tuple[Job, str]]:
-    """Each job, as far along as it is now, with a sentence on what has happened and what is to come."""
-    jobs = [_up_to_date(job) for job in jobs]
-    expected = forecast(jobs, now_s)
-    return [
-        (
-            job,
-            "; ".join(
-                filter(None, [job.message, in_words(job, expected[job.id]) if job.id in expected else ""])
-            ),
-        )
-        for job in jobs
-    ]
-
-
-def _up_to_date(job: Job) -> Job:
-    status = read_status(job.out) if job.state == "running" else None
-    if not status or not status.alive:
-        return job
-    measured = status.recorded / status.planned
-    # The run knows its own pace better than the estimate did.
-    duration_s = (
-        status.time_left_s / (1 - measured) if status.time_left_s and measured < 1 else job.duration_s
-    )
-    return job.model_copy(update={"measured": measured, "duration_s": duration_s})

@@ -62,6 +62,7 @@ class Job(BaseModel):
     retry_s: float = 0
     worker_pid: int | None = None
     held_with_rig: bool = False  # only because a person stopped or paused another run on its rig
+    safety_stop: bool = False  # one is why it is held
     waits_for: Path | None = None  # the folder of a run outside the queue that has its rig
 
     @cached_property
@@ -227,7 +228,7 @@ def _order(database: sqlite3.Connection, job_id: int, allowed: tuple[JobState, .
     job = _get(database, job_id)
     if job.state not in allowed:
         raise InputError(f"job {job_id} is {job.state}, so it cannot become {changes['state']}")
-    return _put(database, job, held_with_rig=False, **changes)
+    return _put(database, job, held_with_rig=False, safety_stop=False, **changes)
 
 
 def _refuse_shared_folder(job: Job, others: list[Job]) -> None:

@@ -5,36 +5,37 @@ from typing import Any
 
 from ...common import clock
 from ..monitoring.rendering import duration, percent
-from .forecast import forecast, outlooks
 from .jobs import Job, server_is_running
+from .outlook import Outlook, outlooks
 
 
 def listing(jobs: list[Job], only: int | None = None) -> tuple[list[dict[str, Any]], str]:
-    now_s = clock.utc_s()
-    described = outlooks(jobs, now_s)
-    expected = {
-        job_id: asdict(each) for job_id, each in forecast([job for job, _ in described], now_s).items()
-    }
-    shown = [(job, outlook) for job, outlook in described if only in (None, job.id)]
+    shown = [each for each in outlooks(jobs, clock.utc_s()) if only in (None, each.job.id)]
     rows = [
-        job.model_dump(mode="json") | {"outlook": text, "forecast": expected.get(job.id)}
-        for job, text in shown
+        each.job.model_dump(mode="json")
+        | {
+            "standing": each.standing,
+            "outlook": each.text,
+            "forecast": each.expected and asdict(each.expected),
+        }
+        for each in shown
     ]
-    paragraphs = [_paragraph(job, outlook) for job, outlook in shown] or ["The queue is empty."]
-    if any(job.state in ("waiting", "running") for job, _ in shown) and not server_is_running():
+    paragraphs = [_paragraph(each) for each in shown] or ["The queue is empty."]
+    if any(each.job.state in ("waiting", "running") for each in shown) and not server_is_running():
         paragraphs.append("Nothing is working the queue: start `csirig serve`.")
     return rows, "\n\n".join(paragraphs)
 
 
-def _paragraph(job: Job, outlook: str) -> str:
+def _paragraph(outlook: Outlook) -> str:
+    job = outlook.job
     when = f"{'; '.join(job.windows)} {job.zone}" if job.windows else "any time"
     start = f", from {job.timetable.stamp(job.start_s)}" if job.start_s else ""
     lines = [
-        f"Job {job.id}: {job.name} ({job.state}, {percent(job.measured, 1)} measured)",
+        f"Job {job.id}: {job.name} ({outlook.standing}, {percent(job.measured, 1)} measured)",
         f"{job.samples:,} samples on rig {job.rig_name}, {duration(job.duration_s)}, into {job.out}",
         f"{when}{start}, priority {job.priority}",
         job.note,
-        outlook,
+        outlook.text,
     ]
     printable = (
         "".join(letter if letter.isprintable() else " " for letter in line) for line in lines if line

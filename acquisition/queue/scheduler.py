@@ -9,16 +9,16 @@ from typing import Any
 
 from ...common import clock
 from ...common.awake import staying_awake
-from ...common.errors import CsirigError, InputError, SafetyStopError
-from ..devices.interlock import Interlock
-from ..engine.control import RunStatus, active_runs, read_status
+from ...common.errors import CsirigError
+from ..engine.control import RunStatus, read_status
 from ..engine.holds import Order, read_hold
+from ..monitoring.aftermath import newly_killed
 from ..monitoring.alerts import Alerts, Kind
+from ..monitoring.report import try_report
 from ..monitoring.unattended_run import LOOK_S, EventAlerts, left_paused, progress
-from ..rig_file import load_rig
-from .job_files import RIG_FILE
 from .job_process import Task
 from .jobs import Job, JobQueue
+from .outlook import latch_of, live_runs, rival_of
 from .tasks import Result
 from .worker import Worker, outlive_orphan
 
@@ -35,6 +35,7 @@ class Scheduler:
         self._queue, self._alerts = queue, alerts
         self._workers: dict[int, Worker] = {}
         self._events: dict[int, EventAlerts] = {}
+        self._obstacles: dict[int, str] = {}  # that were last told, by job
         self._next_events_s = 0.0
         self._awake: ExitStack | None = None
 
@@ -82,6 +83,7 @@ class Scheduler:
                     self._tell("warning", f"{job.name}: the server had died or the computer restarted")
 
     def tick(self) -> None:
+        self._tell_of_killed_runs()
         self._reap()
         other_runs = self._other_runs()
         for job in self._queue.jobs():
@@ -105,8 +107,15 @@ class Scheduler:
     def _other_runs(self) -> dict[Path, RunStatus]:
         """Those that are recording outside the queue."""
         ours = {worker.pid for worker in self._workers.values()}
-        statuses = {folder.resolve(): read_status(folder) for folder in active_runs()}
-        return {folder: status for folder, status in statuses.items() if status and status.pid not in ours}
+        return {folder: status for folder, status in live_runs().items() if status.pid not in ours}
+
+    def _tell_of_killed_runs(self) -> None:
+        """Outside the queue. Nobody else is left to send their alert, or to write their report."""
+        queued = {job.out for job in self._queue.jobs() if job.chores_due}
+        for folder, status in newly_killed().items():
+            if folder.resolve() not in queued:
+                try_report(folder)
+                self._tell("failed", f"{status.name}: the run was killed{progress(folder)}")
 
     def _obey_person(self, job: Job) -> None:
         if hold := job.pending_hold():
@@ -155,19 +164,10 @@ class Scheduler:
             # Chores that were told to end make way for their job's next night.
             if each.job.rig_name == job.rig_name and (each.task == "record" or each.told_to_end):
                 return False
-        obstacle = ""
-        try:
-            Interlock(load_rig(job.files / RIG_FILE)).refuse_if_latched()
-        except SafetyStopError as error:
-            obstacle = str(error)
-        except InputError:  # the job's own process will say so, and the other jobs go on
-            pass
-        for status in other_runs.values():
-            if status.rig == job.rig_name:
-                obstacle = f"rig {job.rig_name} is busy with {status.name}"
-        if obstacle and obstacle != job.message:
-            self._queue.advance(job.id, "waiting", message=obstacle)
+        obstacle = latch_of(job) or rival_of(job, other_runs.values())
+        if obstacle and obstacle != self._obstacles.get(job.id):
             self._tell("warning", f"{job.name} cannot start: {obstacle}")
+        self._obstacles[job.id] = obstacle
         return not obstacle
 
     def _start(self, job: Job | None, task: Task) -> None:
@@ -219,8 +219,9 @@ class Scheduler:
                 if self._advance(job, state="waiting", message="interrupted with its server; it carries on"):
                     self._tell("paused", f"{job.name}: the server was stopped{progress(job.out)}")
             case "latched":
-                self._advance(job, state="held", message=result.message)
-                self._tell("failed", f"{text}. The job is held{progress(job.out)}")
+                self._advance(job, state="held", message="a safety stop ended its night", safety_stop=True)
+                release = f"The job is held until `csirig queue release {job.id}`"
+                self._tell("safety-stop", f"{text}. {release}{progress(job.out)}")
             case "busy":
                 self._advance(job, state="waiting", message=result.message, retry_s=now_s + BUSY_RETRY_S)
             case "failed" | "incomplete":

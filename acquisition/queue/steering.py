@@ -1,8 +1,8 @@
-"""A person's pause, resume or stop, for the command and the page alike."""
+"""A person's pause, resume, stop or clearing, for the command and the page alike."""
 
 from pathlib import Path
 
-from ...common.errors import InputError
+from ...common.errors import InputError, StoreError
 from ..engine.control import Request, request
 from ..engine.holds import note_request
 from .jobs import JobQueue
@@ -24,3 +24,18 @@ def steer(folder: Path, what: Request) -> str:
     note_request(job.files, what, pid=0)
     queue.hold_rig(job.rig_name, job.name, what, job.id)
     return f"Job {job.id} is held. `csirig queue release {job.id}` lets it carry on."
+
+
+def jobs_after_clearing(rig_name: str) -> list[str]:
+    """What whoever has cleared a safety stop must know of the queue."""
+    try:
+        jobs = [job for job in JobQueue().jobs() if job.rig_name == rig_name and job.needs_rig]
+    except StoreError:  # then no server works it either
+        return []
+    held = "is still held. `csirig queue release {}` lets it carry on."
+    waits = "waits for this rig. Stand clear: it starts as soon as its window is open."
+    return [
+        f"Job {job.id}, {job.name}, {held.format(job.id) if job.safety_stop else waits}"
+        for job in jobs
+        if job.safety_stop or job.state == "waiting"
+    ]

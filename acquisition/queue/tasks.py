@@ -60,7 +60,7 @@ def do_chores(job: Job) -> Result:
     """Each may be done again after an interruption. A drive that is away keeps no other from being done."""
     from ...labelling.store import layout
     from ...labelling.store.mirror import mirror
-    from ..monitoring.report import try_report
+    from ..monitoring.report import refresh_report, try_report
 
     if not (job.out / layout.DATABASE).exists() and not job.recorded:
         return Result(state="complete")
@@ -69,6 +69,7 @@ def do_chores(job: Job) -> Result:
     if job.mirror:
         try:
             mirror(job.out, job.mirror)
+            refresh_report(job.mirror, job.out)
         except (CsirigError, OSError) as error:
             problems.append(f"not mirrored: {error}")
     delivered = _deliver(job) if job.state == "running" else Result(state="complete")

@@ -120,7 +120,7 @@ class Dialogue:
             raise SafetyStopError(f"{self.name}: its door input opened")
         for pin in status.pins:
             if pin in STOP_PINS:
-                raise SafetyStopError(f"{self.name}: its {STOP_PINS[pin]} input is active")
+                raise SafetyStopError(f"{self.name}: its {STOP_PINS[pin]} input was active")
 
     def try_status(self) -> Status | None:
         self.status = None

@@ -99,7 +99,7 @@ def test_a_press_that_only_the_last_braking_meets_is_latched(kind, duration_s):
 @pytest.mark.parametrize(
     ("fault", "verdict", "words"),
     [
-        ({"kind": "estop", "duration_s": 3}, "ok", "input is active"),
+        ({"kind": "estop", "duration_s": 3}, "ok", "input was active"),
         ({"kind": "reset_pin", "duration_s": 3}, "ok", "holds its chip in reset"),
         ({"kind": "vanish", "duration_s": 3}, "FAIL", "passing fault"),
         ({"kind": "reset_pin", "duration_s": 0.2}, "FAIL", "rebooted"),

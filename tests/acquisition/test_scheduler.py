@@ -1,6 +1,7 @@
 import pytest
 from night_helpers import SetClock, small_twin, write_rig
 from scheduler_bench import HOUR, scripted_bench
+from staged_runs import StagedRun
 from store_data import make_setup, write_dataset
 
 from csirig.acquisition.devices.interlock import Interlock
@@ -63,7 +64,8 @@ def test_a_safety_stop_is_never_retried_and_bars_the_rig(bench):
     assert bench.end("latched") == ["held", "waiting"]
     bench.clock.utc_s += 24 * HOUR
     assert bench.states() == ["held", "waiting"] and len(bench.nights) == 1
-    assert "the door opened" in bench.queue.get(2).message and str(rig) in bench.queue.get(2).message
+    assert [kind for kind, _ in bench.sent] == ["safety-stop", "warning"]
+    assert "the door opened" in bench.sent[1][1] and str(rig) in bench.sent[1][1]
     interlock.clear()
     assert bench.states() == ["held", "running"]
 
@@ -72,10 +74,21 @@ def test_a_plain_run_keeps_the_rig_at_no_cost_in_tries(bench, tmp_path):
     entry = announce_run(tmp_path)
     publish_status(tmp_path, RunStatus(name="by hand", rig="rig"))
     bench.add("a")
-    assert bench.states() == ["waiting"] and "busy with by hand" in bench.queue.get(1).message
+    assert bench.states() == ["waiting"] and "busy with by hand" in bench.sent[0][1]
     entry.unlink()
     assert bench.states() == ["running"]
     assert bench.end("busy") == ["waiting"] and bench.queue.get(1).failures == 0
+
+
+def test_a_plain_run_that_was_killed_gets_its_alert_and_report_once(bench, tmp_path):
+    run = StagedRun(tmp_path / "plain")
+    with Store.open_existing(run.folder):
+        bench.clock.monotonic_s += 1000
+        bench.states()
+        assert not bench.sent  # it is silent, but holds its dataset
+    bench.states()
+    assert bench.sent == [("failed", f"plain: the run was killed\n{judge(run.folder).line}")]
+    assert "was killed" in (run.folder / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(("order", "state"), [("hold", "held"), ("cancel", "cancelled")])

@@ -9,7 +9,7 @@ from fastapi.testclient import TestClient
 from judged_nights import plain, visible, write_night
 from typer.testing import CliRunner
 
-from csirig.acquisition.live_page import LiveViews, run_key
+from csirig.acquisition.engine.control import remember_run
 from csirig.acquisition.monitoring.report import report_html
 from csirig.acquisition.queue.jobs import JobQueue
 from csirig.cli.datasets import app
@@ -54,13 +54,13 @@ def stated_counts(text):
     return tuple(map(int, re.search(pattern + r"(\d+) rejected(?: \((\d+) retaken\))?", text).groups(0)))
 
 
-def page_of(folder, monkeypatch):
-    monkeypatch.setattr(LiveViews, "folders", lambda *_: {run_key(folder): folder})
+def page_of(folder):
+    remember_run(folder)
     return TestClient(make_app(JobQueue(), None), "http://localhost:8610").get("/").text
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_every_view_prints_the_one_judgement(tmp_path, monkeypatch, name):
+def test_every_view_prints_the_one_judgement(tmp_path, name):
     title, counts, words = EXPECTED[name]
     folder = write_night(tmp_path / "night", getattr(nights, name.replace("mirrored", "latched")))
     if name == "mirrored":
@@ -73,7 +73,7 @@ def test_every_view_prints_the_one_judgement(tmp_path, monkeypatch, name):
 
     verified = command("verify", folder, "--complete")
     assert verified.exit_code == (not summary["complete"]) and command("verify", folder).exit_code == 0
-    screens = [visible(report_html(folder)), visible(page_of(folder, monkeypatch))]
+    screens = [visible(report_html(folder)), visible(page_of(folder))]
     assert [shown_counts(screen) for screen in screens] == [counts] * 2
     for text in (*screens, plain(command("info", folder).output), plain(verified.output)):
         for sentence in (judgement["line"], *judgement["problems"], *judgement["next_steps"]):

@@ -3,8 +3,9 @@
 import re
 import shutil
 import subprocess
-import sys
+import sysconfig
 from contextlib import contextmanager
+from pathlib import Path
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 # Keeps the browser from calling home.
@@ -30,9 +31,9 @@ def chromium():
 
 
 @contextmanager
-def csirig_serve():
+def csirig_serve(port=0):
     """Gives the page's address and the process."""
-    command = [sys.executable, "-m", "csirig.cli", "serve", "--port", "0"]
+    command = [Path(sysconfig.get_path("scripts"), "csirig"), "serve", "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield re.search(r"http://\S+", server.stdout.readline())[0], server

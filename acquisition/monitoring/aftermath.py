@@ -1,0 +1,28 @@
+"""What is owed to a run that can no longer speak for itself: its report, once it was killed or cleared."""
+
+from pathlib import Path
+
+from ...labelling.store.lock import is_held
+from ..engine.control import RunStatus, announced_runs, known_runs, read_status
+from .report import note_release
+
+
+def newly_killed() -> dict[Path, RunStatus]:
+    """The runs that died without ending. Each is given once."""
+    killed: dict[Path, RunStatus] = {}
+    for entry, folder in announced_runs().items():
+        status = read_status(folder)
+        # A run that is only frozen, or is just starting, holds its dataset.
+        if (status and status.alive) or is_held(folder) or not entry.exists():
+            continue
+        entry.unlink(missing_ok=True)
+        if status and status.state not in ("ended", "failed"):
+            killed[folder] = status
+    return killed
+
+
+def note_clearing(rig_name: str) -> None:
+    """In the datasets whose last run on that rig ended in a safety stop."""
+    for run in known_runs():
+        if (status := read_status(run.folder)) and (status.rig, status.state) == (rig_name, "failed"):
+            note_release(run.folder)
