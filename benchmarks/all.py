@@ -17,6 +17,8 @@ NAMES = (
     "positioning",
     "nomadic",
     "reading",
+    "analysis",
+    "explore",
     "exchange",
     "commands",
     "nights",

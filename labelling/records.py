@@ -37,6 +37,10 @@ REFERENCES = np.dtype(
 PREDICTIONS = np.dtype([("sample_id", "<i8"), ("xy_mm", "<f4", 2)])
 
 
+# In a scene's list "assumed".
+NOMINAL_ANTENNAS = "The antennas' positions are nominal: the source gave none."
+
+
 class State(IntEnum):
     PROVISIONAL = 0
     CONFIRMED = 1
@@ -94,6 +98,10 @@ class Setup:
     )  # the plan and geometry; resuming compares it
     clock_groups: ClockGroups = ()  # see RadioTraits; empty if all antennas are on one clock
     has_phase: bool = True
+
+    @property
+    def antennas_known(self) -> bool:
+        return NOMINAL_ANTENNAS not in self.scene.get("assumed", ())
 
     def radio(self, table: int = 0) -> RadioTraits:
         groups = self.clock_groups or (tuple(range(len(self.antenna_positions_mm))),)

@@ -173,9 +173,13 @@ def excused(takes: list[Take], table: str) -> int:
 
 def walker_positions_mm(data: Dataset) -> Array:
     """(samples, 3): where the walker was at each sample, NaN where no tracker says."""
-    positions_mm = np.full((len(data), 3), np.nan)
-    for take in read_takes(data):
+    return walker_at(read_takes(data), data.labels)
+
+
+def walker_at(takes: list[Take], labels: Array) -> Array:
+    positions_mm = np.full((len(labels), 3), np.nan)
+    for take in takes:
         if take.walker is not None:
-            own = data.scenario == take.scenario
-            positions_mm[own] = take.walker["position_mm"][data.point[own]]
+            own = (labels["scenario"] == take.scenario) & (labels["point"] < len(take.walker))
+            positions_mm[own] = take.walker["position_mm"][labels["point"][own]]
     return positions_mm

@@ -11,7 +11,6 @@ import numpy as np
 from rich.cells import cell_len
 
 from ...common.arrays import XY, Array
-from ...labelling.exchange.additions import NOMINAL_ANTENNAS
 from ...labelling.records import Setup
 from .charts import round_up
 from .rendering import shortened
@@ -110,7 +109,7 @@ class RoomMap:
         _count(cells, "retaken", rejected[retaken])
         _count(cells, "rejected", rejected[~retaken])
 
-        made_up = NOMINAL_ANTENNAS in setup.scene.get("assumed", ())
+        made_up = not setup.antennas_known
         antennas_mm = np.empty((0, 2)) if made_up else setup.antenna_positions_mm[:, :2]
         walks_mm = {each.name: np.array(each.path_mm) for each in setup.scenarios if each.path_mm}
         self._fit(np.vstack([antennas_mm, *outlines_mm, *walks_mm.values(), *(c.corners_mm for c in cells)]))

@@ -7,13 +7,12 @@ plus echoes that change from place to place. That vector is the samples' princip
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.constants import speed_of_light
 
 from ...common.arrays import Array
 from ...common.errors import InputError
 from .features import TINY, Band
 
-LIGHT_MM_S = speed_of_light * 1000
+LIGHT_MM_S = 299_792_458e3
 LEAST_SAMPLES = 16
 LEAST_SPAN_WAVELENGTHS = 3  # over less, echoes do not average out and pass for offsets
 LEAST_DIRECT_SHARE = 0.4
@@ -30,8 +29,9 @@ class AntennaOffsets:
 def without_direct_path(csi: Array, positions_mm: Array, antennas_mm: Array, frequencies_hz: Array) -> Array:
     """(samples, antennas): the band's mean once the direct path and any timing offset are divided out."""
     distance_mm = np.linalg.norm(positions_mm[:, None] - antennas_mm, axis=-1)[..., None]
-    inverse = distance_mm * np.exp(2j * np.pi * distance_mm * frequencies_hz / LIGHT_MM_S)
-    return Band(frequencies_hz).project((csi * inverse).astype(np.complex64))[0][:, 0]
+    phases = (distance_mm * (2 * np.pi * frequencies_hz / LIGHT_MM_S)).astype(np.float32)
+    inverse = distance_mm.astype(np.float32) * (np.cos(phases) + 1j * np.sin(phases))  # quicker than exp
+    return Band(frequencies_hz).project((csi * inverse).astype(np.complex64, copy=False))[0][:, 0]
 
 
 def _principal(residues: Array) -> tuple[Array, float]:

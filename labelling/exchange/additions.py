@@ -4,15 +4,14 @@ from contextlib import suppress
 
 import numpy as np
 
+from ...common.arrays import Array
 from ...common.errors import InputError
-from ..dsp.antenna_offsets import estimate_offsets, without_direct_path
+from ..analysis.calibration import CALIBRATION_SAMPLES, offsets_from
+from ..analysis.source import Source, is_still, row_labels, some_rows
 from ..splits import Splitter
-from .encoding import as_complex
 from .parts import Part
 
 NO_SPLIT = 255
-CALIBRATION_SAMPLES = 2000
-NOMINAL_ANTENNAS = "The antennas' positions are nominal: the source gave none."
 
 
 def assign_splits(parts: list[Part], seed: int, tile_mm: float | None) -> float | None:
@@ -50,22 +49,27 @@ def calibrate(parts: list[Part]) -> list[str]:
 
 
 def _calibrate_epoch(part: Part, epoch: int) -> None:
-    setup = part.setup
-    if NOMINAL_ANTENNAS in part.data.setup.scene.get("assumed", ()):
-        raise InputError("the antennas' positions are unknown")
-    if not setup.has_phase or len(setup.radio().clock_groups) > 1:
+    if not part.setup.has_phase or len(part.setup.radio().clock_groups) > 1:
         raise InputError("its antennas do not share one clock, so they have no fixed phase offsets")
-    still = [number for number, scenario in enumerate(setup.scenarios) if not scenario.path_mm]
-    usable = (part.column("epoch") == epoch) & np.isin(part.column("scenario"), still)
-    rows = part.some_rows(CALIBRATION_SAMPLES, np.flatnonzero(usable))
-    labels, residues = part.labels(rows), np.zeros((len(rows), len(part.antennas)), np.complex64)
-    for table, frequencies_hz in enumerate(setup.frequencies_hz):
-        if (on_table := labels["table"] == table).any():
-            geometry = (setup.antenna_positions_mm, frequencies_hz)
-            residues[on_table] = np.concatenate(
-                [
-                    without_direct_path(as_complex(piece), piece.labels["position_mm"], *geometry)
-                    for piece in part.pieces(rows[on_table])
-                ]
-            )
-    part.calibrations[epoch] = estimate_offsets(residues, labels["position_mm"], setup.carrier_hz)
+    usable = (part.column("epoch") == epoch) & is_still(part.setup, part.column("scenario"))
+    rows = some_rows(usable, CALIBRATION_SAMPLES)
+    part.calibrations[epoch] = offsets_from(part_source(part, rows), np.arange(len(rows)))
+
+
+def part_source(part: Part, rows: Array, *, without_gains: bool = False) -> Source:
+    """These samples, for an analysis. The CSI is as exported, unless the station's gains are taken out."""
+    setup = part.setup
+
+    def read(among: Array) -> tuple[Array, Array | None]:
+        data = chosen.subset(among)
+        gain_db = data.gain_db(np.arange(len(data))) if without_gains else None
+        return data.csi[:][:, part.antennas], None if gain_db is None else gain_db[:, part.antennas]
+
+    chosen = part.data.subset(rows)
+    return Source(
+        row_labels(setup, chosen.labels, part.takes),
+        tuple(map(setup.radio, range(len(setup.tables)))),
+        setup.antenna_positions_mm if part.data.setup.antennas_known else None,
+        {},
+        read,
+    )

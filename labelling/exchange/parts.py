@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from ...common.arrays import Array
 from ...common.errors import InputError, StoreError
 from ...common.number_lists import parse_numbers
+from ..analysis.source import some_of
 from ..curation.judgement import Judgement, judge
 from ..dsp.antenna_offsets import AntennaOffsets
 from ..radio_traits import ClockGroups
@@ -136,11 +137,8 @@ class Part:
                 {name: values for name, values in piece.side_channels.items() if public_name(name, "")},
             )
 
-    def some_rows(self, most: int, among: Array | None = None) -> Array:
-        """A fixed random choice, ascending. Evenly spaced rows could all fall on one table."""
-        count = len(self) if among is None else len(among)
-        chosen = np.sort(np.random.default_rng(0).choice(count, min(most, count), replace=False))
-        return chosen if among is None else among[chosen]
+    def some_rows(self, most: int) -> Array:
+        return some_of(len(self), most)
 
 
 def file_stem(name: str, taken: set[str]) -> str:

@@ -12,9 +12,8 @@ from ..dsp.antenna_offsets import LIGHT_MM_S
 from ..evidence import Claim, Result
 from ..geometry import MAX_ANTENNAS
 from ..radio_traits import ClockGroups
-from ..records import Samples, Setup, TableSetup
+from ..records import NOMINAL_ANTENNAS, Samples, Setup, TableSetup
 from ..tracker.options import TrackerOptions
-from .additions import NOMINAL_ANTENNAS
 from .formats.kuleuven_folder import Kind, read_positions
 
 BLOCK_BYTES = 8_000_000

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...common.arrays import Array
 from ..splits import PART_NAMES
+from ..takes import walker_at
 from .parts import Part
 from .publishing.propagation import antennas_known, stated_facts
 
@@ -88,16 +89,6 @@ def cells_of(values: Array, style: str) -> list[str]:
     return ["" if math.isnan(value) else format(value, style) for value in values.tolist()]
 
 
-def walker_mm(part: Part, labels: Array) -> Array:
-    """(samples, 3): where the walker was at each of a part's samples, NaN where no tracker says."""
-    positions_mm = np.full((len(labels), 3), np.nan)
-    for take in part.takes:
-        if take.walker is not None:
-            own = (labels["scenario"] == take.scenario) & (labels["point"] < len(take.walker))
-            positions_mm[own] = take.walker["position_mm"][labels["point"][own]]
-    return positions_mm
-
-
 def has_walker(part: Part) -> bool:
     return any(take.walker is not None for take in part.takes)
 
@@ -135,7 +126,7 @@ def _index_rows(part: Part, placement: ExportedPlacement, names: list[str]) -> I
             "uncertainty_mm": labels["uncertainty_mm"],
             "speed_mm_s": labels["speed_mm_s"],
             **dict(zip(ORIENTATION, labels["orientation"].T, strict=True)),
-            **dict(zip(WALKER, walker_mm(part, labels).T, strict=True)),
+            **dict(zip(WALKER, walker_at(part.takes, labels).T, strict=True)),
         }
         columns: dict[str, Array] = {
             "dataset": np.full(len(labels), part.name),

@@ -130,6 +130,15 @@ class Dataset:
         labels = np.array(self.labels[index], ndmin=1)  # a copy, so that editing it relabels nothing here
         return self._reader.samples(labels, self._reader.encoding(labels["sample_id"]))
 
+    def gain_db(self, rows: Array) -> Array | None:
+        """(samples, antennas) as the station reported it, or None. It is not applied to `csi`."""
+        return self._reader.gain_db(self.sample_id[rows])
+
+    @cached_property
+    def has_gains(self) -> bool:
+        """Whether the station reported its gains at the start, in the middle or at the end."""
+        return len(self) > 0 and self.gain_db(np.array([0, len(self) // 2, -1])) is not None
+
     def pieces(self) -> Iterator[Samples]:
         """Every sample in order, a few megabytes at a time, all in one dtype and scale."""
         return self._reader.pieces(self.labels)

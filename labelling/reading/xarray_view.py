@@ -7,8 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...common.arrays import Array
 from ...common.errors import InputError
+from ..corrections import epoch_corrections
+from ..dsp.features import AntennaSets
 from ..store.reader import SampleReader
+from ..takes import walker_positions_mm
 
 if TYPE_CHECKING:
     from .dataset import Dataset
@@ -28,13 +32,18 @@ def to_xarray(data: "Dataset", reader: SampleReader, chunk_samples: int | None) 
     _, antennas, subcarriers = data.csi.shape
     size = chunk_samples or max(1, CHUNK_BYTES // (antennas * subcarriers * data.csi.dtype.itemsize))
     chunks = data.batch_indices(size) or [np.empty(0, int)]
-    name = f"csi-{uuid.uuid4().hex}"
-    tasks = {
-        (name, number, 0, 0): (reader.only(ids := data.sample_id[chunk]).csi, ids)
-        for number, chunk in enumerate(chunks)
-    }
-    shape = (tuple(map(len, chunks)), (antennas,), (subcarriers,))
-    csi = dask.array.Array(tasks, name, shape, meta=np.empty((0, 0, 0), data.csi.dtype))
+    readers = [(reader.only(ids := data.sample_id[chunk]), ids) for chunk in chunks]
+
+    def lazy(read: Any, dtype: Any, *sizes: int) -> Any:
+        name = f"{read.__name__}-{uuid.uuid4().hex}"
+        tasks = {(name, number, *[0] * len(sizes)): (read, *given) for number, given in enumerate(readers)}
+        shape = (tuple(map(len, chunks)), *((size,) for size in sizes))
+        return dask.array.Array(tasks, name, shape, meta=np.empty([0] * len(shape), dtype))
+
+    csi = lazy(SampleReader.csi, data.csi.dtype, antennas, subcarriers)
+    variables: dict[str, Any] = {"csi": (("sample", "antenna", "subcarrier"), csi)}
+    if data.has_gains:
+        variables["gain_db"] = (("sample", "antenna"), lazy(_gain_db, np.float32, antennas))
     setup = data.setup
     table_names = np.array([table.name for table in setup.tables])
     shared = (data.frequencies_hz == data.frequencies_hz[0]).all()
@@ -53,5 +62,32 @@ def to_xarray(data: "Dataset", reader: SampleReader, chunk_samples: int | None) 
         "carriage": table_names,
     }
     coordinates |= {f"{axis}_mm": ("sample", data.positions_mm[:, n]) for n, axis in enumerate("xy")}
-    attributes = {"name": setup.name, "source": setup.source, "carrier_hz": setup.carrier_hz}
-    return xarray.Dataset({"csi": (("sample", "antenna", "subcarrier"), csi)}, coordinates, attributes)
+    attributes = {
+        "name": setup.name,
+        "source": setup.source,
+        "carrier_hz": setup.carrier_hz,
+        "interval_s": setup.interval_s or np.nan,
+        "has_phase": int(setup.has_phase),  # netCDF has no booleans among its attributes
+        "antennas_known": int(setup.antennas_known),
+    }
+    return xarray.Dataset(variables, coordinates | _for_analysis(data), attributes)
+
+
+def _gain_db(reader: SampleReader, ids: Array) -> Array:
+    found = reader.gain_db(ids)
+    return np.full((len(ids), reader.shape[0]), np.nan, np.float32) if found is None else found
+
+
+def _for_analysis(data: "Dataset") -> dict[str, Any]:
+    """As coordinates, these follow any selection of samples or antennas."""
+    still = np.array([not scenario.path_mm for scenario in data.setup.scenarios])
+    coordinates: dict[str, Any] = {
+        "clock_group": ("antenna", AntennaSets(data.setup.radio().clock_groups).of_antenna),
+        "still": ("sample", still[data.scenario]),
+    }
+    if np.isfinite(walker_mm := walker_positions_mm(data)).any():
+        coordinates["walker_mm"] = (("sample", "xyz"), walker_mm)
+    if corrections := epoch_corrections(data):
+        coordinates["corrected_epoch"] = list(corrections)
+        coordinates["correction"] = (("corrected_epoch", "antenna"), np.array(list(corrections.values())))
+    return coordinates

@@ -88,6 +88,10 @@ class SampleReader:
         raw = self.raw(ids, encoding[0])
         return Samples(labels, raw, encoding[1], context.get("tables_mm"), context.get("gain_db"), side)
 
+    def gain_db(self, ids: Array) -> Array | None:
+        """(samples, antennas), NaN where the station reported none. None if it did for no sample."""
+        return self._following(lambda places: self._read_context(ids, places)).get("gain_db")
+
     def pieces(self, labels: Array) -> Iterator[Samples]:
         """These samples a few megabytes at a time, all in one dtype and scale."""
         encoding = self.encoding(labels["sample_id"])

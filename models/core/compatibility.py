@@ -8,7 +8,6 @@ import numpy as np
 from ...common.arrays import Array
 from ...common.errors import InputError
 from ...labelling.dsp.local_fit import wavelength_mm
-from ...labelling.exchange.additions import NOMINAL_ANTENNAS
 from ...labelling.records import Setup
 from .card import Card
 from .installed import require_tensorflow
@@ -101,9 +100,7 @@ def setup_misfit(card: Card, setup: Setup, *, anywhere: bool = False) -> str | N
 
 def known_antennas_mm(setup: Setup) -> Array:
     """All zero for an import that does not say where they were."""
-    return np.nan_to_num(setup.antenna_positions_mm) * (
-        NOMINAL_ANTENNAS not in setup.scene.get("assumed", ())
-    )
+    return np.nan_to_num(setup.antenna_positions_mm) * (setup.antennas_known)
 
 
 def _refuse(name: object, problem: str | None) -> None:

@@ -26,7 +26,7 @@ def holds_estimates(path: Path) -> bool:
         return file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
 
 
-def _read(path: Path) -> Array:
+def read_estimates(path: Path) -> Array:
     values = read_npy(path)
     if values.dtype.kind not in "fiu" or values.ndim != 2 or values.shape[1] not in (2, 3):
         raise InputError(
@@ -59,7 +59,7 @@ def evaluate_estimates(
     progress: Progress = quietly,
 ) -> Scores:
     """The amplitude neighbour learns from `training`, or else from the training part of `split`."""
-    found_mm, scored = _test_part(path, _read(path), data, split)
+    found_mm, scored = _test_part(path, read_estimates(path), data, split)
     notes, placed = list[str](), np.isfinite(found_mm).all(axis=1)
     if not placed.any():
         raise InputError(f"{path}: holds no finite position")

@@ -10,7 +10,6 @@ import numpy as np
 from ...common.arrays import Array
 from ...common.errors import InputError
 from ...labelling.dsp.local_fit import wavelength_mm
-from ...labelling.exchange.additions import NOMINAL_ANTENNAS
 from ...labelling.reading.dataset import Dataset
 from ...labelling.reading.selection import indices_of
 from ...labelling.records import Scenario
@@ -178,7 +177,7 @@ def _series(data: Dataset, rows: Array, scenario: Scenario, walker_mm: Array) ->
     else:
         elapsed_s = (data.time_ns[rows] - data.time_ns[rows].min()) / 1e9
     tracked, hidden = np.isfinite(walker_mm[rows, 0]), np.zeros(len(rows), bool)
-    if NOMINAL_ANTENNAS in data.setup.scene.get("assumed", ()) or not (scenario.path_mm or tracked.any()):
+    if not data.setup.antennas_known or not (scenario.path_mm or tracked.any()):
         return Series(rows, elapsed_s, None, None, hidden)
 
     def shares(places_mm: Array) -> Array:

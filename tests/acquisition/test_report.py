@@ -12,8 +12,7 @@ from csirig.acquisition.monitoring.overview import Overview, Visits
 from csirig.acquisition.monitoring.report import write_report
 from csirig.acquisition.monitoring.unattended_run import unattended
 from csirig.common.errors import DeviceError, InputError
-from csirig.labelling.exchange.additions import NOMINAL_ANTENNAS
-from csirig.labelling.records import State, TableSetup
+from csirig.labelling.records import NOMINAL_ANTENNAS, State, TableSetup
 from csirig.labelling.store.writer import Store
 
 MARKUP = "<script>alert('{{7*7}}')</script>"

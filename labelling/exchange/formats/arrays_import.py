@@ -14,8 +14,7 @@ import numpy as np
 from ....common.arrays import Array
 from ....common.errors import InputError
 from ...geometry import MAX_ANTENNAS
-from ...records import Samples, Setup, blank_labels
-from ..additions import NOMINAL_ANTENNAS
+from ...records import NOMINAL_ANTENNAS, Samples, Setup, blank_labels
 from ..source import BLOCK_BYTES, ImportSource, Supplied, assume, even_band, nominal_antennas
 from .array_files import ArraysByName, StoredArray, open_arrays, reading
 from .position_files import read_labels, read_times

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ....common.arrays import Array
+from ...analysis.levels import power_and_noise, snr_db
 from ..collection import Collection, collections_of
 from ..encoding import as_complex
 from ..parts import Part
-from ..publishing.quality import power_and_noise, snr_db
 from ..source import bandwidth_of
 from ..tables import ExportedPlacement
 from .array_spec import spec_from_positions

@@ -16,10 +16,11 @@ from ....common.arrays import Array
 from ...records import Samples
 from ...store import layout
 from ...store.shards import write_shard
+from ...takes import walker_at
 from ..collection import Collection, collections_of
 from ..encoding import as_int16, lossless_scale
 from ..parts import Part
-from ..tables import ExportedPlacement, has_walker, walker_mm
+from ..tables import ExportedPlacement, has_walker
 
 ZENODO_FILES, ZENODO_BYTES = 100, 50_000_000_000
 FILE_BYTES = 1_000_000_000  # as complex64; Octave can only load a shard whole
@@ -105,7 +106,7 @@ def _write(path: Path, collection: Collection, choice: Choice) -> None:
         for name in choice[0][0].splits:
             _add(file, name, np.concatenate([part.splits[name][rows] for part, rows in choice]), SPLITS)
         if any(has_walker(part) for part, _ in choice):
-            walked_mm = np.concatenate([walker_mm(part, part.labels(rows)) for part, rows in choice])
+            walked_mm = np.concatenate([walker_at(part.takes, part.labels(rows)) for part, rows in choice])
             _add(
                 file, "walker_mm", walked_mm, "the person who walked, in the room; NaN if not tracked", "xyz"
             )

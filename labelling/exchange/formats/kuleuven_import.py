@@ -9,8 +9,7 @@ import numpy as np
 from ....common.arrays import Array
 from ....common.errors import InputError
 from ...geometry import AntennaArray
-from ...records import Scenario, Setup, blank_labels
-from ..additions import NOMINAL_ANTENNAS
+from ...records import NOMINAL_ANTENNAS, Scenario, Setup, blank_labels
 from ..source import (
     ImportSource,
     Supplied,

@@ -12,9 +12,8 @@ from ....common.arrays import Array
 from ....common.errors import InputError
 from ....common.settings import explain, read_text
 from ...radio_traits import ClockGroups
-from ...records import Scenario, Setup, blank_labels
+from ...records import NOMINAL_ANTENNAS, Scenario, Setup, blank_labels
 from ...tracker.track import LONGEST_BRIDGED_S, longest_interval_s
-from ..additions import NOMINAL_ANTENNAS
 from ..source import ImportSource, Supplied, assume, even_band, in_blocks, nominal_antennas, table_around
 from .array_spec import ESPARGOS_BOARD, positions_from_spec
 from .extras import Extras

@@ -14,12 +14,11 @@ from ....common.spreadsheet import NoHeaderError, read_sheet
 from ....common.wifi.cleaning import OTHER_KIND, OTHER_SENDER, REPEATED, Cleaner, choose, describe_changes
 from ....common.wifi.nexmon import CHIPS
 from ....common.wifi.packets import DAMAGED, Kind, by_value, parse_addresses, show_address, show_dropped
-from ...records import Samples, Setup, blank_labels
+from ...records import NOMINAL_ANTENNAS, Samples, Setup, blank_labels
 from ...tracker.columns import POSITION
 from ...tracker.plain_files import ALIASES
 from ...tracker.reading import length_factor
 from ...tracker.row_times import UNIX_S, nearest_ns
-from ..additions import NOMINAL_ANTENNAS
 from ..source import BLOCK_BYTES, ImportSource, Supplied, assume, nominal_antennas, table_around
 from .wifi_logs import DECODERS, WifiFormat, radio_times, read_log, stray_stamps, unix_times_ns
 

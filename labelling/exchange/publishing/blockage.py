@@ -1,25 +1,20 @@
-"""How much a person took from each user's signal, slot by slot, in a walk-through. It needs no model.
-
-The CSI gives each antenna's level against the same antenna's usual one. Where a tracker followed the walker,
-geometry gives the direct paths that they stood in.
-"""
+"""A walk-through's blockage, as a table and a picture that go out with its export."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ....common.arrays import Array
+from ...analysis.fading import Blockage
+from ...analysis.source import is_still
 from ...drawing import colour, new_figure, plain
-from ...dsp.features import TINY, squared
-from ...records import Samples
-from ...walker.sight_lines import blocked
-from ..encoding import as_complex
+from ..additions import part_source
 from ..parts import Part
-from ..tables import as_text, cells_of, walker_mm, write_csv
-from .propagation import antennas_known
+from ..tables import as_text, cells_of, write_csv
 
 BLOCKAGE = "blockage.csv"
 COLUMNS = {
@@ -32,8 +27,6 @@ COLUMNS = {
     "faded_share": "The share of antennas that are 3 dB or more below their usual power.",
     "blocked_share": "The share of direct paths that the walker stands in; empty where no tracker says.",
 }
-FADED_DB = -3
-USUAL_SAMPLES = 200  # of each table
 MOST_TAKES_DRAWN, MOST_SLOTS_DRAWN = 8, 2000
 
 
@@ -46,60 +39,31 @@ class Trace:
     blocked_share: Array
 
 
-def _power(piece: Samples) -> Array:
-    """(samples, antennas), without the receiver's own gain where the station reported it."""
-    power = squared(as_complex(piece)).mean(axis=-1)
-    return power if piece.gain_db is None else power / 10 ** (np.nan_to_num(piece.gain_db) / 10)
-
-
-def _usual_power(part: Part) -> Array:
-    """(tables, antennas): the median while nobody moved, or over all takes if somebody always did."""
-    tables, scenarios = part.column("table"), part.column("scenario")
-    still = np.isin(scenarios, [n for n, scenario in enumerate(part.setup.scenarios) if not scenario.path_mm])
-    usual = np.full((len(part.setup.tables), len(part.antennas)), np.nan)
-    for table in np.unique(tables).tolist():
-        own = tables == table
-        rows = part.some_rows(USUAL_SAMPLES, np.flatnonzero(own & still if (own & still).any() else own))
-        usual[table] = np.median(np.concatenate([_power(piece) for piece in part.pieces(rows)]), axis=0)
-    return usual
-
-
-def _blocked_share(part: Part, labels: Array) -> Array:
-    shares, people_mm = np.full(len(labels), np.nan), walker_mm(part, labels)[:, :2]
-    if antennas_known(part):
-        for table in np.unique(labels["table"]).tolist():
-            if len(rows := np.flatnonzero((labels["table"] == table) & np.isfinite(people_mm).all(axis=1))):
-                user_mm = labels["position_mm"][rows[0]]
-                shares[rows] = blocked(people_mm[rows], user_mm, part.setup.antenna_positions_mm).mean(axis=1)
-    return shares
-
-
 def _rows(part: Part, traces: dict[int, Trace]) -> Iterator[tuple[Any, ...]]:
     """Fills in `traces` as it goes."""
-    usual, setup = _usual_power(part), part.setup
+    setup, source = part.setup, partial(part_source, part, without_gains=True)
+    antennas_mm = setup.antenna_positions_mm if part.data.setup.antennas_known else None
+    blockage = Blockage(part.column("table"), is_still(setup, part.column("scenario")), source, antennas_mm)
     tables = np.array([as_text(table.name) for table in setup.tables], object)
     scenarios = np.array([as_text(scenario.name) for scenario in setup.scenarios], object)
-    for rows, _ in part.numbered_blocks():
-        for piece in part.pieces(rows):
-            labels = piece.labels
-            ratios = (_power(piece) + TINY) / (usual[labels["table"]] + TINY)
-            level_db, share = 10 * np.log10(ratios.mean(axis=1)), _blocked_share(part, labels)
-            for scenario, trace in traces.items():
-                own = labels["scenario"] == scenario
-                entries = labels["table"][own], labels["point"][own] // trace.slots_per_entry
-                np.fmin.at(trace.level_db, entries, level_db[own])
-                np.fmax.at(trace.blocked_share, entries, share[own])
-            yield from zip(
-                labels["sample_id"].tolist(),
-                [part.name] * len(labels),
-                scenarios[labels["scenario"]],
-                tables[labels["table"]],
-                cells_of(labels["point"] * (setup.interval_s or np.nan), ".9g"),
-                cells_of(level_db, ".2f"),
-                cells_of((ratios <= 10 ** (FADED_DB / 10)).mean(axis=1), ".3g"),
-                cells_of(share, ".3g"),
-                strict=True,
-            )
+    for rows, labels in part.numbered_blocks():
+        found = blockage.over(source(rows))
+        for scenario, trace in traces.items():
+            own = labels["scenario"] == scenario
+            entries = labels["table"][own], labels["point"][own] // trace.slots_per_entry
+            np.fmin.at(trace.level_db, entries, found.level_db[own])
+            np.fmax.at(trace.blocked_share, entries, found.blocked_share[own])
+        yield from zip(
+            labels["sample_id"].tolist(),
+            [part.name] * len(labels),
+            scenarios[labels["scenario"]],
+            tables[labels["table"]],
+            cells_of(found.time_s, ".9g"),
+            cells_of(found.level_db, ".2f"),
+            cells_of(found.faded_share, ".3g"),
+            cells_of(found.blocked_share, ".3g"),
+            strict=True,
+        )
 
 
 def _blank_traces(part: Part) -> dict[int, Trace]:

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from ....common.arrays import Array
+from ...analysis.levels import decibels
 from ...curation.wording import in_words
 from ..parts import Part
 from ..source import bandwidth_of
 from .disclosure import PHOTOS, STATION
 from .privacy import SCENE_KEYS, is_public, public_sentences
 from .propagation import StatedFacts, antennas_known
-from .quality import QualitySummary, decibels
+from .quality import QualitySummary
 
 Facts = Iterator[tuple[str, str]]
 MOST_REASONS = 12

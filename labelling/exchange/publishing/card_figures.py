@@ -7,12 +7,13 @@ import numpy as np
 from matplotlib.patches import Patch
 
 from ....common.arrays import Array
+from ...analysis.levels import decibels
 from ...drawing import colour, draw_room, new_figure, plain
 from ...splits import PART_NAMES
 from ..additions import NO_SPLIT
 from ..parts import Part
 from .propagation import antennas_known
-from .quality import QualitySummary, decibels
+from .quality import QualitySummary
 
 CELLS = 600  # along the coverage map: more than it has pixels
 MOST_WALKS = 8

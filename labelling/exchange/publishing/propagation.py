@@ -11,19 +11,17 @@ from typing import Annotated, Any, cast
 import numpy as np
 from pydantic import Field, FiniteFloat, ValidationError
 
-from ....common.arrays import Array
 from ....common.errors import InputError
 from ....common.settings import Settings, explain
-from ...dsp.features import TINY, squared
+from ...analysis.delay_domain import domain_of, why_no_delays
+from ...dsp.features import squared
 from ...dsp.local_fit import LIGHT_MM_S
-from ..additions import NOMINAL_ANTENNAS
+from ...radio_traits import RadioTraits
 from ..encoding import as_complex
 from ..parts import Part
 
 SCENE_FILE = "scene.json"
 COMPARED_SAMPLES, COMPARED_ANTENNAS = 64, 8
-DELAYS_PER_RESOLUTION, MOST_DELAYS = 8, 1024
-LEAST_TONES = 8  # for a delay
 
 Length = Annotated[FiniteFloat, Field(gt=0)]
 Elevation = Annotated[FiniteFloat, Field(ge=-90, le=90)]
@@ -82,7 +80,7 @@ def _array_facing_deg(part: Part) -> float | None:
 
 
 def antennas_known(part: Part) -> bool:
-    return NOMINAL_ANTENNAS not in part.data.setup.scene.get("assumed", ())
+    return part.data.setup.antennas_known
 
 
 def against_free_space(part: Part) -> dict[str, list[float]]:
@@ -103,28 +101,13 @@ def against_free_space(part: Part) -> dict[str, list[float]]:
             if not np.isfinite(excess).all() or not excess.any():
                 continue
             levels_db.append(10 * np.log10(squared(excess).mean()))
-            if setup.has_phase and len(frequencies_hz) >= LEAST_TONES:
-                arrivals_ns.append(_strongest_arrival_ns(excess[timed], frequencies_hz))
+            radio = RadioTraits(frequencies_hz, (tuple(range(len(timed))),), setup.has_phase)
+            if not why_no_delays(radio):
+                arrivals_ns.append(domain_of(radio).strongest_arrival_ns(excess[None, timed]).item())
     found = {"level_db": levels_db, "strongest_arrival_ns": arrivals_ns}
     return {
         key: np.percentile(values, (5, 50, 95)).round(1).tolist() for key, values in found.items() if values
     }
-
-
-def _strongest_arrival_ns(csi: Array, frequencies_hz: Array) -> float:
-    offsets_hz = frequencies_hz - frequencies_hz.mean()
-    step_s = 1 / (DELAYS_PER_RESOLUTION * np.ptp(offsets_hz))
-    delay_s = 0.0
-    for steps in (
-        min(MOST_DELAYS, DELAYS_PER_RESOLUTION * (len(offsets_hz) - 1)) // 2,
-        DELAYS_PER_RESOLUTION,
-    ):
-        # Each delay's phasors are the last one's, turned once more: far quicker than an exponential of all.
-        phasors = np.tile(np.exp(2j * np.pi * step_s * offsets_hz), (2 * steps, 1))
-        phasors[0] = np.exp(2j * np.pi * (delay_s - steps * step_s) * offsets_hz)
-        delay_s += step_s * (int(squared(phasors.cumprod(0) @ csi.T + TINY).sum(1).argmax()) - steps)
-        step_s /= DELAYS_PER_RESOLUTION
-    return 1e9 * delay_s
 
 
 def ray_tracing(part: Part) -> dict[str, Any]:

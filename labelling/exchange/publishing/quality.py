@@ -1,31 +1,17 @@
-"""Signal levels and noise, from the CSI itself."""
+"""Signal levels and noise, for the data card."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from ....common.arrays import Array
-from ...dsp.features import Band, squared
+from ...analysis.levels import power_and_noise, snr_db
+from ...dsp.features import Band
 from ..encoding import as_complex
 from ..parts import Part
 
 SURVEYED_SAMPLES = 3000
 SURVEYED_BYTES = 200_000_000
-
-
-def decibels(power: Array) -> Array:
-    """NaN where there is none."""
-    return 10 * np.log10(np.where((power > 0) & np.isfinite(power), power, np.nan))
-
-
-def power_and_noise(csi: Array, band: Band | None = None) -> tuple[Array, Array]:
-    """Per value, each (samples, antennas). The noise is 0 where the band is too small to show it."""
-    return squared(csi).mean(axis=-1), (band or Band.even(csi.shape[-1])).project(csi)[1]
-
-
-def snr_db(power: Array, noise: Array) -> Array:
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return decibels(power / noise - 1)
 
 
 @dataclass(frozen=True)

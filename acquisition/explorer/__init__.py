@@ -1,0 +1,1 @@
+"""What `csirig explore` shows: a dataset's places, the values that colour them, and one sample."""

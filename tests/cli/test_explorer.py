@@ -1,0 +1,136 @@
+"""The explorer's server. tests/system/test_explorer_in_a_browser.py has its page."""
+
+import html
+import json
+import re
+
+import numpy as np
+import pytest
+from fastapi.testclient import TestClient
+from known_channels import TONES_HZ, dataset, gaussian, panel_mm, wave
+
+from csirig.acquisition.explorer.exploration import Exploration
+from csirig.acquisition.explorer.places import places_of, rows_at
+from csirig.cli.web.explorer import explorer_app
+from csirig.common.errors import InputError
+from csirig.labelling.records import NOMINAL_ANTENNAS
+
+TOKEN = "a-token-of-some-length"
+GRID_MM = np.insert(np.indices((9, 8)).reshape(2, -1).T * 60.0 + (-200, 1500), 2, 400, axis=1)
+
+
+def opened(data, token=None, **options):
+    app = explorer_app(Exploration(data.path, **options), token)
+    return TestClient(app, base_url="http://localhost")
+
+
+def facts_of(client):
+    return json.loads(html.unescape(re.search(r'data-facts="(.*?)"', client.get("/").text)[1]))
+
+
+def values(client, layer, **query):
+    reply = client.get("/api/values", params={"layer": layer, "start": 0, "stop": len(GRID_MM), **query})
+    return np.frombuffer(reply.content, "<f4") if reply.is_success else reply.text
+
+
+@pytest.fixture(scope="module")
+def grid(tmp_path_factory):
+    csi = wave(GRID_MM, panel_mm()) * np.exp(1j * np.arange(24) ** 2)[:, None]
+    csi += 0.003 * gaussian(np.random.default_rng(0), *csi.shape)
+    csi[5] = np.nan
+    labels = {"evidence": np.arange(len(csi)) % 16}
+    return dataset(tmp_path_factory.mktemp("grid"), csi, GRID_MM, panel_mm(), labels=labels, step_mm=60)
+
+
+def test_every_layer_has_the_value_of_the_place_that_the_map_draws(grid, tmp_path):
+    np.save(tmp_path / "estimates.npy", GRID_MM[:, :2] + np.array([3, 4]))
+    client = opened(grid, estimates=tmp_path / "estimates.npy")
+    facts = facts_of(client)
+    x, y, _ = np.frombuffer(client.get("/api/places").content, "<f4").reshape(3, -1)
+    drawn_mm = (np.column_stack([x, y]) - facts["origin"]) / facts["units_per_mm"] * (1, -1)
+    assert np.allclose(drawn_mm, GRID_MM[:, :2], atol=0.01)
+    free_space_db = 20 * np.log10(1000 / np.linalg.norm(GRID_MM - (0, 0, 1000), axis=1))
+    free_space_db[5] = np.nan
+    assert values(client, "power") == pytest.approx(free_space_db, abs=0.05, nan_ok=True)
+    assert values(client, "snr") == pytest.approx(free_space_db + 50.5, abs=1.2, nan_ok=True)
+    assert np.nanmax(values(client, "spread")) < 2 and np.allclose(values(client, "error"), 5)
+    assert np.array_equal(values(client, "evidence"), grid.evidence)
+    assert np.nanargmax(values(client, "correlation", mark=30)) == 30
+    forced_db = values(client, "focus", mark=[30, 70])
+    assert forced_db[30] == 0 and forced_db[70] < -60 and values(client, "focus", mark=30)[70] > -15
+
+
+def test_a_sample_has_its_angles_and_a_broken_one_says_so(grid):
+    client = opened(grid)
+    sample, angles = client.get("/api/sample?place=40").json(), client.get("/api/angles?row=40").json()
+    assert sample["position_mm"] == GRID_MM[40].tolist() and dict(sample["claims"])["Same room"]
+    assert np.allclose(sample["csi"]["phase_deg"], np.angle(grid.csi[40], deg=True), atol=0.51)
+    assert angles["arrival"]["azimuth_deg"] == pytest.approx(np.degrees(np.arctan2(1500, 100)), abs=0.3)
+    for address in ("sample?place=5", "angles?row=5"):
+        assert "empty or not finite" in client.get(f"/api/{address}").text
+    assert client.get("/api/judgement").json()["line"].startswith("Complete")
+
+
+@pytest.mark.parametrize(
+    ("keys", "lacking", "why_no_angles"),
+    [
+        ({"has_phase": False}, {"spread", "focus"}, "amplitudes alone"),
+        ({"tones_hz": TONES_HZ[:1]}, {"snr", "spread"}, "--calibrated"),
+        ({"clock_groups": ((0,), (1,), (2,))}, {"focus"}, "share a clock"),
+        ({"scene": {"assumed": [NOMINAL_ANTENNAS]}}, set(), "--antennas"),
+    ],
+)
+def test_each_radio_gets_what_it_can_show_and_a_reason_for_the_rest(tmp_path, keys, lacking, why_no_angles):
+    csi = 1 + gaussian(np.random.default_rng(0), 3, 3, len(keys.get("tones_hz", TONES_HZ))) / 9
+    client = opened(dataset(tmp_path, csi, **keys))
+    for name, layer in facts_of(client)["layers"].items():
+        found = values(client, name, stop=3, mark=0)
+        assert found == layer["lacking"] if name in {*lacking, "error"} else np.isfinite(found).all()
+    assert client.get("/api/sample?place=0").json()["figures"]
+    assert why_no_angles in client.get("/api/angles?row=0").json()["lacking"]
+
+
+def test_csi_that_is_calibrated_already_has_angles_from_one_sample(tmp_path):
+    data = dataset(tmp_path, wave((1000, 1000, 1000), panel_mm()), [(0, 1414, 1000)], panel_mm())
+    arrival = opened(data, is_calibrated=True).get("/api/angles?row=0").json()["arrival"]
+    assert (arrival["azimuth_deg"], arrival["label_azimuth_deg"]) == (45, 90)
+
+
+def test_wrong_requests_and_files_are_refused_with_a_reason(grid, tmp_path):
+    client = opened(grid)
+    assert "no such layer" in values(client, "colour") and "choose a sample" in values(client, "focus")
+    assert "of the 72 places" in values(client, "power", stop=73)
+    assert "no sample at index 72" in values(client, "focus", mark=72)
+    statuses = [client.get(path).status_code for path in ("/api/sample?place=72", "/explorer/other.js")]
+    assert statuses == [409, 404]
+    np.save(tmp_path / "few.npy", GRID_MM[:9])
+    with pytest.raises(InputError, match="holds 9 positions"):
+        Exploration(grid.path, tmp_path / "few.npy")
+    with pytest.raises(InputError, match="csirig import"):
+        Exploration(tmp_path)
+
+
+def test_nothing_is_shown_without_the_token(grid):
+    client = opened(grid, TOKEN)
+    for path in ("/", "/api/places", "/api/sample?place=0", "/api/judgement", "/explorer/explorer.js"):
+        reply = client.get(path)
+        assert reply.status_code == 401 and "theory" not in reply.text
+    assert "theory" in client.get(f"/?token={TOKEN}").text and client.get("/api/places").is_success
+
+
+@pytest.mark.parametrize(("turn_deg", "step_mm"), [(0, 5), (0.7, 5), (45, None)])
+def test_each_point_of_a_grid_is_drawn_once_and_the_first_cover_it(tmp_path, monkeypatch, turn_deg, step_mm):
+    monkeypatch.setattr("csirig.acquisition.explorer.places.FIRST_PLACES", 40)
+    points = 5 * (np.arange(900) % 30 + 1j * (np.arange(900) // 30)) * np.exp(1j * np.radians(turn_deg))
+    floor_mm = np.column_stack([points.real, points.imag])
+    positions_mm = np.vstack([np.insert(floor_mm, 2, z_mm, axis=1) for z_mm in (500, 400)])
+    data = dataset(tmp_path, np.ones((1800, 1, 1)), positions_mm, tones_hz=TONES_HZ[:1], step_mm=step_mm)
+    places = places_of(data)
+    assert sorted(places.rows) == list(range(900, 1800)) and places.on_grid and not places.thinned
+    assert places.size_mm == pytest.approx(5) and places.first <= 40
+    assert rows_at(data, places, 77).tolist() == [places.rows[77], places.rows[77] - 900]
+    drawn_mm, stand_ins = positions_mm[places.rows], places.stand_ins
+    assert (stand_ins[places.first :] < np.arange(places.first, 900)).all()
+    assert np.linalg.norm(drawn_mm[:, None] - drawn_mm[: places.first], axis=2).min(1).max() < 50
+    monkeypatch.setattr("csirig.acquisition.explorer.places.MOST_PLACES", 300)
+    assert 150 < len((fewer := places_of(data)).rows) <= 300 and fewer.thinned
