@@ -25,6 +25,7 @@ NAMES = (
     "held_stops",
     "tables",
     "station",
+    "wifi",
     "twin",
     "bringup",
 )

@@ -7,11 +7,12 @@ Lines come among log messages, and a serial port loses bytes.
 import re
 from collections import Counter, defaultdict
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..arrays import Array
+from .number_lines import read_number_lines
 from .packets import CLOCK_WRAP_US, DAMAGED, HEADS, Kind, Packets, as_complex
 from .tones import HT, LEGACY, Tones, bonded_centre_hz, channel_hz, copies, sender_turns, without
 
@@ -27,9 +28,9 @@ _FIELDS = (  # between the tag and the values
     "id mac rssi rate noise_floor fft_gain agc_gain channel local_timestamp sig_len rx_state len first_word",
 )
 _PATTERNS = {
-    "mac": r"[0-9a-fA-F]{2}(?::[0-9a-fA-F]{2}){5}",
+    "mac": ":".join(["[0-9a-fA-F][0-9a-fA-F]"] * 6),
     "role": r"\w+",
-    "real_timestamp": r"\d+(?:[.,]\d+)?(?:[eE]\+?\d\d)?",
+    "real_timestamp": r"[0-9]++(?:[.,][0-9]++)?(?:[eE]\+?[0-9][0-9])?",
     "secondary_channel": "[012]",
     "sig_mode": "[013]",
     "bandwidth": "[01]",
@@ -37,20 +38,32 @@ _PATTERNS = {
     "ant": "[01]",
     "first_word": "[01]",
 }
-_NUMBER = rb"(?:-?[1-9]\d{0,4}+|0)"
-_VALUES = re.compile(rb"%s(?:, ?%s)++|(?:%s )++%s?" % (_NUMBER, _NUMBER, _NUMBER, _NUMBER))
-# ESP32-CSI-Tool's serial_append_time.py adds the computer's time. Its monitor may add a colour code.
-_ENDING = re.compile(rb'"?(?:[,;\t]"?(\d{10}[.,]\d+)"?)?[,;\s]*(?:\x1b\[0m\s*)?')
+_TRAITS = ("mac", "len", "channel", "secondary_channel", "sig_mode", "bandwidth", "stbc", "ant")
+_VARYING = ("listed", "rssi", "local_timestamp", "logged", "real_timestamp")
 _BOOT = re.compile(rb"rst:0x|2nd stage bootloader")
+_SEPARATOR = re.compile(rb'"?([,;\t])')
 
 
 @cache
-def _head_pattern(separator: bytes, count: int) -> re.Pattern[bytes] | None:
+def _line_pattern(separator: bytes, count: int, quoted: bool) -> re.Pattern[bytes] | None:
+    """For what follows the tag. Its groups are the same in every layout, and empty if it lacks the field."""
     names = next((names.split() for names in _FIELDS if len(names.split()) == count), None)
     if not names:
         return None
-    fields = [f'"?(?P<{name}>{_PATTERNS.get(name, "-?[0-9]{1,10}")})"?' for name in names]
-    return re.compile(separator.join(field.encode() for field in ['"?', *fields, '"?']))
+    wanted, quote = (*_TRAITS, "rssi", "local_timestamp", "real_timestamp"), '"?' * quoted
+    forms = {name: _PATTERNS.get(name, "-?+[0-9]{1,10}+" if name in wanted else "[-0-9]++") for name in names}
+    fields = [f"(?P<{name}>{form})" if name in wanted else form for name, form in forms.items()]
+    head = quote + "".join(f"{separator.decode()}{quote}{field}{quote}" for field in fields)
+    absent = "".join(f"(?P<{name}>)" for name in wanted if name not in names)
+    # ESP32-CSI-Tool's serial_append_time.py adds the computer's time. A monitor may add a colour code.
+    ending = r'"?(?:[,;\t]"?(?P<logged>[0-9]{10}[.,][0-9]+)"?)?[,;\t ]*(?:\x1b\[0m)?[\r\n]+'
+    return re.compile(rf'{head}{separator.decode()}"?\[(?P<listed>[^\]]*+)\]{ending}{absent}'.encode())
+
+
+def _match(text: bytes) -> re.Match[bytes] | None:
+    head, separator = text.partition(b"[")[0], _SEPARATOR.match(text)
+    pattern = separator and _line_pattern(separator[1], head.count(separator[1]) - 1, b'"' in head[:-1])
+    return pattern and pattern.match(text)
 
 
 def _kind(name: str, centre_hz: float, width_mhz: int, tones: Tones, bins: list[int], *notes: str) -> Kind:
@@ -95,21 +108,21 @@ def _newer_kinds(pairs: int, channel: int) -> list[tuple[Kind, Array]]:
     ]
 
 
-class _Line(NamedTuple):
-    kind: Kind
-    head: tuple[int, ...]
-    pairs: Array
-    rssi_dbm: int
+def _unix_ns(text: bytes) -> int:
+    """0 for a board's time that was never set, or that has lost its decimals."""
+    unix_s = float(text.replace(b",", b"."))
+    return round(unix_s * 1e6) * 1000 if 1e9 < unix_s < 9e9 and unix_s % 1 else 0
 
 
 class Esp32Decoder:
     def __init__(self) -> None:
         self.dropped = Counter[str]()
         self._held, self._offset, self._boots = b"", 0, 0
+        self._pattern = re.compile(b"(?!)")  # that of the latest line
 
     def feed(self, data: bytes) -> list[Packets]:
         stream, offset = self._held + data, self._offset
-        ended = max(stream.rfind(b"\n"), stream.rfind(b"\r")) + 1
+        ended = max(stream.rfind(b"\n"), stream.rfind(b"\r", -MAX_LINE_BYTES)) + 1
         used = max(ended, len(stream) - MAX_LINE_BYTES)
         self._held, self._offset = stream[used:], offset + used
         return self._decode(stream[:ended], offset)
@@ -117,66 +130,76 @@ class Esp32Decoder:
     def finish(self) -> list[Packets]:
         # With no end of line, a time after the values may have lost digits.
         stream, self._held = self._held[: self._held.rfind(b"]") + 1] or self._held, b""
-        return self._decode(stream, self._offset)
+        return self._decode(stream + b"\n", self._offset)
+
+    def _lines(self, stream: bytes, offset: int) -> tuple[list[re.Match[bytes]], list[int], list[int]]:
+        """Those whose fields are sound, their offsets, and the boots before each."""
+        lines, offsets, boots = list[re.Match[bytes]](), list[int](), list[int]()
+        chatter, *texts = stream.split(TAG)  # a line that was cut runs on into the next
+        self._boots += len(_BOOT.findall(chatter))
+        offset += len(chatter)
+        for text in texts:
+            if line := self._pattern.match(text) or _match(text):
+                self._pattern = line.re
+                lines.append(line)
+                offsets.append(offset)
+                boots.append(self._boots)
+            elif _SEPARATOR.match(text):  # else it was the last word of ESP32-CSI-Tool's header
+                self.dropped[DAMAGED] += 1
+            if not line or line.end() < len(text):
+                self._boots += len(_BOOT.findall(text))
+            offset += len(TAG) + len(text)
+        return lines, offsets, boots
 
     def _decode(self, stream: bytes, offset: int) -> list[Packets]:
-        found = defaultdict[tuple[int, int], list[_Line]](list)
-        for text in stream.splitlines(keepends=True):
-            at = text.rfind(TAG)  # a line that was cut runs on into the next
-            line = self._line(text[at + len(TAG) :], offset + at) if at >= 0 else None
-            if line:
-                found[id(line.kind), len(line.pairs)].append(line)
-            if at != 0:
-                self._boots += bool(_BOOT.search(text))
-                self.dropped[DAMAGED] += (
-                    text.count(TAG, 0, at) if at > 0 else b"]" in text[-4:] and len(text) > 200
-                )
-            offset += len(text)
-        return [
-            Packets(
-                lines[0].kind,
-                np.array([line.head for line in lines], HEADS),
-                as_complex(np.array([line.pairs for line in lines])[..., ::-1]).reshape(len(lines), 1, 1, -1),
-                np.array([[line.rssi_dbm] for line in lines], float),
-            )
-            for lines in found.values()
-        ]
+        lines, offsets, boots = self._lines(stream, offset)
+        if not lines:
+            return []
+        columns = zip(*[line.group(*_VARYING) for line in lines], strict=True)
+        lists, rssi, stamps, logged, own_times = columns
+        numbers, firsts, counts = read_number_lines(list(map(bytes.rstrip, lists)))
+        heads = np.zeros(len(lines), HEADS)
+        heads["offset"], heads["boots"] = offsets, boots
+        if any(logged) or max(map(len, own_times)) > 11:
+            heads["unix_ns"] = [
+                _unix_ns(one or other or b"0") for one, other in zip(logged, own_times, strict=True)
+            ]
+        clock_us, rssi_dbm = np.fromiter(map(int, stamps), int), np.fromiter(map(int, rssi), float)
+        heads["mark"] = heads["clock_us"] = clock_us % CLOCK_WRAP_US  # esp-csi prints it with a sign
+        counts[(rssi_dbm < -128) | (rssi_dbm >= 20) | (clock_us < -(2**31)) | (clock_us >= 2**32)] = 0
+        alike = defaultdict[tuple[int, tuple[bytes, ...]], list[int]](list)
+        for row, (count, line) in enumerate(zip(counts.tolist(), lines, strict=True)):
+            alike[count, line.group(*_TRAITS)].append(row)
+        parts = defaultdict[tuple[Kind, int], list[tuple[Array, Array]]](list)
+        for (count, (mac, length, *traits)), listed_rows in alike.items():
+            rows, from_tool = np.array(listed_rows), bool(own_times[listed_rows[0]])
+            # ESP32-CSI-Tool may print only the first 128 values. esp-csi may scale its values beyond a byte.
+            if not count or count % 2 or count not in (int(length), 128 * from_tool):
+                self.dropped[DAMAGED] += len(rows)
+                continue
+            heads["sender"][rows] = int(mac.replace(b":", b""), 16)
+            values, limit = sliding_window_view(numbers, count)[firsts[rows]], 2**7 if from_tool else 2**15
+            left = (values + limit).view(np.uint32).max(axis=1) < 2 * limit
+            self.dropped[DAMAGED] += int(np.sum(~left))
+            for kind, empty in _kinds(count // 2, *(int(trait) for trait in traits if trait)):
+                fitting = left & ~values.reshape(len(rows), -1, 2)[:, empty].any(axis=(1, 2))
+                left &= ~fitting
+                if fitting.any():
+                    parts[kind, count].append((rows[fitting], values if fitting.all() else values[fitting]))
+            self.dropped["in a layout that csirig does not know"] += int(left.sum())
+        return [_packets(kind, each, heads, rssi_dbm) for (kind, _), each in parts.items()]
 
-    def _line(self, text: bytes, offset: int) -> _Line | None:
-        """From what follows the tag."""
-        before, _, rest = text.partition(b"[")
-        listed, closed, after = rest.partition(b"]")
-        separator = before.lstrip(b'"')[:1]
-        if separator not in (b",", b";", b"\t"):  # the last word of ESP32-CSI-Tool's header
-            return None
-        pattern = _head_pattern(separator, before.count(separator) - 1)
-        head, ending = pattern and pattern.fullmatch(before), closed and _ENDING.fullmatch(after)
-        if not (head and ending and _VALUES.fullmatch(listed)):
-            return self._drop(DAMAGED)
-        fields, numbers = (
-            head.groupdict(),
-            np.fromstring(listed, np.int32, sep="," if b"," in listed else " "),
-        )
-        from_tool, rssi_dbm, clock_us = "role" in fields, int(head["rssi"]), int(head["local_timestamp"])
-        # ESP32-CSI-Tool may print only the first 128 values. esp-csi may scale its values beyond a byte.
-        counts, limit = ((int(head["len"]), 128), 2**7) if from_tool else ((int(head["len"]),), 2**15)
-        sound = len(numbers) in counts and len(numbers) % 2 == 0 and -128 <= rssi_dbm < 20
-        if not (sound and -(2**31) <= clock_us < 2**32 and -limit <= numbers.min() and numbers.max() < limit):
-            return self._drop(DAMAGED)
-        pairs, channel = numbers.reshape(-1, 2), int(head["channel"])
-        if "sig_mode" in fields:
-            traits = map(int, head.group("secondary_channel", "sig_mode", "bandwidth", "stbc", "ant"))
-            kind = _older_kind(len(pairs), channel, *traits)
-        else:
-            kind = next(
-                (kind for kind, empty in _newer_kinds(len(pairs), channel) if not pairs[empty].any()), None
-            )
-        if kind is None:
-            return self._drop("in a layout that csirig does not know")
-        unix_s = float((ending[1] or fields.get("real_timestamp", b"0")).replace(b",", b"."))
-        unix_ns = round(unix_s * 1e6) * 1000 if 1e9 < unix_s < 9e9 and unix_s % 1 else 0
-        sender, clock_us = int(head["mac"].replace(b":", b""), 16), clock_us % CLOCK_WRAP_US
-        return _Line(kind, (offset, sender, clock_us, clock_us, unix_ns, self._boots), pairs, rssi_dbm)
 
-    def _drop(self, reason: str) -> None:
-        self.dropped[reason] += 1
+def _kinds(pairs: int, channel: int, *traits: int) -> list[tuple[Kind, Array]]:
+    if not traits:
+        return _newer_kinds(pairs, channel)
+    return [(kind, np.empty(0, int))] if (kind := _older_kind(pairs, channel, *traits)) else []
+
+
+def _packets(kind: Kind, parts: list[tuple[Array, Array]], heads: Array, rssi_dbm: Array) -> Packets:
+    rows, numbers = map(np.concatenate, zip(*parts, strict=True))
+    order = rows.argsort() if len(parts) > 1 else slice(None)
+    numbers = numbers[order, None, None]
+    values = as_complex(numbers).conj()
+    values *= 1j  # the imaginary part is printed first
+    return Packets(kind, heads[rows[order]], values, rssi_dbm[rows[order], None])

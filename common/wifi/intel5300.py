@@ -15,6 +15,7 @@ GROUPS = 30  # tones that it reports
 TONES = {20: (*range(-28, -1, 2), -1, *range(1, 28, 2), 28), 40: tuple(range(-58, 59, 4))}
 RSSI_OFFSET_DB = 44
 WIDE_FLAG = 1 << 11
+_POWERS = np.append(0, 10 ** (np.arange(1, 256) / 10))  # by an RSSI, which is 0 for an unused antenna
 HEAD = layout(
     23,
     length=(0, ">u2"),
@@ -76,8 +77,9 @@ def _unpacked(packed: Array, kind: Kind, chain_order: Array) -> Array:
     byte, shift = bits // 8, (bits % 8).astype(np.uint8)
     raised = (256 >> bits % 8).astype(np.uint8)  # multiplying bytes is quicker than shifting them
     values = packed.take(byte, axis=1) >> shift | packed.take(byte + 1, axis=1, mode="clip") * raised
-    values = values.view(np.int8).reshape(-1, chains, streams, 2 * GROUPS)
-    return as_complex(values[np.arange(len(values))[:, None], chain_order])
+    rows = chains * np.arange(len(values))[:, None] + chain_order
+    by_chain = values.view(np.int8).reshape(-1, streams, 2 * GROUPS)
+    return as_complex(by_chain.take(rows, axis=0))
 
 
 class Intel5300Decoder:
@@ -95,9 +97,9 @@ class Intel5300Decoder:
 
     def _decode(self, found: Found) -> list[Packets]:
         head = fields_at(found.data, found.starts, HEAD)
-        sockets = head["order"][:, None] >> np.array([0, 2, 4]) & 3
-        used = np.where(np.arange(3) < head["chains"][:, None], 1 << sockets, 0).sum(axis=1)
-        total = np.where(head["rssi"] > 0, 10 ** (head["rssi"] / 10), 0).sum(axis=1)
+        sockets = head["order"] >> np.array([[0], [2], [4]]) & 3  # (chains, packets)
+        used = ((np.arange(3)[:, None] < head["chains"]) << sockets).sum(axis=0)
+        total = _POWERS.take(head["rssi"].T).sum(axis=0)
         power_dbm = 10 * np.log10(total.clip(1)) - RSSI_OFFSET_DB - head["agc"]
         sound = (total > 0) & (power_dbm < 20) & (used < 8) & (np.bitwise_count(used) == head["chains"])
         self.dropped[DAMAGED] += int(np.sum(~sound))
@@ -109,6 +111,6 @@ class Intel5300Decoder:
             if key:
                 kind = _kind(key & 7, key >> 3 & 3, 40 if key & WIDE_FLAG else 20)
                 packed = rows_at(found.data, found.starts[rows] + HEAD.itemsize, int(head["size"][rows][0]))
-                values = _unpacked(packed, kind, sockets[rows, : kind.chains].argsort(axis=1))
+                values = _unpacked(packed, kind, sockets[: kind.chains, rows].T.argsort(axis=1))
                 batches.append(Packets(kind, heads[rows], values, power_dbm[rows, None]))
         return batches

@@ -48,6 +48,7 @@ FILLED = 0.02  # a 20 MHz part with less of the strongest part's power holds no 
 SMOOTH = 0.4  # noise is less alike from one bin to the next
 SENT = 0.15  # tones with less of their neighbours' power were not sent
 PART_BINS = 64
+ROWS_IN_CACHE = 128
 
 
 class Datagrams(NamedTuple):
@@ -60,13 +61,14 @@ class Datagrams(NamedTuple):
 
 def _floats(words: Array, magnitude_bits: int, exponent_bits: int) -> Array:
     """From the top: sign and magnitude of the real part, the same of the imaginary, a signed exponent."""
-    magnitudes = np.arange(1 << magnitude_bits, dtype=np.float32)
-    signed, half = np.concatenate([magnitudes, -magnitudes]), 1 << exponent_bits - 1
-    scales = np.exp2(np.roll(np.arange(-half, half, dtype=np.float32), half))
-    scale = scales.take(words & 2 * half - 1)
-    values = np.empty(words.shape, np.complex64)
-    np.multiply(signed.take(words >> exponent_bits + magnitude_bits + 1, mode="clip"), scale, out=values.real)
-    np.multiply(signed.take(words >> exponent_bits & len(signed) - 1), scale, out=values.imag)
+    half, values = 1 << exponent_bits - 1, np.empty(words.shape, np.complex64)
+    for start in range(0, len(words), ROWS_IN_CACHE):
+        some, out = words[start : start + ROWS_IN_CACHE], values[start : start + ROWS_IN_CACHE]
+        scale_bits = ((some & 2 * half - 1 ^ half) + (127 - half)) << 23  # of a float32
+        for part, shift in ((out.imag, exponent_bits), (out.real, exponent_bits + magnitude_bits + 1)):
+            magnitudes = (some >> shift & (1 << magnitude_bits) - 1).view(np.int32).astype(np.float32)
+            signs = some << 31 - shift - magnitude_bits & 1 << 31
+            np.multiply(magnitudes, (scale_bits | signs).view(np.float32), out=part)
     return values
 
 
@@ -89,8 +91,8 @@ def _centre(chanspec: int, width_mhz: int) -> int:
 
 
 def _power(values: Array, bins: list[int]) -> Array:
-    chosen = values[..., bins].reshape(len(values), -1)
-    return np.vecdot(chosen, chosen).real / len(bins)
+    parts = values.take(bins, axis=-1).reshape(len(values), -1).view(np.float32)
+    return np.einsum("ij,ij->i", parts, parts) / len(bins)
 
 
 def _widths_mhz(values: Array, chanspec: int) -> Array:
@@ -103,7 +105,7 @@ def _widths_mhz(values: Array, chanspec: int) -> Array:
     widths_mhz = 20 * (_power(values, edges) > SENT * _power(values, inside))
     if values.shape[-1] == PART_BINS:
         return widths_mhz
-    by_part = values.reshape(*values.shape[:2], -1, PART_BINS)[..., 7:57]
+    by_part = values.reshape(*values.shape[:2], -1, PART_BINS)[..., 16:48]
     power = np.vecdot(by_part, by_part).real.sum(axis=1)
     alike = np.abs(np.vecdot(by_part[..., 1:], by_part[..., :-1])).sum(axis=1)
     filled = (power > FILLED * power.max(axis=1, keepdims=True)) & (alike > SMOOTH * power)
@@ -227,7 +229,7 @@ def _joined(earlier: Datagrams, later: Datagrams) -> Datagrams:
 
 
 class NexmonUdpDecoder:
-    """Each call of `feed` takes one datagram."""
+    """Each call of `feed` takes whole datagrams, each after two bytes that give its length."""
 
     def __init__(self, chip: str | None = None) -> None:
         self.dropped = Counter[str]()
@@ -235,13 +237,17 @@ class NexmonUdpDecoder:
         self._offset = 0
 
     def feed(self, data: bytes) -> list[Packets]:
-        offset, self._offset = self._offset, self._offset + len(data)
-        # The Raspberry Pi's own interface may pass on four more bytes.
-        size = next((size for size in DATAGRAM_BYTES if len(data) in (size, size + 4)), 0)
-        if not size or data[:2] != bytes([MAGIC, MAGIC]):
-            self.dropped[DAMAGED] += 1
-            return []
-        found = Datagrams(np.frombuffer(data, np.uint8), *np.array([[0], [size], [offset], [0]]))
+        at, rows = 0, list[tuple[int, int, int, int]]()
+        while at < len(data):
+            start, length = at + 2, int.from_bytes(data[at : at + 2])
+            at = start + length
+            size = length if length in DATAGRAM_BYTES else length - 4  # a Raspberry Pi may add four bytes
+            if size in DATAGRAM_BYTES and at <= len(data) and data[start] == data[start + 1] == MAGIC:
+                rows.append((start, size, self._offset + start, 0))
+            else:
+                self.dropped[DAMAGED] += 1
+        self._offset += len(data)
+        found = Datagrams(np.frombuffer(data, np.uint8), *np.array(rows, int).reshape(-1, 4).T)
         return self._assembler.add(found, last=False)
 
     def finish(self) -> list[Packets]:

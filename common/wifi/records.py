@@ -8,7 +8,6 @@ from collections import Counter
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from ..arrays import Array
 from .packets import DAMAGED
@@ -36,7 +35,7 @@ class Found(NamedTuple):
 
 def rows_at(data: Array, starts: Array, length: int) -> Array:
     """A copy of the `length` bytes at each start."""
-    return sliding_window_view(data, length)[starts] if len(starts) else np.empty((0, length), np.uint8)
+    return np.ndarray((max(len(data) - length + 1, 0), length), np.uint8, data, strides=(1, 1))[starts]
 
 
 def fields_at(data: Array, starts: Array, fields: np.dtype[np.void]) -> Array:

@@ -1,6 +1,7 @@
 """Where a radio's bytes come from. Each `read` waits briefly, and gives nothing if nothing has come."""
 
 import os
+import select
 import socket
 import stat
 import sys
@@ -17,6 +18,7 @@ from ..grbl.port import opening_fix
 WAIT_S = 0.005
 READ_BYTES = 1 << 16
 RECEIVE_BUFFER_BYTES = 1 << 22
+DATAGRAMS_AT_ONCE = 256
 ASK_AGAIN_S = 10.0
 
 
@@ -56,14 +58,14 @@ class SerialLink:
 class UdpLink:
     """Listens at the address; or, with a `request`, sends that there and takes the answers."""
 
-    def __init__(self, host: str, port: int, request: bytes = b"") -> None:
+    def __init__(self, host: str, port: int, request: bytes = b"", *, with_lengths: bool = False) -> None:
+        self._with_lengths = with_lengths  # two bytes before each datagram
         self.name, self._address, self._request = f"{host}:{port}", (host, port), request
         self._socket: socket.socket | None = None
         self._heard_s = 0.0
 
     def open(self) -> None:
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-        self._socket.settimeout(WAIT_S)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER_BYTES)
         try:
             if self._request:
@@ -81,14 +83,13 @@ class UdpLink:
 
     def read(self) -> bytes:
         assert self._socket
-        try:
-            data = self._socket.recv(READ_BYTES)
-        except TimeoutError:
-            if self._request and clock.monotonic() - self._heard_s > ASK_AGAIN_S:
-                raise OSError("no answer") from None  # a program that has restarted has forgotten us
-            return b""
-        self._heard_s = clock.monotonic()
-        return data
+        parts, wait_s = list[bytes](), WAIT_S
+        while len(parts) < DATAGRAMS_AT_ONCE and select.select([self._socket], [], [], wait_s)[0]:
+            datagram, wait_s, self._heard_s = self._socket.recv(READ_BYTES), 0, clock.monotonic()
+            parts.append(len(datagram).to_bytes(2) + datagram if self._with_lengths else datagram)
+        if self._request and clock.monotonic() - self._heard_s > ASK_AGAIN_S:
+            raise OSError("no answer")  # a program that has restarted has forgotten us
+        return b"".join(parts)
 
     def close(self) -> None:
         if self._socket:

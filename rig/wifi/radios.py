@@ -63,7 +63,7 @@ class NexmonOptions(WifiOptions):
 
     def radios(self) -> list[Radio]:
         if address := _udp_address(self.stream):
-            link, decoder = UdpLink(*address), NexmonUdpDecoder
+            link, decoder = UdpLink(*address, with_lengths=True), NexmonUdpDecoder
         else:
             link, decoder = FileLink(self.stream, FILE_HEADER_BYTES), NexmonPcapDecoder
         return [Radio("nexmon", link, partial(decoder, self.chip), "check --chip, and tcpdump's filter")]

@@ -1,5 +1,6 @@
 """The decoders, on streams that are cut, joined and damaged."""
 
+import re
 import struct
 
 import numpy as np
@@ -18,6 +19,7 @@ from wifi_streams import (
     nexmon_datagram,
     pcap_record,
     rippled,
+    with_lengths,
 )
 
 from csirig.common.errors import InputError
@@ -26,6 +28,7 @@ from csirig.common.wifi.esp32 import Esp32Decoder
 from csirig.common.wifi.feitcsi import FeitCsiDecoder
 from csirig.common.wifi.intel5300 import Intel5300Decoder
 from csirig.common.wifi.nexmon import NexmonUdpDecoder
+from csirig.common.wifi.number_lines import read_number_lines
 from csirig.common.wifi.packets import DAMAGED, show_address
 from csirig.common.wifi.pcap import NexmonPcapDecoder
 from csirig.common.wifi.tones import bonded_centre_hz, sender_turns
@@ -73,13 +76,12 @@ def test_a_stream_that_ends_early_loses_only_its_last_packet(name, end):
 
 @every_format
 @seeded
-@given(row=st.integers(1, 6), at=shares, lost=st.integers(4, 200), splits=st.lists(shares, max_size=4))
+@given(row=st.integers(1, 6), at=shares, lost=st.integers(6, 200), splits=st.lists(shares, max_size=4))
 def test_lost_bytes_give_no_wrong_packet_and_spare_those_far_away(name, row, at, lost, splits):
+    """Fewer bytes could all be digits of one number, whose loss no line shows."""
     records = STREAMS[name][1]
     first = sum(map(len, records[:row])) + int(at * (len(records[row]) - 1))
     stream = b"".join(records)
-    if "csi" in name and name != "feitcsi":  # digits that are lost within one number leave no trace
-        lost += 2
     assert set(numbers_of(name, stream[:first] + stream[first + lost :], splits)) >= set(range(8)) - {
         *range(row - 1, row + 2)
     }
@@ -138,6 +140,21 @@ def test_two_logs_may_be_joined(name):
 def test_an_esp32_line_that_no_board_prints_is_dropped(old, new):
     line, decoder = esp32_line(np.full(64, 5 + 5j), 1, firmware="csi-tool"), Esp32Decoder()
     assert len(decode(decoder, line + line.replace(old, new, 1))) == 1 and decoder.dropped[DAMAGED] == 1
+
+
+@seeded
+@given(
+    st.lists(
+        st.one_of(st.text("-0123456789, x", max_size=9), st.lists(st.integers(-(10**6), 10**6)).map(str))
+    )
+)
+def test_lists_of_numbers_are_read_as_printf_wrote_them_or_not_at_all(texts):
+    texts = [text.strip("[]") for text in [*texts, "0 -7 42 -42 128 -128 -32768 10000"]]
+    numbers, firsts, counts = read_number_lines([text.encode() for text in texts])
+    for text, first, count in zip(texts, firsts, counts, strict=True):
+        words = re.split(", ?| ", text)
+        printed = all(re.fullmatch("0|-?[1-9][0-9]{0,4}", word) for word in words)
+        assert numbers[first : first + count].tolist() == (list(map(int, words)) if printed else [])
 
 
 def test_esp32_lines_come_among_chatter_as_terminals_save_them():
@@ -216,18 +233,20 @@ def test_nexmon_finds_the_packet_within_a_wide_channel(name, centre, width_mhz, 
     tones, rng = fft_order(256) - centre, np.random.default_rng(0)
     values = echo(tones, width_mhz) * only(tones, 1 + (width_mhz > 20), last) * 10 + rng.integers(-3, 4, 256)
     values[:3] = 8000  # the firmware's status
-    kind, csi = as_served(NexmonUdpDecoder(), nexmon_datagram(values, chanspec=0xE12A))
+    kind, csi = as_served(NexmonUdpDecoder(), with_lengths(nexmon_datagram(values, chanspec=0xE12A)))
     assert kind.name.startswith(name) and (len(kind.tones), kind.centre_hz) == (count, centre_mhz * 1e6)
     assert_one_echo(kind, csi)
 
 
 def test_nexmon_takes_the_chip_from_the_user_and_refuses_a_wrong_one():
     datagram = nexmon_datagram(rippled(np.random.default_rng(0), (64,), 2000), chip=0x6A)
-    unnamed = datagram[:16] + b"\x34\x12" + datagram[18:]
+    unnamed = with_lengths(datagram[:16] + b"\x34\x12" + datagram[18:])
     assert not decode(decoder := NexmonUdpDecoder(), unnamed) and "--chip" in next(iter(+decoder.dropped))
     assert len(decode(NexmonUdpDecoder("4366c0"), unnamed)) == 1
     assert not decode(NexmonUdpDecoder("43455c0"), unnamed) and not decode(NexmonUdpDecoder("4358"), unnamed)
-    assert not decode(NexmonUdpDecoder(), datagram[:-1], datagram + b"0", b"", b"\0" + datagram[1:])
+    assert not decode(
+        NexmonUdpDecoder(), with_lengths(datagram[:-1], datagram + b"0", b"", b"\0" + datagram[1:])
+    )
 
 
 def test_a_pcap_may_hold_other_traffic_and_another_byte_order():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from esp32_lab import esp32_lab, esp32_rig, packets_of
-from wifi_streams import nexmon_datagram
+from wifi_streams import nexmon_datagram, with_lengths
 
 from csirig.common import clock
 from csirig.common.errors import DeviceError, InputError
@@ -54,7 +54,7 @@ def test_a_reboot_is_a_restart_and_a_damaged_stamp_is_not(uptime_s):
 
 def test_datagrams_that_waited_in_the_socket_are_as_old_as_its_last_empty_moment():
     receiver = Receiver(NexmonUdpDecoder)
-    datagrams = [nexmon_datagram(np.full(64, 9 + n), sequence=n) for n in range(5)]
+    datagrams = [with_lengths(nexmon_datagram(np.full(64, 9 + n), sequence=n)) for n in range(5)]
     for datagram in datagrams[:2]:
         receiver.take(Piece(datagram, 10 * MS, 5 * MS))
     ((sender, kind),) = receiver.tally

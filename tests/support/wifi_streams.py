@@ -79,6 +79,10 @@ def nexmon_datagram(values, *, sender=SENDER, sequence=0, chain=0, stream=0, cha
     )
 
 
+def with_lengths(*datagrams):
+    return b"".join(len(each).to_bytes(2) + each for each in datagrams)
+
+
 def pcap_record(payload, unix_us):
     ip = struct.pack(">BBHHHBBH4s4s", 0x45, 0, 28 + len(payload), 1, 0, 1, 17, 0, b"\n" * 4, b"\xff" * 4)
     frame = (

@@ -22,7 +22,7 @@ DECODERS: dict[str, Callable[[str | None], Decoder]] = {
     "feitcsi": lambda chip: FeitCsiDecoder(),
     "intel5300": lambda chip: Intel5300Decoder(),
 }
-READ_BYTES = 1 << 19  # what is made of so many stays in the processor's cache
+TEXT_BYTES, BINARY_BYTES = 1 << 19, 1 << 21  # decoded at once; these sizes are the quickest
 LONGEST_WRAPPED_US = (
     60_000_000  # a clock that falls has wrapped if it was this near its end; else it restarted
 )
@@ -34,13 +34,13 @@ def is_wifi(format: str) -> TypeGuard[WifiFormat]:
 
 
 def read_log(path: Path, decoder: Decoder) -> Iterator[Packets]:
+    is_text = isinstance(decoder, Esp32Decoder)
     try:
         with path.open("rb") as file:
             # PowerShell saves redirected text as UTF-16.
-            wide = file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-            while data := file.read(READ_BYTES):
-                is_text = wide and isinstance(decoder, Esp32Decoder)
-                yield from decoder.feed(data.replace(b"\0", b"") if is_text else data)
+            wide = is_text and file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            while data := file.read(TEXT_BYTES if is_text else BINARY_BYTES):
+                yield from decoder.feed(data.replace(b"\0", b"") if wide else data)
         yield from decoder.finish()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
