@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array
-from ..dsp.features import TINY, AntennaSets, Band
+from ..dsp.features import TINY, AntennaSets, Band, squared
 from ..dsp.local_fit import wavelength_mm
 from ..findings import GOOD, NEVER_THE_CHANNEL, Finding
 from ..radio_traits import RadioTraits
@@ -16,6 +16,7 @@ from .radio import Capture, SignalChecks, reduce_frame
 __all__ = ["NEVER_THE_CHANNEL", "Finding", "SampleChecker"]
 
 RETAKE_CHANGE = 1e-3  # share of the power by which two captures of one channel may differ, noise apart
+WELL_HELD, CLEAR_SNR = 0.97, 30  # share of the signal that the shapes hold; the SNR that is needed to tell
 
 
 class _Verdict(NamedTuple):
@@ -47,7 +48,24 @@ class _UserChecks:
         self.verdicts: list[_Verdict] = []  # the last two
         self._echoes_fill_band = False  # so that no delay is free to measure the noise at
         self._learned = False
+        self.first_here: tuple[list[float], Array] | None = None  # a place, and its CSI less its delay
         self._applicable = ~GOOD if still_room else ~Finding.BREAK
+
+    def with_steady_delay(self, capture: Capture, csi: Array, place_mm: list[float], band: Band) -> Capture:
+        """A Wi-Fi sender with several antennas delays each differently, so the band shows no one mean delay.
+
+        The least change then moves the delay that is taken out. So such captures at one place share theirs.
+        """
+        signal = (capture.power - capture.noise) * capture.values
+        if not (CLEAR_SNR < capture.snr < math.inf and capture.energy < WELL_HELD * signal):
+            return capture
+        if not self.first_here or self.first_here[0] != place_mm:
+            self.first_here = place_mm, band.untilted(csi[None])
+            return capture
+        aligned = band.aligned(csi[None], self.first_here[1])
+        shapes = band.project_like(aligned, np.ones_like(aligned))[0][0]
+        energies = squared(shapes).sum(0)
+        return capture._replace(shapes=shapes, antenna_energy=energies, energy=float(energies.sum()))
 
     def screen(self, capture: Capture) -> _Verdict:
         """What the radio's checks say."""
@@ -105,8 +123,11 @@ class SampleChecker:
     def judge(self, csi: Array, positions_mm: Array, overload: bool = False) -> list[Finding]:
         """Of (tables, antennas, subcarriers) taken at (tables, 2). A table at NaN is skipped."""
         band = self._band or Band.even(csi.shape[-1])
-        captures = reduce_frame(np.ascontiguousarray(csi, np.complex64), band, overload)
-        users, places_mm = self._users, positions_mm.tolist()
+        csi, users, places_mm = np.ascontiguousarray(csi, np.complex64), self._users, positions_mm.tolist()
+        captures = reduce_frame(csi, band, overload)
+        if self._follows_tables and self._still_room:
+            each = zip(users, captures, csi, places_mm, strict=True)
+            captures = [user.with_steady_delay(capture, own, at, band) for user, capture, own, at in each]
         screened = {
             table: user.screen(capture)
             for table, (user, capture, (x, y)) in enumerate(zip(users, captures, places_mm, strict=True))
@@ -158,7 +179,7 @@ class SampleChecker:
         """Forget the neighbours, but not the limits: after homing or a detour."""
         for user in self._users:
             user.track.restart()
-            user.verdicts = []
+            user.verdicts, user.first_here = [], None
 
     def restart_radio(self) -> None:
         """Forget the levels too: in a new epoch the gains may differ."""

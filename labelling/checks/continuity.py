@@ -30,6 +30,7 @@ RETAKES = 3  # at one place, after which the user counts as parked
 LEAST_CHANGE = (
     0.02  # share of the power by which any sample may differ from the last, before limits are known
 )
+SCATTER = 10  # times its usual change at rest by which a radio's captures at one place may differ
 LEAST_RESIDUAL = 2e-5  # share of the power; keeps limits sane where there is next to no noise
 LEAST_STRIDE = 2e-4  # share of the power by which a step must change the CSI to be measured
 MOST_STRIDE = 0.5  # that is learned; a step that noise hides has a logarithm without bounds
@@ -67,6 +68,7 @@ class _Judged(NamedTuple):
     kind: _Kind | None = None
     log_residual: float = 0.0
     stride: float | None = None  # log of the step as the CSI gives it, over the commanded one
+    change_at_rest: float | None = None  # share of the power
 
 
 class _Fit(NamedTuple):
@@ -126,6 +128,7 @@ class Continuity:
         self._log_baseline: float | None = None
         self._usual_energy = 0.0
         self.jumped: list[int] = []  # the antenna of the latest JUMPING_ANTENNA finding
+        self._change_at_rest = Learned(math.inf, 0, HISTORY * 3)
         self.restart()
 
     def restart(self) -> None:
@@ -184,7 +187,9 @@ class Continuity:
             for sine, energy in zip(apart, energies, strict=True)
         ]
         stride = self._stride(steps, less_noise)
-        self._judged = _Judged(stop, self._judged.before, kind, log_residual, stride)
+        at_rest = less_noise[-1] if step < SAME_PLACE else None
+        scatter = 0 if at_rest is None else SCATTER * self._change_at_rest.mean * energies[-1]
+        self._judged = _Judged(stop, self._judged.before, kind, log_residual, stride, at_rest)
 
         if self._jumps(stop.shapes, fit, noise):
             self.jumped = [int(fit.misses.argmax())]
@@ -192,7 +197,7 @@ class Continuity:
         # No wave turns faster than once a wavelength.
         possible = (2 * (2 * math.pi * step) ** 2 + LEAST_CHANGE) * max(self._usual_energy, energies[-1])
         broken = (
-            (noise > 0 and apart[-1] * energies[-1] > possible + 10 * all_noise)
+            (noise > 0 and apart[-1] * energies[-1] > max(possible, scatter) + 10 * all_noise)
             or self._residuals[kind].exceeded_by(log_residual - (self._log_baseline or 0))
             or (
                 stride is not None
@@ -239,6 +244,8 @@ class Continuity:
         self._usual_energy += 0.05 * (judged.stop.energy - self._usual_energy)
         if judged.kind is None:
             return
+        if judged.change_at_rest is not None and not broken:
+            self._change_at_rest.learn(judged.change_at_rest)
         if self._log_baseline is None:
             self._log_baseline = judged.log_residual
         residuals = self._residuals[judged.kind]
