@@ -5,7 +5,9 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Polygon
+from matplotlib.text import Text
 
+from .fonts import families_for
 from .records import Setup
 
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
@@ -23,11 +25,22 @@ def plain(text: str) -> str:
     return text.replace("$", r"\$")
 
 
+class _Figure(Figure):
+    """Users' names may be in any script. A letter that no font of this computer has becomes a "?"."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        for text in self.findobj(Text):
+            if not (written := text.get_text()).isascii():
+                shown = "".join(c if c.isascii() or families_for(c) else "?" for c in written)
+                text.set(text=shown, fontfamily=families_for(shown.replace("\n", "")))
+        super().savefig(*arguments, **options)
+
+
 def new_figure(
     rows: int = 1, columns: int = 1, *, size_in: tuple[float, float] = (6.4, 4.8), **subplots: Any
 ) -> tuple[Figure, Any]:
     """A figure and its axes, as `pyplot.subplots` gives them. Save it with `figure.savefig`."""
-    figure = Figure(figsize=size_in, dpi=130, layout="constrained")
+    figure = _Figure(figsize=size_in, dpi=130, layout="constrained")
     axes = figure.subplots(rows, columns, **subplots)
     for each in figure.axes:
         each.spines[["top", "right"]].set_visible(False)

@@ -1,5 +1,6 @@
 """The data card's picture of one dataset: set-up, coverage, split and quality."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from .quality import QualitySummary
 
 CELLS = 600  # along the coverage map: more than it has pixels
 MOST_WALKS = 8
+MOST_CLOSE_UPS = 4
+SMALL_SHARE = 0.2  # of the width of all samples; the areas of tables that take less get close-ups
 SPLIT_COLOURS = ("#b9d3e6", colour(1), colour(0), "#bbbbbb")
 
 
@@ -25,7 +28,10 @@ def draw_part(path: Path, part: Part, survey: QualitySummary) -> None:
     simulated = " (simulated)" if part.setup.source == "simulated" else ""
     figure.suptitle(plain(part.name + simulated))
     _draw_coverage(room, part)
-    _draw_power(power, survey)
+    if boxes_mm := _small_areas(part):
+        _draw_close_ups(power, part, survey, boxes_mm)
+    else:
+        _draw_power(power, survey)
     levels.plot(decibels(survey.power.mean(axis=0)), "o", markersize=3)
     levels.set(title="Mean power of each antenna", xlabel="antenna", ylabel="dB, arbitrary reference")
     levels.locator_params(axis="x", integer=True)
@@ -87,3 +93,34 @@ def _draw_power(axes: Any, survey: QualitySummary) -> None:
     axes.figure.colorbar(dots, ax=axes, label="dB, arbitrary reference", shrink=0.8)
     axes.set(title="Mean received power", xlabel="x (mm)", ylabel="y (mm)")
     axes.set_aspect("equal", adjustable="datalim")
+
+
+def _small_areas(part: Part) -> dict[int, Array]:
+    """The low and the high corner of the first tables' samples, if they would be specks on one map."""
+    ends_mm = defaultdict[int, list[Array]](list)
+    for labels in part.blocks():
+        for table in np.unique(labels["table"]).tolist():
+            own_mm = labels["position_mm"][labels["table"] == table, :2]
+            ends_mm[table] += [own_mm.min(axis=0), own_mm.max(axis=0)]
+    boxes_mm = {
+        table: np.array([np.min(ends, 0), np.max(ends, 0)]) for table, ends in sorted(ends_mm.items())
+    }
+    widest_mm = max(np.ptp(box_mm, axis=0).max() for box_mm in boxes_mm.values())
+    is_small = 1 < widest_mm < SMALL_SHARE * np.ptp(part.ends("position_mm")[:, :2], axis=0).max()
+    return dict(list(boxes_mm.items())[:MOST_CLOSE_UPS]) if is_small else {}
+
+
+def _draw_close_ups(place: Any, part: Part, survey: QualitySummary, boxes_mm: dict[int, Array]) -> None:
+    """The mean received power on each of these tables, where the axes `place` were."""
+    figure, cells = place.figure, place.get_subplotspec().subgridspec((len(boxes_mm) + 1) // 2, 2)
+    place.remove()
+    xy_mm, levels_db = survey.positions_mm[:, :2], decibels(survey.power.mean(axis=1))
+    for cell, (table, (low_mm, high_mm)) in zip(cells, boxes_mm.items(), strict=False):
+        own, axes = ((xy_mm >= low_mm) & (xy_mm <= high_mm)).all(axis=1), figure.add_subplot(cell)
+        dots = axes.scatter(*xy_mm[own].T, _dot_area(3 * own.sum() + 1), levels_db[own], marker="s", lw=0)
+        figure.colorbar(dots, ax=axes, shrink=0.7).ax.tick_params(labelsize=8)
+        axes.set_title(
+            f"{plain(part.setup.tables[table].name)}\nmean power (dB), by x and y (mm)", fontsize=9
+        )
+        axes.set_aspect("equal", adjustable="datalim")
+        axes.tick_params(labelsize=8)
