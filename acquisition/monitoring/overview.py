@@ -13,6 +13,7 @@ from ...labelling.curation import remarks
 from ...labelling.curation.claims import TITLES, Check
 from ...labelling.curation.history import INCIDENTS
 from ...labelling.curation.judgement import Verdict, judge
+from ...labelling.curation.wording import capitalised, table_named_once
 from ...labelling.records import LIVE
 from ...labelling.store.metadata import Metadata
 from ..engine.control import RunStatus
@@ -22,6 +23,7 @@ from .charts import Timeline, chart, heat_maps
 from .room_map import RoomMap
 
 WEAK_DB, DEAD_DB = -15, -25  # against the median antenna
+HUNG_S = 900  # far longer than a homing or the closing of a store
 LEAST_OFFSET_AXIS_MM = 0.5  # so that noise does not look like drift
 KILLED, STOPPED = "killed", "stopped"  # a run cannot store the first, and stores the second as its ending
 EVENT_TONES: dict[str, str] = {
@@ -66,13 +68,14 @@ class Overview:
             _without_repeats(metadata.references()),
         )
         self.is_import = judgement.inputs.origin == "import"
+        suspect_ids = [each for audit in judgement.inputs.audits.values() for each in audit["suspect_ids"]]
         self.room = RoomMap(
             setup,
             lambda: metadata.label_blocks(*LIVE),
             totals.rejected,
             totals.retaken,
             metadata.arrays("plan"),
-            [each for audit in judgement.inputs.audits.values() for each in audit["suspect_ids"]],
+            {"unconfirmed": totals.unconfirmed["sample_id"], "suspect": suspect_ids},
         )
         self.incidents = [(text, EVENT_TONES[kind]) for kind, text in judgement.incidents.items()]
 
@@ -126,7 +129,11 @@ class Overview:
         # The status is seconds old, and the judgement may be minutes old.
         for now, judged in zip(live.tables, judgement.tables, strict=False) if live else ():
             if now.lost and not judged.lost:
-                found.append(("bad", f"Table {now.name} is lost: {now.lost}"))
+                found.append(("bad", capitalised(table_named_once(f"table {now.name} is lost: {now.lost}"))))
+        if live and live.state == "room-changed":
+            found.append(("warn", "The room has changed, so the run waits."))
+        elif live and live.stalled_s > HUNG_S:
+            found.append(("bad", f"The run has made no progress for {live.stalled_s / 60:.0f} minutes."))
         return found + [
             ("warn", each.sentence) for each in remarks.warnings(judgement) if each.topic == "fault"
         ]

@@ -44,10 +44,17 @@ def shortened(name: str, letters: int = 24) -> str:
 def _with_code(text: str) -> Markup:
     """Commands stand between backticks. One that ends its text, after a colon, gets a line of its own."""
     parts = re.split(r"`([^`]+)`", text)
-    marked = [Markup("<code>%s</code>") % part if n % 2 else part for n, part in enumerate(parts)]
-    if len(parts) > 1 and not parts[-1] and parts[-3].endswith(": "):
-        marked[-2] = Markup('<code class="command">%s</code>') % parts[-2]
-    return Markup().join(marked)
+    last_stands_alone = len(parts) > 1 and not parts[-1] and parts[-3].endswith(": ")
+    return Markup().join(
+        _code(part, alone=last_stands_alone and n == len(parts) - 2) if n % 2 else part
+        for n, part in enumerate(parts)
+    )
+
+
+def _code(command: str, *, alone: bool) -> Markup:
+    """Options are marked, so that no line breaks within their hyphens."""
+    words = (Markup("<kbd>%s</kbd>") % word if word.startswith("--") else word for word in command.split(" "))
+    return Markup('<code class="command">%s</code>' if alone else "<code>%s</code>") % Markup(" ").join(words)
 
 
 def _shell_word(value: object) -> str:

@@ -4,10 +4,11 @@ Each table's ground is divided into square cells. An area that is small in the r
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 from rich.cells import cell_len
 
 from ...common.arrays import XY, Array
@@ -23,7 +24,7 @@ SPOT_MM = 1  # a user whose samples lie within this stood still
 CELLS = 64  # along an area
 # A cell that lacks even one sample is plainly paler than a full one.
 SHARES, OPACITIES = (1e-9, 0.2, 0.6, 1), (0.22, 0.38, 0.58, 0.92)
-MARKS = ("flagged", "retaken", "rejected", "suspect")  # each is drawn over those before it
+MARKS = ("unconfirmed", "flagged", "retaken", "rejected", "suspect")  # each is drawn over those before it
 
 
 @dataclass(frozen=True)
@@ -87,25 +88,30 @@ class RoomMap:
         rejected: Array,
         retaken: Array,
         plan: dict[str, Array] | None,
-        suspect_ids: Collection[int] = (),
+        marked_ids: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         """Each call of `live` gives LABELS in blocks, and `retaken` is a mask of the `rejected` LABELS.
 
         `plan` holds a Plan's `targets_mm` and `wanted`. Without it, only what was measured is drawn.
+        `marked_ids` has the "unconfirmed" and the "suspect" samples.
         """
         outlines_mm = [np.reshape(table.outline_mm, (-1, 2)) for table in setup.tables]
         tables = range(len(outlines_mm))
         if plan and all(map(len, outlines_mm)):
             planned_mm = [plan["targets_mm"][plan["wanted"][:, table], table] for table in tables]
-            cells = [_Cells(_box(planned_mm[t]), setup.step_mm, outlines_mm[t]) for t in tables]
+            cells = [
+                _Cells(_box(planned_mm[t]), setup.step_mm or _pitch_mm(planned_mm[t]), outlines_mm[t])
+                for t in tables
+            ]
             planned = [cells[table].count(planned_mm[table]) for table in tables]
         else:
-            cells = [_Cells(box_mm, setup.step_mm, None) for box_mm in _boxes(live(), len(tables))]
+            cells = _cells_around(live(), setup)
             planned = [each.counts["measured"] for each in cells]
         for labels in live():
             _count(cells, "measured", labels)
             _count(cells, "flagged", labels[labels["flags"] > 0])
-            _count(cells, "suspect", labels[np.isin(labels["sample_id"], list(suspect_ids))])
+            for mark, ids in (marked_ids or {}).items():
+                _count(cells, mark, labels[np.isin(labels["sample_id"], ids)])
         _count(cells, "retaken", rejected[retaken])
         _count(cells, "rejected", rejected[~retaken])
 
@@ -116,7 +122,7 @@ class RoomMap:
         self.antennas = self._distinct(antennas_mm, 4)
         self.walks = {name: self._points(path_mm) for name, path_mm in walks_mm.items()}
         names = [table.name for table in setup.tables]
-        grounds = [self.place(o if len(o) else c.corners_mm) for o, c in zip(outlines_mm, cells, strict=True)]
+        grounds = [self.place(np.vstack([outlines_mm[t], cells[t].corners_mm])) for t in tables]
         texts = _fitting(names, grounds)
         self.numbered = texts is None  # the tables carry numbers from 1, as their names do not fit
         labels = _set_apart(texts or [str(table + 1) for table in tables], grounds, inside=self.numbered)
@@ -138,6 +144,10 @@ class RoomMap:
     @property
     def marks(self) -> list[str]:
         return [mark for mark in MARKS if any(mark in area.marks for area in self.areas)]
+
+    @property
+    def has_partial_cells(self) -> bool:
+        return any(opacity < OPACITIES[-1] for area in self.areas for opacity, _ in area.layers)
 
     def _fit(self, points_mm: Array) -> None:
         points_mm = points_mm[np.isfinite(points_mm).all(1)]
@@ -199,12 +209,23 @@ def _box(points_mm: Array) -> Array:
     return np.array([(end(x_mm), end(y_mm)) for end in (np.min, np.max) if len(x_mm)]).reshape(-1, 2)
 
 
-def _boxes(blocks: Iterable[Array], tables: int) -> list[Array]:
-    boxes_mm = [np.empty((0, 2))] * tables
+def _pitch_mm(points_mm: Array) -> float | None:
+    """Of points on a square grid that nobody has declared, as in an import. None if they are not."""
+    gaps_mm = np.concatenate([np.diff(np.unique(each.round(2))) for each in points_mm.T])
+    return float(gaps_mm.mean()) if len(gaps_mm) > 2 and np.ptp(gaps_mm) < 0.02 else None
+
+
+def _cells_around(blocks: Iterable[Array], setup: Setup) -> list[_Cells]:
+    """For each table, in the room's coordinates."""
+    tables = range(len(setup.tables))
+    boxes_mm, steps_mm = [np.empty((0, 2)) for _ in tables], [setup.step_mm for _ in tables]
     for labels in blocks:
-        own_mm = (labels["position_mm"][labels["table"] == table, :2] for table in range(tables))
-        boxes_mm = [_box(np.vstack(pair)) for pair in zip(boxes_mm, own_mm, strict=True)]
-    return boxes_mm
+        for table in tables:
+            own_mm = labels["position_mm"][labels["table"] == table, :2]
+            if not len(boxes_mm[table]):
+                steps_mm[table] = setup.step_mm or _pitch_mm(own_mm)
+            boxes_mm[table] = _box(np.vstack([boxes_mm[table], own_mm]))
+    return [_Cells(boxes_mm[table], steps_mm[table], None) for table in tables]
 
 
 def _fitting(names: list[str], grounds: list[Array]) -> list[str] | None:

@@ -1,12 +1,12 @@
 """The runs that recorded a dataset and how each ended, from the events that they stored."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..store.lock import is_held
 from ..store.metadata import Metadata
+from .wording import table_named_once
 
 RELEASED = "released"  # the event of a person's `csirig clear`
 _KINDS = ("started", "ended", "failed", "safety-stop", "table-lost", RELEASED)
@@ -60,9 +60,7 @@ def runs_of(metadata: Metadata) -> list[PastRun]:
 
 def _note(run: PastRun, event: dict[str, Any]) -> None:
     if event["kind"] == "table-lost":
-        run.lost[event["table"]] = re.sub(
-            r"^(table .+) is given up: \1: ", r"\1 is given up: ", event["message"]
-        )
+        run.lost[event["table"]] = table_named_once(event["message"])
     elif event["kind"] == RELEASED:
         run.released = True
     else:

@@ -20,7 +20,7 @@ from ..store import layout
 from ..store.metadata import Metadata
 from ..takes import Take
 from . import remarks
-from .claims import TITLES, Check, check_audit, check_claim, is_audited, suspects_left, worst_of
+from .claims import NO_SAMPLES, TITLES, Check, check_audit, check_claim, is_audited, suspects_left, worst_of
 from .history import INCIDENTS, PastRun
 from .inputs import Inputs, read_dataset, read_export
 from .steps import Step, steps_for
@@ -287,11 +287,16 @@ def judge(dataset: str | PathLike[str] | Metadata, damage: Sequence[str] | None 
     rejected_ids = set[int](inputs.totals.rejected["sample_id"].tolist())
     tables = [_judge_table(inputs, index, rejected_ids) for index in range(len(inputs.setup.tables))]
     used = [table for table in tables if table.counts.planned or table.counts.recorded] or tables
+    counts = reduce(add, (table.counts for table in tables))
+    claims = {claim: worst_of({table.name: table.claims[claim] for table in used}) for claim in Claim}
+    if not counts.recorded:  # a check of the rig may have passed, but it says nothing of any label yet
+        passed = [claim for claim, check in claims.items() if check.result == Result.PASSED]
+        claims |= dict.fromkeys(passed, Check(Result.CANNOT_TELL, NO_SAMPLES))
     return Judgement(
         inputs,
         tables,
-        reduce(add, (table.counts for table in tables)),
-        {claim: worst_of({table.name: table.claims[claim] for table in used}) for claim in Claim},
+        counts,
+        claims,
         worst_of({table.name: table.audit for table in used}),
         uncertainty_of(inputs.totals.tables),
         inputs.totals.flags(),

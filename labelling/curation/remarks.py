@@ -1,18 +1,21 @@
 """What a judgement says to people: its problems and its warnings."""
 
+from collections import Counter
 from collections.abc import Iterator
+from itertools import compress
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ..evidence import Result
 from ..exchange.outdated import import_fault
 from .claims import NO_SAMPLES, TITLES
-from .wording import capitalised, counted, first_sentence, in_text, listed, sentence, some_of
+from .wording import capitalised, counted, first_sentence, in_text, listed, printable, sentence
 
 if TYPE_CHECKING:
     from .judgement import Judgement
 
 MOST_DAMAGE = 5  # files that are named; `csirig verify` names them all
-MOST_TABLES = 4
+MOST_TABLES = 2
+MOST_LETTERS = 80  # of a reason
 ENDINGS = {
     "killed": "The last run was killed.",
     "failed": "The last run failed:",
@@ -49,11 +52,7 @@ def problems(judgement: "Judgement") -> Iterator[Remark]:
     if counts.missing:
         yield _missing(judgement)
     if lost := {table.name: sentence(capitalised(table.lost)) for table in judgement.tables if table.lost}:
-        names = some_of(list(lost))
-        brief = f"tables {names} are lost" if len(lost) > 1 else f"table {names} is lost"
-        causes = list(lost.values())
-        told = causes if len(lost) < MOST_TABLES else [f"{capitalised(brief)}.", causes[0]]
-        yield Remark("fault", brief, " ".join(told))
+        yield _lost(lost)
     if judgement.owes_audit and not counts.missing:
         yield Remark(
             "progress", "the final audit has not run", "The final audit has not run, so labels may be wrong."
@@ -66,20 +65,36 @@ def problems(judgement: "Judgement") -> Iterator[Remark]:
         yield Remark(topic, in_text(ending).rstrip(".:"), told)
 
 
+def _lost(causes: dict[str, str]) -> Remark:
+    """`causes` are sentences, by table."""
+    names, told = list(causes), list(causes.values())
+    if len(names) > MOST_TABLES:
+        return Remark("fault", f"{len(names)} tables are lost", f"{len(names)} tables are lost. {told[0]}")
+    brief = f"tables {listed(names)} are lost" if names[1:] else f"table {names[0]} is lost"
+    return Remark("fault", brief, " ".join(told))
+
+
 def _missing(judgement: "Judgement") -> Remark:
     counts = judgement.counts
     waiting = f", of which {counts.unconfirmed:,} unconfirmed" if counts.unconfirmed else ""
-    brief = f"{counts.missing:,} missing{waiting}"
     lacking = [
         f"{each.name} lacks {each.counts.missing:,}" for each in judgement.tables if each.counts.missing
     ]
-    if len(lacking) > MOST_TABLES:
-        lacking[MOST_TABLES - 1 :] = [f"{len(lacking) - MOST_TABLES + 1} more tables lack some"]
-    told = f"{counted(counts.missing, 'sample')} missing{waiting}"
-    told += f": {listed(lacking)}." if len(judgement.tables) > 1 else "."
-    if left := counts.rejected - counts.retaken:
-        told += f" Rejected and not retaken: {left:,}."
-    return Remark("progress", brief, told)
+    where = f", on {len(lacking)} tables" if len(lacking) > MOST_TABLES else f": {listed(lacking)}"
+    told = f"{counted(counts.missing, 'sample')} missing{waiting}{where if judgement.tables[1:] else ''}."
+    if counts.rejected > counts.retaken:
+        told += f" Rejected and not retaken: {_still_rejected(judgement)}."
+    return Remark("progress", f"{counts.missing:,} missing{waiting}", told)
+
+
+def _still_rejected(judgement: "Judgement") -> str:
+    """Their count, and their commonest reason."""
+    reasons = Counter(compress(judgement.inputs.reasons, ~judgement.totals.retaken))
+    ((reason, _),) = reasons.most_common(1)
+    reason = printable(reason if len(reason) <= MOST_LETTERS else f"{reason[:MOST_LETTERS]}...")
+    return (
+        f"{reasons.total():,} ({'the commonest reason: ' * (len(reasons) > 1)}{reason or 'no reason given'})"
+    )
 
 
 def warnings(judgement: "Judgement") -> Iterator[Remark]:
@@ -89,8 +104,8 @@ def warnings(judgement: "Judgement") -> Iterator[Remark]:
     if counts.gaps:
         gaps = counted(counts.gaps, "gap")
         yield Remark("fault", gaps, f"{gaps}: samples that were missed in their time slot.")
-    if inputs.origin == "import" and counts.rejected and not counts.missing:
-        told = f"The import rejected {counted(counts.rejected, 'sample')} of its source."
+    if inputs.origin == "import" and counts.rejected > counts.retaken and not counts.missing:
+        told = f"Samples of the source that the import rejected: {_still_rejected(judgement)}."
         yield Remark("fault", f"{counts.rejected:,} rejected", told)
     if not counts.recorded:
         return

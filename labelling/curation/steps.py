@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from ..evidence import Claim, Result
 from ..exchange.outdated import import_fault
 from .claims import TITLES
-from .wording import in_text, listed, some_of
+from .remarks import MOST_TABLES
+from .wording import in_text, listed
 
 if TYPE_CHECKING:
     from .judgement import Judgement
@@ -47,7 +48,8 @@ def _on_the_rig(judgement: "Judgement") -> Iterator[Step]:
     ]:
         yield Step(f"Mend what made the check of {listed(failed)} fail.")
     if lost := [table.name for table in judgement.tables if table.lost]:
-        yield Step(f"Repair {some_of(lost)}, then test the rig: {_on_rig(judgement, 'doctor')}")
+        named = listed(lost) if len(lost) <= MOST_TABLES else "the lost tables"
+        yield Step(f"Repair {named}, then test the rig: {_on_rig(judgement, 'doctor')}")
 
 
 def _on_the_dataset(judgement: "Judgement") -> Iterator[Step]:

@@ -73,7 +73,7 @@ class Totals:
     """`confirmed` gives LABELS in blocks; the others are LABELS."""
 
     def __init__(self, setup: Setup, rejected: Array, provisional: Array, confirmed: Iterable[Array]) -> None:
-        self._setup, self.rejected, self._provisional = setup, rejected, provisional
+        self._setup, self.rejected, self.unconfirmed = setup, rejected, provisional
         self.tables = [TableTotals() for _ in setup.tables]
         self.scenarios, self.epochs = Counter[int](), Counter[int]()
         self.span_ns: tuple[int, int] | None = None
@@ -100,7 +100,7 @@ class Totals:
             planned=setup.planned,
             recorded=recorded,
             missing=max(0, setup.planned - recorded - gaps),
-            unconfirmed=int(np.count_nonzero(self._provisional["table"] == table)),
+            unconfirmed=int(np.count_nonzero(self.unconfirmed["table"] == table)),
             gaps=gaps,
             rejected=int(rejected.sum()),
             retaken=int(self.retaken[rejected].sum()),

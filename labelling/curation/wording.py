@@ -1,5 +1,6 @@
 """Numbers, names and other people's text, put into sentences."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -44,6 +45,11 @@ def sentence(text: str) -> str:
 def first_sentence(text: str) -> str:
     """Without its full stop. In csirig's messages it names the cause, and the rest gives the fix."""
     return text.partition(". ")[0].rstrip(".")
+
+
+def table_named_once(message: str) -> str:
+    """For "table t2 is lost: table t2: ...", as a driver's error begins with its table's name."""
+    return re.sub(r"^(table .+)( is [a-z ]+: )\1: ", r"\1\2", message)
 
 
 def millimetres(length_mm: float) -> str:

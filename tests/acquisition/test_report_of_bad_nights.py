@@ -25,6 +25,7 @@ from csirig.labelling.curation.judgement import judge
 from csirig.labelling.curation.rejection import Choice, reject_samples
 from csirig.labelling.curation.summary import summarise
 from csirig.labelling.curation.summary_text import describe
+from csirig.labelling.evidence import Claim, Result
 from csirig.labelling.exchange.importing import import_dataset
 from csirig.labelling.exchange.trajectory import GAPS
 from csirig.labelling.records import State, TableSetup, blank_labels
@@ -81,7 +82,9 @@ def test_the_audits_result_and_the_uncertainty_are_on_the_first_screen(tmp_path)
 def test_only_what_was_retaken_is_counted_and_drawn_as_retaken(tmp_path):
     assert marks(write_night(tmp_path / "rejected", nights.rejected)) == [{"rejected"}] * 2
     assert marks(write_night(tmp_path / "resumed", nights.resumed)) == [{"retaken"}] * 2
+    assert marks(write_night(tmp_path / "killed", nights.killed)) == [{"unconfirmed"}] * 2
     assert "Missing 7 samples Rejected 7 0 retaken" in text_of(tmp_path / "rejected")
+    assert f"not retaken: 7 (the commonest reason: {REASON})" in first_screen(tmp_path / "rejected")
 
 
 def test_a_walk_through_shows_its_scenarios_its_gaps_and_a_key_for_its_paths(tmp_path):
@@ -192,7 +195,7 @@ def test_a_scene_is_shown_as_it_was_typed_and_epochs_are_listed(tmp_path):
 
 def test_many_tables_keep_the_judgement_short_and_the_terminals_columns_straight(tmp_path):
     judgement = judge(write_night(tmp_path, nights.crowded, nights.crowded_setup(32)))
-    assert "and 2 more are lost" in judgement.line and max(map(len, judgement.problems)) < 250
+    assert "5 tables are lost" in judgement.line and max(map(len, judgement.problems)) < 250
     lines = describe(summarise(tmp_path)).splitlines()
     first = next(n for n, line in enumerate(lines) if line.startswith("table "))
     assert len({cell_len(line) for line in lines[first : first + 33]}) == 1
@@ -202,6 +205,27 @@ def test_many_tables_keep_the_judgement_short_and_the_terminals_columns_straight
 def test_a_shortened_name_fits_and_keeps_both_ends(name):
     short = shortened(name, 12)
     assert cell_len(short) <= 12 and short[:2] == name[:2] and short.endswith("-12")
+
+
+def test_a_run_that_waits_hangs_or_has_lost_a_table_says_so_at_once(tmp_path):
+    with Store.open(tmp_path, SETUP) as store:
+        nights.begin(store)
+        store.flush()
+        overview = Overview(tmp_path)
+
+    def told(**keys):
+        return [text for _, text in overview.troubles(RunStatus(name="bench", rig="bench", **keys))]
+
+    assert told() == [] and told(state="room-changed") == ["The room has changed, so the run waits."]
+    assert told(stalled_s=1200) == ["The run has made no progress for 20 minutes."]
+    assert told(tables=[{"name": "t1", "lost": "table t1: no answer"}]) == ["Table t1 is lost: no answer"]
+
+
+def test_no_claim_has_passed_before_the_first_sample(tmp_path):
+    with Store.open_existing(write_night(tmp_path, nights.begin)) as store:
+        for table in (0, 1):
+            store.record_claim(Claim.FRESH, table, Result.PASSED, "Its channel follows the table")
+    assert "? Fresh CSI" in first_screen(tmp_path)
 
 
 def add_visits(folder, visits):
@@ -234,6 +258,13 @@ def test_a_slip_limit_does_not_read_as_a_slip(tmp_path):
 def test_a_report_needs_its_folder(tmp_path):
     with pytest.raises(InputError, match="there is no folder"):
         write_report(write_night(tmp_path, nights.clean), tmp_path / "absent" / "report.html")
+
+
+def test_a_grid_that_an_import_does_not_declare_is_drawn_without_holes():
+    labels = blank_labels(20 * 12)
+    labels["position_mm"][:, :2] = 2000 + 10 * np.indices((20, 12)).reshape(2, -1).T
+    room = RoomMap(make_setup(1, step_mm=None), lambda: [labels], labels[:0], np.zeros(0, bool), None)
+    assert room.areas[0].planned == "".join(f"M0 {row}H20v1H0z" for row in range(12))
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -116,8 +116,9 @@ def test_a_shadow_on_a_distributed_array_is_no_jump_but_one_antenna_s_turn_is():
     for _ in range(12):
         judge(checker, radio.csi([(625, 625)], 930)[0], NEXT_MM)
     csi = radio.csi([(625, 625)], 930)[0]
-    csi[np.abs(csi).sum(1).argsort()[32]] *= 1j
+    csi[antenna := np.abs(csi).sum(1).argsort()[32]] *= 1j
     assert judge(checker, csi, NEXT_MM) == Finding.JUMPING_ANTENNA
+    assert checker.antennas_at_fault(0, Finding.JUMPING_ANTENNA) == {"jumping antenna": [antenna]}
 
 
 def test_an_accepted_dead_antenna_is_flagged_without_retakes_until_it_returns(row):

@@ -181,7 +181,7 @@ def crowded_setup(tables):
     )
     scene = {"notes": ["café", "实验室"], "SNR_dB": 31.5, "polarisation": "vertical"}
     setup = make_setup(tables, name="Pomiar-nocny-w-dużej-sali-北侧实验室-без-прямой-видимости", scene=scene)
-    return replace(setup, tables=entries)
+    return replace(setup, tables=entries, scenarios=setup.scenarios[:1])
 
 
 def write_night(folder, night, setup=SETUP):
@@ -210,5 +210,5 @@ def plain(text):
 
 
 def visible(page):
-    page = re.sub(r"<(style|title)>.*?</\1>|</?(code|bdi)\b[^>]*>", "", page, flags=re.DOTALL)
+    page = re.sub(r"<(style|title)>.*?</\1>|</?(code|kbd|bdi)\b[^>]*>", "", page, flags=re.DOTALL)
     return plain(re.sub(r"<[^>]+>", " ", page))

@@ -16,3 +16,5 @@ def test_the_demo_records_validates_and_draws(csirig, tmp_path):
     assert done["judgement"].startswith("Complete")
     assert done["judgement"] in csirig("info", "csirig-demo", cwd=tmp_path).stdout
     assert "Complete" in (tmp_path / done["report"]).read_text(encoding="utf-8")
+    *_, judgement, last = csirig("demo", cwd=tmp_path).stdout.splitlines()  # it has nothing left to record
+    assert judgement == done["judgement"] and last.endswith((tmp_path / done["report"]).resolve().as_uri())
