@@ -11,6 +11,7 @@ NAMES = (
     "checks",
     "geometry",
     "flying",
+    "channel_map",
     "recording",
     "soak",
     "audit",

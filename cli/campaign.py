@@ -73,7 +73,8 @@ def plan(
     planned = make_plan(campaign_file, rig_file)
     speed = station_speed(rig_file, capture_s)
     subcarriers = subcarriers or speed.subcarriers
-    cost = estimate(campaign_file, rig_file, planned, subcarriers, speed.exchange_s, speed.capture_s)
+    per_capture = subcarriers, speed.exchange_s, speed.capture_s
+    cost = estimate(campaign_file, rig_file, planned, *per_capture)
     picture = picture or Path(f"{Path(campaign).stem}-plan.png")
     draw_plan(campaign_file, rig_file, planned, picture)
     other_s = other_mode_s(campaign_file, rig_file, speed.exchange_s, speed.capture_s)
@@ -89,22 +90,32 @@ def plan(
     geometry = forecast_geometry(rig_file)
     axes = "".join(f"Geometry {line}\n" for line in geometry)
     audit = "will compare each sample with its neighbours"
+    if planned.growth:
+        audit += " in its row"
     if campaign_file.grid.points:
         audit += ", where the list has some close enough"
     else:
         audit = why_not_auditable(campaign_file.grid.step_mm, rig_file.station.carrier_hz) or audit
+    growing, most_s = "", None
+    if planned.growth:
+        most_s = estimate(campaign_file, rig_file, planned.growth.whole, *per_capture).duration_s
+        growing = (
+            f"Target   {campaign_file.grid.until_db:g} dB. These figures are for the first rows and their "
+            f"test; with every further row it would take {most_s / 3600:.2f} hours\n"
+        )
     text = (
         f"{campaign_file.name} on {rig_file.name}\n"
         f"Points   {counted(cost.stops, 'point')}, {counted(cost.samples, 'sample')} "
         f"on {counted(len(rig_file.tables), 'table')}\n"
         f"Time     {cost.duration_s / 3600:.2f} hours, of which {cost.checks_s / 60:.1f} minutes are checks\n"
-        f"Station  {speed}\n"
+        f"{growing}Station  {speed}\n"
         f"Flying   {flying}\n"
         f"Disk     {cost.disk_bytes / 1e9:.2f} GB as float32, about half as int16\n"
         f"{slips}{axes}Audit    {audit}\n"
         f"Picture  {picture}"
     )
     more = {"hours": cost.duration_s / 3600, "stepping_s": step_s, "flying_s": fly_s, "picture": picture}
+    more["longest_s"] = most_s
     checks = {"slips": [asdict(each) for each in forecasts], "geometry": geometry, "audit": audit}
     report(asdict(cost) | more | {"checks": checks, "station": asdict(speed)}, text, as_json)
 

@@ -26,6 +26,7 @@ from .fly.flyer import Flyer
 from .live_checks import LiveChecks
 from .outcome import run_outcome
 from .recorder import Recorder
+from .refinement import Refinement
 from .remaining import Remaining
 from .row_check import RowCheck
 
@@ -68,7 +69,10 @@ def run_campaign(
 def _describe(campaign: CampaignFile, rig: RigFile, plan: Plan, radio: StationFacts) -> Setup:
     grid = campaign.grid
     # The keys are there to name a difference; the digest is what decides.
-    keys = grid.model_dump(mode="json", exclude={"points", "step_mm", "order"} if grid.points else {"points"})
+    unused = {"step_mm", "order"} if grid.points else set[str]()
+    keys = grid.model_dump(mode="json", exclude={"points", "until_db", *unused})
+    if plan.growth:  # its value may change between runs
+        keys["until_db"] = "given"
     return describe_dataset(
         rig,
         radio,
@@ -76,7 +80,7 @@ def _describe(campaign: CampaignFile, rig: RigFile, plan: Plan, radio: StationFa
         {"grid": keys, "plan": plan.digest()},
         name=campaign.name,
         kind="grid",
-        step_mm=None if grid.points else grid.step_mm,
+        step_mm=None if grid.points or plan.growth else grid.step_mm,  # no check may count on close rows
         coarse_points=plan.coarse_stops,
         scene=campaign.scene,
     )
@@ -96,6 +100,10 @@ def _check_model(campaign: CampaignFile, setup: Setup) -> None:
 
 class _Campaign:
     def __init__(self, run: Run, campaign: CampaignFile, plan: Plan, accept_change: bool) -> None:
+        self._refinement = None
+        if plan.growth and campaign.grid.until_db is not None:
+            self._refinement = Refinement(run, plan.growth, campaign.grid.until_db)
+            plan = self._refinement.plan
         self._run, self._plan = run, plan
         run.fleet.add_zones(plan.floors)
         run.instrument.settle_s = campaign.motion.settle_s
@@ -124,9 +132,8 @@ class _Campaign:
         ):
             return outcome
         run.store.set_fact("audited", False)
-        if run.store.arrays("plan") is None:
-            run.store.put_arrays("plan", {"targets_mm": self._plan.targets_mm, "wanted": self._plan.wanted})
-            run.store.flush()  # the audit reads it
+        if self._refinement or run.store.arrays("plan") is None:
+            self._store_plan()
         run.hooks.call("on_start", run.watch.folder)
         with closing(self._live), closing(self._check):
             try:
@@ -151,8 +158,20 @@ class _Campaign:
                     run.start_epoch("started")
                     self._live.exchange()  # TensorFlow loads while the tables home
                 self._recovery.persist(self._record)
-            if self._live.final_audit():
+            if self._live.final_audit() and not self._grow():
                 return run.store.set_fact("audited", True)
+
+    def _grow(self) -> bool:
+        if not self._refinement or (more := self._refinement.grow()) is None:
+            return False
+        self._remaining.extend(more)
+        self._store_plan()
+        return True
+
+    def _store_plan(self) -> None:
+        plan = self._refinement.plan if self._refinement else self._plan
+        self._run.store.put_arrays("plan", {"targets_mm": plan.targets_mm, "wanted": plan.wanted})
+        self._run.store.flush()  # the audit reads it
 
     def _record(self) -> bool:
         """True when the working tables have nothing left to record or confirm; False to be called again."""
@@ -214,6 +233,10 @@ class _Campaign:
     def _refresh(self, status: RunStatus) -> None:
         for table, recorded in zip(status.tables, self._remaining.recorded, strict=True):
             table.recorded = recorded
+        for table, planned in zip(
+            status.tables, self._refinement.planned if self._refinement else (), strict=False
+        ):
+            table.planned = planned
         if status.state not in ("ended", "failed"):
             left_s = float(self._point_times_s @ self._remaining.missing.any(1))
             status.time_left_s = left_s * (self._taken_s / self._expected_s if self._expected_s else 1)

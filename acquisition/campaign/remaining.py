@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...common.arrays import Array
 from ...labelling.records import State
 from ...labelling.store.writer import Store
 from ..planning.plan import LEG_STOPS, Plan
@@ -35,6 +36,11 @@ class Remaining(Provisional):
             if len(points) >= (ends[batch] - start) / 2:
                 break
         return points
+
+    def extend(self, more: Array) -> None:
+        """The plan has grown by these (points, tables)."""
+        self.missing |= more
+        self._batch = 0
 
     def needed(self, point: int, tables: list[int]) -> list[int]:
         missing = self.missing[point].tolist()

@@ -24,11 +24,16 @@ class Grid(Settings):
     order: Literal["coarse-to-fine", "serpentine"] = "coarse-to-fine"
     points: LocalPath | None = None  # a CSV, in place of a grid
     keep_out: tuple[KeepOut, ...] = Field(default=(), max_length=MAX_ZONES)
+    until_db: float | None = Field(default=None, ge=-60, le=-10)  # the channel map's error at which to end
 
     @model_validator(mode="after")
     def _grid_or_list(self) -> Self:
         if self.points and (self.area_mm or self.table_areas_mm):
             raise ValueError("give either points or an area, not both")
+        if self.until_db is not None and (self.points or self.order == "serpentine"):
+            raise ValueError(
+                'until_db chooses the rows itself, so it goes with neither points nor "serpentine"'
+            )
         return self
 
 

@@ -92,7 +92,7 @@ def _draw_close_up(axes: Axes, plan: Plan, table: int, references: list[int], st
     points_mm, order = plan.targets_mm[points, table], points / max(len(plan) - 1, 1)
     low_mm, high_mm = points_mm.min(0), points_mm.max(0)
     side_mm = max(float((high_mm - low_mm).max()), 10)
-    if len(points) <= DOTS:
+    if len(points) <= DOTS or plan.growth:  # an image would lose some of its thin rows
         across = side_mm / step_mm + 1 if step_mm else math.sqrt(len(points))
         axes.scatter(*points_mm.T, c=order, norm=ORDER, s=min(max(110 / across, 1.5), 6) ** 2, lw=0, zorder=3)
     else:

@@ -6,14 +6,17 @@ positions form a batch.
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError
+from ...labelling.dsp.local_fit import wavelength_mm
 from ..devices.keep_out import FreeArea
 from ..rig_file import RigFile
+from . import growth
 from .campaign_file import CampaignFile
 from .point_list import read_points
 
@@ -37,6 +40,8 @@ class Plan:
     coarse_stops: int
     floors: tuple[FreeArea, ...]
     flown: bool = False  # a list of points never is
+    growth: "Growth | None" = None  # with `grid.until_db`, where this plan is only the beginning
+    sure_stops: int | None = None  # of such a campaign's whole plan: those that it measures in any case
 
     def __len__(self) -> int:
         return len(self.targets_mm)
@@ -61,9 +66,25 @@ class Plan:
         return ways
 
 
+@dataclass(frozen=True)
+class Growth:
+    whole: Plan  # every point that may come to be measured
+    role: Array  # growth.ROLE, for each of them
+
+
+@dataclass(frozen=True)
+class _Points:
+    targets_mm: Array
+    wanted: Array
+    rows: Array  # a number for each run of points that a leg should not divide
+    coarse: int
+    role: Array | None = None
+
+
 def make_plan(campaign: CampaignFile, rig: RigFile) -> Plan:
     floors = _floors(campaign, rig)
-    targets_mm, wanted, rows, coarse = (_listed if campaign.grid.points else _grid)(campaign, rig)
+    points = (_listed if campaign.grid.points else _grid)(campaign, rig)
+    targets_mm, wanted, rows = points.targets_mm, points.wanted, points.rows
     for table, floor in enumerate(floors):
         allowed = floor.allows(targets_mm[:, table])
         wanted[:, table] &= allowed
@@ -80,13 +101,27 @@ def make_plan(campaign: CampaignFile, rig: RigFile) -> Plan:
     flown = campaign.motion.mode == "fly" and not campaign.grid.points
     if not kept.all():
         targets_mm, wanted, rows = targets_mm[kept], wanted[kept], rows[kept]
-    plan = Plan(targets_mm, wanted, _leg_ends(rows), int(kept[:coarse].sum()), floors, flown)
+    plan = Plan(targets_mm, wanted, _leg_ends(rows), int(kept[: points.coarse].sum()), floors, flown)
     for table, entry in enumerate(rig.tables):
         try:
             plan.detours(table)
         except InputError as error:
             raise _zones_error(campaign, f"on table {entry.name} are in the way: {error}") from error
-    return plan
+    return plan if points.role is None else _beginning(plan, rows, points.role[kept])
+
+
+def _beginning(whole: Plan, rows: Array, role: Array) -> Plan:
+    """Its legs end with the first rows, and with their test."""
+    sure = int(np.sum((role["test"] <= 0) & (role["halvings"] == 0)))
+    starts = np.unique([0, whole.coarse_stops, sure, len(whole)]).tolist()
+    ends = np.concatenate([start + _leg_ends(rows[start:end]) for start, end in pairwise(starts)])
+    whole = replace(whole, leg_ends=ends, sure_stops=sure)
+    first = {
+        "targets_mm": whole.targets_mm[:sure],
+        "wanted": whole.wanted[:sure],
+        "leg_ends": ends[ends <= sure],
+    }
+    return replace(whole, **first, growth=Growth(whole, role))
 
 
 def _zones_error(campaign: CampaignFile, problem: str) -> InputError:
@@ -110,7 +145,7 @@ def _floors(campaign: CampaignFile, rig: RigFile) -> tuple[FreeArea, ...]:
     return floors
 
 
-def _grid(campaign: CampaignFile, rig: RigFile) -> tuple[Array, Array, Array, int]:
+def _grid(campaign: CampaignFile, rig: RigFile) -> _Points:
     """Tables keep in step, on the grid of the largest, so that neighbours see the gantries alike."""
     grid = campaign.grid
     areas = np.array(
@@ -126,22 +161,68 @@ def _grid(campaign: CampaignFile, rig: RigFile) -> tuple[Array, Array, Array, in
     last = np.floor((areas[:, 1] - areas[:, 0]) / grid.step_mm + 1e-9).astype(int)
     columns, rows = map(int, last.max(0) + 1)
     _refuse_if_too_large(campaign, "grid.step_mm", columns * rows, len(areas))
+    if grid.until_db is not None:
+        return _growing(campaign, rig, areas, last)
     lines: list[tuple[int, Array]]
     if grid.order == "serpentine":
         lines = [(row, np.arange(columns)) for row in range(rows)]
         coarse = columns * math.ceil(rows / SWEEPS)
     else:
         lines, coarse = _coarse_to_fine(columns, rows, with_lattice=campaign.motion.mode == "step")
-    x = np.concatenate([line[:: -1 if number % 2 else 1] for number, (_, line) in enumerate(lines)])
-    sizes = [len(line) for _, line in lines]
-    cells = (x, np.repeat([row for row, _ in lines], sizes))
-    targets_mm, wanted = np.empty((len(x), len(areas), 2)), np.ones((len(x), len(areas)), bool)
+    runs = _runs(lines)
+    return _Points(*_on_tables(np.concatenate(runs), areas, last, grid.step_mm), _numbered(runs), coarse)
+
+
+def _runs(lines: list[tuple[int, Array]]) -> list[Array]:
+    """The column and row, (points, 2), of each line's points. Every other line is taken backwards."""
+    return [
+        np.column_stack([line, np.full(len(line), row)]).astype(np.int32)[:: -1 if number % 2 else 1]
+        for number, (row, line) in enumerate(lines)
+    ]
+
+
+def _numbered(runs: list[Array]) -> Array:
+    return np.repeat(np.arange(len(runs)), [len(run) for run in runs])
+
+
+def _on_tables(cells: Array, areas: Array, last: Array, step_mm: float) -> tuple[Array, Array]:
+    """Targets, and which are wanted. A table that a point is too far for waits at its edge."""
+    targets_mm, wanted = np.empty((len(cells), len(areas), 2)), np.ones((len(cells), len(areas)), bool)
     for table, axis in np.ndindex(len(areas), 2):
         (low_mm, high_mm), most = areas[table, :, axis], int(last[table, axis])
-        ticks_mm = np.minimum((low_mm + np.arange(most + 1) * grid.step_mm).round(6), high_mm)
-        targets_mm[:, table, axis] = ticks_mm.take(cells[axis], mode="clip")
-        wanted[:, table] &= cells[axis] <= most
-    return targets_mm, wanted, np.repeat(np.arange(len(lines)), sizes), coarse
+        along_mm = low_mm + np.minimum(cells[:, axis], most) * step_mm
+        targets_mm[:, table, axis] = np.minimum(along_mm.round(6), high_mm)
+        wanted[:, table] &= cells[:, axis] <= most
+    return targets_mm, wanted
+
+
+def _growing(campaign: CampaignFile, rig: RigFile, areas: Array, last: Array) -> _Points:
+    """The first rows and their test; then all other rows, and the other rounds' tests."""
+    step_mm, gap_mm = campaign.grid.step_mm, growth.FIRST_GAP * wavelength_mm(rig.station.carrier_hz)
+    if step_mm > gap_mm:
+        raise campaign.error(
+            "grid.step_mm",
+            f"is too coarse for until_db: at this carrier it must be {math.floor(gap_mm)} or less",
+        )
+    if not last[:, 0].all():
+        raise campaign.error("grid.until_db", "needs rows along x, and an area is less than a step wide")
+    first = growth.first_rows(last[:, 1].tolist(), int(gap_mm / step_mm))
+    passes, columns = growth.row_passes(first), np.arange(last[:, 0].max() + 1)
+    runs = _runs([(row, columns) for rows in passes for row in rows])
+    halvings = [max(number - 1, 0) for number, rows in enumerate(passes) for _ in rows]
+    roles = [growth.roles(first, run[:, 1], own) for run, own in zip(runs, halvings, strict=True)]
+    coarse, ends_at_zero = len(first) * len(columns), len(first) % 2 == 0
+    for number in range(growth.ROUNDS):
+        diagonals = [
+            growth.places_to_test(first, own, number, from_zero=ends_at_zero == (number % 2 == 0))
+            for own in np.unique(last, axis=0)
+        ]
+        tests = (np.concatenate(diagonals) * step_mm).round(1) / step_mm
+        where = len(runs) if number else len(first)
+        runs.insert(where, tests)
+        roles.insert(where, growth.roles(first, tests[:, 1], test=number))
+    on_tables = _on_tables(np.concatenate(runs), areas, last, step_mm)
+    return _Points(*on_tables, _numbered(runs), coarse, np.concatenate(roles))
 
 
 def _coarse_to_fine(columns: int, rows: int, with_lattice: bool) -> tuple[list[tuple[int, Array]], int]:
@@ -168,7 +249,7 @@ def _coarse_to_fine(columns: int, rows: int, with_lattice: bool) -> tuple[list[t
     return lines, coarse
 
 
-def _listed(campaign: CampaignFile, rig: RigFile) -> tuple[Array, Array, Array, int]:
+def _listed(campaign: CampaignFile, rig: RigFile) -> _Points:
     assert campaign.grid.points
     own_mm = read_points(campaign.grid.points, rig)
     count = max(map(len, own_mm))
@@ -178,7 +259,7 @@ def _listed(campaign: CampaignFile, rig: RigFile) -> tuple[Array, Array, Array, 
         if len(points_mm):  # a table that has finished waits at its last point
             targets_mm[:, table] = points_mm.take(np.arange(count), axis=0, mode="clip")
             wanted[: len(points_mm), table] = True
-    return targets_mm, wanted, np.arange(count), min(LATTICE_SIDE**2, math.ceil(count / 4))
+    return _Points(targets_mm, wanted, np.arange(count), min(LATTICE_SIDE**2, math.ceil(count / 4)))
 
 
 def _refuse_if_too_large(campaign: CampaignFile, key: str, points: int, tables: int) -> None:
@@ -206,10 +287,11 @@ def _leg_ends(rows: Array) -> Array:
 
 def choose_references(plan: Plan) -> list[int]:
     """The ends of legs, thinned so that each is near a reference, in the order of a short tour."""
-    ends = plan.leg_ends - 1
+    ends = plan.leg_ends[plan.leg_ends <= (plan.sure_stops or len(plan))] - 1
     ends_mm = plan.targets_mm[ends]
     chosen, distance_mm = [0], np.full(len(ends), np.inf)
-    closer = 2 if plan.flown else 1  # the way to a reference is a larger share of a flown row
+    # The way to a reference is a larger share of a flown row. But a few rows do not pay for many references.
+    closer = 2 if plan.flown and not plan.sure_stops else 1
     while True:
         distance_mm = np.minimum(distance_mm, np.abs(ends_mm - ends_mm[chosen[-1]]).max((1, 2)))
         enough_mm = NEAR_MM / closer if len(chosen) >= FEW_REFERENCES else APART_MM

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,7 +43,9 @@ class ChannelMap:
             names = ", ".join(data.scenario_names[scenario] for scenario in present)
             raise InputError(f"{data.path}: a map is of one scenario; choose one of {names}")
         self._data, self._tree = data, tree_of(data.positions_mm)
-        self._corrections = epoch_corrections(data) if np.ptp(data.epoch) else {}
+        corrections = epoch_corrections(data)
+        first = corrections.get(int(data.epoch.min()), 1)  # that epoch stays as it was measured
+        self._corrections = {epoch: gains / first for epoch, gains in corrections.items()}
         self.grounds: dict[int, Ground] = {}  # by table, those that have been needed
 
     def at(self, points_mm: ArrayLike) -> Interpolated:
@@ -95,12 +98,13 @@ class ChannelMap:
             times_s = (data.time_ns - data.time_ns.min()) / 1e9
             if not times_s.any():
                 times_s = UNTIMED_S * np.arange(len(data))
-
-            def read(indices: Array) -> Array:
-                csi, epochs = data.csi[indices], data.epoch[indices]
-                for epoch in self._corrections.keys() & set(epochs.tolist()):
-                    csi[epochs == epoch] *= self._corrections[epoch][:, None]
-                return csi
-
+            read = partial(self.corrected_csi, data)
             self.grounds[table] = Ground(data.positions_mm, times_s, read, data.setup.radio(table))
         return self.grounds[table]
+
+    def corrected_csi(self, data: Dataset, indices: Array) -> Array:
+        """Of any samples of the same dataset, with the antenna gains that the map has."""
+        csi, epochs = data.csi[indices], data.epoch[indices]
+        for epoch in self._corrections.keys() & set(epochs.tolist()):
+            csi[epochs == epoch] *= self._corrections[epoch][:, None]
+        return csi

@@ -71,6 +71,22 @@ class Ground:
     def drift(self) -> float:
         return self._method.covariance.drift
 
+    @property
+    def noise(self) -> float:
+        """What is left of it in `differences`."""
+        return self._method.covariance.noise
+
+    def differences(self, found: Array, measured: Array) -> Array:
+        """(samples,), as shares of the power: without a phase for each clock, or a timing if that varies."""
+        tones = self._method.tones
+        if self.own_timing or not self._band.has_phase:
+            measured = self._band.aligned(measured, found)
+        found, measured = tones.compact(found), tones.compact(measured).copy()
+        for group in self._groups:
+            turn = np.angle((found[:, group].conj() * measured[:, group]).sum((1, 2), keepdims=True))
+            measured[:, group] *= np.exp(-1j * turn)
+        return squared(measured - found).sum((1, 2)) / (squared(measured).sum((1, 2)) + TINY) + tones.lost
+
     def pieces(self, points_mm: Array) -> Iterator[tuple[Array, Array, Array]]:
         """Indices of points, their CSI, and its expected error as a share of the power.
 

@@ -16,6 +16,7 @@ from ..store.metadata import Metadata
 from ..takes import Take, read_takes, stored_takes
 from .claims import WORST_FIRST, Check
 from .history import PastRun, incidents_of, runs_of
+from .map_target import MAP_FACT, MapTarget
 from .totals import Totals
 
 Origin = Literal["run", "import", "export"]
@@ -55,6 +56,7 @@ class Inputs:
     rig_name: str = ""  # of the last run
     tracker: dict[str, Any] | None = None  # how a tracker's positions became its labels
     is_mirror: bool = False
+    map_target: MapTarget | None = None  # of a campaign with `grid.until_db`
     source_verdicts: tuple[str, ...] = ()  # of the datasets that an export was made from
     source_audit: Check | None = None
     source_unchecked: dict[Claim, tuple[str, ...]] = field(default_factory=dict[Claim, tuple[str, ...]])
@@ -80,6 +82,8 @@ class Inputs:
 
 def read_dataset(metadata: Metadata, damage: Sequence[str] | None) -> Inputs:
     setup, facts = metadata.setup, metadata.facts()
+    map_target = MapTarget.of_fact(facts[MAP_FACT]) if MAP_FACT in facts else None
+    setup = map_target.grown(setup) if map_target else setup
     blocks = metadata.label_blocks(State.REJECTED, State.PROVISIONAL, State.CONFIRMED)
     totals = Totals(setup, next(blocks), next(blocks), blocks)
     provenance: list[dict[str, Any]] = metadata.provenance() or [{}]
@@ -106,6 +110,7 @@ def read_dataset(metadata: Metadata, damage: Sequence[str] | None) -> Inputs:
         tracker=facts.get("trajectory"),
         files=provenance[-1].get("files", {}),
         is_mirror=metadata.is_mirror,
+        map_target=map_target,
     )
 
 

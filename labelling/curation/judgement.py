@@ -137,9 +137,20 @@ class Judgement:
         failed = any(check.result == Result.FAILED for table in finished for check in table.claims.values())
         if failed or self.suspects or Verdict.SUSPECT in inputs.source_verdicts:
             return Verdict.SUSPECT
-        if self.counts.missing:
+        if self.counts.missing or self.owes_map:
             return Verdict.INCOMPLETE
         return Verdict.UNAUDITED if self.owes_audit else Verdict.COMPLETE
+
+    @property
+    def channel_map(self) -> Check | None:
+        """Against `grid.until_db`, if the campaign gave that."""
+        own = zip(self.setup.tables, self.totals.tables, strict=True)
+        target = self.inputs.map_target
+        return target and target.check({table.name: totals.last_id for table, totals in own})
+
+    @property
+    def owes_map(self) -> bool:
+        return bool(self.channel_map and self.channel_map.result != Result.PASSED)
 
     @property
     def owes_audit(self) -> bool:
@@ -191,6 +202,8 @@ class Judgement:
             held = f"{counts.recorded:,} of {counted(counts.planned, 'sample')}"
         said = remarks.warnings(self) if self.complete else remarks.problems(self)
         briefs = [remark.brief for remark in said] or ["every check passed"]
+        if self.complete and self.inputs.map_target:
+            briefs.insert(0, self.inputs.map_target.brief)
         return printable(f"{self.title}: {'; '.join([held, *briefs])}.")
 
     def rows(self) -> list[tuple[str, str]]:
@@ -201,6 +214,7 @@ class Judgement:
         return [
             *((TITLES[claim], str(check)) for claim, check in self.claims.items()),
             ("Audit", str(self.audit)),
+            *([("Channel map", str(self.channel_map))] if self.channel_map else []),
             ("Uncertainty", self.uncertainty_text),
             ("Flags", self.flags_text),
             ("Counts", str(self.counts)),
@@ -260,6 +274,7 @@ class Judgement:
             "counts": asdict(self.counts),
             "claims": named(self.claims),
             "audit": asdict(self.audit),
+            "channel_map": self.inputs.map_target and self.inputs.map_target.as_fact(),
             "uncertainty": asdict(self.uncertainty),
             "tables": [asdict(table) | {"claims": named(table.claims)} for table in self.tables],
         }

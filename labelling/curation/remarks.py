@@ -53,6 +53,11 @@ def problems(judgement: "Judgement") -> Iterator[Remark]:
         yield _missing(judgement)
     if lost := {table.name: sentence(capitalised(table.lost)) for table in judgement.tables if table.lost}:
         yield _lost(lost)
+    if inputs.map_target and judgement.channel_map and judgement.owes_map and not counts.missing:
+        check, target = judgement.channel_map, inputs.map_target
+        brief = target.brief if check.result == Result.FAILED else "the channel map is not yet tested"
+        reach = f", which is out of reach ({first_sentence(target.out_of_reach)})" * bool(target.out_of_reach)
+        yield Remark("fault" if reach else "progress", brief + reach, check.detail)
     if judgement.owes_audit and not counts.missing:
         yield Remark(
             "progress", "the final audit has not run", "The final audit has not run, so labels may be wrong."

@@ -57,7 +57,11 @@ def _on_the_dataset(judgement: "Judgement") -> Iterator[Step]:
     if judgement.suspects:
         yield Step(f"See where the suspects are: `{audit} --picture audit.png`")
         yield Step(f"Reject them: `{audit} --reject`")
-    if judgement.counts.missing:
+    if inputs.map_target and inputs.map_target.out_of_reach and not judgement.counts.missing:
+        yield Step(
+            "Use it as it is; or raise grid.until_db and repeat the `csirig run`, which moves nothing."
+        )
+    elif judgement.counts.missing or judgement.owes_map:
         yield Step(_how_to_finish(judgement), "finish")
     elif judgement.owes_audit:
         yield Step(f"Audit the labels, which needs no rig: `{audit}`")

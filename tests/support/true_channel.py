@@ -100,3 +100,13 @@ class Room:
         scenes = [Scene(point[None]) for point in points_mm]
         csi = true_csi(self.radio.channel, self.radio.receiver, scenes, self._times_s[::20])[:, 0]
         return csi if self._options.get("has_phase", True) else abs(csi).astype(np.complex64)
+
+
+def lab_truth(lab, places_mm, *, gains_drift=True):
+    """Of a memory lab, with all tables at each of (places, 2): the users' positions and true CSI."""
+    radio, everyone_mm = lab._lab._radio, [np.tile(place, (len(lab.tables), 1)) for place in places_mm]
+    scenes = [Scene(lab.floor.users_mm(each), lab.floor.gantries_mm(each)) for each in everyone_mm]
+    times_s = lab.truth()["lab_time_s"]
+    gains_at_s = times_s[:: len(times_s) // 50 + 1] if gains_drift else None
+    csi = true_csi(radio._channel, radio._receiver, scenes, gains_at_s)
+    return np.concatenate([scene.users_mm for scene in scenes]), csi.reshape(-1, *csi.shape[2:])

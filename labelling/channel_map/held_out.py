@@ -1,0 +1,29 @@
+"""Testing a map on samples that it has not seen."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...common.arrays import Array
+from ..reading.dataset import Dataset
+from .channel_map import ChannelMap
+
+LEAST_LEFT = (
+    1 / 3
+)  # of a difference, once the noise is taken off; the noise is not known well enough for more
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    errors: Array  # (samples,), as shares of the power; 1 where the map gives nothing
+    drift: float  # the share of the power by which the room wanders, as the other samples show
+
+
+def hold_out(data: Dataset, unseen: Array) -> HeldOut:
+    """Of one table's samples. Those in the mask `unseen` are compared with the map of the others."""
+    channel, tests = ChannelMap(data.subset(~unseen)), data.subset(unseen)
+    ground, errors = channel.ground(int(data.table[0])), np.ones(len(tests))
+    for indices, found in channel.pieces(tests.positions_mm):
+        differences = ground.differences(found.csi, channel.corrected_csi(tests, indices))
+        errors[indices] = np.nan_to_num(differences, nan=1)
+    return HeldOut(errors * max(1 - ground.noise / errors.mean(), LEAST_LEFT), ground.drift)
