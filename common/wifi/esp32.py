@@ -45,24 +45,29 @@ _SEPARATOR = re.compile(rb'"?([,;\t])')
 
 
 @cache
-def _line_pattern(separator: bytes, count: int, quoted: bool) -> re.Pattern[bytes] | None:
-    """For what follows the tag. Its groups are the same in every layout, and empty if it lacks the field."""
+def _line_pattern(separator: bytes, count: int, loose: bool) -> re.Pattern[bytes] | None:
+    """For what follows the tag. Its groups are the same in every layout, and empty if it lacks the field.
+
+    `loose` allows quotes and spaces round the fields, which is slower.
+    """
     names = next((names.split() for names in _FIELDS if len(names.split()) == count), None)
     if not names:
         return None
-    wanted, quote = (*_TRAITS, "rssi", "local_timestamp", "real_timestamp"), '"?' * quoted
+    wanted, quote = (*_TRAITS, "rssi", "local_timestamp", "real_timestamp"), '[ "]*+' * loose
     forms = {name: _PATTERNS.get(name, "-?+[0-9]{1,10}+" if name in wanted else "[-0-9]++") for name in names}
     fields = [f"(?P<{name}>{form})" if name in wanted else form for name, form in forms.items()]
     head = quote + "".join(f"{separator.decode()}{quote}{field}{quote}" for field in fields)
     absent = "".join(f"(?P<{name}>)" for name in wanted if name not in names)
-    # ESP32-CSI-Tool's serial_append_time.py adds the computer's time. A monitor may add a colour code.
-    ending = r'"?(?:[,;\t]"?(?P<logged>[0-9]{10}[.,][0-9]+)"?)?[,;\t ]*(?:\x1b\[0m)?[\r\n]+'
-    return re.compile(rf'{head}{separator.decode()}"?\[(?P<listed>[^\]]*+)\]{ending}{absent}'.encode())
+    # ESP32-CSI-Tool's serial_append_time.py adds the computer's time. People add columns of their own.
+    ending = r'"?(?:[,;\t]"?(?P<logged>[0-9]{10}[.,][0-9]+)"?)?(?:[,;\t \x1b][^]\r\n]*+)?[\r\n]+'
+    return re.compile(rf'{head}{separator.decode()} ?"?\[(?P<listed>[^\]]*+)\]{ending}{absent}'.encode())
 
 
 def _match(text: bytes) -> re.Match[bytes] | None:
     head, separator = text.partition(b"[")[0], _SEPARATOR.match(text)
-    pattern = separator and _line_pattern(separator[1], head.count(separator[1]) - 1, b'"' in head[:-1])
+    pattern = separator and _line_pattern(
+        separator[1], head.count(separator[1]) - 1, head[:-1] != head[:-1].translate(None, b' "')
+    )
     return pattern and pattern.match(text)
 
 

@@ -163,11 +163,12 @@ def test_esp32_lines_come_among_chatter_as_terminals_save_them():
         b"\x80\xf8\x00ets Jul 29 2019\r\nrst:0x1 (POWERON_RESET)\r\ntype,role,len,CSI_DATA\r\n",
         b"[2027-01-02 10:00:00] " + line + b"\r\r\n",
         b"\x1b[0;32m" + line + b"\x1b[0m\r",
+        line.replace(b",", b", ") + b",walking\n",
         line + b",1790000000.25\n",
         line + b",1790000001.5",
     ]
     packets = decode(decoder := Esp32Decoder(), *saved)
-    assert [head["unix_ns"] for _, head, _ in packets] == [0, 0, 1790000000_250_000_000, 0]
+    assert [head["unix_ns"] for _, head, _ in packets] == [0, 0, 0, 1790000000_250_000_000, 0]
     assert {(show_address(int(head["sender"])), head["clock_us"]) for _, head, _ in packets} == {
         (SENDER, 2**32 - 5)
     }

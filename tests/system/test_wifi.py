@@ -37,7 +37,7 @@ def test_the_manuals_files_give_no_wrong_label_after_a_slip_a_backlog_and_a_rebo
     for name, text in zip(
         ("rig", "campaign"), re.findall(r"```toml\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL), strict=True
     ):
-        (tmp_path / f"{name}.toml").write_text(text.replace("[150, 150]", "[90, 75]"))
+        (tmp_path / f"{name}.toml").write_text(text.replace("[120, 120]", "[72, 60]"))
     rig = load_settings(RigFile, tmp_path / "rig.toml").model_copy(
         update={"twin": esp32_rig(rate_hz=20).twin}
     )
