@@ -15,7 +15,7 @@ from ...common.wifi.packets import Kind, parse_addresses, show_address, show_dro
 from ..radio import StationFacts
 from ..station.protocol import Measurement, as_pairs
 from .radios import Radio, WifiOptions
-from .receiver import Heard, Piece, Receiver
+from .receiver import Heard, Receiver
 
 SURVEY_S = 1.5  # for which it notes who is on the air, once packets come steadily
 POLL_S = 0.002
@@ -36,7 +36,6 @@ class WifiSource:
         with ExitStack() as stack:
             for radio, receiver in zip(self._radios, self._receivers, strict=True):
                 self._start_reading(radio, receiver, stack)
-            stack.callback(self._closing.set)
             self.users, self.kind = self._survey(named)
             self._facts = self._described()
             self._restarts_before = self._restarts()
@@ -150,19 +149,15 @@ class WifiSource:
         stack.callback(self._closing.set)
 
     def _read(self, radio: Radio, receiver: Receiver) -> None:
-        link, empty_ns, is_open = radio.link, 0, True
+        link, is_open = radio.link, True
         while not self._closing.is_set():
             try:
                 if not is_open:
                     link.open()
                     is_open = True
-                began_ns = self.clock()
-                if data := link.read():
-                    piece = Piece(data, self.clock(), empty_ns)
+                if (piece := link.read()).data:
                     with self._lock:
                         receiver.take(piece)
-                else:
-                    empty_ns = began_ns
             except (OSError, InputError) as error:
                 if is_open:
                     _log.warning("%s: %s", link.name, error)

@@ -14,6 +14,7 @@ import serial
 from ...common import clock
 from ...common.errors import InputError
 from ..grbl.port import opening_fix
+from .receiver import Piece
 
 WAIT_S = 0.005
 READ_BYTES = 1 << 16
@@ -29,7 +30,7 @@ class Link(Protocol):
         """Raises InputError. It is called again after `read` has raised OSError."""
         ...
 
-    def read(self) -> bytes: ...
+    def read(self) -> Piece: ...
 
     def close(self) -> None: ...
 
@@ -46,9 +47,9 @@ class SerialLink:
             fix = opening_fix(getattr(error, "errno", None), error)
             raise InputError(f"cannot open {self.name}; {fix}") from error
 
-    def read(self) -> bytes:
+    def read(self) -> Piece:
         assert self._port
-        return self._port.read(self._port.in_waiting or 1)
+        return Piece(self._port.read(self._port.in_waiting or 1), clock.monotonic_ns())
 
     def close(self) -> None:
         if self._port:
@@ -62,7 +63,7 @@ class UdpLink:
         self._with_lengths = with_lengths  # two bytes before each datagram
         self.name, self._address, self._request = f"{host}:{port}", (host, port), request
         self._socket: socket.socket | None = None
-        self._heard_s = 0.0
+        self._heard_s, self._empty_ns = 0.0, 0
 
     def open(self) -> None:
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
@@ -81,15 +82,17 @@ class UdpLink:
             raise InputError(f"{self.name}: {error.strerror}; {fix}") from error
         self._heard_s = clock.monotonic()
 
-    def read(self) -> bytes:
+    def read(self) -> Piece:
         assert self._socket
-        parts, wait_s = list[bytes](), WAIT_S
+        parts, wait_s, empty_ns, began_ns = list[bytes](), WAIT_S, self._empty_ns, clock.monotonic_ns()
         while len(parts) < DATAGRAMS_AT_ONCE and select.select([self._socket], [], [], wait_s)[0]:
             datagram, wait_s, self._heard_s = self._socket.recv(READ_BYTES), 0, clock.monotonic()
             parts.append(len(datagram).to_bytes(2) + datagram if self._with_lengths else datagram)
+        if len(parts) < DATAGRAMS_AT_ONCE:
+            self._empty_ns = began_ns
         if self._request and clock.monotonic() - self._heard_s > ASK_AGAIN_S:
             raise OSError("no answer")  # a program that has restarted has forgotten us
-        return b"".join(parts)
+        return Piece(b"".join(parts), clock.monotonic_ns(), empty_ns)
 
     def close(self) -> None:
         if self._socket:
@@ -109,6 +112,8 @@ class FileLink:
         self._header = b""
 
     def open(self) -> None:
+        if not self._path and os.isatty(0):
+            raise InputError("standard input is a terminal; pipe the radio's stream into this command")
         flags = os.O_RDONLY | (os.O_BINARY if sys.platform == "win32" else os.O_NONBLOCK)
         try:
             self._descriptor = os.open(self._path, flags) if self._path else os.dup(0)
@@ -123,19 +128,19 @@ class FileLink:
                 f"{self.name}: {error.strerror}; start the program that writes it first"
             ) from error
 
-    def read(self) -> bytes:
+    def read(self) -> Piece:
         assert self._descriptor is not None
         data, self._header = self._header, b""
         with suppress(BlockingIOError):
             data += os.read(self._descriptor, READ_BYTES)
         if data:
-            return data
+            return Piece(data, clock.monotonic_ns())
         if self._path and stat.S_ISREG((now := self._path.stat()).st_mode):
             shrunk = now.st_size < os.lseek(self._descriptor, 0, os.SEEK_CUR)
             if shrunk or not os.path.samestat(now, os.fstat(self._descriptor)):
                 raise OSError("the file was begun anew")
         clock.sleep(WAIT_S)
-        return b""
+        return Piece(b"", clock.monotonic_ns())
 
     def close(self) -> None:
         if self._descriptor is not None:

@@ -20,7 +20,7 @@ class Piece(NamedTuple):
 
     data: bytes
     arrived_ns: int
-    empty_ns: int  # when the link last had nothing waiting
+    empty_ns: int = 0  # before them, when the link last had nothing waiting; 0 if it cannot tell
 
 
 class Heard(NamedTuple):

@@ -1,5 +1,8 @@
 """The age of packets, and the bridge on the twin's boards. All on simulated clocks."""
 
+import socket
+from contextlib import closing
+
 import numpy as np
 import pytest
 from esp32_lab import esp32_lab, esp32_rig, packets_of
@@ -12,6 +15,7 @@ from csirig.rig.radio import StationError, StationRestartedError
 from csirig.rig.station.client import ZmqStation
 from csirig.rig.twin.faults import Fault
 from csirig.rig.wifi.arrivals import RadioClock
+from csirig.rig.wifi.links import DATAGRAMS_AT_ONCE, UdpLink
 from csirig.rig.wifi.radios import NexmonOptions
 from csirig.rig.wifi.receiver import Piece, Receiver
 
@@ -62,6 +66,22 @@ def test_datagrams_that_waited_in_the_socket_are_as_old_as_its_last_empty_moment
     for datagram in datagrams[2:]:
         receiver.take(Piece(datagram, 3000 * MS, 12 * MS))
     assert receiver.latest[sender].due_ns == 12 * MS
+
+
+def test_a_socket_that_is_never_idle_still_tells_when_it_was_last_empty():
+    with socket.socket(type=socket.SOCK_DGRAM) as chip:
+        chip.bind(("127.0.0.1", 0))
+        with closing(UdpLink(*chip.getsockname(), b"start")) as link:
+            link.open()
+            _, address = chip.recvfrom(16)
+            times_ns, pieces = [], []
+            for count in (1, 1, DATAGRAMS_AT_ONCE + 1, 0):
+                times_ns.append(clock.monotonic_ns())
+                for _ in range(count):
+                    chip.sendto(b"x", address)
+                pieces.append(link.read())
+    assert times_ns[0] < pieces[1].empty_ns < times_ns[1] < pieces[2].empty_ns < times_ns[2]
+    assert pieces[3].empty_ns == pieces[2].empty_ns  # one was left waiting
 
 
 def test_a_port_alone_is_on_loopback():

@@ -42,7 +42,7 @@ class _Cable:
 
     def write(self, data):
         if self.receiver and self.plugged:
-            self.receiver.take(Piece(data, clock.monotonic_ns(), 0))
+            self.receiver.take(Piece(data, clock.monotonic_ns()))
 
     def plug(self):
         self.plugged = True
