@@ -20,6 +20,7 @@ from ..rig.twin.faults import Fault
 from ..rig.twin.lab_spec import LabTable, Layout
 from ..rig.twin.placement import Stand, TablePlacement
 from ..rig.twin.settings import TableTruth, TwinSettings
+from ..rig.twin.tracker.spec import Body, TrackerTruth
 from ..rig.twin.truth import read_truth
 from .devices.interlock import Interlock
 from .rig_file import RigFile, TableEntry
@@ -80,12 +81,12 @@ def running_twin(rig: RigFile) -> Generator[tuple[RigFile, TwinHandle]]:
                 links = twin.ask("links")
             except (CsirigError, OSError) as error:
                 raise InputError(f"the twin of {rig.path or rig.name} cannot start: {error}") from error
-            yield wired_rig(rig, twin.layout, *links), twin
+            yield wired_rig(rig, twin.layout, *links, twin.ask("tracker_address")), twin
         finally:
             twin.close()
 
 
-def wired_rig(rig: RigFile, layout: Layout, ports: list[str], endpoint: str) -> RigFile:
+def wired_rig(rig: RigFile, layout: Layout, ports: list[str], endpoint: str, tracker: str = "") -> RigFile:
     """The rig as if it were hardware, on a twin that has just started."""
     tables = tuple(
         entry if true.position_file else entry.model_copy(update={"port": port, "driver": "grbl"})
@@ -94,6 +95,9 @@ def wired_rig(rig: RigFile, layout: Layout, ports: list[str], endpoint: str) -> 
     own = {"endpoint": endpoint, "driver": "zeromq", "keys": None}
     station = rig.station.model_copy(update=own) if endpoint else rig.station
     wired = rig.model_copy(update={"tables": tables, "station": station, "twin": None})
+    if rig.tracker and tracker:
+        served = rig.tracker.model_copy(update={"address": tracker, "driver": "vrpn"})
+        wired = wired.model_copy(update={"tracker": served})
     for entry, true in zip(tables, layout.tables, strict=True):
         if not (true.position_file or true.spec.start_mm):
             Interlock(wired).mark_zeroed(entry.name)  # a new twin starts there, or beside its switches
@@ -131,7 +135,7 @@ def lab_layout(rig: RigFile, folder: Path) -> Layout:
     tables = [_lab_table(rig, entry, settings) for entry in rig.tables]
     if len({table.user for table in tables}) < len(tables):
         raise rig.error("twin.tables", "two tables carry the same user; to swap users, give both")
-    users = 1 + max(table.user for table in (*tables, *rig.tables))
+    users = 1 + max(table.user for table in (*tables, *rig.riders))
     antennas_mm = rig.array.positions_mm().tolist()
     if users > MAX_USERS or users * len(antennas_mm) * settings.subcarriers > MAX_FRAME_VALUES:
         raise rig.error("twin", f"is limited to {MAX_USERS} users and {MAX_FRAME_VALUES:,} values a capture")
@@ -150,6 +154,8 @@ def lab_layout(rig: RigFile, folder: Path) -> Layout:
         antennas_mm=antennas_mm,
         users=users,
         tables=tables,
+        tracker=_true_tracker(rig, settings),
+        bodies=_bodies(rig, settings),
         scratch=folder,
     )
     for index, fault in enumerate(settings.faults):
@@ -158,6 +164,19 @@ def lab_layout(rig: RigFile, folder: Path) -> Layout:
         except ValueError as error:
             raise rig.error(f"twin.faults[{index}]", str(error)) from error
     return layout
+
+
+def _true_tracker(rig: RigFile, settings: TwinSettings) -> TrackerTruth:
+    said = rig.tracker.model_dump(include=set(TrackerTruth.model_fields)) if rig.tracker else {}
+    return TrackerTruth.model_validate(said | settings.tracker.model_dump(exclude_none=True))
+
+
+def _bodies(rig: RigFile, settings: TwinSettings) -> list[Body]:
+    bodies = [Body(each.body, each.lever_mm, user=each.user) for each in rig.carried]
+    bodies += [Body(table.body, table=index) for index, table in enumerate(rig.tables) if table.body]
+    if bodies and not settings.realtime:
+        raise rig.error("twin.realtime", "must be true for the tracker to follow a table or a carried user")
+    return bodies + ([Body(rig.tracker.walker)] if rig.tracker and rig.tracker.walker else [])
 
 
 def _lab_table(rig: RigFile, entry: TableEntry, settings: TwinSettings) -> LabTable:

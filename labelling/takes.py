@@ -31,7 +31,7 @@ class Tracking(IntEnum):
     STALE = 1  # the tracker's time stood still
     FROZEN = 2  # its time went on, and its position stood exactly still
     LOST = 3  # it gave no position
-    ABSENT = 4  # the file has no row near this moment
+    ABSENT = 4  # the tracker gave no row near this moment
 
 
 class Mark(BaseModel):

@@ -7,6 +7,7 @@ from typing import Any
 from ..common.errors import InputError
 from .radio import Station, StationLink
 from .table import Table, TableLink
+from .trackers.tracker import Tracker, TrackerLink
 
 
 def _plugged_in(group: str, name: str, key: str, built_in: str) -> Callable[[Any], Any]:
@@ -40,3 +41,12 @@ def open_station(link: StationLink) -> Station:
 
         return ZmqStation(link)
     return _plugged_in("csirig.stations", link.driver, "station.driver", "zeromq")(link)
+
+
+def open_tracker(link: TrackerLink) -> Tracker:
+    """The tracker's driver, not yet connected."""
+    if link.driver.lower() == "vrpn":
+        from .trackers.client import VrpnTracker
+
+        return VrpnTracker(link)
+    return _plugged_in("csirig.trackers", link.driver, "tracker.driver", "vrpn")(link)

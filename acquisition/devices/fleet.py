@@ -98,10 +98,11 @@ class Fleet:
 
     def crossing_s(self) -> float:
         """The longest that one table needs from corner to corner."""
-        return max(
+        times_s = [
             float(move_time_s(max(self.entries[t].travel_mm), facts.speed_mm_s, facts.acceleration_mm_s2))
             for t, facts in self.facts.items()
-        )
+        ]
+        return max(times_s, default=0)
 
     def manual(self, table: int) -> bool:
         return self.carriages[table].manual

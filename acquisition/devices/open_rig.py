@@ -14,6 +14,7 @@ from ...rig.radio import Station, StationFacts
 from ..rig_file import RigFile
 from .fleet import Fleet
 from .interlock import Interlock, Whereabouts
+from .live_tracker import LiveTracker
 from .shared_state import device_of, file_stem, shared_folder
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
@@ -29,14 +30,18 @@ class Hardware:
     tables: Fleet
     station: Station
     radio: StationFacts
+    tracker: LiveTracker | None = None  # it connects when it is first asked to follow a body
 
 
 @contextmanager
 def open_hardware(rig: RigFile) -> Generator[Hardware]:
     """The tables as `open_tables` gives them, and a station that fits the rig file."""
     antennas = len(rig.array.positions_mm())
-    with open_tables(rig) as fleet, closing(open_station(fleet.rig.station)) as station:
-        yield Hardware(fleet.rig, fleet, station, describe_station(fleet.rig, station, antennas))
+    with open_tables(rig) as fleet, ExitStack() as stack:
+        wired = fleet.rig
+        station = stack.enter_context(closing(open_station(wired.station)))
+        tracker = stack.enter_context(closing(LiveTracker(wired))) if wired.tracker else None
+        yield Hardware(wired, fleet, station, describe_station(wired, station, antennas), tracker)
 
 
 @contextmanager
@@ -99,10 +104,10 @@ def describe_station(rig: RigFile, station: Station, antennas: int) -> StationFa
         raise rig.error(
             "array", f"has {antennas} antennas, but the station reports {radio.antennas}; correct its shape"
         )
-    for index, table in enumerate(rig.tables):
+    for index, table in enumerate(rig.riders):
         if table.user >= radio.users:
             problem = f"is {table.user}, but the station has {radio.users} users; number them from 0"
-            raise rig.error(f"tables[{index}].user", problem)
+            raise rig.error(f"{'tables' if rig.tables else 'carried'}[{index}].user", problem)
     low_hz, high_hz = radio.frequencies_hz.min(), radio.frequencies_hz.max()
     margin_hz = max(high_hz - low_hz, 0.01 * high_hz)
     if not low_hz - margin_hz <= rig.station.carrier_hz <= high_hz + margin_hz:

@@ -50,8 +50,8 @@ class Instrument:
         self, hardware: Hardware, hooks: Hooks | None = None, supervision: Supervision | None = None
     ) -> None:
         self.hardware, self.rig, self.fleet = hardware, hardware.rig, hardware.tables
-        self.users = np.array([table.user for table in self.rig.tables])
-        self.radios = [radio_traits(self.rig, hardware.radio, table.user) for table in self.rig.tables]
+        self.users = np.array([rider.user for rider in self.rig.riders])
+        self.radios = [radio_traits(self.rig, hardware.radio, rider.user) for rider in self.rig.riders]
         self.bands = [Band.of_radio(radio) for radio in self.radios]
         self.follows_tables = hardware.radio.source != "replayed"
         self.settle_s = 0.1
@@ -162,7 +162,7 @@ class Instrument:
             time_ns,
             *positions_mm,
             self._uncertainty_mm,
-            self._side_channels(),
+            self.side_channels(),
             fresh=self.fresh.fresh,
         )
 
@@ -264,7 +264,7 @@ class Instrument:
                 return frame, csi
         raise UnusableCsiError(findings)
 
-    def _side_channels(self) -> dict[str, float]:
+    def side_channels(self) -> dict[str, float]:
         try:
             values: Mapping[str, float] = self._hooks.call("side_channels") or {}
             return {str(name): float(value) for name, value in values.items()}

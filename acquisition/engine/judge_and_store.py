@@ -22,7 +22,7 @@ class Intake:
     def __init__(self, run: Run, *, still_room: bool = True, state: State = State.PROVISIONAL) -> None:
         self._run, self.state = run, state
         self._checker = SampleChecker(
-            len(run.rig.tables),
+            len(run.rig.riders),
             carrier_hz=run.rig.station.carrier_hz,
             radio=run.instrument.radios[0],
             follows_tables=run.follows_tables,
@@ -49,8 +49,9 @@ class Intake:
     ) -> tuple[dict[int, int], dict[int, Finding]]:
         """By table: the ids of what passed, and what failed. An `acceptable` oddity passes if it repeats."""
         run, checker = self._run, self._checker
-        positions_mm = np.full_like(measurement.carriages_mm, np.nan)
-        positions_mm[tables] = measurement.carriages_mm[tables]
+        places_mm = measurement.poses.position_mm[:, :2] if measurement.poses else measurement.carriages_mm
+        positions_mm = np.full_like(places_mm, np.nan)
+        positions_mm[tables] = places_mm[tables]
         findings = checker.judge(measurement.csi, positions_mm, measurement.frame.overload)
         for table in set(run.instrument.leaked(measurement.frame, measurement.csi)) & set(tables):
             findings[table] = findings[table] & NEVER_THE_CHANNEL or Finding.LEAKED

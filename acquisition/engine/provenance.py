@@ -15,10 +15,11 @@ from ...labelling.store.writer import Store
 from ...rig.grbl.machine import is_harmless
 from ...rig.radio import StationFacts
 from ..devices.open_rig import Hardware
-from ..rig_file import RigFile, TableEntry
+from ..rig_file import CarriedUser, RigFile, TableEntry
 from .station_traits import clock_groups
 
 GEOMETRY_KEYS = {"user", "origin_mm", "rotation_deg", "mirrored", "scale", "skew_deg", "homing"}
+FRAME_KEYS = {"up", "tilt_deg", "rotation_deg", "origin_mm"}
 WITHHELD = "(withheld)"
 SECRET_WORDS = re.compile(r"passw|passphrase|secret|token|auth|key|(?<![a-z])(pin|psk|pwd?)(?![a-z])", re.I)
 LOGIN = re.compile(r"(?<=://).*@|(?<=\?).+")  # of an address: its account and password, or its query
@@ -30,6 +31,14 @@ def describe_dataset(
 ) -> Setup:
     """Its identity is all that a label depends on, so that resuming on a changed rig is refused."""
     geometry = {table.name: table.model_dump(mode="json", include=GEOMETRY_KEYS) for table in rig.tables}
+    if rig.carried and rig.tracker:
+        carried = {
+            each.name: each.model_dump(mode="json", include={"user", "lever_mm"}) for each in rig.carried
+        }
+        identity = identity | {
+            "carried": carried,
+            "tracker": rig.tracker.model_dump(mode="json", include=FRAME_KEYS),
+        }
     if rig.twin:
         identity = identity | {"twin": {"room": rig.twin.room, "seed": rig.twin.seed}}
     scene = json.loads(json.dumps(fields.pop("scene"), default=str))  # TOML has dates, JSON has not
@@ -38,9 +47,11 @@ def describe_dataset(
     return Setup(
         source=radio.source,
         carrier_hz=rig.station.carrier_hz,
-        frequencies_hz=np.asarray(radio.frequencies_hz)[[table.user for table in rig.tables]],
+        frequencies_hz=np.asarray(radio.frequencies_hz)[[rider.user for rider in rig.riders]],
         antenna_positions_mm=rig.array.positions_mm(),
-        tables=tuple(_describe_table(table, count) for table, count in zip(rig.tables, planned, strict=True)),
+        tables=tuple(
+            _describe_table(rig, rider, count) for rider, count in zip(rig.riders, planned, strict=True)
+        ),
         identity=identity | {"tables": geometry},
         scene=scene,
         clock_groups=clock_groups(rig, radio),
@@ -49,7 +60,10 @@ def describe_dataset(
     )
 
 
-def _describe_table(table: TableEntry, planned: int) -> TableSetup:
+def _describe_table(rig: RigFile, table: TableEntry | CarriedUser, planned: int) -> TableSetup:
+    if isinstance(table, CarriedUser):
+        fitted_mm = rig.tracker.off_mm if rig.tracker and rig.tracker.residual_mm is not None else None
+        return TableSetup(table.name, table.user, planned, (), fitted_mm)
     return TableSetup(table.name, table.user, planned, table.outline_mm(table.travel_mm), table.absolute_mm)
 
 
@@ -98,8 +112,8 @@ def _file_without_secrets(path: Path) -> bytes:
 
 def _withhold_secrets(rig_keys: MutableMapping[str, Any]) -> None:
     """Datasets are passed around, so they keep no login, no driver's text and no board's network key."""
-    for device in (_part(rig_keys, "station"), *_part(rig_keys, "tables")):
-        for key in [key for key in device if key.lower() in ("endpoint", "port")]:
+    for device in (_part(rig_keys, "station"), _part(rig_keys, "tracker"), *_part(rig_keys, "tables")):
+        for key in [key for key in device if key.lower() in ("endpoint", "port", "address")]:
             if LOGIN.search(address := str(device[key])):
                 device[key] = LOGIN.sub("", address)
         _withhold_options(_part(device, "options"))

@@ -46,7 +46,7 @@ class Recovery:
     def persist(self, work: Callable[[], bool]) -> None:
         """Calls `work` on a homed and proved rig, and again after each fault, until it gives True."""
         run = self._run
-        while run.fleet.active:
+        while run.fleet.active or run.rig.carried:
             self._rounds += 1
             if self._rounds > ROUNDS:
                 raise DeviceError(
@@ -86,6 +86,8 @@ class Recovery:
 
     def _prepare(self) -> None:
         run = self._run
+        if run.rig.carried:  # each take has checks of its own
+            return
         if unhomed := [table for table in run.fleet.active if table not in run.fleet.homed]:
             run.home(unhomed)
         if run.follows_tables and self._checked_epoch != run.epoch:

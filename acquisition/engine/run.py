@@ -72,7 +72,7 @@ class Run:
         return self.log.epoch
 
     def name_of(self, table: int) -> str:
-        return self.rig.tables[table].name
+        return self.rig.riders[table].name
 
     def start_epoch(self, reason: str) -> None:
         self.log.start_epoch(reason, self.hardware.radio.settings)

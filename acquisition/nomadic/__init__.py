@@ -1,1 +1,1 @@
-"""Walk-through sessions: parked users, captured at fixed intervals."""
+"""Sessions: users that are parked on tables, or carried under a tracker, captured at fixed intervals."""

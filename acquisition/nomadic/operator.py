@@ -43,9 +43,9 @@ class Operator:
                 run.watch.sleep(1)
 
 
-def sketch(setup: Setup, scenario: Scenario, users_mm: Array) -> str:
+def sketch(setup: Setup, scenario: Scenario, users_mm: Array, *, carried: bool = False) -> str:
     """The room from above, as text."""
-    outlines = [np.array([*table.outline_mm, table.outline_mm[0]]) for table in setup.tables]
+    outlines = [np.array([*each.outline_mm, each.outline_mm[0]]) for each in setup.tables if each.outline_mm]
     path_mm = np.array(scenario.path_mm).reshape(-1, 2)
     layers = [
         *((".", places_along(outline)) for outline in outlines),
@@ -57,12 +57,13 @@ def sketch(setup: Setup, scenario: Scenario, users_mm: Array) -> str:
     paths_mm = [np.reshape(each.path_mm, (-1, 2)) for each in setup.scenarios]  # so that all have one scale
     everything_mm = np.vstack([*paths_mm, *(points for _, points in layers)])
     low_mm, span_mm = everything_mm.min(0), np.ptp(everything_mm, axis=0)
-    row_mm = max(2 * span_mm[0] / MAP_COLUMNS, span_mm[1] / MAP_ROWS)
+    row_mm = max(2 * span_mm[0] / MAP_COLUMNS, span_mm[1] / MAP_ROWS, 1)
     cell_mm = np.array([row_mm / 2, row_mm])  # letters are tall
     cells = np.full((MAP_ROWS + 1, MAP_COLUMNS + 1), " ")
     for letter, points_mm in layers:
         columns, rows = np.rint((points_mm - low_mm) / cell_mm).astype(int).T
         cells[MAP_ROWS - rows, columns] = letter
     picture = "\n".join(f"  {''.join(row)}".rstrip() for row in cells).lstrip("\n")
-    key = "Walk back and forth along *, from S." if scenario.path_mm else "Nobody moves."
+    pathless = "Carry the users wherever samples are wanted." if carried else "Nobody moves."
+    key = "Walk back and forth along *, from S." if scenario.path_mm else pathless
     return f"{picture}\n  v antennas, o users. {key}"

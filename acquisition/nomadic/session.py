@@ -4,12 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ...common import clock
-from ...common.errors import DeviceError
+from ...common.errors import DeviceError, InputError
 from ...labelling.curation.wording import counted
 from ...labelling.records import Setup, State
 from ...labelling.takes import save_record, stored_takes
@@ -25,20 +26,20 @@ from ..engine.judge_and_store import Intake
 from ..engine.provenance import describe_dataset, listed_photos
 from ..engine.recovery import Recovery
 from ..engine.run import Run, RunOptions, run_job
-from ..engine.startup_checks import prove_users
 from ..engine.status_thread import WindDown
-from ..planning.plan import Plan
 from ..rig_file import RigFile
-from ..slips.position_check import PositionCheck
-from ..slips.provisional import Provisional, Unconfirmed
+from .carried import Carried
 from .hold_position import parking_plan
 from .live_deviation import LiveDeviation
 from .operator import Operator, sketch
+from .parked import Parked
 from .session_file import SessionFile
 from .take import Taking, check_rate
+from .users import Users
 
 FAILED_TAKES = 3  # of one scenario, with nobody there to decide
 NOBODY = Operator()
+LONGEST_TRACKED_S = 7200  # a take's reports are held in memory
 
 
 def run_session(
@@ -52,20 +53,28 @@ def run_session(
     on_status: Callable[[RunStatus], None] | None = None,
     wall_ns: Callable[[], int] = clock.time_ns,
 ) -> Outcome:
-    plan = parking_plan(session, rig)
+    plan = parking_plan(session, rig) if rig.tables else None
+    _refuse_what_does_not_apply(session, rig, model)
 
     def describe(hardware: Hardware) -> Setup:
+        places = {"positions_mm": plan.targets_mm[0].tolist()} if plan else {}
         setup = describe_dataset(
             rig,
             hardware.radio,
-            [session.slots * len(session.scenarios)] * len(rig.tables),
-            {"positions_mm": plan.targets_mm[0].tolist(), "duration_s": session.duration_s},
+            [session.slots * len(session.scenarios)] * len(rig.riders),
+            places | {"duration_s": session.duration_s},
             name=session.name,
             kind="nomadic",
             scenarios=session.paths,
             interval_s=session.interval_s,
-            scene=session.scene,
+            scene=session.scene | ({} if plan else {"labelled_by": "tracker (live)"}),
         )
+        if session.area_mm:
+            (left, front), (right, back) = session.area_mm
+            outline_mm = (left, front), (right, front), (right, back), (left, back)
+            setup = replace(
+                setup, tables=tuple(replace(each, outline_mm=outline_mm) for each in setup.tables)
+            )
         if model:
             check_model_fits(model, setup.antenna_positions_mm, setup.frequencies_hz, setup.carrier_hz)
         check_rate(session, Instrument(hardware))
@@ -74,7 +83,8 @@ def run_session(
     def work(run: Run) -> Outcome:
         with ExitStack() as stack:
             deviation = stack.enter_context(closing(LiveDeviation(run, model))) if model else None
-            return _Session(run, session, plan, operator, deviation).work()
+            users = Parked(run, plan, session, operator, deviation) if plan else Carried(run, operator)
+            return _Session(run, session, users, operator, deviation).work()
 
     return run_job(
         rig,
@@ -88,18 +98,30 @@ def run_session(
     )
 
 
+def _refuse_what_does_not_apply(session: SessionFile, rig: RigFile, model: Path | None) -> None:
+    if rig.tables and session.area_mm:
+        raise session.error("area_mm", "is for carried users, and this rig has tables; leave it out")
+    if rig.carried and session.positions_mm:
+        raise session.error("positions_mm", "is for tables, and this rig has none; leave it out")
+    if rig.carried and model:
+        raise InputError(
+            "--model shows how far a parked user's estimate strays; leave it out for carried ones"
+        )
+    if rig.tracker and (rig.carried or rig.tracker.walker) and session.duration_s > LONGEST_TRACKED_S:
+        raise session.error(
+            "duration_s", f"is limited to {LONGEST_TRACKED_S:,} with a tracker; add scenarios"
+        )
+
+
 class _Session:
     def __init__(
-        self, run: Run, session: SessionFile, plan: Plan, operator: Operator, model: LiveDeviation | None
+        self, run: Run, session: SessionFile, users: Users, operator: Operator, model: LiveDeviation | None
     ) -> None:
         self._run, self._session, self._operator, self._model = run, session, operator, model
-        run.instrument.settle_s, self._places_mm = session.settle_s, plan.targets_mm[0]
-        self._samples = Provisional(run.store)
-        self._check = PositionCheck(run, plan, self._samples, clear_the_floor=self._clear_the_floor)
+        self._users = users
         self._intake = Intake(run, still_room=False)
         self._kept = 0  # takes, by this run
         self._failures: Counter[int] = Counter()
-        self._floor_in_use = False
         self._count()
         run.watch.refreshers.append(self._refresh)
 
@@ -111,11 +133,11 @@ class _Session:
         run.hooks.call("on_start", run.watch.folder)
         ending = None
         try:
-            with closing(self._check):
+            with closing(self._users):
                 Recovery(run, lambda: self._kept).persist(self._record)
         except WindDown as error:
             ending = error
-        may_move = not (self._floor_in_use or run.watch.pause_asked) and (not ending or ending.may_move)
+        may_move = not (self._users.floor_in_use or run.watch.pause_asked) and (not ending or ending.may_move)
         if may_move:
             run.park()
         return (
@@ -130,11 +152,8 @@ class _Session:
                 return True
             for index in unfinished:
                 self._discard(index, "its take was not finished")
-            if not self._check.begin():
+            if not self._users.begin():
                 return False
-            if self._model and not run.fleet.lost:
-                self._go_to_places()
-                self._model.check_fit(run.log.labeller.to_room(self._places_mm), self._check.corrections)
             for index in unfinished:
                 kept = self._kept
                 while self._kept == kept:
@@ -142,30 +161,25 @@ class _Session:
                         return False
         except (StationError, TablesFailedError):
             self._operator.say("A fault has ended this take. It will be taken again.")
-            self._clear_the_floor()  # recovery moves the tables
+            self._users.clear_the_floor()  # recovery moves the tables
             raise
         return True
-
-    def _go_to_places(self) -> None:
-        run = self._run
-        run.checkpoint(run.fleet.crossing_s())
-        run.fleet.move(run.fleet.everyone(self._places_mm), one_sided=True)
 
     def _take(self, index: int) -> bool:
         """False if the check after it found a fault, so that recording must begin again."""
         run, session, operator = self._run, self._session, self._operator
         scenario = run.store.setup.scenarios[index]
         run.watch.status.scenario = f"{scenario.name} ({index + 1} of {len(session.scenarios)})"
-        self._go_to_places()
+        users_mm = self._users.take_places(scenario)
         operator.say(f"\nScenario {index + 1} of {len(session.scenarios)}: {scenario.name}")
-        operator.say(sketch(run.store.setup, scenario, run.log.labeller.to_room(self._places_mm)))
-        self._floor_in_use |= bool(scenario.path_mm)
+        operator.say(sketch(run.store.setup, scenario, users_mm, carried=bool(run.rig.carried)))
         operator.ask(run, "Press any key to start the countdown. During the take, keys add marks.")
         run.checkpoint(session.take_s)
         operator.count_down(run, session.countdown_s, "Recording starts")
+        self._users.before_take()
         operator.say(f"Recording for {session.duration_s:g} s.")
         operator.ring()
-        taking = Taking(run, self._intake, session, index, operator, self._model)
+        taking = Taking(run, self._intake, self._users, session, index, operator, self._model)
         record = taking.record()
         operator.ring()
         if self._model:
@@ -173,7 +187,9 @@ class _Session:
         if not record:
             self._retake(index, "a pause cut its take short")
             return True
-        slots, counts = session.slots, [len(ids) for ids in taking.sample_ids]
+        sample_ids = self._users.after_take(record, taking.start_ns, taking.sample_ids)
+        slots, counts = session.slots, [len(ids) for ids in sample_ids]
+        record.samples = sum(counts)
         question = f"{sum(counts):,} of {slots * len(counts):,} samples. Keep (k) or redo (r)?"
         if (answer := operator.ask(run, question, "kr")) == "r":
             self._retake(index, "the operator chose to redo it")
@@ -181,35 +197,20 @@ class _Session:
         if min(counts) < (1 if answer else slots / 2):
             self._retake(index, "most of a user's slots were missed", failed=True)
             return True
-        if problem := self._check_take(index, taking.sample_ids):
+        try:
+            problem = self._users.confirm(sample_ids)
+        except BaseException:
+            self._discard(index, "its take was not finished")
+            raise
+        if problem:
             self._retake(index, problem, failed=True)
             return False
         save_record(run.store, index, record)
+        self._count()
         gaps = counted(slots * len(counts) - record.samples, "gap")
         run.log(Event.TAKEN, f"{scenario.name}: {record.samples:,} samples, {gaps}")
         self._kept += 1
         return True
-
-    def _check_take(self, index: int, sample_ids: list[list[int]]) -> str | None:
-        """Confirms its samples. Gives why it must be taken again, if it must."""
-        run = self._run
-        if not run.follows_tables:
-            run.store.confirm([sample_id for ids in sample_ids for sample_id in ids])
-            return None
-        for table, ids in enumerate(sample_ids):
-            self._samples.unconfirmed[table] = [Unconfirmed(each, 0, self._places_mm[table]) for each in ids]
-        self._clear_the_floor()
-        lapses = run.instrument.fresh.lapses
-        try:
-            # The places come first, as any move may undo a slip or add one.
-            if not self._check.confirm(last=True):
-                return "its table was out of place, or the radio changed"
-            with run.watch.phase("checking users"):
-                prove_users(run)  # the walker may hide from the baseline that two users were swapped
-        except BaseException:
-            self._discard(index, "its take was not finished")
-            raise
-        return "the station's frames were stale" if run.instrument.fresh.lapses != lapses else None
 
     def _retake(self, index: int, reason: str, *, failed: bool = False) -> None:
         run, name = self._run, self._session.scenarios[index].name
@@ -222,19 +223,12 @@ class _Session:
             )
         run.log(Event.RETAKE, f"{name} is taken again: {reason}")
 
-    def _clear_the_floor(self) -> None:
-        """Before the tables move, whoever walked among them gets time to leave."""
-        if self._floor_in_use:
-            self._operator.count_down(self._run, self._session.countdown_s, "Stand clear: tables may move")
-            self._floor_in_use = False
-
     def _discard(self, index: int, reason: str) -> None:
         store = self._run.store
         save_record(store, index, None)
         labels = np.concatenate([store.labels(State.PROVISIONAL), store.labels(State.CONFIRMED)])
         store.reject(labels["sample_id"][labels["scenario"] == index], reason)
-        for entries in self._samples.unconfirmed:
-            entries.clear()
+        self._users.forget_take()
         self._count()
 
     def _count(self) -> None:

@@ -13,6 +13,7 @@ from ...common.spreadsheet import METRES_BELOW
 from ...labelling.records import Scenario
 from ...labelling.takes import MAX_SLOTS
 from ..planning.campaign_file import CampaignFile, Checks
+from ..rig_file import Area
 
 Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^\P{Cc}*$")]
 Coordinate = Annotated[float, Field(ge=-1e7, le=1e7)]
@@ -36,6 +37,7 @@ class SessionFile(SettingsFile):
     countdown_s: int = Field(default=5, ge=0, le=600)
     settle_s: float = Field(default=0.1, ge=0, le=30)
     positions_mm: dict[str, XY] = {}  # table coordinates, by table; its centre if absent
+    area_mm: Area | None = None  # in the room: what carried users are to cover
     scenarios: tuple[ScenarioEntry, ...] = Field(
         default=(ScenarioEntry(name="reference"),), min_length=1, max_length=200
     )
@@ -60,6 +62,8 @@ class SessionFile(SettingsFile):
             raise ValueError(
                 f"duration_s / interval_s gives {self.slots:,} slots; make it 1 to {MAX_SLOTS:,}"
             )
+        if self.area_mm and min(high - low for low, high in zip(*self.area_mm, strict=True)) < METRES_BELOW:
+            raise ValueError("area_mm is tiny, or looks like metres; give millimetres")
         names = [scenario.name.casefold() for scenario in self.scenarios]
         if len(set(names)) < len(names):
             raise ValueError(f"scenarios: two are named {max(names, key=names.count)!r}; rename one")

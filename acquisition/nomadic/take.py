@@ -20,6 +20,7 @@ from .frozen_frames import FrozenFrames
 from .live_deviation import LiveDeviation
 from .operator import Operator
 from .session_file import SessionFile
+from .users import MOST_FLUSHES, Users
 
 LATE_SHARE = 0.25  # of the interval: a later capture is not that slot's
 WAKE_EARLY_NS = 3_000_000  # the station link waits out the rest, more precisely
@@ -27,7 +28,6 @@ FIRST_SLOT_NS = 50_000_000  # from being ready
 USUAL_STALL_S = 0.005  # is borne in short intervals too, while the capture is nearest to its own slot
 MOST_EARLY_SHARE = 0.2  # of the interval, by which a capture is asked for ahead of its slot
 RATE_PROBES = 9
-FLUSHES = 2  # captures just before a slot's own, so that a station that queues so many is hardly late
 MOST_FLUSH_SHARE = 0.3  # of the interval
 OWN_WORK_S = 0.002  # checking and storing one frame
 
@@ -50,6 +50,7 @@ class Taking:
         self,
         run: Run,
         intake: Intake,
+        users: Users,
         session: SessionFile,
         scenario: int,
         operator: Operator,
@@ -57,14 +58,15 @@ class Taking:
     ) -> None:
         self._run, self._session, self._scenario = run, session, scenario
         self._operator, self._model = operator, model
-        self._intake = intake
-        self.sample_ids: list[list[int]] = [[] for _ in run.rig.tables]
+        self._intake, self._users = intake, users
+        self._everyone = list(range(len(run.rig.riders)))
+        self.sample_ids: list[list[int]] = [[] for _ in run.rig.riders]
         self._marks: list[Mark] = []
         self._late_s: list[float] = []
         self._captures = TimedCaptures(run.instrument, run.log)
-        walked = run.follows_tables and session.scenarios[scenario].path_mm
+        walked = run.follows_tables and run.rig.tables and session.scenarios[scenario].path_mm
         self._frozen = FrozenFrames(run.instrument.fresh.distance) if walked else None
-        self._start_ns = self._start_utc_ns = 0
+        self.start_ns = self._start_utc_ns = 0  # of slot 0, on the monotonic clock and in UTC
 
     def record(self) -> TakeRecord | None:
         """None if a pause cut it short. The tables are read back before and after, and left alone between."""
@@ -72,14 +74,14 @@ class Taking:
         self._intake.restart()
         run.fleet.check_still()
         self._operator.forget_keys()
-        self._start_ns = max(run.instrument.settled_ns(), clock.monotonic_ns()) + FIRST_SLOT_NS
+        self.start_ns = max(run.instrument.settled_ns(), clock.monotonic_ns()) + FIRST_SLOT_NS
         # The wall clock is read once, so that no step of it can reorder a take.
-        self._start_utc_ns = run.instrument.utc_ns(self._start_ns)
+        self._start_utc_ns = run.instrument.utc_ns(self.start_ns)
         with run.watch.phase("recording"), punctual():
             for slot in range(session.slots):
-                due_ns = self._start_ns + round(slot * session.interval_s * 1e9)
+                due_ns = self.start_ns + round(slot * session.interval_s * 1e9)
                 early_ns = round(1e9 * min(self._captures.lead_s, MOST_EARLY_SHARE * session.interval_s))
-                self._flush(due_ns - early_ns)
+                self._flush(slot, due_ns - early_ns)
                 self._wait(due_ns - early_ns - WAKE_EARLY_NS)
                 if run.watch.pause_asked:
                     return None
@@ -99,6 +101,7 @@ class Taking:
         run, read_key = self._run, self._operator.read_key
         while not run.watch.pause_asked:
             run.watch.end_if_due()
+            self._users.keep_up()
             wait_s = min(max(until_ns - clock.monotonic_ns(), 0) / 1e9, POLL_S)
             if not read_key:
                 clock.sleep(wait_s)
@@ -109,22 +112,24 @@ class Taking:
                 return
 
     def _elapsed_s(self, monotonic_ns: int) -> float:
-        return (monotonic_ns - self._start_ns) / 1e9
+        return (monotonic_ns - self.start_ns) / 1e9
 
     def _context(self, monotonic_ns: int) -> dict[str, Any]:
         entry = self._session.scenarios[self._scenario]
         return {"scenario": entry.name, "path_mm": entry.path_mm, "elapsed_s": self._elapsed_s(monotonic_ns)}
 
-    def _flush(self, ask_ns: int) -> None:
+    def _flush(self, slot: int, ask_ns: int) -> None:
         """Nothing moves on command, so a late frame would not show. If there is time, none can be old."""
-        span_s = (FLUSHES + 1) * self._captures.exchange_s
-        if not self._run.follows_tables or span_s > MOST_FLUSH_SHARE * self._session.interval_s:
+        exchange_s, flushes = self._captures.exchange_s, self._users.flushes(slot)
+        has_time = (MOST_FLUSHES + 1) * exchange_s <= MOST_FLUSH_SHARE * self._session.interval_s
+        if not (self._run.follows_tables and has_time):
             return
-        begin_ns = ask_ns - round(1e9 * span_s)
+        begin_ns = ask_ns - round(1e9 * (flushes + 1) * exchange_s)
         self._wait(begin_ns - WAKE_EARLY_NS)
-        for _ in range(FLUSHES):
-            if clock.monotonic() + self._captures.exchange_s < ask_ns / 1e9:
-                self._captures.capture(begin_ns, self._context(begin_ns))
+        for _ in range(flushes):
+            in_time = clock.monotonic() + self._captures.exchange_s < ask_ns / 1e9
+            if in_time and (taken := self._captures.capture(begin_ns, self._context(begin_ns))):
+                self._users.note_flush(slot, *taken)
 
     def _capture(self, slot: int, due_ns: int, ask_ns: int) -> None:
         run, interval_s = self._run, self._session.interval_s
@@ -134,16 +139,14 @@ class Taking:
         if not (taken := self._captures.capture(ask_ns, self._context(due_ns))):
             return
         frame, csi = taken
-        time_ns = self._start_utc_ns + frame.monotonic_ns - self._start_ns
-        measurement = dataclasses.replace(run.instrument.at_rest(slot, frame, csi), time_ns=time_ns)
+        time_ns = self._start_utc_ns + frame.monotonic_ns - self.start_ns
+        measurement = dataclasses.replace(self._users.measurement(slot, frame, csi), time_ns=time_ns)
         frozen = self._frozen and self._frozen.repeats(csi, self._elapsed_s(due_ns))
         if frozen or frame.monotonic_ns > last_ns:
             reason = Finding.STALE.describe() if frozen else "too late for its slot"
-            run.log.save(
-                measurement, run.fleet.active, State.REJECTED, reason=reason, scenario=self._scenario
-            )
+            run.log.save(measurement, self._everyone, State.REJECTED, reason=reason, scenario=self._scenario)
             return
-        passed, _ = self._intake.take(measurement, run.fleet.active, ODDITIES, scenario=self._scenario)
+        passed, _ = self._intake.take(measurement, self._everyone, ODDITIES, scenario=self._scenario)
         self._late_s.append(abs(frame.monotonic_ns - due_ns) / 1e9)
         for table, sample_id in passed.items():
             self.sample_ids[table].append(sample_id)

@@ -19,17 +19,12 @@ from ..takes import Tracking
 from ..tracker.clock_offset import ClockOffset, estimate_offset
 from ..tracker.reading import keep_file, read_track
 from ..tracker.row_times import UNIX_S
+from ..tracker.track import GAPS
 from .source import ImportSource, Supplied, assume
 
 # How far two clocks are taken to differ when nothing shows it: computers on one network's time, and a
 # start that a program noted in its header or that the user took for the first sample's.
 SYNCHRONISED_S, ROUGH_START_S = 0.02, 0.25
-GAPS = {
-    Tracking.STALE: "tracking gap: the tracker's time stood still",
-    Tracking.FROZEN: "tracking gap: the tracker repeated one position",
-    Tracking.LOST: "tracking gap: the tracker had lost the body",
-    Tracking.ABSENT: "tracking gap: the tracker's file has no row near it",
-}
 
 
 class Trajectory:
@@ -62,8 +57,7 @@ class Trajectory:
         track, time_s = self._file.track, self._time_s - self._added_s
         labels, poses = self._source.labels.copy(), track.at(time_s)
         tracked = (poses["tracking"] == Tracking.TRACKED) & ~self._undated
-        labels["position_mm"], labels["orientation"] = poses["position_mm"], track.orientations_at(time_s)
-        labels["uncertainty_mm"] = track.uncertainty_mm(time_s, self._error_s)
+        track.poses_at(time_s, self._error_s).label(labels)
         labels["evidence"] = np.where(tracked, self._shown.value, 0)
         labels["position_mm"][tracked & np.isnan(labels["position_mm"][:, 2]), 2] = (
             self._supplied.height_mm or 0

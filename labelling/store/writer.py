@@ -15,6 +15,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from ...common.arrays import Array
 from ...common.errors import InputError, StoreError
 from ..evidence import Claim
+from ..poses import POSE_COLUMNS
 from ..records import LABELS, LIVE, Samples, Setup, State
 from . import database, disk, folder_state, journal, layout, schema
 from .committer import IDS_AHEAD, Append, Barrier, Change, Committer, write_failure
@@ -200,6 +201,19 @@ class Store(Notes):
             connection.exec_driver_sql(sql, rows)
 
         if len(ids):
+            self._submit(commit)
+
+    def relabel(self, labels: Array) -> None:
+        """Gives provisional samples the poses in these LABELS. A tracker's are final only after a take."""
+        names = [name for name, column in layout.SQL_COLUMNS.items() if column.name in POSE_COLUMNS]
+        changes = ", ".join(f"{name} = ?" for name in names)
+        sql = f"UPDATE samples SET {changes} WHERE sample_id = ? AND +state = {State.PROVISIONAL:d}"
+        rows = np.ascontiguousarray(labels).view(layout.SQL_LABELS)[[*names, "sample_id"]].tolist()
+
+        def commit(connection: Connection) -> None:
+            connection.exec_driver_sql(sql, rows)
+
+        if rows:
             self._submit(commit)
 
     def reject(self, ids: ArrayLike, reason: str) -> None:

@@ -32,6 +32,7 @@ class ClockOffset:
     offset_s: float  # to add to the track's times
     error_s: float  # 95%
     pairs: int
+    scatter_s: float  # 95%: by how much single samples' times may be off, to judge by their pairs
 
     @property
     def is_clearly_not_zero(self) -> bool:
@@ -45,13 +46,28 @@ def estimate_offset(
     rows = _chosen_rows(track, time_s, radio)
     if len(rows) < 2 * FEWEST_PAIRS:
         return None
-    features = _features(read_rows, rows, radio)
-    order = np.argsort(time_s[rows], kind="stable")
-    order = order[np.isfinite(features[order]).all(axis=1)]
+    features = ClockFreeFeatures(radio)
+    blocks = np.array_split(rows, len(rows) * radio.antennas * len(radio.frequencies_hz) // 10**6 + 1)
+    found = np.concatenate([features.of(read_rows(block)) for block in blocks])
+    return offset_from_features(track, time_s[rows], found, wavelength_mm)
+
+
+def offset_from_features(
+    track: Track, time_s: Array, features: Array, wavelength_mm: float, searched_s: float = SEARCHED_S
+) -> ClockOffset | None:
+    order = np.argsort(time_s, kind="stable")
+    order = order[np.isfinite(features[order]).all(axis=1) & track.covers(time_s[order])]
     if len(order) < 2 * FEWEST_PAIRS:
         return None
-    pairs_s, spacing_mm = _same_place_pairs(track, time_s[rows][order], features[order], wavelength_mm)
-    return _best_offset(track, pairs_s, max(spacing_mm, wavelength_mm / 4))
+    pairs_s, spacing_mm = _same_place_pairs(track, time_s[order], features[order], wavelength_mm)
+    return _best_offset(track, pairs_s, max(spacing_mm, wavelength_mm / 4), searched_s)
+
+
+def _places_mm(track: Track, time_s: Array) -> Array:
+    """As `positions_at`, with z at 0 if the tracker has none."""
+    places_mm = track.positions_at(time_s)
+    places_mm[..., 2] = np.nan_to_num(places_mm[..., 2])
+    return places_mm
 
 
 def _chosen_rows(track: Track, time_s: Array, radio: RadioTraits) -> Array:
@@ -67,34 +83,35 @@ def _chosen_rows(track: Track, time_s: Array, radio: RadioTraits) -> Array:
     return np.sort(rows[np.argsort(rank, kind="stable")[:most]])
 
 
-def _features(read_rows: Callable[[Array], Array], rows: Array, radio: RadioTraits) -> Array:
-    """(rows, features) that no clock changes: amplitudes, and phases between antennas on one clock."""
-    count = min(MOST_TONES, max(1, MOST_VALUES // radio.antennas))
-    tones = np.unique(np.linspace(0, len(radio.frequencies_hz) - 1, count).astype(int))
-    linked = [pair for group in radio.clock_groups for pair in pairwise(group)]
-    first, second = np.array(linked if radio.has_phase else [], int).reshape(-1, 2).T
-    width = (radio.antennas + 2 * len(first)) * len(tones)
-    mixing = np.random.default_rng(0).standard_normal((width, MOST_FEATURES), np.float32)
-    blocks: list[Array] = []
-    for block in np.array_split(rows, len(rows) * radio.antennas * len(radio.frequencies_hz) // 10**6 + 1):
-        csi = read_rows(block)[..., tones]
-        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):  # such samples are left out
+class ClockFreeFeatures:
+    """What no clock changes of the CSI: amplitudes, and phases between antennas on one clock."""
+
+    def __init__(self, radio: RadioTraits) -> None:
+        count = min(MOST_TONES, max(1, MOST_VALUES // radio.antennas))
+        self._tones = np.unique(np.linspace(0, len(radio.frequencies_hz) - 1, count).astype(int))
+        linked = [pair for group in radio.clock_groups for pair in pairwise(group)]
+        self._first, self._second = np.array(linked if radio.has_phase else [], int).reshape(-1, 2).T
+        width = (radio.antennas + 2 * len(self._first)) * len(self._tones)
+        self._mixing = np.random.default_rng(0).standard_normal((width, MOST_FEATURES), np.float32)
+
+    def of(self, csi: Array) -> Array:
+        """From (rows, antennas, subcarriers) to (rows, features). Empty CSI gives NaN."""
+        csi = csi[..., self._tones]
+        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
             if csi[0].size > 2:
                 csi = csi / np.sqrt(np.mean(np.abs(csi) ** 2, axis=(1, 2), keepdims=True))
-            products = csi[:, first] * csi[:, second].conj()
+            products = csi[:, self._first] * csi[:, self._second].conj()
             products /= np.sqrt(np.abs(products)) + 1e-20
-            values = np.concatenate([np.abs(csi), np.real(products), np.imag(products)], axis=1).reshape(
-                len(block), -1
-            )
-            blocks.append(values @ mixing if width > MOST_FEATURES else values)
-    return np.concatenate(blocks)
+            parts = [np.abs(csi), np.real(products), np.imag(products)]
+            values = np.concatenate(parts, axis=1).reshape(len(csi), -1)
+            return values @ self._mixing if len(self._mixing) > MOST_FEATURES else values
 
 
 def _same_place_pairs(
     track: Track, time_s: Array, features: Array, wavelength_mm: float
 ) -> tuple[Array, float]:
     """(pairs, 2) times at which the CSI is most alike on different passes; and the samples' spacing."""
-    moves_mm = np.diff(track.positions_at(time_s)[:, :2], axis=0)
+    moves_mm = np.diff(_places_mm(track, time_s), axis=0)
     steps_mm = np.linalg.norm(moves_mm, axis=1)
     spacing_mm = float(np.median(steps_mm))
     one_pass_mm = max(2 * wavelength_mm, 10 * spacing_mm)
@@ -125,19 +142,19 @@ def _same_place_pairs(
 
 def _apart_mm(track: Track, pairs_s: Array, offsets_s: Array) -> Array:
     """(offsets, pairs), NaN where either is in a gap."""
-    places_mm = (track.positions_at(pairs_s - offset_s)[..., :2] for offset_s in offsets_s)
+    places_mm = (_places_mm(track, pairs_s - offset_s) for offset_s in offsets_s)
     return np.array([np.linalg.norm(both_mm[:, 0] - both_mm[:, 1], axis=1) for both_mm in places_mm])
 
 
-def _best_offset(track: Track, pairs_s: Array, near_mm: float) -> ClockOffset | None:
+def _best_offset(track: Track, pairs_s: Array, near_mm: float, searched_s: float) -> ClockOffset | None:
     if len(pairs_s) < FEWEST_PAIRS:
         return None
-    offsets_s = np.linspace(-SEARCHED_S, SEARCHED_S, 401)
+    offsets_s = np.linspace(-searched_s, searched_s, round(200 * searched_s) + 1)
     costs = _costs(_apart_mm(track, pairs_s, offsets_s), near_mm)
     # In a gap a pair counts as it does on average, so that gaps neither draw nor repel the estimate.
     usual = np.nansum(costs, axis=0) / np.maximum(np.isfinite(costs).sum(axis=0), 1)
     rough_s, error_s = _lowest(offsets_s, np.where(np.isnan(costs), usual, costs))
-    if error_s > 2 * WIDEST_ERROR_S or abs(rough_s) >= SEARCHED_S:
+    if error_s > 2 * WIDEST_ERROR_S or abs(rough_s) >= searched_s:
         return None
     # Then finely, with only those pairs that are one place, and are tracked at all these offsets.
     offsets_s = rough_s + np.linspace(-1, 1, 201) * max(3 * error_s, 0.03)
@@ -149,11 +166,14 @@ def _best_offset(track: Track, pairs_s: Array, near_mm: float) -> ClockOffset | 
     if error_s > WIDEST_ERROR_S or offset_s in offsets_s[[0, -1]]:
         return None
     left_mm = float(np.median(apart_mm[offsets_s == offset_s][0, matched]))
-    both_mm = [track.positions_at(pairs_s[matched, 0] - s)[:, :2] for s in (offsets_s[0], offsets_s[-1])]
+    both_mm = [_places_mm(track, pairs_s[matched, 0] - s) for s in (offsets_s[0], offsets_s[-1])]
     speed_mm_s = np.median(np.linalg.norm(both_mm[1] - both_mm[0], axis=1)) / np.ptp(offsets_s)
     # However well the pairs agree among themselves, they may share an error of a part of their scatter.
-    error_s = float(np.hypot(error_s, max(left_mm / 4 / max(speed_mm_s, 1e-6), FINEST_S)))
-    return ClockOffset(offset_s, error_s, int(matched.sum())) if error_s <= WIDEST_ERROR_S else None
+    left_s = left_mm / max(float(speed_mm_s), 1e-6)
+    error_s = float(np.hypot(error_s, max(left_s / 4, FINEST_S)))
+    return (
+        ClockOffset(offset_s, error_s, int(matched.sum()), 2 * left_s) if error_s <= WIDEST_ERROR_S else None
+    )
 
 
 def _costs(apart_mm: Array, near_mm: float) -> Array:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy.spatial import transform
 
-from ...common.arrays import Array
+from ...common.arrays import XY, Array
 from ...common.errors import InputError
 from ...common.spreadsheet import Sheet, read_sheet
 from .columns import ANGLES, MATRIX, QUATERNION, Axis
-from .options import TrackerOptions
+from .options import XYZ, TrackerOptions
 
 Rotation: Any = transform.Rotation
 TURN_UPRIGHT_DEG = {"x": (0, -90, 0), "y": (90, 0, 0), "z": (0, 0, 0)}
@@ -32,16 +32,29 @@ class RoomFrame:
 
 def room_frame(options: TrackerOptions, usual_up: Axis) -> RoomFrame:
     if options.room_points:
-        return _fitted(options.room_points)
-    upright = Rotation.from_rotvec(TURN_UPRIGHT_DEG[options.up or usual_up], degrees=True)
-    matrix = (
-        (Rotation.from_rotvec((0, 0, options.rotation_deg), degrees=True) * upright).as_matrix().round(15)
-    )
-    return RoomFrame(matrix, np.array(options.origin_mm, float), matrix[2])
+        return fit_frame(read_sheet(options.room_points, [*IN_TRACKER, *IN_ROOM]))
+    return stated_frame(options.up or usual_up, (0, 0), options.rotation_deg, options.origin_mm)
 
 
-def _fitted(path: Path) -> RoomFrame:
-    sheet = read_sheet(path, [*IN_TRACKER, *IN_ROOM])
+def stated_frame(up: Axis, tilt_deg: XY, rotation_deg: float, origin_mm: XYZ) -> RoomFrame:
+    upright = Rotation.from_rotvec(TURN_UPRIGHT_DEG[up], degrees=True)
+    turn = Rotation.from_euler("xyz", (*tilt_deg, rotation_deg), degrees=True)
+    matrix = (turn * upright).as_matrix().round(15)
+    return RoomFrame(matrix, np.array(origin_mm, float), matrix[2])
+
+
+def frame_keys(frame: RoomFrame) -> dict[str, Any]:
+    """What to give `stated_frame` for this frame."""
+    up = "xyz"[int(np.abs(frame.up).argmax())]
+    turn = Rotation.from_matrix(frame.matrix) * Rotation.from_rotvec(TURN_UPRIGHT_DEG[up], degrees=True).inv()
+    *tilt_deg, rotation_deg = (turn.as_euler("xyz", degrees=True).round(5) + 0.0).tolist()
+    origin_mm = (frame.origin_mm.round(3) + 0.0).tolist()
+    return {"up": up, "tilt_deg": tilt_deg, "rotation_deg": rotation_deg, "origin_mm": origin_mm}
+
+
+def fit_frame(sheet: Sheet) -> RoomFrame:
+    """To points that are known in both frames."""
+    path = sheet.path
     seen_mm, room_mm = np.split(sheet.numbers(*IN_TRACKER, *IN_ROOM), 2, axis=1)
     seen, room = seen_mm - seen_mm.mean(axis=0), room_mm - room_mm.mean(axis=0)
     spreads = [np.linalg.svd(points, compute_uv=False) for points in (seen, room)]
@@ -61,14 +74,18 @@ def _fitted(path: Path) -> RoomFrame:
     return RoomFrame(matrix, origin_mm, matrix[2], residual_mm, len(seen))
 
 
+def unit_quaternions(values: Array) -> Array:
+    """NaN for a row whose length is far from 1, as zeros are."""
+    lengths = np.linalg.norm(values, axis=1, keepdims=True)
+    return np.divide(values, lengths, out=np.full(values.shape, np.nan), where=np.abs(lengths - 1) < 0.05)
+
+
 def body_rotations(sheet: Sheet) -> Array:
     """(rows, 4) unit quaternions (x, y, z, w) from the body's axes to the tracker's; NaN where unknown."""
-    found = np.full((len(sheet.lines), 4), np.nan)
     if all(map(sheet.has, QUATERNION)):
-        values = sheet.numbers(*QUATERNION, blank=math.nan)
-        lengths = np.linalg.norm(values, axis=1, keepdims=True)
-        np.divide(values, lengths, out=found, where=np.abs(lengths - 1) < 0.05)
-    elif all(map(sheet.has, MATRIX)):
+        return unit_quaternions(sheet.numbers(*QUATERNION, blank=math.nan))
+    found = np.full((len(sheet.lines), 4), np.nan)
+    if all(map(sheet.has, MATRIX)):
         matrices = sheet.numbers(*MATRIX, blank=0).reshape(-1, 3, 3)
         if (known := np.abs(np.linalg.det(matrices) - 1) < 0.05).any():
             found[known] = Rotation.from_matrix(matrices[known]).as_quat()
@@ -83,7 +100,7 @@ def body_rotations(sheet: Sheet) -> Array:
 
 
 def antenna_poses(
-    path: Path, positions_mm: Array, rotations: Array, frame: RoomFrame, lever_mm: Array
+    source: Path | str, positions_mm: Array, rotations: Array, frame: RoomFrame, lever_mm: Array
 ) -> tuple[Array, Array]:
     """Positions and orientations in the room. With a lever arm, a row with no orientation has no position."""
     known = np.isfinite(rotations).all(axis=1)
@@ -96,8 +113,8 @@ def antenna_poses(
         arms_mm += frame.matrix @ lever_mm  # straight up or down, whichever way the body faces
     else:
         raise InputError(
-            f"{path}: gives no orientation that csirig can use, and a --lever-mm that is not vertical needs "
-            "one; export a rigid body with quaternions"
+            f"{source}: gives no orientation that csirig can use, and a lever arm that is not vertical needs "
+            "one; track a rigid body, with quaternions"
         )
     flat = np.isnan(positions_mm[:, 2]) & (frame.up[2] == 1)  # a tracker may give x and y alone
     room_mm = np.where(flat[:, None] & [False, False, True], 0, positions_mm) @ frame.matrix.T

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from ...common.arrays import Array
+from ..poses import Poses
 from ..takes import WALKER, Tracking
 
 USUAL_PERIODS = 1.5  # the longest interval that is interpolated across, within the next two limits
@@ -18,12 +19,19 @@ ROUNDING_S = 1e-6  # of Unix times as floats
 FINEST_MM = 0.01
 FEWEST_BURSTS = 5
 FASTEST_MM_S, JUMP_MM = 20_000, 100  # a step beyond these is another marker, or a reflection
+HARDEST_MM_S2, LONGEST_DISPLACED_S = 30_000, 3.0
 TURN_S = 1.0  # unseen between two rows, a body may change its velocity by all its speed in this time
+GAPS = {  # why a sample is rejected
+    Tracking.STALE: "tracking gap: the tracker's time stood still",
+    Tracking.FROZEN: "tracking gap: the tracker repeated one position",
+    Tracking.LOST: "tracking gap: the tracker had lost the body",
+    Tracking.ABSENT: "tracking gap: the tracker gave no row near it",
+}
 
 
-def longest_interval_s(usual_s: float) -> float:
+def longest_interval_s(usual_s: float, shortest_gap_s: float = SHORTEST_GAP_S) -> float:
     """Between two good rows. A longer one is a gap."""
-    return float(np.clip(USUAL_PERIODS * usual_s, SHORTEST_GAP_S, LONGEST_BRIDGED_S))
+    return float(np.clip(USUAL_PERIODS * usual_s, shortest_gap_s, LONGEST_BRIDGED_S))
 
 
 def burst_pause_s(time_s: Array) -> float | None:
@@ -76,6 +84,9 @@ def judge_rows(time_s: Array, positions_mm: Array, lost: Array, keep_frozen: boo
     good = np.flatnonzero(tracking == Tracking.TRACKED)
     if len(good) > 4:
         tracking[good[2:-2][_lone_outliers(time_s[good], positions_mm[good])]] = Tracking.LOST
+    good = np.flatnonzero(tracking == Tracking.TRACKED)
+    if len(good) and np.ptp(time_s[good]) > 2 * LONGEST_DISPLACED_S and len(good) > 4:
+        tracking[good[_displaced(time_s[good], positions_mm[good])]] = Tracking.LOST
     return tracking
 
 
@@ -98,6 +109,27 @@ def _lone_outliers(time_s: Array, positions_mm: Array) -> Array:
     return (off_mm[1:-1] > 1 + 10 * np.median(off_mm) + bend_mm_s * span_s) & (span_s <= LONGEST_BRIDGED_S)
 
 
+def _displaced(time_s: Array, positions_mm: Array) -> Array:
+    """Rows of a short stretch that begins or ends with a step which no body could make.
+
+    The tracker then took a reflection or another marker for one of the body's, or turned the body over.
+    """
+    intervals_s = np.diff(time_s)
+    velocities_mm_s = np.diff(np.nan_to_num(positions_mm), axis=0) / intervals_s[:, None]
+    changes_mm_s = np.linalg.norm(np.diff(velocities_mm_s, axis=0), axis=1)
+    # A step differs from the intervals on both sides, and a corner from one of them.
+    steps_mm = np.fmin(np.append(np.nan, changes_mm_s), np.append(changes_mm_s, np.nan)) * intervals_s
+    speeds_mm_s = np.linalg.norm(velocities_mm_s, axis=1)
+    beside_mm_s = np.fmin(np.append(np.nan, speeds_mm_s[:-1]), np.append(speeds_mm_s[1:], np.nan))
+    possible_mm = HARDEST_MM_S2 * intervals_s**2 + beside_mm_s * np.median(intervals_s)  # as by a late stamp
+    sudden = steps_mm > 1 + 10 * np.median(steps_mm) + possible_mm
+    parted = sudden | (intervals_s > longest_interval_s(float(np.median(intervals_s))))
+    stretch = np.append(0, parted.cumsum())
+    first, last = np.flatnonzero(np.append(True, parted)), np.flatnonzero(np.append(parted, True))
+    by_a_step = np.append(False, sudden)[first] | np.append(sudden, False)[last]
+    return (by_a_step & (time_s[last] - time_s[first] < LONGEST_DISPLACED_S))[stretch]
+
+
 def _jumps(time_s: Array, positions_mm: Array) -> Array:
     lengths_mm = np.linalg.norm(np.nan_to_num(np.diff(positions_mm, axis=0)), axis=1)
     intervals_s = np.diff(time_s)
@@ -113,7 +145,8 @@ class Track:
     positions_mm: Array  # (rows, 3), in the room; z is NaN if the tracker has none
     tracking: Array
     orientations: Array | None = None  # (rows, 4); NaN where unknown
-    time_error_s: float = 0.0  # of the rows' times among themselves
+    time_error_s: Array | float = 0.0  # of the rows' times among themselves; one for all, or for each
+    shortest_gap_s: float = SHORTEST_GAP_S
 
     @cached_property
     def _good(self) -> Array:
@@ -130,9 +163,8 @@ class Track:
     @cached_property
     def gap_s(self) -> float:
         """Two good rows that are further apart have a gap between them."""
-        return longest_interval_s(
-            max(float(np.median(np.diff(self._known_s))), burst_pause_s(self.time_s) or 0)
-        )
+        usual_s = max(float(np.median(np.diff(self._known_s))), burst_pause_s(self.time_s) or 0)
+        return longest_interval_s(usual_s, self.shortest_gap_s)
 
     @cached_property
     def _bridged(self) -> Array:
@@ -201,21 +233,36 @@ class Track:
         moved_mm = np.nan_to_num(self._line_mm(end_s) - self._line_mm(begin_s))
         return moved_mm / np.where(end_s - begin_s > length_s / 4, end_s - begin_s, np.nan)[:, None]
 
-    def uncertainty_mm(self, time_s: Array, clock_error_s: float) -> Array:
+    def poses_at(self, time_s: Array, clock_error_s: Array | float, off_mm: float = 0) -> Poses:
+        """NaN in a gap. `off_mm` is how far off the tracker may be in a way that its rows cannot show."""
+        uncertainty_mm = np.hypot(self.uncertainty_mm(time_s, clock_error_s), off_mm)
+        speed_mm_s = np.where(self.covers(time_s), self._speed_mm_s(time_s, clock_error_s), np.nan)
+        return Poses(self.positions_at(time_s), self.orientations_at(time_s), uncertainty_mm, speed_mm_s)
+
+    def _speed_mm_s(self, time_s: Array, clock_error_s: Array | float) -> Array:
+        """Over a tenth of a second, so that the scatter of quick rows does not pass for speed."""
+        interval, length_s, _ = self._between(time_s)
+        stretch_s, window_s = (
+            self._stretch_s(interval),
+            np.maximum(length_s, np.maximum(0.1, 2 * clock_error_s)),
+        )
+        around = self._velocities_mm_s(time_s - window_s / 2, window_s, stretch_s)
+        during = self._velocities_mm_s(self._known_s[interval], length_s, stretch_s)
+        return np.linalg.norm(np.where(np.isnan(around), during, around), axis=1)
+
+    def uncertainty_mm(self, time_s: Array, clock_error_s: Array | float) -> Array:
         """95%, from the rows' scatter, the bend between two rows, and the way made in the clocks' error."""
         interval, length_s, share = self._between(time_s)
         stretch_s, begin_s = self._stretch_s(interval), self._known_s[interval]
         before, during, after = (
             self._velocities_mm_s(begin_s + step * length_s, length_s, stretch_s) for step in (-1, 0, 1)
         )
-        # Over a tenth of a second, so that the scatter of quick rows does not pass for speed.
-        window_s = np.maximum(length_s, max(0.1, 2 * clock_error_s))
-        around = self._velocities_mm_s(time_s - window_s / 2, window_s, stretch_s)
-        speed_mm_s = np.linalg.norm(np.where(np.isnan(around), during, around), axis=1)
+        speed_mm_s = self._speed_mm_s(time_s, clock_error_s)
         change_mm_s = np.fmax(np.linalg.norm(during - before, axis=1), np.linalg.norm(after - during, axis=1))
         # A steady change of velocity bends the path by half of this, and a sudden one by all of it.
         bend_mm = np.fmax(change_mm_s, speed_mm_s * length_s / TURN_S / 2) * length_s * share * (1 - share)
-        error_s = float(np.hypot(clock_error_s, self.time_error_s))
+        of_rows_s = np.broadcast_to(self.time_error_s, self.time_s.shape)
+        error_s = np.hypot(clock_error_s, np.interp(time_s, self.time_s, of_rows_s))
         late_mm = speed_mm_s * error_s
         for other_s in (time_s - error_s, time_s + error_s):
             moved_mm = np.nan_to_num(self._line_mm(other_s.clip(*stretch_s)) - self._line_mm(time_s))

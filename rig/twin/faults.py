@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from ...common.arrays import XY
 from ...common.settings import Settings, explain
 from .boards.faults import TABLE_FAULTS, check_table_fault
+from .tracker.spec import TRACKER_FAULTS
 
 MAX_FRAMES_BEHIND = 64
 WALKING_MM_S = 1000.0
@@ -114,6 +115,7 @@ RADIO_FAULTS: dict[str, tuple[type[Settings], float | None]] = {
     "backlog": (Backlog, 10),
     "cut_lines": (CutLines, 10),
     "unplug": (_Plain, 2),
+    **TRACKER_FAULTS,
 }
 ONLY_WITH_ESP32 = {"backlog", "cut_lines", "unplug"}
 NOT_WITH_ESP32 = {  # faults of a station's frames, which its lines cannot have

@@ -17,6 +17,10 @@ from .fault_schedule import FaultSchedule, Spell
 from .faults import RADIO_FAULTS, Fault
 from .lab_spec import Layout
 from .station import TwinRadio
+from .tracker.bodies import Bodies
+from .tracker.cameras import Cameras
+from .tracker.server import VrpnServer
+from .tracker.spec import TRACKER_FAULTS
 from .truth import PathLog
 
 TICK_S = 0.02  # how late a fault that is due at a time may start
@@ -41,9 +45,12 @@ class Lab:
             if paths:
                 for index, table in enumerate(self.tables.tables):
                     table.board.carriage.watch = partial(paths.write, index)
+            self.bodies = Bodies(layout, self.carriages_mm)
             self._open_radio(stack)
             server = StationServer(self, "tcp://127.0.0.1:*", reply_delays_s=self._reply_delays_s)
             self.server = stack.enter_context(server)
+            self.cameras = Cameras(layout.tracker, layout.bodies, self.bodies.sight, settings.seed)
+            self.tracker = stack.enter_context(closing(VrpnServer(self.cameras))) if layout.bodies else None
             self.close = stack.pop_all().close
         for fault in settings.faults:
             self.inject(fault)
@@ -89,7 +96,7 @@ class Lab:
             return self._radio.capture(number, context, self._last_spells)
 
     def _open_radio(self, stack: ExitStack) -> None:
-        self._radio = TwinRadio(self._layout, self.carriages_mm, self._lab_time_s)
+        self._radio = TwinRadio(self._layout, self.carriages_mm, self._lab_time_s, self.bodies)
         stack.callback(self._radio.close)
 
     def _lab_time_s(self, monotonic_ns: int) -> float:
@@ -108,8 +115,11 @@ class Lab:
                 if fault.kind not in RADIO_FAULTS:
                     self.tables.inject(fault.kind, table, **fault.table_parameters())
                     continue
-                spell = self._schedule.begin(fault, self._layout.tables[table].user, time_s, self._captures)
-                self._begin(spell, time_s)
+                spell = self._schedule.begin(fault, self._layout.moved_users[table], time_s, self._captures)
+                if spell.kind in TRACKER_FAULTS:
+                    self.cameras.suffer(spell)
+                else:
+                    self._begin(spell, time_s)
 
     def _begin(self, spell: Spell, time_s: float) -> None:
         if spell.kind == "clock_step":

@@ -4,10 +4,12 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+from .boards.faults import TABLE_FAULTS
 from .boards.spec import TwinTableSpec
 from .faults import NOT_WITH_ESP32, ONLY_WITH_ESP32, Fault
 from .placement import Stand
 from .settings import TwinSettings
+from .tracker.spec import TRACKER_FAULTS, Body, TrackerTruth
 
 
 class LabTable(BaseModel):
@@ -27,14 +29,22 @@ class Layout(BaseModel):
     antennas_mm: list[tuple[float, float, float]]
     users: int
     tables: list[LabTable]
+    tracker: TrackerTruth
+    bodies: list[Body]  # that the tracker follows; with none, there is no tracker
     scratch: Path  # a folder that the twin removes when it ends, since its parent may have been killed
 
     @property
     def truth_log(self) -> Path:
         return self.settings.truth_log or self.scratch / "truth"
 
+    @property
+    def moved_users(self) -> list[int]:
+        """Those on tables, or else the carried ones."""
+        return [each.user for each in self.tables or self.bodies if each.user is not None]
+
     def table_index(self, fault: Fault) -> int:
-        names = [table.spec.name for table in self.tables]
+        """With no table, a fault names a carried user by its body."""
+        names = [table.spec.name for table in self.tables] or [body.name for body in self.bodies]
         if fault.table in names:
             return names.index(str(fault.table))
         if isinstance(fault.table, int) and 0 <= fault.table < len(names):
@@ -51,7 +61,12 @@ class Layout(BaseModel):
         given = fault.model_extra or {}
         if int(given.get("antenna", 0)) >= len(self.antennas_mm):
             raise ValueError(f"no antenna {given['antenna']}; they are 0 to {len(self.antennas_mm) - 1}")
-        if fault.kind == "leaked_pilot" and len(self.tables) < 2:
+        if fault.kind in TABLE_FAULTS and not self.tables:
+            raise ValueError(f"{fault.kind} needs a table")
+        names = [body.name for body in self.bodies]
+        if fault.kind in TRACKER_FAULTS and not (names and given.get("body") in (None, *names)):
+            raise ValueError(f"{fault.kind} needs a body that the rig's tracker follows: {', '.join(names)}")
+        if fault.kind == "leaked_pilot" and len(self.moved_users) < 2:
             raise ValueError("leaked_pilot needs a second table, whose pilot leaks")
         if fault.kind == "swapped_users" and not set(fault.radio_parameters().users) <= set(
             range(self.users)

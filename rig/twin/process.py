@@ -31,5 +31,8 @@ class RunningLab:
         """The tables' ports and the station's endpoint."""
         return list(self._lab.tables.ports), self._lab.endpoint
 
+    def tracker_address(self) -> str:
+        return self._lab.tracker.address if self._lab.tracker else ""
+
     def carriages_mm(self) -> Array:
         return self._lab.carriages_mm(clock.monotonic_ns())

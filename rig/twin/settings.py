@@ -12,6 +12,7 @@ from .faults import Fault
 from .propagation.channel import DRIFT_SOURCES
 from .propagation.receiver import DEFAULT_SNR_DB
 from .propagation.room import RoomName
+from .tracker.spec import TrackerTruth
 
 
 class TableTruth(TwinTableOptions):
@@ -51,6 +52,7 @@ class TwinSettings(Settings):
     esp32: Esp32Settings | None = None  # if present, the radio is ESP32 boards behind the Wi-Fi bridge
     table: TwinTableOptions = Field(default_factory=TwinTableOptions)  # for every table
     tables: dict[str, TableTruth] = {}  # by name
+    tracker: TrackerTruth = Field(default_factory=TrackerTruth)
     faults: tuple[Fault, ...] = ()
     truth_log: LocalPath | None = None
     path_log: LocalPath | None = None

@@ -20,6 +20,7 @@ from .propagation.channel import Channel, Scene, subcarrier_frequencies_hz
 from .propagation.receiver import SCALE, Receiver
 from .propagation.room import CLEARANCE_MM
 from .propagation.walker import walker_mm
+from .tracker.bodies import Bodies
 from .truth import TruthLog
 
 RESTART_CLOCK_FALL_NS = 10**14
@@ -46,17 +47,22 @@ class TwinRadio:
     """`carriages_mm` and `lab_time_s` take a time on the monotonic clock."""
 
     def __init__(
-        self, layout: Layout, carriages_mm: Callable[[int], Array], lab_time_s: Callable[[int], float]
+        self,
+        layout: Layout,
+        carriages_mm: Callable[[int], Array],
+        lab_time_s: Callable[[int], float],
+        bodies: Bodies,
     ) -> None:
         self._layout, self._settings = layout, layout.settings
         self._carriages_mm, self._lab_time_s = carriages_mm, lab_time_s
-        self._users = [table.user for table in layout.tables]
+        self._users, self._bodies = layout.moved_users, bodies
         self._floor = TablePlacement([table.stand for table in layout.tables])
         settings, seed = layout.settings, layout.settings.seed
         frequencies = subcarrier_frequencies_hz(
             layout.carrier_hz, settings.bandwidth_hz, settings.subcarriers
         )
-        antennas_mm, corners_mm = np.array(layout.antennas_mm), self._floor.corners_mm()
+        antennas_mm = np.array(layout.antennas_mm)
+        corners_mm = self._floor.corners_mm() if layout.tables else bodies.corners_mm()
         self._channel = Channel(
             settings.room, antennas_mm, frequencies, corners_mm, seed, settings.drift_sources
         )
@@ -78,7 +84,7 @@ class TwinRadio:
         self._seq = 0
         self._last: _Frame | None = None
         self._buffer: deque[_Frame] = deque()
-        self._truth = TruthLog(layout.truth_log, layout.users, len(self._users))
+        self._truth = TruthLog(layout.truth_log, layout.users, len(layout.tables))
 
     def close(self) -> None:
         self._truth.close()
@@ -136,6 +142,7 @@ class TwinRadio:
         middle_ns = began_ns + round(self._settings.capture_s / 2 * 1e9) * self._settings.realtime
         sleep_until(middle_ns)
         carriages_mm, time_s = self._carriages_mm(middle_ns), self._lab_time_s(middle_ns)
+        self._bodies.heed(context, began_ns / 1e9)
         person_mm, door_opened = None, 0.0
         if context.get("path_mm"):
             person_mm = walker_mm(context["path_mm"], float(context.get("elapsed_s", 0)))
@@ -145,6 +152,9 @@ class TwinRadio:
                 person_mm = walker_mm(path_mm, time_s - spell.began_s, spell.parameters.speed_mm_s)
             elif spell.kind == "room_door":
                 door_opened = spell.parameters.opened
+        if not self._layout.tables:
+            users_mm, person_mm = self._bodies.carried(middle_ns / 1e9)
+            return _Moment(began_ns, np.empty((0, 2)), Scene(users_mm, None, time_s, person_mm, door_opened))
         users_mm, gantries_mm = self._floor.users_mm(carriages_mm), self._floor.gantries_mm(carriages_mm)
         return _Moment(began_ns, carriages_mm, Scene(users_mm, gantries_mm, time_s, person_mm, door_opened))
 

@@ -49,7 +49,7 @@ def test_labels_come_by_time_and_samples_in_a_gap_are_rejected(tmp_path):
     csi = write(tmp_path, rows_s=ROWS_S[(ROWS_S < 5.005) | (ROWS_S > 5.995)], position_mm=np.zeros((3, 3)))
     done, data = run(tmp_path)
     tracked = (SAMPLES_S <= 5) | (SAMPLES_S >= 6)
-    assert done.rejected == {"tracking gap: the tracker's file has no row near it": (~tracked).sum()}
+    assert done.rejected == {"tracking gap: the tracker gave no row near it": (~tracked).sum()}
     assert np.array_equal(data.csi[:], csi[tracked]) and errors_mm(data).max() < 0.5
     assert np.allclose(
         np.abs(np.vecdot(data.orientations, heading(SAMPLES_S[tracked]).as_quat())), 1, atol=1e-5

@@ -74,7 +74,7 @@ class TwinTables:
     @property
     def skipped_s(self) -> float:
         """How much longer all this would have taken in real time."""
-        return max(table.skipped_s for table in self.tables)
+        return max((table.skipped_s for table in self.tables), default=0)
 
     def inject(self, kind: str, table_index: int, **parameters: Any) -> None:
         """See TABLE_FAULTS."""

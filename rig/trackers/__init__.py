@@ -1,0 +1,1 @@
+"""Live trackers: the `Tracker` protocol, and its driver for VRPN."""
