@@ -124,13 +124,15 @@ class RigFile(SettingsFile):
             )
         if self.tables and self.carried:
             raise ValueError("give [[tables]] or [[carried]]; one rig cannot have both")
-        bodies = [each.body for each in self.riders if each.body]
+        bodies = self.bodies
         if bodies and not self.tracker:
             raise ValueError(f"tracker: missing; add [tracker], which is to follow {bodies[0]!r}")
-        if self.tracker and self.tracker.walker:
-            if self.carried:
-                raise ValueError("tracker.walker: only a walk-through among tables has one; leave it out")
-            bodies.append(self.tracker.walker)
+        if self.tracker and not bodies:
+            raise ValueError(
+                "tracker: follows nothing; give it a walker, a table's body, or [[carried]] users"
+            )
+        if self.tracker and self.tracker.walker and self.carried:
+            raise ValueError("tracker.walker: only a walk-through among tables has one; leave it out")
         names, users = ([getattr(each, key) for each in self.carried] for key in ("name", "user"))
         for what, values in ("body", bodies), ("name", names), ("user", users):
             if len(set(values)) < len(values):
@@ -143,6 +145,12 @@ class RigFile(SettingsFile):
     def riders(self) -> tuple[TableEntry, ...] | tuple[CarriedUser, ...]:
         """The users that are recorded. A dataset lists a carried one among its tables."""
         return self.tables or self.carried
+
+    @property
+    def bodies(self) -> list[str]:
+        """All that the tracker follows."""
+        named = (*(each.body for each in self.riders), self.tracker.walker if self.tracker else None)
+        return [body for body in named if body]
 
     def require_tables(self) -> None:
         if not self.tables:

@@ -156,7 +156,6 @@ def import_(
     from ..common.times import parse_zone
     from ..labelling.exchange.importing import import_dataset
     from ..labelling.exchange.source import Supplied
-    from ..labelling.tracker.options import TrackerOptions
 
     supplied = Supplied(
         carrier_hz=carrier_hz,
@@ -178,19 +177,8 @@ def import_(
         log_start=log_start,
         packets=packets,
         chip=chip,
-        tracker=TrackerOptions(
-            zone=parse_zone(zone) if zone or trajectory or times or labels or log_start else UTC,
-            offset_s=offset_s,
-            start=start,
-            clock_error_s=clock_error_s,
-            body=body,
-            unit=unit,
-            up=up,
-            rotation_deg=rotation_deg,
-            origin_mm=origin_mm,
-            room_points=room_points,
-            lever_mm=lever_mm,
-            keep_frozen=keep_frozen,
+        tracker=tracker.options_among(
+            locals(), parse_zone(zone) if zone or trajectory or times or labels or log_start else UTC
         ),
     )
     done = import_dataset(source, folder, format, supplied)

@@ -55,19 +55,28 @@ def survey(
     rehearse: Annotated[
         bool, typer.Option("--rehearse", help="On a twin: fill in simulated measurements.")
     ] = False,
+    body: Annotated[
+        str | None, typer.Option(help="Survey the tracker's frame with this body. The default with no table.")
+    ] = None,
+    points: Annotated[int, typer.Option(min=4, max=1000, help="For the tracker's frame.")] = 6,
 ) -> None:
-    """Take the tables to nine points each, for you to measure."""
+    """Take the tables to nine points each, or note where the tracker sees a body, for you to measure."""
+    from ..acquisition.bringup.fit_tracker import survey_tracker
     from ..acquisition.bringup.guided_moves import visit_survey_points
     from ..acquisition.rig_file import load_rig
 
-    visit_survey_points(load_rig(rig), table or [], sheet, _waiter(wait_s), rehearse=rehearse)
+    loaded = load_rig(rig)
+    if table or (loaded.tables and not body):
+        visit_survey_points(loaded, table or [], sheet, _waiter(wait_s), rehearse=rehearse)
+    else:
+        survey_tracker(loaded, body, sheet, points, _waiter(wait_s), rehearse=rehearse)
     first = f"{sheet} holds simulated measurements. Now" if rehearse else f"Fill in {sheet}, then"
     typer.echo(f"{first} run `csirig calibrate {sheet} --rig {rig}`.")
 
 
 @app.command()
 def calibrate(
-    sheet: Annotated[Path, typer.Argument(help="CSV: table, table_x_mm, table_y_mm, room_x_mm, room_y_mm.")],
+    sheet: Annotated[Path, typer.Argument(help="The CSV of `csirig survey`, filled in.")],
     rig: Rig,
     accuracy_mm: Annotated[
         float | None, typer.Option(help="The survey's standard error. By default the rig file's, or 1.")
@@ -75,19 +84,25 @@ def calibrate(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Leave the rig file as it is.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Fit each table's place in the room to surveyed points, and write it to the rig file."""
+    """Fit each table's place, or the tracker's frame, to surveyed points, and write it to the rig file."""
     from ..acquisition.bringup import fit_placement as fitting
+    from ..acquisition.bringup import fit_tracker
     from ..acquisition.rig_file import load_rig
 
     loaded = load_rig(rig)
+    ending = "Nothing was written." if dry_run else f"Written to {loaded.path}."
+    if frame := fit_tracker.calibrate(loaded, sheet, accuracy_mm):
+        if not dry_run:
+            fit_tracker.save(loaded, frame)
+        text = f"{fit_tracker.describe(frame)}\n\n{ending}"
+        return report({"tracker": asdict(frame), "written": not dry_run}, text, as_json)
     fits = fitting.calibrate(loaded, sheet, accuracy_mm)
     if not dry_run:
         fitting.save(loaded, fits)
     left = [table.name for table in loaded.tables if table.name not in {fit.table for fit in fits}]
     lines = [f"Not in the survey: {', '.join(left)}."] if left else []
-    lines.append("Nothing was written." if dry_run else f"Written to {loaded.path}.")
     result = {"tables": list(map(fitting.as_data, fits)), "not_surveyed": left, "written": not dry_run}
-    report(result, "\n\n".join([*map(fitting.describe, fits), *lines]), as_json)
+    return report(result, "\n\n".join([*map(fitting.describe, fits), *lines, ending]), as_json)
 
 
 @app.command()

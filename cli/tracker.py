@@ -1,16 +1,23 @@
 """`csirig track`, and the options for a tracker's file that it shares with `csirig import`."""
 
+from dataclasses import fields
+from datetime import tzinfo
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from .shared import Folder, Json, report
 
+if TYPE_CHECKING:
+    from ..labelling.tracker.options import TrackerOptions
+
 app = typer.Typer()
 
 XYZ = tuple[float, float, float]
-Body = Annotated[str | None, typer.Option(help="The tracker's body, marker or tag, if it follows several.")]
+Body = Annotated[
+    str | None, typer.Option(help="The tracker's body, marker, tag or topic, if it follows several.")
+]
 Offset = Annotated[float | None, typer.Option(help="Added to the tracker's times to give the recorder's.")]
 Zone = Annotated[str | None, typer.Option(help="Of times that name none; by default this computer's.")]
 Unit = Annotated[str | None, typer.Option(help="Of positions whose file names none: mm, cm, m or in.")]
@@ -29,10 +36,20 @@ KeepFrozen = Annotated[
 ]
 
 
+def options_among(arguments: dict[str, Any], zone: tzinfo) -> "TrackerOptions":
+    """From a command's arguments, which have the options' names."""
+    from ..labelling.tracker.options import TrackerOptions
+
+    given = {field.name: arguments[field.name] for field in fields(TrackerOptions) if field.name in arguments}
+    return TrackerOptions(**given | {"zone": zone})
+
+
 @app.command()
 def track(
     folder: Folder,
-    file: Annotated[Path, typer.Argument(help="From Motive, Vicon or Qualisys; TUM; EuRoC; or a CSV.")],
+    file: Annotated[
+        Path, typer.Argument(help="From Motive, Vicon or Qualisys; TUM; EuRoC; a ROS bag; a CSV.")
+    ],
     body: Body = None,
     offset_s: Offset = None,
     start: Annotated[
@@ -51,22 +68,8 @@ def track(
     """Attach the walker's position from a tracker to a session."""
     from ..acquisition.monitoring.report import refresh_report
     from ..common.times import parse_zone
-    from ..labelling.tracker.options import TrackerOptions
     from ..labelling.walker.attachment import attach_tracker, describe_attachment
 
-    options = TrackerOptions(
-        zone=parse_zone(zone),
-        offset_s=offset_s,
-        start=start,
-        body=body,
-        unit=unit,
-        up=up,
-        rotation_deg=rotation_deg,
-        origin_mm=origin_mm,
-        room_points=room_points,
-        lever_mm=lever_mm,
-        keep_frozen=keep_frozen,
-    )
-    result = attach_tracker(folder, file, options)
+    result = attach_tracker(folder, file, options_among(locals(), parse_zone(zone)))
     refresh_report(folder)
     report(result, describe_attachment(result), as_json)

@@ -12,14 +12,16 @@ import numpy as np
 from ..common import clock
 from ..common.arrays import XY
 from ..common.errors import CsirigError, InputError
-from .drivers import open_station, open_table
+from .drivers import open_station, open_table, open_tracker
 from .motion import move_time_s
 from .radio import Frame, Station, StationFacts, StationLink
 from .table import Table, TableError, TableLink
+from .trackers.tracker import Tracker, TrackerLink
 
 REACH_MM = 10.0  # the least travel that a table may have
 SLOW_MM_S = 5.0
 WAIT_NS = 50_000_000
+UNREAD_S = 1.0
 
 
 def _until_failure(problems: Iterator[str]) -> list[str]:
@@ -174,3 +176,33 @@ def _sequence_problems(
         yield "a capture overwrote the frame before it, which may not be stored yet; copy the buffer"
     elif frame.raw.tobytes() == earlier_bytes and facts.source == "measured" and frame.raw.size > 128:
         yield "two measured frames are equal bit for bit"
+
+
+def tracker_problems(link: TrackerLink) -> list[str]:
+    """Listens for a second or so. Some body must be in view."""
+    with closing(open_tracker(link)) as tracker:
+        return list(dict.fromkeys(_until_failure(_tracker_trial(tracker, link.timeout_s))))
+
+
+def _tracker_trial(tracker: Tracker, timeout_s: float) -> Iterator[str]:
+    began_ns = clock.monotonic_ns()
+    tracker.connect()
+    while not (earlier := tracker.read()):
+        if clock.monotonic_ns() > began_ns + timeout_s * 1e9:
+            yield "no report came within timeout_s; bring a body into view"
+            return
+        clock.sleep(WAIT_NS / 1e9)
+    clock.sleep(UNREAD_S)
+    asked_ns, later = clock.monotonic_ns(), tracker.read()
+    own = [report for report in earlier + later if report.body == earlier[0].body]
+    stamps_ns, received_ns = np.transpose([(report.stamp_ns, report.received_ns) for report in own])
+    if received_ns.min() < began_ns or received_ns.max() > clock.monotonic_ns():
+        yield "received_ns must be by clock.monotonic_ns()"
+    elif not later or later[0].received_ns >= asked_ns:
+        yield "reports must be kept, and given their received_ns, as they arrive and not when they are read"
+    if (np.diff(received_ns) < 0).any() or any(report is earlier[0] for report in later):
+        yield "read must give each report once, oldest first"
+    if len(own) > 1 and not 0.1 < np.ptp(stamps_ns) / (UNREAD_S * 1e9) < 100:
+        yield "stamp_ns must count nanoseconds"
+    if (np.abs(np.linalg.norm([report.orientation for report in own], axis=1) - 1) > 0.05).all():
+        yield "orientation must be a unit quaternion, or NaN"

@@ -59,10 +59,14 @@ class PlacementFit:
     notes: list[str]
 
 
-def calibrate(rig: RigFile, survey: Path, accuracy_mm: float | None = None) -> list[PlacementFit]:
-    """Of the tables that the survey has. `accuracy_mm` is the instrument's, as a standard deviation."""
+def check_accuracy(accuracy_mm: float | None) -> None:
     if accuracy_mm is not None and not 0 < accuracy_mm <= 100:
         raise InputError("--accuracy-mm must be above 0 and at most 100")
+
+
+def calibrate(rig: RigFile, survey: Path, accuracy_mm: float | None = None) -> list[PlacementFit]:
+    """Of the tables that the survey has. `accuracy_mm` is the instrument's, as a standard deviation."""
+    check_accuracy(accuracy_mm)
     sheet = read_sheet(survey, (*ON_TABLE, *IN_ROOM), ("table", HEIGHT), ALIASES)
     if len(sheet.lines) > MAX_POINTS:
         raise InputError(f"{survey}: more than the limit of {MAX_POINTS:,} points")

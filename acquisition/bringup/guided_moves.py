@@ -20,6 +20,7 @@ SURVEY_MARGIN_MM = 4  # room to arrive from below, which takes up the backlash
 
 
 def _chosen(rig: RigFile, names: list[str]) -> list[int]:
+    rig.require_tables()
     if problem := rig.unknown_table(names):
         raise rig.error("tables", problem)
     return [index for index, table in enumerate(rig.tables) if not names or table.name in names]

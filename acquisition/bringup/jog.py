@@ -119,6 +119,7 @@ def jog_table(
     show: Callable[[str, str | None], None],
 ) -> None:
     """`show` gets the status line and any message. Only this table's port is opened."""
+    rig.require_tables()
     if name is None and len(rig.tables) > 1:
         raise InputError(f"say which table with --table: {', '.join(table.name for table in rig.tables)}")
     entry = rig.table_named(name or next(table.name for table in rig.tables))

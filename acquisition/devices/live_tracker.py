@@ -1,6 +1,6 @@
 """The rig's tracker: the reports of the bodies that a job follows, and their tracks in the room."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ...rig.drivers import open_tracker
 from ...rig.trackers.tracker import TrackerError
 from ..rig_file import RigFile
 
-LOOK_S = 0.05
+LOOK_S, RESTING_S = 0.05, 0.8
 MOST_NAMED = 20
 NO_LEVER = (0.0, 0.0, 0.0)
 
@@ -32,6 +32,7 @@ class LiveTracker:
         self._driver, self._connected = open_tracker(self.entry), False
         self._reports: dict[str, list[Array]] = {}
         self._last_seen_mm: dict[str, Array] = {}
+        self.seen_ns: dict[str, int] = {}  # when each body's last position arrived
         self._others: set[str] = set()
 
     def follow(self, bodies: Sequence[str], sleep: Callable[[float], None] = clock.sleep) -> None:
@@ -65,6 +66,7 @@ class LiveTracker:
                 kept.append(rows := np.array(own, REPORTS))
                 if (seen := is_seen(rows)).any():
                     self._last_seen_mm[body] = rows["position_mm"][seen][-1]
+                    self.seen_ns[body] = int(rows["received_ns"][seen][-1])
 
     def forget(self, before_ns: int) -> None:
         self.poll()
@@ -86,6 +88,23 @@ class LiveTracker:
         rows = self.reports(body)
         rows = rows[rows["received_ns"] >= since_ns]
         return live_track(body, rows, self.frame, lever_mm, zero_ns, self.entry.keep_frozen)
+
+    def at_rest_mm(
+        self, bodies: Mapping[str, XYZ], sleep: Callable[[float], None] = clock.sleep
+    ) -> dict[str, tuple[Array, float]]:
+        """Of bodies with these lever arms: the mean place in the room, and the RMS scatter about it.
+
+        It waits out the latency first. A body that is not tracked meanwhile is left out.
+        """
+        began_ns = clock.monotonic_ns()
+        sleep(RESTING_S)
+        found: dict[str, tuple[Array, float]] = {}
+        for body, lever_mm in bodies.items():
+            if track := self.track(body, began_ns, lever_mm, began_ns):
+                seen_mm = track.positions_at(np.linspace(0.4, 0.9, 60) * RESTING_S)
+                if len(seen_mm := seen_mm[np.isfinite(seen_mm[:, 0])]) >= 20:
+                    found[body] = seen_mm.mean(axis=0), float(np.linalg.norm(seen_mm.std(axis=0)))
+        return found
 
     def close(self) -> None:
         self._driver.close()

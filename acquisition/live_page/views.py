@@ -15,6 +15,7 @@ from ..monitoring.rendering import panel, templates
 from ..queue.jobs import JobQueue
 from ..queue.outlook import Outlook, outlooks
 from .advice import steps
+from .carried import carried_panel
 from .runs import ListedRun, Standing, ended_standing, judged_standing, list_runs, live_standing
 
 ALL = "all"  # in place of a run's key
@@ -173,6 +174,7 @@ def _quick_panels(
         "controls": _panel("controls", run, overview.setup.name),
         "answers": panel("answers", overview, live, _panel("steps", steps(run, overview.judgement))),
         "figures": panel("figures", overview, live),
+        "carried": carried_panel(run.folder, overview.setup, live),
         "room_heading": panel("room_heading", overview, live),
         "carriages": panel("carriages", overview, live),
         "tables": panel("tables", overview, live),

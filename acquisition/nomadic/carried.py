@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...common import clock
-from ...common.arrays import Array
+from ...common.arrays import XY, Array
 from ...common.errors import DeviceError
 from ...labelling.evidence import Claim, Result
 from ...labelling.findings import Finding
 from ...labelling.poses import Poses
-from ...labelling.records import Scenario
+from ...labelling.records import Scenario, State
 from ...labelling.takes import TakeRecord, Tracking
 from ...labelling.tracker.clock_offset import ClockFreeFeatures
 from ...labelling.tracker.track import GAPS, count_states, show_states
@@ -23,15 +23,19 @@ from ..engine.control import RunStatus
 from ..engine.events import Event
 from ..engine.labeller import Measurement
 from ..engine.run import Run
+from .coverage import Coverage
 from .operator import Operator
-from .wave import Bursts, Wave, Waved, middle_ns, uneven_flushes
+from .wave import WAVE, Bursts, Wave, Waved, middle_ns, uneven_flushes
 
 MOST_CHANGE_S = 0.01  # of the latency during a take, beyond what its measurements are off by
 LAST_ROWS_S = 0.3  # beyond the latency, for the tracker's report of the last slot
-WAVE = "Wave each antenna from side to side, by about 40 cm, until the bell."
+JUST_SEEN_NS = 200_000_000
 QUEUED = "the station gives old frames; have it empty its buffer before each capture"
 PASSING_LAG = "a lag of the station or the tracker that comes and goes within a take"
-PASSING_QUEUE = "a station that repeats or queues frames for a part of a take"
+UNSEEN_QUEUE = (
+    "The CSI followed the tracker before and after each take, but old frames within one would not have "
+    "shown. More antennas, a quicker station or a longer interval would show them."
+)
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ def _from_waves(waves: list[Waved]) -> _Latency:
 class Carried:
     floor_in_use = False
 
-    def __init__(self, run: Run, operator: Operator) -> None:
+    def __init__(self, run: Run, operator: Operator, area_mm: tuple[XY, XY] | None) -> None:
         assert run.hardware.tracker
         self._run, self._operator, self._users = run, operator, run.rig.carried
         self._tracker, self._entry = run.hardware.tracker, run.hardware.tracker.entry
@@ -73,10 +77,13 @@ class Carried:
         self._sees_queues: list[bool] = []
         self._bursts = Bursts()
         self._frames: dict[int, tuple[int, int]] = {}  # by slot: its moment, and how far off that may be
+        self._coverage = Coverage.of(area_mm)
         self._tracker.follow([user.body for user in self._users])
         run.watch.refreshers.append(self._refresh)
 
     def begin(self) -> bool:
+        if not self._run.store.fact("trajectory"):
+            self._run.store.set_fact("trajectory", self._summary())
         for user in range(len(self._users)):
             self._run.log.claim(Claim.GEOMETRY, user, *self._geometry())
             detail = "A carried user has no reference point to return to, and whoever carries it moves too."
@@ -92,6 +99,9 @@ class Carried:
         return Result.PASSED, f"The tracker's frame fits surveyed points to {residual_mm:.2g} mm RMS."
 
     def take_places(self, scenario: Scenario) -> Array:
+        coverage = Coverage.of(self._coverage.area_mm)  # without what a discarded take had added
+        coverage.add(self._run.store.labels(State.CONFIRMED)["position_mm"])
+        self._coverage = coverage
         self._tracker.poll()
         return self._last_seen_mm()
 
@@ -128,6 +138,8 @@ class Carried:
         instrument, count = self._run.instrument, len(self._users)
         self.note_flush(slot, frame, csi)
         self._frames[slot] = middle_ns(self._run, frame.monotonic_ns), frame.uncertainty_ns
+        seen = [self._tracker.seen_ns[user.body] > frame.monotonic_ns - JUST_SEEN_NS for user in self._users]
+        self._coverage.add(self._last_seen_mm()[seen])
         unknown, no_table = np.full(count, np.nan), np.full((count, 2), np.nan)
         return Measurement(
             slot,
@@ -189,20 +201,38 @@ class Carried:
         if problem := next((latency.problem for latency in self._latencies if latency.problem), None):
             return problem
         for user, (ids, latency) in enumerate(zip(sample_ids, self._latencies, strict=True)):
-            fresh = latency.measured == 2
+            result, detail = self._freshness(user, latency)
+            fresh = result is Result.PASSED
             store.confirm(ids, evidence=Claim.POSITION | (Claim.FRESH if fresh else 0))
+            store.record_claim(Claim.FRESH, user, result, detail, unchecked=[PASSING_LAG] * fresh)
             detail = "A tracker saw the body before and after each sample, with no gap."
             store.record_claim(Claim.POSITION, user, Result.PASSED, detail)
-            if fresh:
-                detail = "Before and after each take, the CSI followed the tracker with one measured latency."
-                unchecked = [PASSING_LAG] + [PASSING_QUEUE] * (not self._sees_queues[user])
-                store.record_claim(Claim.FRESH, user, Result.PASSED, detail, unchecked=unchecked)
-            else:
-                how = (
-                    "measured before a take, but not after it" if latency.measured else "stated, not measured"
-                )
-                store.record_claim(Claim.FRESH, user, Result.CANNOT_TELL, f"The tracker's latency was {how}.")
+        first = self._latencies[0]
+        found = {"offset_s": -first.latency_s, "clock_error_s": first.error_s}
+        if first.measured:
+            found |= {"estimated_offset_s": -first.latency_s, "estimate_error_s": first.error_s}
+        store.set_fact("trajectory", self._summary() | found)
         return None
+
+    def _freshness(self, user: int, latency: _Latency) -> tuple[Result, str]:
+        if latency.measured < 2:
+            how = (
+                "measured before a take, but not after it" if latency.measured else "stated, and not measured"
+            )
+            return Result.CANNOT_TELL, f"The tracker's latency was {how}."
+        if not self._sees_queues[user]:
+            return Result.CANNOT_TELL, UNSEEN_QUEUE
+        return (
+            Result.PASSED,
+            "The CSI followed the tracker, with one measured latency before and after each take.",
+        )
+
+    def _summary(self) -> dict[str, str]:
+        """Under the keys of an import by trajectory."""
+        return {
+            "format": f"{self._entry.driver} (live)",
+            "body": ", ".join(user.body for user in self._users),
+        }
 
     def forget_take(self) -> None:
         pass
@@ -219,3 +249,4 @@ class Carried:
     def _refresh(self, status: RunStatus) -> None:
         for table, (x_mm, y_mm, _) in zip(status.tables, self._last_seen_mm().tolist(), strict=True):
             table.position_mm = x_mm, y_mm
+        self._coverage.publish(self._run.watch.folder)

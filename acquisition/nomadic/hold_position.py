@@ -13,6 +13,7 @@ MARGIN_MM = 10  # from a keep-out zone, for the small moves of the checks
 
 def parking_plan(session: SessionFile, rig: RigFile) -> Plan:
     """A plan of one point."""
+    rig.require_tables()
     if problem := rig.unknown_table(session.positions_mm):
         raise session.error("positions_mm", problem)
     floors = tuple(FreeArea.of(table) for table in rig.tables)

@@ -83,7 +83,11 @@ def run_session(
     def work(run: Run) -> Outcome:
         with ExitStack() as stack:
             deviation = stack.enter_context(closing(LiveDeviation(run, model))) if model else None
-            users = Parked(run, plan, session, operator, deviation) if plan else Carried(run, operator)
+            users = (
+                Parked(run, plan, session, operator, deviation)
+                if plan
+                else Carried(run, operator, session.area_mm)
+            )
             return _Session(run, session, users, operator, deviation).work()
 
     return run_job(

@@ -23,6 +23,8 @@ SEARCHED_S = 0.5
 SHORTEST_STEP_S = 0.01
 BURSTS, PAUSE_STEPS, LONGEST_PAUSE_S = 30, 12, 0.3
 SLACK_NS = 10**9  # of reports, around the captures
+WAVE = "Wave each antenna from side to side, by about 40 cm, until the bell."
+WAVING = "measuring the tracker's latency"  # the phase
 CONTEXT = {"activity": "wave"}
 
 
@@ -80,7 +82,7 @@ class Wave:
         run, began_ns = self._run, clock.monotonic_ns()
         taken: list[tuple[int, Array]] = []
         offsets: list[ClockOffset | None] = []
-        with run.watch.phase("measuring the tracker's latency"):
+        with run.watch.phase(WAVING):
             for _ in range(ROUNDS):
                 until_s = clock.monotonic() + ROUND_S
                 while clock.monotonic() < until_s:

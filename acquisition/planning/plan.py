@@ -82,6 +82,7 @@ class _Points:
 
 
 def make_plan(campaign: CampaignFile, rig: RigFile) -> Plan:
+    rig.require_tables()
     floors = _floors(campaign, rig)
     points = (_listed if campaign.grid.points else _grid)(campaign, rig)
     targets_mm, wanted, rows = points.targets_mm, points.wanted, points.rows

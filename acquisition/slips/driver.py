@@ -17,6 +17,7 @@ from ..engine.startup_checks import prove_users
 from ..engine.status_thread import WindDown
 from .by_homing import HomingGauge
 from .by_limit_switch import NEAR_MM, SwitchGauge
+from .by_tracker import TrackerGauge
 from .decision import MOST_SLIPS, Action, CheckState, Observation, Situation, decide
 from .provisional import Provisional
 from .references import DRIFT_REACH, MOST_POOLED, References
@@ -30,6 +31,7 @@ LONGEST_UNCONFIRMED_S = 1800
 VISITS_BEFORE_A_GAUGE = 5
 RESTS, REST_S = 3, 20  # the room's drift is another after each
 UNKNOWN = Slip(np.zeros(2), math.inf)
+_OPEN_TO_A_GAUGE = (Observation.IN_PLACE, Observation.CANNOT_TELL, Observation.SUSPECT)
 _CHANGES = (Observation.OTHER_CHANNEL, Observation.ROOM_DIFFERS, Observation.RADIO_DIFFERS)
 
 
@@ -41,6 +43,7 @@ class RoomAccepted(Exception):
 class Gauges:
     switches: SwitchGauge
     homing: HomingGauge
+    tracker: TrackerGauge
     sensitivity: Sensitivity
 
 
@@ -225,6 +228,18 @@ class Driver:
                 own.observation, own.slip = change, UNKNOWN
             else:
                 own.observation, own.slip = references.observe(table, self.gauges.sensitivity.limit_mm(table))
+        self._ask_tracker(check)
+
+    def _ask_tracker(self, check: _Check) -> None:
+        """Where it can tell, it outweighs a doubt of the CSI. A changed channel needs its own answer."""
+        open_states = (CheckState.VISITED, CheckState.HOMED)
+        asked = [t for t, own in check.tables.items() if own.state in open_states]
+        for table, slip in self.gauges.tracker.measure(asked).items():
+            own, verdict = check.tables[table], slip.verdict(self.gauges.sensitivity.limit_mm(table))
+            if verdict == "slipped":
+                own.observation, own.slip = Observation.SHIFTED, slip
+            elif verdict == "in place" and own.observation in _OPEN_TO_A_GAUGE:
+                own.observation, own.slip = Observation.IN_PLACE, slip
 
     def _measure(self, check: _Check, tables: list[int], *, by_switches: bool) -> None:
         self._before_moving()

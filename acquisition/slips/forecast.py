@@ -58,6 +58,11 @@ def _forecast(table: TableEntry, slip_mm: float, csi_mm: float, touches: bool | 
     slips = f"slips of {slip_mm:g} mm"
     if slip_mm < SWITCHES_MM:
         touches = False
+    if table.body and not touches:
+        text = (
+            f"{slips} will be ruled out by the tracker, if it is steady enough. The run measures that first"
+        )
+        return Forecast(table.name, Result.CANNOT_TELL, text, "if a run refuses, raise checks.slip_mm")
     if touches:
         text = f"{slips} will be ruled out, by the CSI or else by the limit switches"
         if csi_mm > slip_mm:

@@ -14,6 +14,7 @@ from .backlash import take_up_backlash
 from .baseline import Baseline, take_baseline
 from .by_homing import HomingGauge
 from .by_limit_switch import SwitchGauge
+from .by_tracker import TrackerGauge
 from .driver import CHANGE_PENDING, Driver, Gauges, Occasion, RoomAccepted
 from .first_bad_sample import keep_those_in_place
 from .provisional import Provisional
@@ -117,7 +118,9 @@ class PositionCheck:
         run = self._run
         switches, homing = SwitchGauge(run), HomingGauge(run)
         backlash_mm = take_up_backlash(run, switches, self._plan.targets_mm[0])
-        gauges = Gauges(switches, homing, Sensitivity(run, switches, homing, backlash_mm, self._in_flight_mm))
+        tracker = TrackerGauge(run, self._plan)
+        sensitivity = Sensitivity(run, switches, homing, tracker, backlash_mm, self._in_flight_mm)
+        gauges = Gauges(switches, homing, tracker, sensitivity)
         if baseline := Baseline.recall(run):
             self._references = References(run, baseline)
             self._references.on_alert = self._accept_change or bool(run.store.fact(CHANGE_PENDING))
@@ -127,8 +130,9 @@ class PositionCheck:
     def _check(self, occasion: Occasion) -> bool:
         run, references = self._run, self._references
         assert self._driver and references
+        all_stand = self._driver.gauges.tracker.screen(self._samples)
         try:
-            return self._driver.check(references, occasion)
+            return self._driver.check(references, occasion) and all_stand
         except RoomAccepted:
             for table in range(len(run.rig.tables)):  # the new baseline would confirm them in the old epoch
                 self._samples.reject(table, 0, "the room changed before it was confirmed")

@@ -9,6 +9,7 @@ from ..engine.run import Run
 from ..planning.campaign_file import MOST_SLIP_MM
 from .by_homing import HomingGauge
 from .by_limit_switch import SwitchGauge
+from .by_tracker import TrackerGauge
 from .forecast import BETTER_RADIO, FIT_ENCODER, FIT_SWITCHES, SWITCHES_MM
 from .references import References
 
@@ -29,11 +30,12 @@ class Sensitivity:
         run: Run,
         switches: SwitchGauge,
         homing: HomingGauge,
+        tracker: TrackerGauge,
         backlash_mm: dict[int, float],
         in_flight_mm: float,
     ) -> None:
         """`backlash_mm` and `in_flight_mm` are what else a label may be off by."""
-        self._run, self._switches, self._homing = run, switches, homing
+        self._run, self._switches, self._homing, self._tracker = run, switches, homing, tracker
         self._backlash_mm, self._in_flight_mm = backlash_mm, in_flight_mm
         self._stated_mm: dict[str, float | None] = run.store.fact("slip_sensitivity_mm") or {}
         self._noted: dict[int, bool] = {}
@@ -110,6 +112,7 @@ class Sensitivity:
         limit_mm = self.limit_mm(table)
         means = {
             "reference points": references.finest_mm(table) <= limit_mm,
+            "a tracker": self._tracker.finest_mm(table) <= limit_mm,
             "limit switches": self._switches.serves(table),
             "the CSI across homing": self._homing.finest_mm.get(table, math.inf) <= limit_mm,
         }
@@ -147,7 +150,8 @@ class Sensitivity:
 
     def _finest_mm(self, table: int, references: References) -> float:
         by_switches_mm = SWITCHES_MM if self._switches.serves(table) else math.inf
-        return min(references.finest_mm(table), by_switches_mm, self._homing.finest_mm.get(table, math.inf))
+        by_homing_mm = self._homing.finest_mm.get(table, math.inf)
+        return min(references.finest_mm(table), by_switches_mm, by_homing_mm, self._tracker.finest_mm(table))
 
     def _why(self, table: int) -> str:
         if self._switches.serves(table):
@@ -173,7 +177,7 @@ class Sensitivity:
                 self._backlash_mm[table] > run.checks.limit_mm / 2 for table in tables
             ),
             BETTER_RADIO: True,
-            "labels from a tracker: csirig import --trajectory": True,
+            "a tracker that watches the table (docs/live-tracking.md), or csirig import --trajectory": True,
         }
         return [fix for fix, applies in fixes.items() if applies]
 

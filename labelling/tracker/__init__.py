@@ -1,1 +1,1 @@
-"""Poses from a tracker's file: reading its rows, matching its clock, and a pose at any time."""
+"""Poses from a tracker, live or in a file: reading its rows, matching its clock, and a pose at any time."""

@@ -25,6 +25,7 @@ class TrackerRows:
     up: Axis = "z"
     frame_rate_hz: float | None = None
     started: str | None = None  # when the times were 0, if the header says
+    notes: tuple[str, ...] = ()  # what a user should know of it, in sentences
 
 
 def choose_body(

@@ -18,6 +18,7 @@ from .motion_capture import read_motion_capture
 from .options import TrackerOptions
 from .plain_files import read_plain_file
 from .room_frame import RoomFrame, antenna_poses, body_rotations, room_frame
+from .ros_bags import read_bag
 from .row_times import UNIX_S, nearest_ns, row_times_s, start_ns
 from .track import Track, count_states, judge_rows, show_states, undo_late_delivery
 
@@ -70,7 +71,8 @@ class TrackFile:
 def read_track(path: Path, options: TrackerOptions, moments_ns: Mapping[str, int]) -> TrackFile:
     """`moments_ns` are what `--start` may name. The track's times count from the first of them."""
     path, zero_ns = path.expanduser(), next(iter(moments_ns.values()))
-    rows = read_motion_capture(path, options.body) or read_plain_file(path, options.body)
+    rows = read_bag(path, options.body) or read_motion_capture(path, options.body)
+    rows = rows or read_plain_file(path, options.body)
     positions_mm, lost = _positions_mm(rows, options)
     time_s, rough, notes = _times_s(rows, options, moments_ns)
     if wild := np.flatnonzero(np.abs(time_s + zero_ns / 1e9) > UNIX_S[1]).tolist():
@@ -96,12 +98,12 @@ def read_track(path: Path, options: TrackerOptions, moments_ns: Mapping[str, int
             "a time need fractions of a second, and a file must follow one marker"
         )
     track = Track(np.array(rows.sheet.lines)[order], time_s, room_mm, tracking, orientations, time_error_s)
-    return TrackFile(path, track, zero_ns, rows.format, rows.body, frame, rough, notes)
+    return TrackFile(path, track, zero_ns, rows.format, rows.body, frame, rough, [*rows.notes, *notes])
 
 
 def keep_file(store: Notes, file: TrackFile, options: TrackerOptions) -> None:
     """With the options, so that the dataset shows where its positions came from."""
-    kept = file.path.stat().st_size <= MAX_ATTACHMENT_BYTES
+    kept = file.path.is_file() and file.path.stat().st_size <= MAX_ATTACHMENT_BYTES
     if kept:
         store.attach(f"tracker/{file.path.name}", file.path.read_bytes())
     store.log("tracker", f"{'attached' if kept else 'read'} {file.path.name}", **vars(options))

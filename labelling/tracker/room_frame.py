@@ -114,7 +114,7 @@ def antenna_poses(
     else:
         raise InputError(
             f"{source}: gives no orientation that csirig can use, and a lever arm that is not vertical needs "
-            "one; track a rigid body, with quaternions"
+            "one; stream or export a rigid body with quaternions"
         )
     flat = np.isnan(positions_mm[:, 2]) & (frame.up[2] == 1)  # a tracker may give x and y alone
     room_mm = np.where(flat[:, None] & [False, False, True], 0, positions_mm) @ frame.matrix.T

@@ -19,6 +19,7 @@ from .emergency_stop import examine_emergency_stop
 from .findings import Diagnosis
 from .radio import examine_station, examine_users
 from .tables import examine_table
+from .tracker import examine_tracker
 
 USUAL_STEP_MM = 5
 
@@ -51,7 +52,8 @@ def examine(
             yield from () if failed else _slips(rig, touches_switches)
             heard, radio = examine_station(wired)
             yield from heard
-            if not failed and not rig.twin:
+            yield from noting_failures(examine_tracker(wired))
+            if not failed and not rig.twin and rig.tables:
                 if will_press():
                     yield from noting_failures(examine_emergency_stop(wired, say))
                 elif radio is None or radio.source != "simulated":
@@ -68,6 +70,8 @@ def examine(
         yield Diagnosis("warn", "disk", text, "set CSIRIG_HOME to a folder on a local disk")
     if failed or radio is None:
         yield Diagnosis("warn", "users", "not checked", "fix the failures above first")
+    elif rig.carried:
+        yield Diagnosis("ok", "users", "before each take, `csirig nomadic` checks that each follows its body")
     elif radio.source == "replayed":
         yield Diagnosis("ok", "users", "a replay does not follow the tables, so there is nothing to check")
     elif may_move():
@@ -98,7 +102,7 @@ def _disk(rig: RigFile, radio: StationFacts | None, out: Path) -> Diagnosis:
         )
     free = free_bytes(out)
     text = f"{free / 1e9:.1f} GB free in {out}"
-    if radio is None:
+    if radio is None or not rig.tables:
         return Diagnosis("ok", "disk", text)
     points = sum(
         (x // USUAL_STEP_MM + 1) * (y // USUAL_STEP_MM + 1) for x, y in (t.travel_mm for t in rig.tables)

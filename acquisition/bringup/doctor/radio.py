@@ -56,7 +56,7 @@ def examine_station(rig: RigFile) -> tuple[list[Diagnosis], StationFacts | None]
 
 def _signals(rig: RigFile, facts: StationFacts, frames: list[Frame]) -> Iterator[Diagnosis]:
     heard: list[list[Capture]] = []
-    for entry in rig.tables:
+    for entry in rig.riders:
         band, checks = (
             Band.of_radio(radio_traits(rig, facts, entry.user)),
             SignalChecks(facts.source != "replayed", True),
