@@ -17,6 +17,7 @@ NAMES = (
     "audit",
     "positioning",
     "nomadic",
+    "carried",
     "reading",
     "analysis",
     "explore",

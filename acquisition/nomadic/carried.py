@@ -188,7 +188,7 @@ class Carried:
         run.store.reject(labels["sample_id"][stale], Finding.STALE.describe())
 
         reports = self._tracker.reports(entry.body)
-        kept = {"reports": reports, "zero_ns": zero_ns}
+        kept = {"reports": reports, "zero_ns": start_ns, "latency_s": latency.latency_s}
         run.store.put_arrays(f"tracker/{record.start_ns}/{user}", kept)
         said = f"{entry.name}: latency {latency}; samples {show_states(count_states(tracking))}"
         said += f"; the CSI of {stale.sum():,} did not follow the tracker" if stale.any() else ""

@@ -2,6 +2,7 @@ import socket
 import struct
 import time
 from contextlib import closing
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -56,7 +57,7 @@ def test_the_twin_s_stream_is_in_the_tracker_s_own_frame():
 @given(st.lists(st.integers(0, len(STREAM)), max_size=30))
 def test_it_does_not_matter_where_the_stream_is_cut(cuts):
     stream, ends = VrpnStream(), [0, *sorted(cuts), len(STREAM)]
-    parts = [STREAM[start:end] for start, end in zip(ends, ends[1:], strict=False)]
+    parts = [STREAM[start:end] for start, end in pairwise(ends)]
     assert [report for part in parts for report in stream.feed(part, 0)] == WHOLE != []
 
 

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
+from campaigns import true_records
 from memory_lab import memory_lab
 
 from csirig.acquisition.nomadic.session_file import SessionFile
@@ -79,6 +80,5 @@ def label_errors_mm(folder, truth):
     """The confirmed labels, and how far each is from where its CSI really comes from."""
     with open_dataset(folder) as data:
         labels = data.labels.copy()
-    by_stamp = {stamp: row for row, stamp in enumerate(truth["station_time_ns"].tolist())}
-    rows = [by_stamp[stamp] for stamp in labels["station_time_ns"].tolist()]
-    return labels, np.linalg.norm(labels["position_mm"] - truth["position_mm"][rows, labels["user"]], axis=1)
+    true_mm = true_records(labels, truth)["position_mm"][np.arange(len(labels)), labels["user"]]
+    return labels, np.linalg.norm(labels["position_mm"] - true_mm, axis=1)
