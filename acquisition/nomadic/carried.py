@@ -65,6 +65,7 @@ def _from_waves(waves: list[Waved]) -> _Latency:
 
 
 class Carried:
+    late_share = 0.75  # a late capture is labelled for its own moment, and so is as good as any
     floor_in_use = False
 
     def __init__(self, run: Run, operator: Operator, area_mm: tuple[XY, XY] | None) -> None:
@@ -115,8 +116,8 @@ class Carried:
                 raise DeviceError(
                     f"the tracker's latency could not be measured: the CSI of user {user.user} did not "
                     f"follow the body {user.body!r}. Check that the two belong together, and that the "
-                    "tracker sees the body. Wave along one line, and more slowly if the station is slow; or "
-                    "state latency_s and latency_error_s under [tracker]"
+                    "tracker sees the body. Wave along one line, each antenna in a rhythm of its own, and more "
+                    "slowly if the station is slow; or state latency_s and latency_error_s under [tracker]"
                 )
 
     def _wave(self) -> list[Waved]:

@@ -18,12 +18,14 @@ from ..slips.provisional import Provisional, Unconfirmed
 from .live_deviation import LiveDeviation
 from .operator import Operator
 from .session_file import SessionFile
-from .users import MOST_FLUSHES
+from .users import LATE_SHARE, MOST_FLUSHES
 
 LAST_ROWS_S = 0.3  # for the tracker's report of the last slot
 
 
 class Parked:
+    late_share = LATE_SHARE
+
     def __init__(
         self, run: Run, plan: Plan, session: SessionFile, operator: Operator, model: LiveDeviation | None
     ) -> None:

@@ -20,9 +20,8 @@ from .frozen_frames import FrozenFrames
 from .live_deviation import LiveDeviation
 from .operator import Operator
 from .session_file import SessionFile
-from .users import MOST_FLUSHES, Users
+from .users import LATE_SHARE, MOST_FLUSHES, Users
 
-LATE_SHARE = 0.25  # of the interval: a later capture is not that slot's
 WAKE_EARLY_NS = 3_000_000  # the station link waits out the rest, more precisely
 FIRST_SLOT_NS = 50_000_000  # from being ready
 USUAL_STALL_S = 0.005  # is borne in short intervals too, while the capture is nearest to its own slot
@@ -133,7 +132,7 @@ class Taking:
 
     def _capture(self, slot: int, due_ns: int, ask_ns: int) -> None:
         run, interval_s = self._run, self._session.interval_s
-        last_ns = due_ns + 1e9 * max(LATE_SHARE * interval_s, min(USUAL_STALL_S, interval_s / 2))
+        last_ns = due_ns + 1e9 * max(self._users.late_share * interval_s, min(USUAL_STALL_S, interval_s / 2))
         if clock.monotonic_ns() > last_ns:
             return
         if not (taken := self._captures.capture(ask_ns, self._context(due_ns))):

@@ -8,12 +8,14 @@ from ...labelling.takes import TakeRecord
 from ...rig.radio import Frame
 from ..engine.labeller import Measurement
 
+LATE_SHARE = 0.25
 MOST_FLUSHES = 2  # captures just before a slot's own, so that a station that queues so many is hardly late
 
 
 class Users(Protocol):
     """In the order in which a session calls. Sample ids are listed by user."""
 
+    late_share: float  # of the interval: a later capture is not that slot's
     floor_in_use: bool  # someone may be standing among tables
 
     def begin(self) -> bool:

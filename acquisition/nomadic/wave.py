@@ -20,6 +20,7 @@ from .users import MOST_FLUSHES
 ROUND_S, ROUNDS = 8, 5  # it ends with the first round that is enough
 ENOUGH_S = 0.003  # at walking speed, each millisecond is a millimetre
 SEARCHED_S = 0.5
+CLEARLY = 2  # times as large an error, with any other user's body
 SHORTEST_STEP_S = 0.01
 BURSTS, PAUSE_STEPS, LONGEST_PAUSE_S = 30, 12, 0.3
 SLACK_NS = 10**9  # of reports, around the captures
@@ -87,7 +88,7 @@ class Wave:
                 until_s = clock.monotonic() + ROUND_S
                 while clock.monotonic() < until_s:
                     taken += self._capture(SHORTEST_STEP_S)
-                offsets = [self._offset(user, taken, began_ns) for user in range(len(run.rig.carried))]
+                offsets = [self._own_offset(user, taken, began_ns) for user in range(len(run.rig.carried))]
                 if all(offset and offset.error_s <= ENOUGH_S for offset in offsets):
                     break
             bursts = self._bursts()
@@ -115,8 +116,21 @@ class Wave:
         entry = self._run.rig.carried[user]
         return self._tracker.track(entry.body, began_ns, entry.lever_mm, began_ns - SLACK_NS)
 
-    def _offset(self, user: int, taken: list[tuple[int, Array]], began_ns: int) -> ClockOffset | None:
-        if not taken or not (track := self._track(user, began_ns)):
+    def _own_offset(self, user: int, taken: list[tuple[int, Array]], began_ns: int) -> ClockOffset | None:
+        """None unless its own body fits best by far. All waves are somewhat alike."""
+        if not (own := self._offset(user, user, taken, began_ns)):
+            return None
+        others = (
+            self._offset(user, body, taken, began_ns)
+            for body in range(len(self._run.rig.carried))
+            if body != user
+        )
+        return None if any(other and other.error_s < CLEARLY * own.error_s for other in others) else own
+
+    def _offset(
+        self, user: int, body: int, taken: list[tuple[int, Array]], began_ns: int
+    ) -> ClockOffset | None:
+        if not taken or not (track := self._track(body, began_ns)):
             return None
         time_s = np.array([time_ns - began_ns for time_ns, _ in taken]) / 1e9
         features = np.array([each[user] for _, each in taken])

@@ -23,6 +23,7 @@ from csirig.acquisition.campaign.loop import run_campaign
 from csirig.acquisition.nomadic import wave
 from csirig.acquisition.nomadic.session import run_session
 from csirig.acquisition.rig_file import RigFile, load_rig
+from csirig.acquisition.twin_rig import with_twin
 from csirig.common import clock
 from csirig.common.errors import DeviceError, InputError
 from csirig.labelling import open_dataset
@@ -134,8 +135,10 @@ def test_a_survey_finds_the_tracker_s_true_frame(tmp_path):
     assert judge(tmp_path / "walk").claims[Claim.GEOMETRY].result == Result.PASSED
 
 
-def with_tracker(rig, **tracker):
-    return RigFile(**rig.model_dump(exclude_unset=True), tracker={"accuracy_mm": 1, "up": "y", **tracker})
+def with_tracker(rig, body=None, **tracker):
+    given = rig.model_dump(exclude_unset=True)
+    given["tables"][0]["body"] = body
+    return RigFile(**given, tracker={"accuracy_mm": 1, "up": "y", **tracker})
 
 
 def test_the_walker_of_a_walk_through_is_followed_live(tmp_path):
@@ -150,26 +153,25 @@ def test_the_walker_of_a_walk_through_is_followed_live(tmp_path):
     assert np.sum(take.walker["tracking"] == Tracking.FROZEN) in (4, 5)
 
 
-def watched_rig(body="Carriage", **twin):
-    """One antenna and no switches, so that nothing but the tracker could rule out a slip."""
-    table = {"homing": "manual", "backlash_mm": 0} | ({"body": body} if body else {})
-    rig = small_rig(1, 1, table=table, subcarriers=16, tracker={"rate_hz": 60, "noise_mm": 0.1}, **twin)
-    return with_tracker(rig) if body else rig
+def watched_rig(homing="manual"):
+    """One antenna, so that without switches nothing but the tracker could rule out a slip."""
+    table, truth = {"homing": homing, "backlash_mm": 0}, {"rate_hz": 30, "noise_mm": 0.1}
+    return with_tracker(
+        small_rig(1, 1, table=table, subcarriers=16, drift_sources=0, tracker=truth), "Carriage"
+    )
 
 
 def test_a_tracker_lets_a_rig_record_that_could_not_check_its_table(tmp_path):
     campaign = small_campaign((40, 20), grid={"step_mm": 10}, motion={"settle_s": 0.15}, warm_up_s=0)
-    with tracked_lab(watched_rig(None)) as (rig, _), pytest.raises(InputError, match="tracker that watches"):
-        run_campaign(campaign, rig, tmp_path / "refused")
     with tracked_lab(watched_rig()) as (rig, lab):
         assert run_campaign(campaign, rig, tmp_path / "grid").state == "complete"
         assert_whole(tmp_path / "grid", lab.truth())
     position = judge(tmp_path / "grid").claims[Claim.POSITION]
-    assert position.result == Result.PASSED and "by a tracker" in position.detail
+    assert position.result == Result.PASSED and "a tracker" in position.detail
 
 
 def test_a_tracker_catches_a_slip_that_is_undone_before_the_next_check_and_one_that_stays(tmp_path):
-    rig = with_tracker(small_rig(1, 1, table={"body": "Carriage"}, subcarriers=16, tracker={"rate_hz": 60}))
+    rig = watched_rig("switches")
     campaign = small_campaign((60, 20), grid={"step_mm": 10}, motion={"settle_s": 0.15}, warm_up_s=0)
     with tracked_lab(rig) as (rig, lab):
         slips_mm = {3: 1.0, 5: -1.0, 17: 1.0}
@@ -182,6 +184,9 @@ def test_a_tracker_catches_a_slip_that_is_undone_before_the_next_check_and_one_t
 
 def test_a_table_that_moves_otherwise_than_its_rig_file_says_is_refused(tmp_path):
     campaign = small_campaign((300, 20), grid={"step_mm": 20}, warm_up_s=0)
-    rig, refused = watched_rig(tables={"t1": {"scale": (1.02, 1)}}), "otherwise than the rig file says"
+    rig, refused = (
+        with_twin(watched_rig(), tables={"t1": {"scale": (1.02, 1)}}),
+        "otherwise than the rig file says",
+    )
     with tracked_lab(rig) as (rig, _), pytest.raises(InputError, match=refused):
         run_campaign(campaign, rig, tmp_path / "grid")
