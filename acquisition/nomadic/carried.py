@@ -116,7 +116,7 @@ class Carried:
                 raise DeviceError(
                     f"the tracker's latency could not be measured: the CSI of user {user.user} did not "
                     f"follow the body {user.body!r}. Check that the two belong together, and that the "
-                    "tracker sees the body. Wave along one line, each antenna in a rhythm of its own, and more "
+                    "tracker sees the body. Wave along one line, each antenna in a rhythm of its own, and "
                     "slowly if the station is slow; or state latency_s and latency_error_s under [tracker]"
                 )
 

@@ -19,7 +19,7 @@ from .users import MOST_FLUSHES
 
 ROUND_S, ROUNDS = 8, 5  # it ends with the first round that is enough
 ENOUGH_S = 0.003  # at walking speed, each millisecond is a millimetre
-SEARCHED_S = 0.5
+SEARCHED_S, ROUGHEST_S = 0.5, 0.02
 CLEARLY = 2  # times as large an error, with any other user's body
 SHORTEST_STEP_S = 0.01
 BURSTS, PAUSE_STEPS, LONGEST_PAUSE_S = 30, 12, 0.3
@@ -118,7 +118,7 @@ class Wave:
 
     def _own_offset(self, user: int, taken: list[tuple[int, Array]], began_ns: int) -> ClockOffset | None:
         """None unless its own body fits best by far. All waves are somewhat alike."""
-        if not (own := self._offset(user, user, taken, began_ns)):
+        if not (own := self._offset(user, user, taken, began_ns)) or own.error_s > ROUGHEST_S:
             return None
         others = (
             self._offset(user, body, taken, began_ns)

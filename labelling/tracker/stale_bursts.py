@@ -17,7 +17,8 @@ RUN = 7  # bursts that are judged together
 FARTHER = 3  # a pause tells if the user moved this many times as far as within the burst
 LEAST_CONTRAST = 0.3  # the logarithm of the change in a pause over that within a burst
 MOST_REVERSED = 0.25  # share of all bursts in which the great change may lie within
-SPREADS, RUN_SPREADS, LEAST_OUTLIER = 5, 3.5, np.log(4)
+SPREADS, RUN_SPREADS = 5, 3.5
+LEAST_SPREAD = 0.5  # a short take may not have shown how much fading varies them
 
 
 def judge_bursts(
@@ -55,12 +56,12 @@ def judge_bursts(
 def _usual(values: Array) -> tuple[float, float]:
     """The median and a standard deviation, from the upper half, which faults leave alone."""
     usual, high = np.quantile(values, [0.5, 0.84]).tolist()
-    return usual, high - usual
+    return usual, max(high - usual, LEAST_SPREAD)
 
 
 def _far_below(values: Array) -> Array:
     usual, spread = _usual(values)
-    return values < usual - max(SPREADS * spread, LEAST_OUTLIER)
+    return values < usual - SPREADS * spread
 
 
 def _widened(mask: Array, by: int) -> Array:

@@ -60,7 +60,7 @@ def test_a_walk_has_true_labels_through_every_fault_of_the_tracker_and_a_queue_o
         assert run_session(carried_session(42), rig, tmp_path / "walk").state == "complete"
         labels, errors_mm = label_errors_mm(tmp_path / "walk", lab.truth())
     assert errors_mm.max() < 3 and (errors_mm <= labels["uncertainty_mm"]).all()
-    assert np.median(labels["uncertainty_mm"]) < 5 and 155 < len(labels) < 185
+    assert np.median(labels["uncertainty_mm"]) < 5 and 155 < len(labels) < 185, labels["point"].tolist()
     assert np.median(labels["speed_mm_s"]) == pytest.approx(1000, rel=0.1)
     assert len(set(rejected_reasons(tmp_path / "walk"))) == 4 and not verify(tmp_path / "walk")
     judgement = judge(tmp_path / "walk")
