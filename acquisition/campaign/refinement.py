@@ -11,10 +11,9 @@ from ...labelling.curation.wording import counted
 from ...labelling.reading.dataset import Dataset, open_dataset
 from ..engine.events import Event
 from ..engine.run import Run
-from ..planning.growth import NO_TEST, ROUNDS, is_asked
+from ..planning.growth import FEWEST_COUNTED, NO_TEST, ROUNDS, is_asked
 from ..planning.plan import Growth, Plan
 
-FEWEST_SAMPLES = 8  # for a test to count
 POOR_DB = -1.5  # from the target: a band with more error gets more rows
 NEAR_DRIFT_DB = 6  # an error this near to the drift is no matter of rows
 FIRST_DRIFT_DOUBT_DB = 8  # the first rows are so far apart that some of the channel passes for drift
@@ -84,7 +83,7 @@ class Refinement:
         own = data.select(table=table)
         role = self._role[own.point]
         unseen = role["test"] == len(self._target.rounds) - 1
-        if unseen.sum() < FEWEST_SAMPLES or unseen.all():
+        if unseen.sum() < FEWEST_COUNTED or unseen.all():
             return None
         found = hold_out(own, unseen)
         errors, bands = found.errors, role["band"][unseen]

@@ -14,6 +14,7 @@ from ...common.arrays import Array
 FIRST_GAP = 0.4  # wavelengths; from 0.5 on, no map can tell the waves apart
 ROUNDS = 5
 TESTS_PER_BAND, FEWEST_TESTS, MOST_TESTS = 2, 24, 120
+FEWEST_COUNTED = 8  # test samples of a table, for its test to count
 NO_TEST = -1
 # Of a point: its band; the halvings of that band which bring it in, or else the round that it tests.
 ROLE = np.dtype([("band", "i4"), ("halvings", "i1"), ("test", "i1")])

@@ -108,7 +108,15 @@ def make_plan(campaign: CampaignFile, rig: RigFile) -> Plan:
             plan.detours(table)
         except InputError as error:
             raise _zones_error(campaign, f"on table {entry.name} are in the way: {error}") from error
-    return plan if points.role is None else _beginning(plan, rows, points.role[kept])
+    if points.role is None:
+        return plan
+    role = points.role[kept]
+    if (
+        min(wanted[role["test"] == number].sum(0).min() for number in range(growth.ROUNDS))
+        < growth.FEWEST_COUNTED
+    ):
+        raise _zones_error(campaign, "cover a diagonal of the area, along which until_db tests the map")
+    return _beginning(plan, rows, role)
 
 
 def _beginning(whole: Plan, rows: Array, role: Array) -> Plan:
@@ -208,7 +216,7 @@ def _growing(campaign: CampaignFile, rig: RigFile, areas: Array, last: Array) ->
     if not last[:, 0].all():
         raise campaign.error("grid.until_db", "needs rows along x, and an area is less than a step wide")
     first = growth.first_rows(last[:, 1].tolist(), int(gap_mm / step_mm))
-    passes, columns = growth.row_passes(first), np.arange(last[:, 0].max() + 1)
+    passes, columns = growth.row_passes(first), np.arange(int(last[:, 0].max()) + 1)
     runs = _runs([(row, columns) for rows in passes for row in rows])
     halvings = [max(number - 1, 0) for number, rows in enumerate(passes) for _ in rows]
     roles = [growth.roles(first, run[:, 1], own) for run, own in zip(runs, halvings, strict=True)]

@@ -146,7 +146,8 @@ def _sized_campaign(job: Job, campaign: CampaignFile, rig: RigFile) -> Job:
             raise InputError(
                 f"--out {job.out}: it holds {metadata.setup.name}, whose plan differs; give another folder"
             )
-        measured = sum(map(len, metadata.label_blocks(State.CONFIRMED))) / size.samples
+        # A campaign with until_db may have grown past the plan that it began with.
+        measured = min(sum(map(len, metadata.label_blocks(State.CONFIRMED))) / size.samples, 1)
     sizes = {"samples": size.samples, "duration_s": size.duration_s, "disk_bytes": size.disk_bytes}
     return job.model_copy(update=sizes | {"measured": measured})
 

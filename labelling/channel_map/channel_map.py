@@ -40,7 +40,7 @@ class ChannelMap:
         if not len(data):
             raise InputError(f"{data.path}: has no sample with a position, so there is nothing to map")
         if len(present := np.unique(data.scenario)) > 1:
-            names = ", ".join(data.scenario_names[scenario] for scenario in present)
+            names = ", ".join(data.scenario_names[int(scenario)] for scenario in present)
             raise InputError(f"{data.path}: a map is of one scenario; choose one of {names}")
         self._data, self._tree = data, tree_of(data.positions_mm)
         corrections = epoch_corrections(data)

@@ -53,7 +53,7 @@ def _smoothed(values: Array, precision: Array, slopes: Array, steps: int) -> Arr
         curvature = products(turned, turned) * np.tile(precision, (len(slopes),) * 2)
         diagonal = curvature.diagonal()
         curvature += DAMPING * np.diag(diagonal + diagonal.mean() / 100 + 1e-12)
-        pull = (slopes @ (values.conj() * weighted(precision, values)).imag.sum(1).T).ravel()
+        pull = (slopes @ np.imag(values.conj() * weighted(precision, values)).sum(1).T).ravel()
         step = linalg.lu_solve(linalg.lu_factor(curvature, check_finite=False), pull)
         values = values * np.exp(-1j * step.reshape(len(slopes), -1).T @ slopes).astype(np.complex64)[:, None]
         if step @ pull < SETTLED * len(values):

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import scipy.optimize
-import scipy.spatial
+from scipy import optimize, spatial
 
 from ...common.arrays import Array
 from ..dsp.kriging import likeness, likeness_of_shapes, linalg
 
-_scipy: Any = scipy
+_optimize: Any = optimize
+_spatial: Any = spatial
 BOUNDS = ((1e-5, 3.0), (1e-6, 3.0), (1.0, 300.0))  # of noise, drift and drift_s; slower drift is the channel
 STRETCHES = (1, 2, 4, 10)
 TABLE_STEP = 1 / 2048  # wavelengths
@@ -50,7 +50,7 @@ class Covariance:
 
     def between(self, first: Array, second: Array) -> Array:
         """Of the channel alone, at two sets of places."""
-        steps = (_scipy.spatial.distance.cdist(first, second) / TABLE_STEP).clip(max=len(self.table) - 2)
+        steps = (_spatial.distance.cdist(first, second) / TABLE_STEP).clip(max=len(self.table) - 2)
         below = steps.astype(int)
         return self.table[below] + (steps - below) * np.diff(self.table)[below]
 
@@ -92,7 +92,7 @@ class Covariance:
             return total / count, slopes / count
 
         start = np.log([self.noise, self.drift, self.drift_s])
-        found = _scipy.optimize.minimize(
+        found = _optimize.minimize(
             cost, start, jac=True, bounds=np.log(BOUNDS), options={"gtol": 5e-4, "maxfun": 25}
         )
         return changed(found.x), float(found.fun)

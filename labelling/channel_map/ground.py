@@ -107,7 +107,7 @@ class Ground:
                 weights, error = self._weights(targets[part], near, precision)
                 found = method.tones.expand(weighted(weights, values))
                 if not self._band.has_phase:
-                    found = found.real.clip(min=0).astype(np.complex64)
+                    found = np.real(found).clip(min=0).astype(np.complex64)
                 yield part, found, error * max(misfit, 1) + method.tones.lost
 
     def _outside(self, centre: Array, targets: Array) -> Array:

@@ -60,7 +60,7 @@ class Neighbourhoods:
     def around(self, centre: Array, cells: int, most: int) -> Array:
         """Ascending indices of up to `most` samples, from the nearest so many cells."""
         reaches, nearest = self._tree.query(centre, range(1, cells + 1), distance_upper_bound=FARTHEST)
-        members = [self._members[cell] for cell in nearest[np.isfinite(reaches)]]
+        members = [self._members[int(cell)] for cell in nearest[np.isfinite(reaches)]]
         near = np.concatenate([np.empty(0, int), *members])
         distances = np.linalg.norm(self._places[near] - centre, axis=1)
         # The nearer half gets each further share of samples before the outer half gets the one before.

@@ -36,7 +36,7 @@ class MapTarget:
     @classmethod
     def of_fact(cls, fact: dict[str, Any]) -> Self:
         rounds = [{name: TableTest(**test) for name, test in each.items()} for each in fact["rounds"]]
-        return cls(**fact | {"rounds": rounds})
+        return replace(cls(**fact), rounds=rounds)
 
     def as_fact(self) -> dict[str, Any]:
         return asdict(self)

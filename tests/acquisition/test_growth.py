@@ -77,6 +77,8 @@ def test_what_cannot_be_mapped_is_refused():
             campaign(**grid)
     with pytest.raises(InputError, match="must be 45 or less"):
         make_plan(campaign(step_mm=50), small_rig())
+    with pytest.raises(InputError, match="cover a diagonal"):
+        make_plan(campaign(keep_out=[{"area_mm": ((20, 20), (390, 390))}]), small_rig())
     with pytest.raises(InputError, match="rows along x"):
         make_plan(campaign(area_mm=((0, 0), (0, 300))), small_rig())
 
