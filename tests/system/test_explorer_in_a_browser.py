@@ -61,7 +61,8 @@ def test_a_person_looks_at_a_sample_focuses_there_and_adds_a_null(browser, campa
             "900.0",
             "mm",
         ]
-        assert "first arrival 105.9°" in visitor.text("#angles .legend")
+        azimuth_deg = float(visitor.text("#angles .legend").split()[2].rstrip("°,"))
+        assert azimuth_deg == pytest.approx(np.degrees(np.arctan2(1400, -400)), abs=0.15)
         page.click("#focus-here")
         visitor.wait_for_map()
         assert visitor.text("#readout b") == "0.0 dB"

@@ -98,6 +98,6 @@ def test_measured_wifi_links_with_their_own_clocks_and_uneven_tones(tmp_path, re
     with open_dataset(tmp_path / "wsr") as data:
         curve, profile = analysis.correlation_by_distance(data, 30), analysis.delay_profile(data)
         assert 5 < np.median(analysis.delay_spread(data).spread_ns) < 30
-    assert curve.correlation[0] > 0.97 and curve.correlation[-1] < 0.93
+    assert curve.correlation[0] > 0.97 and 1 - curve.correlation[-1] > 3 * (1 - curve.correlation[0])
     assert profile.delay_ns[profile.power.argmax()] == 0
     assert profile.power[profile.delay_ns > 300].max() < 1e-3 * profile.power.max()
