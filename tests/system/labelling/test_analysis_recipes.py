@@ -93,6 +93,17 @@ def test_measured_users_are_served_nulled_and_left_unblocked_for_two_minutes(tmp
     assert np.abs(analysis.blockage(data).level_db).max() < 0.2
 
 
+def test_a_measured_users_angle_comes_from_a_calibration_on_the_other_three(tmp_path, reference_data):
+    stored = np.load(reference_data / "data/kuleuven-static/static_ula16.npz")
+    antennas_mm = np.load(reference_data / "data/kuleuven-grid/ULA_lab_LoS/antenna_positions.npy")[::4]
+    csi, users = stored["csi"][:, ::20].reshape(48, 16, 100), np.repeat(range(4), 12)
+    data = dataset(tmp_path, csi, stored["position_mm"][users], antennas_mm, LEUVEN_HZ)
+    for user in range(4):
+        calibration = analysis.calibrate(data.subset(users != user))
+        found = analysis.arrival_angles(data.subset(users == user), calibration, antennas=range(16))
+        assert np.abs(found.azimuth_deg - found.label_azimuth_deg).max() < 0.5
+
+
 def test_measured_wifi_links_with_their_own_clocks_and_uneven_tones(tmp_path, reference_data):
     import_dataset(reference_data / "data/wsr/los-a-test.npz", tmp_path / "wsr")
     with open_dataset(tmp_path / "wsr") as data:
