@@ -11,7 +11,7 @@ from ...labelling.analysis import delay_spread, signal_levels
 from ...labelling.analysis.calibration import why_no_array
 from ...labelling.analysis.correlation import Correlator
 from ...labelling.analysis.delay_domain import why_no_delays
-from ...labelling.analysis.fading import Blockage
+from ...labelling.analysis.fading import Blockage, why_no_blockage
 from ...labelling.analysis.precoding import Precoder
 from ...labelling.analysis.source import Source
 from ...labelling.dsp.features import MIN_SUBCARRIERS_FOR_NOISE
@@ -50,7 +50,8 @@ def layers_of(data: Dataset, source: Source, estimates_mm: Array) -> dict[str, L
         lambda rows, _: usual().over(source.subset(rows)).level_db,
     )
     few_tones = len(source.radio.frequencies_hz) < MIN_SUBCARRIERS_FOR_NOISE
-    return ({"blockage": blockage} if data.setup.kind == "nomadic" else {}) | {
+    stand_still = data.setup.kind == "nomadic" and not why_no_blockage(source)
+    return ({"blockage": blockage} if stand_still else {}) | {
         "power": Layer(
             "Power",
             "dB",

@@ -47,7 +47,7 @@ def sample_view(data: Dataset, source: Source, row: int, estimate_mm: Array) -> 
         ("Delay spread", math.nan if lacking else delay_spread(one).spread_ns[0], "ns"),
         ("Model error", math.dist(estimate_mm, label["position_mm"][:2]), "mm"),
     ]
-    facts = [
+    facts: list[str] = [
         *([setup.tables[label["table"]].name] if len(setup.tables) > 1 else []),
         *([setup.scenarios[label["scenario"]].name] if len(setup.scenarios) > 1 else []),
         f"epoch {label['epoch']}",

@@ -51,10 +51,10 @@ class DelayDomain:
             raise InputError(reason)
         tones_hz, self.groups = radio.frequencies_hz, AntennaSets(radio.clock_groups)
         count, even = _even_count(tones_hz), _is_even(tones_hz)
-        self._offsets_hz = tones_hz - (tones_hz[0] + tones_hz[-1]) / 2
+        self._offsets_hz: Array = tones_hz - (tones_hz[0] + tones_hz[-1]) / 2
         self._step_hz = float(np.ptp(tones_hz) / (count - 1))
         self.tap_ns = 1e9 / (count * self._step_hz)
-        even_hz = np.linspace(self._offsets_hz[0], self._offsets_hz[-1], count)
+        even_hz: Array = np.linspace(self._offsets_hz[0], self._offsets_hz[-1], count)
         window = _hann(even_hz, self._step_hz)
         self._window = (window / window.sum()).astype(np.float32)
         self.noise_share = float((self._window**2).sum())  # of one tone's noise, at each delay
@@ -85,7 +85,7 @@ class DelayDomain:
         comb = np.zeros((*csi.shape[:2], points * per_step), np.complex64)
         comb[..., slots] = csi * _hann(self._offsets_hz, self._step_hz).astype(np.float32)
         around = np.arange(-points // 2 - 1, points // 2 + 1)
-        power = self.groups.sum(squared(np.fft.ifft(comb, out=comb)), 1)[..., around]
+        power = self.groups.sum(squared(np.fft.ifft(comb)), 1)[..., around]
         peak = power[..., 1:-1].argmax(-1)[..., None]
         before, top, after = np.moveaxis(
             np.log(np.take_along_axis(power, peak + np.arange(3), -1) + TINY), -1, 0

@@ -65,13 +65,17 @@ class Blockage:
         return source.times({}).columns(self._columns, *COLUMNS)
 
 
+def why_no_blockage(source: Source) -> str | None:
+    tables, positions_mm = source.labels["table"], source.labels["position_mm"]
+    span_mm = max(np.ptp(positions_mm[tables == table], axis=0).max() for table in np.unique(tables))
+    if span_mm > source.wavelength_mm / 4:
+        return f"blockage is for users that stand still, as in a walk-through; one moves {span_mm:.0f} mm"
+    return None
+
+
 def blockage(data: Data) -> Any:
     """Each sample's COLUMNS. Give the take in which nobody moves too: it sets the usual level."""
     source = source_of(data)
-    tables, positions_mm = source.labels["table"], source.labels["position_mm"]
-    for table in np.unique(tables).tolist():
-        if (span_mm := np.ptp(positions_mm[tables == table], axis=0).max()) > source.wavelength_mm / 4:
-            raise InputError(
-                f"blockage is for users that stand still, as in a walk-through; one moves {span_mm:.0f} mm"
-            )
+    if reason := why_no_blockage(source):
+        raise InputError(reason)
     return Blockage.of(source).over(source)

@@ -6,6 +6,7 @@ only the angle to its own axis, which it gives as the azimuth of a level wave.
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
@@ -23,12 +24,13 @@ CURVATURE_STEP_RAD = 0.2  # at the outermost antenna, between two focal distance
 
 def find_panels(source: Source) -> list[list[int]]:
     """The antennas of each, the largest first."""
-    from scipy.sparse.csgraph import connected_components
+    from scipy.sparse import csgraph  # late, as it would slow the explorer's start
 
     antennas_mm, found = _antennas_mm(source), list[list[int]]()
     for group in map(np.array, source.radio.clock_groups):
         apart_mm = np.linalg.norm(antennas_mm[group, None] - antennas_mm[group], axis=-1)
-        count, numbers = connected_components(apart_mm <= WIDEST_GAP_WAVELENGTHS * source.wavelength_mm)
+        close = apart_mm <= WIDEST_GAP_WAVELENGTHS * source.wavelength_mm
+        count, numbers = cast(tuple[int, Array], csgraph.connected_components(close))
         found += [group[numbers == number].tolist() for number in range(count)]
     if not (panels := sorted((panel for panel in found if len(panel) > 1), key=len, reverse=True)):
         raise InputError(

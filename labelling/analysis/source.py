@@ -77,7 +77,12 @@ class Reader:
         return [work(block) for _, block in self.blocks(csi, gain_db, labels)]
 
     def columns(
-        self, csi: Array, gain_db: Array | None, labels: Array, work: Callable[[Block], Columns], kind: Any
+        self,
+        csi: Array,
+        gain_db: Array | None,
+        labels: Array,
+        work: Callable[[Block], Columns],
+        kind: np.dtype[Any],
     ) -> Array:
         found = np.empty(len(labels), kind)
         with np.errstate(divide="ignore", invalid="ignore"):  # an empty or broken sample gives NaN
@@ -110,7 +115,7 @@ class Source:
     @property
     def radio(self) -> RadioTraits:
         """Of the first sample. Other tables can differ from it only in their tones."""
-        return self.radios[self.labels["table"][0]]
+        return self.radios[int(self.labels["table"][0])]
 
     @property
     def carrier_hz(self) -> float:
@@ -220,7 +225,7 @@ def per_radio(make: Callable[[RadioTraits], Result]) -> Callable[[RadioTraits], 
 
 
 def is_usable(csi: Array) -> Array:
-    return np.isfinite(csi).all((1, 2)) & csi.any((1, 2))
+    return np.asarray(np.isfinite(csi).all((1, 2)) & csi.any((1, 2)))
 
 
 def _itself(block: Block) -> Block:

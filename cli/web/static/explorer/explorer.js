@@ -74,7 +74,7 @@ function scaleOf(values) {
   const [least, low, high, most] = quantiles(values, 0, 0.005, 0.995, 1);
   if (layer === "evidence") return { colour: (bits) => EVIDENCE[bits & 15] };
   if (layer === "correlation") return new Scale(timeline ? Math.min(least, 0.9) : 0, 1, INFERNO);
-  if (layer === "focus") return new Scale(timeline ? least : Math.max(-40, Math.min(low, -6)), Math.max(0, high), INFERNO);
+  if (layer === "focus") return new Scale(timeline ? least : Math.max(-40, Math.min(quantiles(values, 0.04)[0], -6)), Math.max(0, high), INFERNO);
   if (layer === "blockage") return new Scale(Math.min(least, -3), Math.max(most, 1));
   return timeline ? new Scale(least, most) : new Scale(layer === "error" ? 0 : low, high);
 }
@@ -119,6 +119,13 @@ function chooseFirstSample() {
   room.showArea(SMALL_AREA);
 }
 
+function refuse(reason) {
+  loading.abort();
+  note(reason);
+  [find("map").dataset.state, find("loading").hidden] = ["refused", true];
+  chooseFirstSample();
+}
+
 async function showLayer(name) {
   loading.abort();
   const { signal } = (loading = new AbortController());
@@ -131,9 +138,9 @@ async function showLayer(name) {
   [find("colour-bar").hidden, find("classes").hidden] = [name === "evidence", name !== "evidence"];
   [find("map").dataset.state, find("loading").hidden] = ["asked", true];
   room.show(...shownPlaces(), null);
-  note(facts.layers[name].lacking);
+  note(null);
   for (const update of [drawMarks, drawTrace, readOut, offerActions]) update();
-  if (facts.layers[name].lacking) return (find("map").dataset.state = "refused");
+  if (facts.layers[name].lacking) return refuse(facts.layers[name].lacking);
 
   const { start, stop } = timeline?.take ?? { start: 0, stop: facts.places };
   const id = [name, start, ...mark].join();
@@ -155,10 +162,7 @@ async function showLayer(name) {
   } catch (error) {
     if (signal.aborted) return;
     if (!(error instanceof Refusal)) throw error;
-    loading.abort();
-    note(error.message);
-    [find("map").dataset.state, find("loading").hidden] = ["refused", true];
-    chooseFirstSample();
+    refuse(error.message);
   }
 }
 

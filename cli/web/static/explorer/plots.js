@@ -63,7 +63,7 @@ function picture(pixels, width) {
 export class Plot {
   constructor(canvas, across, up, scale = null, scaleUnit = "") {
     const { pen, width, height } = fresh(canvas);
-    const [left, top, right, bottom] = [38, up.unit ? 24 : 6, width - (scale ? 50 : 10), height - 20];
+    const [left, top, right, bottom] = [38, up.unit ? 24 : 6, width - (scale ? 56 : 10), height - 20];
     Object.assign(this, { pen, across, up, left, top, right, bottom });
     for (const tick of ticks(up.low, up.high, (bottom - top) / 24, up.steps)) {
       stroke(pen, [[left, this.y(tick)], [right, this.y(tick)]], themed("line"));

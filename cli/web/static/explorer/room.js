@@ -18,6 +18,7 @@ export class Room {
   #range = [0, 0];
   #colours = null;
   #marks = [];
+  #turnedSide = null;
 
   // `on` has chosen(place) and pointed(place or null).
   constructor(stage, facts, places, on) {
@@ -159,9 +160,22 @@ export class Room {
     const [scale, side] = [pxPerUnit * devicePixelRatio, sidePx * devicePixelRatio];
     const square = (size) => this.#squares(image, left * devicePixelRatio, top * devicePixelRatio, scale, size / 2);
     // Upright squares leave chinks in a grid that is turned, so larger ones go beneath.
-    square(Math.max(side * 1.4, (facts.on_grid ? 1.4 : 2.5) * devicePixelRatio));
+    const beneath = side > 3 && facts.on_grid ? (this.#turnedSide ??= this.#widestTurn()) : 1.4;
+    square(Math.max(side * beneath, (facts.on_grid ? 1.4 : 2.5) * devicePixelRatio));
     if (side > 3) square(side);
     pen.putImageData(image, 0, 0);
+  }
+
+  // The side of an upright square that covers one of the grid's, in steps.
+  #widestTurn() {
+    const { x, y } = this.places;
+    const sides = Array.from({ length: 12 }, (_, n) => {
+      const place = Math.floor(((n * 0.618) % 1) * x.length);
+      const next = this.nearest(x[place], y[place], [1, 0]) ?? place;
+      const [dx, dy] = [Math.abs(x[next] - x[place]), Math.abs(y[next] - y[place])];
+      return (dx + dy) / Math.hypot(dx, dy) || 1;
+    });
+    return Math.max(...sides) + 0.02;
   }
 
   #squares({ data, width, height }, left, top, scale, half) {

@@ -29,6 +29,7 @@ export class Inspector {
   #part = "level_db";
   #wanted = null;
   #busy = false;
+  #anglesAreBusy = false;
 
   // Calls `shown` for each sample that arrives.
   constructor(shown) {
@@ -73,12 +74,11 @@ export class Inspector {
     this.#busy = false;
   }
 
-  #anglesAreBusy = false;
-
   async #askForAngles() {
     find("#angles").ariaBusy = true;
     if (this.#anglesAreBusy) return;
     this.#anglesAreBusy = true;
+    if (!this.#angles) find("#angles-note").textContent = "Calibrating\u2026";
     const wish = () => JSON.stringify({ row: this.sample?.row, panel: Math.max(0, find("#panel").selectedIndex) });
     for (let asked; this.sample && asked !== wish(); ) {
       asked = wish();
