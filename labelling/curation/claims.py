@@ -93,7 +93,8 @@ def check_audit(fact: Mapping[str, Any] | None, totals: TableTotals, suspects: i
     if not is_audited(fact, totals):
         return Check(Result.CANNOT_TELL, "Samples have been recorded since the last audit.")
     if fact["result"] != Result.FAILED:
-        return Check(Result(fact["result"]), _detail(fact))
+        since = " Some have been rejected since." * (fact.get("samples", 0) > totals.samples)
+        return Check(Result(fact["result"]), _detail(fact) + since)
     return Check(Result.CANNOT_TELL, "Its suspects have been rejected, and it has not been run again.")
 
 

@@ -34,7 +34,7 @@ class PastRun:
     event_id: int  # of its start
     started_ns: int
     # How a run that closed its dataset ended ("complete", "incomplete", "paused", "stopped"), or "failed" or
-    # "safety-stop". One that stored no ending is "recording" or was "killed".
+    # "safety-stop". One that stored no ending is "recording" or was "killed"; in a mirror, "unknown".
     ending: str = "killed"
     message: str = ""
     lost: dict[int, str] = field(default_factory=dict[int, str])  # why, by table
@@ -53,8 +53,11 @@ def runs_of(metadata: Metadata) -> list[PastRun]:
             runs.append(PastRun(event["id"], event["time_ns"]))
         elif runs:
             _note(runs[-1], event)
-    if runs and runs[-1].ending == "killed" and is_held(metadata.folder):
-        runs[-1].ending = "recording"
+    if runs and runs[-1].ending == "killed":
+        if metadata.is_mirror:
+            runs[-1].ending = "unknown"
+        elif is_held(metadata.folder):
+            runs[-1].ending = "recording"
     return runs
 
 

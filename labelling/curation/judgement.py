@@ -208,9 +208,7 @@ class Judgement:
 
     def rows(self) -> list[tuple[str, str]]:
         """The checks, and what else every view states, each as a title and a text."""
-        history = "; ".join(
-            [counted(len(self.runs), "run"), ", ".join(self.incidents.values()) or "no incident"]
-        )
+        history = f"{counted(len(self.runs), 'run')}; {', '.join(self.incidents.values())}".rstrip("; ")
         return [
             *((TITLES[claim], str(check)) for claim, check in self.claims.items()),
             ("Audit", str(self.audit)),

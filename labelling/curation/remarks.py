@@ -18,6 +18,7 @@ MOST_TABLES = 2
 MOST_LETTERS = 80  # of a reason
 ENDINGS = {
     "killed": "The last run was killed.",
+    "unknown": "The last run was still recording when it was mirrored, or had been killed.",
     "failed": "The last run failed:",
     "safety-stop": "The last run ended in a safety stop:",
     "stopped": "The last run was stopped.",
@@ -66,7 +67,7 @@ def problems(judgement: "Judgement") -> Iterator[Remark]:
     if last and last.ending in ENDINGS and (counts.missing or judgement.owes_audit):
         ending = ENDINGS[last.ending]
         told = f"{ending} {sentence(last.message)}" if ending.endswith(":") else ending
-        topic = "progress" if last.ending in ("stopped", "paused") else "fault"
+        topic = "progress" if last.ending in ("stopped", "paused", "unknown") else "fault"
         yield Remark(topic, in_text(ending).rstrip(".:"), told)
 
 

@@ -24,7 +24,7 @@ class Counts:
     unconfirmed: int  # of the missing: stored, and waiting for a check of their table's position
     gaps: int  # slots that a walk-through missed, which cannot be measured again
     rejected: int
-    retaken: int  # of the rejected: another sample has taken their place
+    retaken: int  # of the rejected: their point has been measured again since
 
     def __str__(self) -> str:
         unconfirmed = f" ({self.unconfirmed:,} unconfirmed)" if self.unconfirmed else ""
@@ -82,7 +82,10 @@ class Totals:
         for labels in filter(len, confirmed):
             refilled |= _among(rejected_places, labels)
             self._add(labels)
-        self.retaken: Array = refilled[place_of]  # a mask of `rejected`
+        newest = np.zeros(len(rejected_places), int)
+        np.maximum.at(newest, place_of, np.arange(len(rejected)))
+        # A mask of `rejected`. A retake counts even if it was rejected in its turn.
+        self.retaken: Array = refilled[place_of] | (np.arange(len(rejected)) < newest[place_of])
 
     def _add(self, labels: Array) -> None:
         tables = labels["table"].copy()

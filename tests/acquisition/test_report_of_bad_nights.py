@@ -87,6 +87,14 @@ def test_only_what_was_retaken_is_counted_and_drawn_as_retaken(tmp_path):
     assert f"not retaken: 7 (the commonest reason: {REASON})" in first_screen(tmp_path / "rejected")
 
 
+def test_a_sample_stays_retaken_when_its_retake_is_rejected_too(tmp_path):
+    reject_samples(write_night(tmp_path, nights.resumed), Choice(tables=["t1"]), REASON)
+    assert f"20 samples missing: t1 lacks 20. Rejected and not retaken: 20 ({REASON})" in first_screen(
+        tmp_path
+    )
+    assert "Some have been rejected since" in judge(write_night(tmp_path / "b", nights.rejected)).audit.detail
+
+
 def test_a_walk_through_shows_its_scenarios_its_gaps_and_a_key_for_its_paths(tmp_path):
     page = report_html(write_night(tmp_path, nights.gapped))
     text = visible(page)
@@ -183,6 +191,15 @@ def test_a_safety_stop_shows_in_a_mirror_and_is_asked_for_until_it_is_released(t
     note_release(folder)
     assert "csirig clear" not in saved_text(folder) and "ended in a safety stop" in saved_text(folder)
     assert [step.topic for step in judge(folder).steps] == ["finish"]
+
+
+def test_a_mirror_of_a_run_in_progress_does_not_call_it_killed(tmp_path):
+    with Store.open(tmp_path / "night", SETUP) as store:
+        nights.killed(store)
+        store.flush()
+        mirror(tmp_path / "night", tmp_path / "mirror")
+    judgement = judge(tmp_path / "mirror")
+    assert "still recording when it was mirrored" in judgement.line and not judgement.incidents
 
 
 def test_a_scene_is_shown_as_it_was_typed_and_epochs_are_listed(tmp_path):

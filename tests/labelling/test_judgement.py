@@ -238,7 +238,7 @@ def test_the_counts_are_those_of_a_plain_tally(live, rejected, waiting, blocks):
         recorded, unconfirmed, refused = (
             [place for place in places if place[1] == table] for places in (confirmed, provisional, rejected)
         )
-        retaken = sum(place in live for place in refused)
+        retaken = sum(place in live or place in refused[n + 1 :] for n, place in enumerate(refused))
         assert totals.counts(table, []) == Counts(
             20, len(recorded), 20 - len(recorded), len(unconfirmed), 0, len(refused), retaken
         )
