@@ -112,7 +112,7 @@ def clear(
     if reason:
         for line in jobs_after_clearing(rig_file.name):
             typer.echo(line)
-        note_clearing(rig_file.name)
+        note_clearing(rig_file.name, interlock.command("clear"))
 
 
 @app.command()

@@ -157,8 +157,12 @@ def active_runs() -> list[Path]:
     )
 
 
-def remember_run(folder: Path, refusal: str = "") -> None:
-    fields = {"folder": str(folder.resolve()), "started_ns": clock.time_ns(), "refusal": refusal}
+def remember_run(folder: Path, refusal: str = "", started_ns: int = 0) -> None:
+    fields = {
+        "folder": str(folder.resolve()),
+        "started_ns": started_ns or clock.time_ns(),
+        "refusal": refusal,
+    }
     write_whole(state_folder("runs") / f"{run_key(folder)}.json", json.dumps(fields).encode())
 
 

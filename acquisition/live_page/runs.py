@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...labelling.store import layout
-from ..engine.control import KnownRun, RunStatus, known_runs, run_key
+from ..engine.control import KnownRun, RunStatus, known_runs, read_status, run_key
 from ..engine.holds import Order, read_hold
 from ..monitoring.overview import STANDINGS, Overview
 from ..monitoring.unattended_run import HUNG_S
@@ -30,7 +30,7 @@ class ListedRun:
     started_ns: int
     refusal: str  # why the last run did not start
     live: RunStatus | None
-    queued: Outlook | None  # the latest job that records into its folder
+    queued: Outlook | None  # the job that is to finish its dataset
     stamp: tuple[int, ...]  # changes with its files; empty if it has no dataset
 
     @property
@@ -46,12 +46,16 @@ class ListedRun:
         return None
 
     @property
+    def under_way(self) -> bool:
+        return bool(self.live or (self.queued and not self.queued.job.ended))
+
+    @property
     def database_bytes(self) -> int:
         return self.stamp[0] if self.stamp else 0
 
 
 def list_runs(queue: Sequence[Outlook]) -> list[ListedRun]:
-    """Those that are recording come first, and then the latest."""
+    """Those that are recording come first, then those of open jobs, and then the latest."""
     live, queued = live_runs(), {each.job.out: each for each in reversed(queue)}
     known = {run.folder: run for run in known_runs()}
     for folder in {*live, *queued} - known.keys():  # the first release kept no list
@@ -66,12 +70,21 @@ def list_runs(queue: Sequence[Outlook]) -> list[ListedRun]:
             run.started_ns,
             run.refusal,
             live.get(folder),
-            queued.get(folder),
+            _in_charge(queued.get(folder)),
             _stamp(folder),
         )
         for folder, run in known.items()
     ]
-    return sorted(runs, key=lambda run: (not run.live, -run.started_ns))
+    return sorted(runs, key=lambda run: (not run.live, not run.under_way, -run.started_ns))
+
+
+def _in_charge(queued: Outlook | None) -> Outlook | None:
+    """Not if the job is done, or has ended and a person has finished its dataset by hand."""
+    if not queued or queued.job.state == "done":
+        return None
+    job = queued.job
+    status = read_status(job.out) if job.ended and not job.recorded else None
+    return None if status and status.ending == "complete" else queued
 
 
 def _stamp(folder: Path) -> tuple[int, ...]:

@@ -19,7 +19,7 @@ from .carried import carried_panel
 from .runs import ListedRun, Standing, ended_standing, judged_standing, list_runs, live_standing
 
 ALL = "all"  # in place of a run's key
-TABS = 5  # or more, while more are recording
+TABS = 5  # or more, while more are under way
 SLOW_PANELS = ("room", "close_ups", "checks", "errors", "drift")  # they need every label
 EVENTS = 9
 ENDED_JOBS, ENDED_JOBS_BESIDE_A_RUN = 50, 3
@@ -74,7 +74,7 @@ class LiveViews:
         present = [run for run in runs if run.stamp or run.refusal]
         key = key or next((run.key for run in present), "")
         chosen = next((run for run in runs if run.key == key), None)
-        tabs = [run for n, run in enumerate(present) if n < TABS or run.live]
+        tabs = [run for n, run in enumerate(present) if n < TABS or run.under_way]
         tabs += [chosen] if chosen and chosen not in tabs else []
         shown = self._view_of(chosen, key, drawn) if key not in ("", ALL) else None
         self._judge(tabs if shown else runs, hurried)
@@ -166,7 +166,8 @@ def _panel(name: str, *values: Any) -> str:
 def _quick_panels(
     run: ListedRun, overview: Overview, status: RunStatus | None, standing: Standing
 ) -> dict[str, str]:
-    live, radio = run.live, radio_view(status)
+    flagged = {antenna for found in overview.judgement.flagged_antennas.values() for antenna in found}
+    live, radio = run.live, radio_view(status, flagged)
     job = run.queued and run.queued.job
     notes = [live and live.scenario, job and f"job {job.id}", job and job.note]
     return {

@@ -1,9 +1,9 @@
-"""What is owed to a run that can no longer speak for itself: its report, once it was killed or cleared."""
+"""What happens to a run after its process has gone: it is found killed, or its safety stop is cleared."""
 
 from pathlib import Path
 
 from ...labelling.store.lock import is_held
-from ..engine.control import RunStatus, announced_runs, known_runs, read_status
+from ..engine.control import RunStatus, announced_runs, known_runs, read_status, remember_run
 from .report import note_release
 
 
@@ -21,8 +21,10 @@ def newly_killed() -> dict[Path, RunStatus]:
     return killed
 
 
-def note_clearing(rig_name: str) -> None:
-    """In the datasets whose last run on that rig ended in a safety stop."""
+def note_clearing(rig_name: str, command: str) -> None:
+    """Tells the runs that this rig's safety stop ended or refused, so that none asks for `command` again."""
     for run in known_runs():
+        if f"`{command}`" in run.refusal:
+            remember_run(run.folder, "its rig was in a safety stop, which has been cleared", run.started_ns)
         if (status := read_status(run.folder)) and (status.rig, status.state) == (rig_name, "failed"):
             note_release(run.folder)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ...common.errors import CsirigError, InputError, SafetyStopError
 from ...labelling.curation.judgement import judge
+from ...labelling.store import layout
 from ...labelling.store.metadata import Metadata
 from ..engine.control import Ending, Outcome, read_status, remember_run
 from ..engine.events import Event
@@ -116,9 +117,16 @@ def unattended(folder: Path, name: str) -> Generator[UnattendedRun]:
             elif failure and (events.run_began or not isinstance(failure, InputError)):  # a typo wakes nobody
                 kind = "safety-stop" if isinstance(failure, SafetyStopError) else "failed"
                 alerts.send(kind, f"{name}: {failure}{progress(folder) if events.run_began else ''}")
-                status = read_status(folder)
-                if not events.run_began and not (status and status.alive):  # else the folder is another's
-                    with suppress(OSError):
-                        remember_run(folder, refusal=str(failure))
+            if failure and not events.run_began:
+                _list_refusal(folder, failure)
             if events.run_began:
                 run.report = try_report(folder)
+
+
+def _list_refusal(folder: Path, failure: Exception) -> None:
+    """Not against a dataset that another run is recording, or that was only named by mistake."""
+    status = read_status(folder)
+    mistaken = isinstance(failure, InputError) and (folder / layout.DATABASE).exists()
+    if not mistaken and not (status and status.alive):
+        with suppress(OSError):
+            remember_run(folder, refusal=str(failure))

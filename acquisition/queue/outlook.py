@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ...common.errors import InputError, SafetyStopError
+from ...common.errors import InputError
 from ..devices.interlock import Interlock
 from ..engine.control import RunStatus, active_runs, read_status
 from ..rig_file import load_rig
@@ -20,12 +20,24 @@ Standing = JobState | Literal["paused", "safety stop"]
 
 
 @dataclass(frozen=True)
+class Latch:
+    """A safety stop that nobody has cleared."""
+
+    rig_name: str
+    reason: str
+    command: str  # that clears it
+
+    def __str__(self) -> str:
+        return f"rig {self.rig_name} is stopped: {self.reason}. Inspect it, then run `{self.command}`"
+
+
+@dataclass(frozen=True)
 class Outlook:
     job: Job  # as far along as it is now
     standing: Standing
     text: str  # what has happened, and what is to come
     expected: Forecast | None  # none while it waits for a person
-    latch: str  # why its rig is locked and how to release it, if it is
+    latch: Latch | None  # of its rig
 
 
 def live_runs() -> dict[Path, RunStatus]:
@@ -33,14 +45,13 @@ def live_runs() -> dict[Path, RunStatus]:
     return {folder: status for folder, status in statuses.items() if status}
 
 
-def latch_of(job: Job) -> str:
+def latch_of(job: Job) -> Latch | None:
     try:
-        Interlock(load_rig(job.files / RIG_FILE)).refuse_if_latched()
-    except SafetyStopError as error:
-        return str(error)
+        interlock = Interlock(load_rig(job.files / RIG_FILE))
+        reason = interlock.latched()
     except InputError:  # the job's own process will say so
-        pass
-    return ""
+        return None
+    return Latch(job.rig_name, reason, interlock.command("clear")) if reason else None
 
 
 def rival_of(job: Job, runs: Iterable[RunStatus]) -> str:
@@ -69,7 +80,7 @@ def outlooks(jobs: Sequence[Job], now_s: float) -> list[Outlook]:
     return [
         _outlook(
             job,
-            latches[job.rig_name] if job.needs_rig else "",
+            latches[job.rig_name] if job.needs_rig else None,
             paused.get(job.rig_name) if job.needs_rig else None,
             rival_of(job, plain) if job.needs_rig and job.state == "waiting" else "",
             expected.get(job.id),
@@ -79,21 +90,22 @@ def outlooks(jobs: Sequence[Job], now_s: float) -> list[Outlook]:
 
 
 def _outlook(
-    job: Job, latch: str, paused: RunStatus | None, rival: str, expected: Forecast | None
+    job: Job, latch: Latch | None, paused: RunStatus | None, rival: str, expected: Forecast | None
 ) -> Outlook:
     standing, future = job.state, in_words(job, expected) if expected else ""
     release = f"`csirig queue release {job.id}` lets it carry on"
     if latch and job.safety_stop:
         standing, future = "safety stop", f"{latch}; after that, {release}"
     elif latch:
-        future = latch
+        future = str(latch)
     elif job.safety_stop:
         future = f"the stop has been cleared, so {release}"
     elif paused and job.state == "running":
         standing, future = "paused", "it waits for a person"
     elif paused and job.state == "waiting":
         future = f"{paused.name} is paused on its rig"
-    text = "; ".join(filter(None, [job.message, "" if paused else rival, future]))
+    past = "" if standing == "safety stop" else job.message
+    text = "; ".join(filter(None, [past, "" if paused else rival, future]))
     return Outlook(job, standing, text, expected, latch)
 
 

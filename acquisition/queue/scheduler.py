@@ -164,7 +164,7 @@ class Scheduler:
             # Chores that were told to end make way for their job's next night.
             if each.job.rig_name == job.rig_name and (each.task == "record" or each.told_to_end):
                 return False
-        obstacle = latch_of(job) or rival_of(job, other_runs.values())
+        obstacle = str(latch_of(job) or rival_of(job, other_runs.values()))
         if obstacle and obstacle != self._obstacles.get(job.id):
             self._tell("warning", f"{job.name} cannot start: {obstacle}")
         self._obstacles[job.id] = obstacle

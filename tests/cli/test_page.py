@@ -6,9 +6,12 @@ import shutil
 import judged_nights
 import pytest
 from fastapi.testclient import TestClient
+from night_helpers import small_twin, write_rig
 from staged_runs import StagedRun, ended_run, staged_job
 from store_data import write_dataset
+from typer.testing import CliRunner
 
+from csirig.acquisition.devices.interlock import Interlock
 from csirig.acquisition.engine.control import (
     RunStatus,
     TableStatus,
@@ -19,9 +22,11 @@ from csirig.acquisition.engine.control import (
 )
 from csirig.acquisition.monitoring.unattended_run import unattended
 from csirig.acquisition.queue.jobs import JobQueue
+from csirig.acquisition.rig_file import load_rig
+from csirig.cli import bringup
 from csirig.cli.web.access import token_file, token_for
 from csirig.cli.web.app import make_app
-from csirig.common.errors import DeviceError, InputError
+from csirig.common.errors import DeviceError, InputError, SafetyStopError
 from csirig.labelling.store.writer import Store
 
 COMMAND = {"X-Csirig": "1"}
@@ -75,6 +80,25 @@ def test_every_run_is_listed_with_its_state_by_a_server_that_never_saw_it(tmp_pa
     assert "restore it" in panels(run_key(tmp_path / "broken"))["about"]
 
 
+def test_a_run_that_a_safety_stop_refused_asks_for_clear_until_then(tmp_path):
+    rig = load_rig(write_rig(tmp_path / "rig.toml", small_twin()))
+    Interlock(rig).latch("the door opened")
+    with pytest.raises(SafetyStopError), unattended(tmp_path / "a", "a"):
+        Interlock(rig).refuse_if_latched()
+    assert f"csirig clear --rig {rig.path}" in panels()["about"]
+    assert CliRunner().invoke(bringup.app, ["clear", "--rig", str(rig.path)]).exit_code == 0
+    assert "has been cleared" in panels()["about"]
+
+
+def test_an_open_job_keeps_its_tab_and_one_finished_by_hand_has_no_button(tmp_path, monkeypatch):
+    monkeypatch.setattr("csirig.acquisition.live_page.views.TABS", 1)
+    for name, state in (("old", "held"), ("older", "held"), ("by hand", "cancelled")):
+        (run := ended_run(tmp_path / name, judged_nights.clean)).show(state="ended", ending="complete")
+        staged_job(run.folder, state=state)
+    assert panels("all")["runs"] == "older Complete old Complete"
+    assert panels(run.key)["controls"] == "Report"
+
+
 def test_a_link_never_shows_another_run(tmp_path):
     first, second = (ended_run(tmp_path / name / "night", judged_nights.clean) for name in "ab")
     assert client().get("/").url.params["run"] == second.key
@@ -103,7 +127,7 @@ def test_a_long_list_fills_over_several_requests_and_follows_changes(tmp_path, m
 @pytest.mark.parametrize(
     ("fields", "words", "button"),
     [
-        ({"state": "held"}, "press Carry on, or run csirig queue release 1", "Carry on"),
+        ({"state": "held"}, "press Carry on, or run: csirig queue release 1", "Carry on"),
         ({"state": "cancelled"}, "Job 1 is cancelled", "Carry on"),
         ({"state": "failed", "message": "no disk"}, "Job 1 has failed: no disk.", "Carry on"),
         ({"state": "held", "safety_stop": True}, "has been cleared", "Carry on"),

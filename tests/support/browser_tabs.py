@@ -20,7 +20,7 @@ from night_helpers import until
 
 FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")
 SIZES = {"laptop": (1366, 768), "phone": (390, 740)}
-PATIENCE_S = 150
+PATIENCE_S = 300
 FIREFOX_SETTINGS = {
     "network.dns.disabled": True,  # it cannot call home
     "fission.autostart": False,
@@ -51,6 +51,10 @@ class Tab:
         except AssertionError:
             shown = self.js("document.body.innerText")
             raise AssertionError(f"never true: {expression}\n{self.errors}\n{shown}") from None
+
+    def listen(self):
+        """Questions are heard and answered only while the browser is spoken to."""
+        return self.wait("true")
 
     def text(self, selector):
         return self.wait(f"document.querySelector({json.dumps(selector)})?.innerText")

@@ -43,7 +43,7 @@ def shown(address, run, panel):
     with requests.Session() as session:
         session.trust_env = False
         panels = session.get(f"{address}api/panels", params={"run": run}, timeout=150).json()["panels"]
-    return html.unescape(re.sub(r"<[^>]+>", "", re.sub("</?code>", "`", panels[panel])))
+    return html.unescape(re.sub(r"<[^>]+>", "", re.sub("</?code[^>]*>", "`", panels[panel])))
 
 
 def command_in(text, verb):

@@ -1,4 +1,4 @@
-"""The page in Chromium and Firefox, on a laptop and a phone: first on staged runs, and then on real ones."""
+"""The page in Chromium and Firefox, on a laptop and a phone: on staged runs, and then on a real one."""
 
 import math
 import re
@@ -67,10 +67,11 @@ def test_the_page_stays_on_its_run_and_steers_only_that(tab, tmp_path):
         tab.type("\n")
         assert until(lambda: take_requests(first.folder)) == ["resume"]
         first.show()
+        tab.sees("#steer", "Pause")
 
         tab.agrees = False
         tab.click("#stop")
-        tab.wait("true")
+        until(lambda: tab.listen() and tab.questions)
         assert re.match(r"Stop .*first.* on rig east\?", tab.questions[0]) and not take_requests(first.folder)
         tab.agrees = True
         tab.click("#stop")
@@ -81,8 +82,7 @@ def test_the_page_stays_on_its_run_and_steers_only_that(tab, tmp_path):
 
         tab.click(f"#tab-{second.key}")
         tab.click("#steer", "Accept the change")
-        tab.wait("true")
-        assert until(lambda: take_requests(second.folder)) == ["accept-change"]
+        assert until(lambda: tab.listen() and take_requests(second.folder)) == ["accept-change"]
         assert re.match(r"Let .*second.* on rig west", tab.questions[-1])
         assert all(url.startswith(address) for url in tab.requests)
     tab.refresh()
@@ -103,7 +103,7 @@ def test_the_first_screen_answers_the_three_questions(tab, tmp_path):
     with page_server() as address:
         for run, (standing, trouble, step) in expected.items():
             tab.goto(f"{address}?run={run.key}")
-            assert standing in tab.text("#title") and not tab.count("#title .good")
+            assert standing in tab.text(".hero") and not tab.count("#title .good")
             assert trouble in tab.text("#troubles") and step in tab.text("#steps")
             assert tab.count(QUESTIONS) == 3 and tab.js("document.documentElement.scrollWidth") <= tab.width
             for selector in ("#controls", "#troubles", "#steps li"):
@@ -162,6 +162,7 @@ def test_signing_in_keeps_the_link_and_hides_the_token(tab, tmp_path):
         tab.sees("#standing", "Recording")
 
         tab.js("Object.defineProperty(document, 'hidden', {value: true}) && 0")  # no poll notices first
+        tab.refresh()
         tab.delete_cookies()
         tab.click("#steer", "Pause")
         tab.sees("#notice", "refused")
@@ -182,6 +183,7 @@ def test_a_queued_job_is_paused_stopped_and_carried_on_across_a_restart(open_tab
     with open_tab("phone") as tab:
         with csirig_serve() as (address, _):
             tab.goto(address)
+            tab.wait("document.querySelector('#recorded')")
             until(recorded)
             tab.click("#steer", "Pause")
             tab.sees("#standing", "Paused")

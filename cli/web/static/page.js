@@ -43,11 +43,12 @@ function draw(panel, html) {
 
 async function refresh() {
   clearTimeout(timer);
-  if (document.hidden) return;
   const turn = ++newest;
+  if (document.hidden) return;
   try {
     const query = new URLSearchParams({ run: page.run, drawn: page.drawn });
     const reply = await fetch(`/api/panels?${query}`, { signal: AbortSignal.timeout(15000) });
+    if (turn !== newest) return;
     // The sign-in form waits until a refused command has been read about.
     if (reply.status === 401 && performance.now() > refusal.until) return location.reload();
     if (!reply.ok) throw new Error(reply.statusText);
