@@ -21,10 +21,9 @@ import psutil
 from browser import CHROMIUM, chromium, csirig_serve
 from night_helpers import until, write_campaign
 
-from csirig.acquisition.engine.control import read_status
+from csirig.acquisition.engine.control import read_status, remember_run
 from csirig.acquisition.planning.campaign_file import load_campaign
 from csirig.acquisition.planning.plan import make_plan
-from csirig.acquisition.queue.jobs import Job, JobQueue
 from csirig.acquisition.rig_file import load_rig
 from csirig.labelling.store.writer import Store
 
@@ -116,14 +115,12 @@ def load_page(browser, address):
 
 
 def time_the_page(browser, folder):
-    cold_s, warm_s, queue = [], [], JobQueue()
+    cold_s, warm_s = [], []
+    remember_run(folder)  # as the latest, which the page opens on
     for _ in range(3):
         with csirig_serve() as (address, _):
-            # Listed only now, so that the server has read nothing of it when the browser asks.
-            job = queue.add(Job(name="grid", rig_name="twin", files=folder.parent, out=folder, state="held"))
             cold_s.append(load_page(browser, address))
             warm_s.append(load_page(browser, address))
-            queue.update(job.id, state="cancelled", out=Path(os.devnull))
     figure("page loaded and drawn, first visit (median of 3)", statistics.median(cold_s), "s")
     figure("page loaded and drawn, second visit", statistics.median(warm_s), "s")
 

@@ -5,8 +5,8 @@ import shlex
 from ...labelling.curation.judgement import Judgement
 from ...labelling.curation.wording import listed, sentence
 from ..engine.control import RunStatus
+from ..monitoring.overview import HUNG_S
 from ..monitoring.rendering import duration
-from ..monitoring.unattended_run import HUNG_S
 from ..queue.outlook import Outlook
 from .runs import ListedRun
 

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from ...labelling.store import layout
 from ..engine.control import KnownRun, RunStatus, known_runs, read_status, run_key
 from ..engine.holds import Order, read_hold
-from ..monitoring.overview import STANDINGS, Overview
-from ..monitoring.unattended_run import HUNG_S
+from ..monitoring.overview import HUNG_S, STANDINGS, Overview
 from ..queue.outlook import Outlook, live_runs
 
 

@@ -52,9 +52,12 @@ class LiveViews:
         self._drawings: dict[Path, _Drawing] = {}
         self._judged: dict[Path, tuple[object, Standing]] = {}  # ended runs, with their stamps
         self._lock = threading.Lock()
+        for name in ("page.html", "page_panels.html", "panels.html"):  # compiled before anyone waits for them
+            templates.get_template(name)
 
     def find(self, key: str) -> ListedRun:
-        if run := next((run for run in list_runs(self._outlooks()) if run.key == key), None):
+        # The queue is asked last, so that Stop works even when it cannot be read.
+        if run := _by_key(list_runs([]), key) or _by_key(list_runs(self._outlooks()), key):
             return run
         raise InputError("This computer knows no such run.")
 
@@ -73,7 +76,7 @@ class LiveViews:
         runs = list_runs(queue)
         present = [run for run in runs if run.stamp or run.refusal]
         key = key or next((run.key for run in present), "")
-        chosen = next((run for run in runs if run.key == key), None)
+        chosen = _by_key(runs, key)
         tabs = [run for n, run in enumerate(present) if n < TABS or run.under_way]
         tabs += [chosen] if chosen and chosen not in tabs else []
         shown = self._view_of(chosen, key, drawn) if key not in ("", ALL) else None
@@ -110,7 +113,7 @@ class LiveViews:
             left_bytes -= run.database_bytes
             try:
                 standing = judged_standing(Overview(run.folder), read_status(run.folder))
-            except (CsirigError, OSError) as error:
+            except Exception as error:
                 standing = _unreadable(error)
             self._judged[run.folder] = run.stamp, standing
 
@@ -128,7 +131,7 @@ class LiveViews:
                 panels = _quick_panels(run, drawing.overview, status, standing)
                 panels |= {} if drawn == drawing.name else drawing.panels
                 return View("run", key, _title(run, standing), panels, drawing.name)
-            except (CsirigError, OSError) as error:
+            except Exception as error:
                 self._judged[run.folder] = run.stamp, _unreadable(error)
         standing = self._standing(run)
         about = _panel("no_dataset", run, standing)
@@ -150,12 +153,18 @@ class LiveViews:
             return drawing
 
 
+def _by_key(runs: Sequence[ListedRun], key: str) -> ListedRun | None:
+    return next((run for run in runs if run.key == key), None)
+
+
 def _title(run: ListedRun, standing: Standing) -> str:
     return f"{standing.loss or standing.word} · {run.label}"
 
 
 def _unreadable(error: Exception) -> Standing:
-    return Standing("Cannot be read", "bad", str(error))
+    """Whatever is wrong with one dataset, the other runs must stay in reach."""
+    told = str(error) if isinstance(error, CsirigError | OSError) else repr(error)
+    return Standing("Cannot be read", "bad", told)
 
 
 def _panel(name: str, *values: Any) -> str:

@@ -14,11 +14,11 @@ from ...labelling.store.metadata import Metadata
 from ..engine.control import Ending, Outcome, read_status, remember_run
 from ..engine.events import Event
 from .alerts import Alerts, Channels, Kind, load_channels
+from .overview import HUNG_S
 from .report import try_report
 
 log = logging.getLogger(__name__)
 
-HUNG_S = 900  # far longer than a homing or the closing of a store
 LOOK_S = 2
 ALERTING_EVENTS: dict[str, Kind] = {
     Event.PAUSED: "paused",

@@ -11,7 +11,7 @@ from ...common import clock
 from ...common.child_process import ChildProcess
 from ...common.errors import CsirigError
 from ..engine.control import RunStatus, read_status, request
-from ..monitoring.unattended_run import HUNG_S
+from ..monitoring.overview import HUNG_S
 from .job_process import BRAKING_S, INTERRUPTED, JobProcess, Task, life_lock
 from .jobs import Job
 from .tasks import Result

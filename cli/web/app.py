@@ -22,7 +22,6 @@ def make_app(queue: JobQueue, token: str | None) -> FastAPI:
     views = LiveViews(queue)
     static = resources.files(__name__.rpartition(".")[0]).joinpath("static")
     script, style = static.joinpath("page.js").read_bytes(), static.joinpath("page.css").read_bytes()
-    views.view(hurried=True)  # compiles the templates before anyone waits for them
 
     def page(run: str = "") -> Response:
         view = views.view(run, hurried=True)

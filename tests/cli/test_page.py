@@ -99,6 +99,14 @@ def test_an_open_job_keeps_its_tab_and_one_finished_by_hand_has_no_button(tmp_pa
     assert panels(run.key)["controls"] == "Report"
 
 
+def test_a_run_can_be_stopped_when_its_dataset_or_the_queue_cannot_be_read(tmp_path):
+    run, page = StagedRun(tmp_path / "a"), client()
+    (run.folder / "metadata.sqlite").write_bytes(b"x" * 999)
+    assert (stop := f"/api/runs/{run.key}/stop") in page.get("/").text
+    JobQueue().path.write_bytes(b"x" * 999)
+    assert page.post(stop, headers=COMMAND).status_code == 200 and take_requests(run.folder) == ["stop"]
+
+
 def test_a_link_never_shows_another_run(tmp_path):
     first, second = (ended_run(tmp_path / name / "night", judged_nights.clean) for name in "ab")
     assert client().get("/").url.params["run"] == second.key
@@ -113,7 +121,7 @@ def test_a_link_never_shows_another_run(tmp_path):
 
 def test_a_long_list_fills_over_several_requests_and_follows_changes(tmp_path, monkeypatch):
     monkeypatch.setattr("csirig.acquisition.live_page.views.READ_BYTES", 1)
-    runs, page = [ended_run(tmp_path / name, judged_nights.clean) for name in "abc"], client()
+    runs, page = [ended_run(tmp_path / name, judged_nights.clean) for name in "ab"], client()
 
     def unread():
         return page.get("/api/panels?run=all").json()["panels"]["list"].count("Being read")

@@ -183,7 +183,7 @@ def test_a_queued_job_is_paused_stopped_and_carried_on_across_a_restart(open_tab
     with open_tab("phone") as tab:
         with csirig_serve() as (address, _):
             tab.goto(address)
-            tab.wait("document.querySelector('#recorded')")
+            tab.text("#recorded")
             until(recorded)
             tab.click("#steer", "Pause")
             tab.sees("#standing", "Paused")
