@@ -39,7 +39,8 @@ def choose(arguments):
         cells = rng.sample(all_cells(["traced"]), TRACED_CELLS)
     rng.shuffle(cells)
     cells = [cell for cell in cells if re.search(arguments.cells, str(cell))]
-    return cells[: arguments.sample or (12 if arguments.quick else None)]
+    part, parts = arguments.part
+    return cells[: arguments.sample or (12 if arguments.quick else None)][part - 1 :: parts]
 
 
 def earlier_results(path, seed):
@@ -94,6 +95,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--results", type=Path, help="a file to add to; cells that passed there are not rerun"
     )
+    parser.add_argument("--part", type=int, nargs=2, default=(1, 1), help="2 5 is the second of five parts")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--processes", type=int, default=1)
     parser.add_argument("--verbose", action="store_true")

@@ -9,13 +9,13 @@ busy the computer is. `lab.clock.elapsed_s` is the rig time.
         assert_whole(out, lab.truth())
 """
 
-import io
 import os
 import tempfile
 import threading
 import time
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -115,28 +115,28 @@ class _Serial:
         return event_s
 
     def fileno(self):
-        raise io.UnsupportedOperation
+        return self  # for `_select`
 
-    @property
-    def in_waiting(self):
-        self._catch_up(clock.monotonic())
-        return len(self._cable.to_host)
-
-    def read(self, size):
+    def is_readable(self, wait_s):
         now_s = clock.monotonic()
-        until_s, event_s = now_s + self.timeout, self._catch_up(now_s)
-        while size and not self._cable.to_host and now_s < until_s:
+        until_s, event_s = now_s + wait_s, self._catch_up(now_s)
+        while not self._cable.to_host and now_s < until_s:
             clock.sleep(min(event_s, until_s) - now_s)
             now_s = clock.monotonic()
             event_s = self._catch_up(now_s)
+        return bool(self._cable.to_host)
+
+    def is_writable(self, wait_s):
+        self._catch_up(clock.monotonic())
+        if self._cable.blocked:
+            clock.sleep(wait_s)
+        return not self._cable.blocked
+
+    def read(self, size):
         data, self._cable.to_host = self._cable.to_host[:size], self._cable.to_host[size:]
         return data
 
     def write(self, data):
-        self._catch_up(clock.monotonic())
-        if self._cable.blocked:
-            clock.sleep(self.write_timeout or 0)
-            raise serial.SerialTimeoutException("it takes no more bytes")
         self._table.take(bytes(data), clock.monotonic())
         return len(data)
 
@@ -145,6 +145,12 @@ class _Serial:
 
     def close(self):
         pass
+
+
+def _select(readers, writers, _, wait_s):
+    """As `select.select`, of one port."""
+    readable = [port for port in readers if port.is_readable(wait_s)]
+    return readable, [port for port in writers if port.is_writable(wait_s)], []
 
 
 class _Tables:
@@ -241,6 +247,7 @@ def memory_lab(rig, **twin_keys):
             return _Serial(lab.tables, url, timeout)
 
         stack.enter_context(mock.patch("serial.serial_for_url", open_port))
+        stack.enter_context(mock.patch("csirig.rig.grbl.port.select", SimpleNamespace(select=_select)))
         stack.enter_context(mock.patch("csirig.rig.station.client.Wire", lambda *_: _StationWire(lab)))
         yield wired_rig(rig, layout, lab.tables.ports, "tcp://memory:1"), MemoryLab(lab, layout, simulated)
 
