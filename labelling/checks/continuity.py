@@ -7,6 +7,7 @@ more or less than the commanded distance should.
 """
 
 # pyright: reportUnknownVariableType=false, reportUnknownArgumentType=false
+import cmath
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from ...common.arrays import XY, Array
 from ..dsp.features import TINY, AntennaSets, squared
 from ..findings import GOOD, Finding
 from .adaptive_limits import SIGMAS, Learned
+from .channel_distance import JITTER
 from .radio import Capture
 
 HISTORY = 10
@@ -43,14 +45,16 @@ class _Kind(NamedTuple):
     history: int
     step: int  # its length, on a log scale
     even_steps: int  # how many before it were as long: none, one or two, or more
+    heading: int  # in eighths of a turn, either way; a channel can change far faster along one axis
 
     @classmethod
-    def of(cls, steps: list[float]) -> "_Kind":
+    def of(cls, steps: list[float], last_step: complex) -> "_Kind":
         """From the lengths of the steps, newest first."""
         if steps[0] < SAME_PLACE:
-            return cls(len(steps), -99, 0)
+            return cls(len(steps), -99, 0, 0)
         even = next((n for n, step in enumerate(steps[1:4]) if abs(step / steps[0] - 1) > 0.35), 3)
-        return cls(len(steps), round(1.5 * math.log2(steps[0] / REACH)), (even + 1) // 2)
+        heading = round(4 * cmath.phase(last_step) / math.pi) % 4
+        return cls(len(steps), round(1.5 * math.log2(steps[0] / REACH)), (even + 1) // 2, heading)
 
 
 class _Stop(NamedTuple):
@@ -94,13 +98,15 @@ def _fit_all(runs: list[list[_Stop]]) -> list[_Fit]:
     return list(map(_Fit, *numbers, predicted, misses, np.sort(misses)))
 
 
-def _beyond_noise(change: float, log_excess: float, noise: float, values: int) -> bool:
-    """Whether a step that seems too long or short is so by more than noise explains.
+def _beyond_noise(change: float, log_excess: float, noise: float, shapes: Array) -> bool:
+    """Whether a step that seems too long or short is so by more than noise and the antennas' jitter explain.
 
     `change` and `noise` are shares of the power, in the difference of two samples.
     """
     expected = max(change, LEAST_SINE) * math.exp(-2 * log_excess)
-    return abs(change - expected) > SIGMAS * math.sqrt(2 * noise * (noise + 2 * expected) / values)
+    of_noise = 2 * noise * (noise + 2 * expected) / shapes.size
+    of_jitter = 4 * JITTER * (JITTER + 2 * expected) / shapes.shape[1]
+    return abs(change - expected) > SIGMAS * math.sqrt(of_noise + of_jitter)
 
 
 def judge_tracks(steps: Sequence[tuple["Continuity", Capture, XY]]) -> list[Finding]:
@@ -172,7 +178,8 @@ class Continuity:
         stop, energies = run[-1], fit.energies
         log_residual = math.log(fit.residual + LEAST_RESIDUAL * energies[-1])
         steps = [abs(later.position - earlier.position) for earlier, later in pairwise(run)][::-1]
-        step, kind, all_noise = steps[0], _Kind.of(steps), noise * stop.shapes.size
+        step, all_noise = steps[0], noise * stop.shapes.size
+        kind = _Kind.of(steps, stop.position - run[-2].position)
         # The squared sine of each sample's angle to the last good one.
         apart = [
             1 - overlap / (energy * energies[-2])
@@ -187,15 +194,16 @@ class Continuity:
 
         if self._jumps(stop.shapes, fit, noise):
             return Finding.JUMPING_ANTENNA
-        # No wave turns faster than once a wavelength.
-        possible = (2 * (2 * math.pi * step) ** 2 + LEAST_CHANGE) * max(self._usual_energy, energies[-1])
+        # No wave turns faster than once a wavelength. At a few antennas, strong waves may cancel for a while.
+        waves_energy = (2 + 4 / stop.shapes.shape[1]) * max(self._usual_energy, energies[-1])
+        possible = ((2 * math.pi * step) ** 2 + LEAST_CHANGE / 2) * waves_energy
         broken = (
             (noise > 0 and apart[-1] * energies[-1] > possible + 10 * all_noise)
             or self._residuals[kind].exceeded_by(log_residual - (self._log_baseline or 0))
             or (
                 stride is not None
                 and abs(excess := stride - self._strides[kind].mean) > self._strides[kind].margin
-                and _beyond_noise(less_noise[-1], excess, apart[-1] - less_noise[-1], stop.shapes.size)
+                and _beyond_noise(less_noise[-1], excess, apart[-1] - less_noise[-1], stop.shapes)
             )
         )
         return Finding.BREAK if broken else GOOD

@@ -223,3 +223,25 @@ def test_fine_steps_that_a_small_array_sees_through_noise_are_no_breaks():
     places_mm = [np.tile([1.5 * stop, 300], (4, 1)) for stop in range(800)]
     found = [checker.judge(radio.csi(at, 0.3 * stop), at) for stop, at in enumerate(places_mm)]
     assert np.count_nonzero(found) <= 1
+
+
+def test_the_turns_of_a_lattice_are_no_breaks_on_one_antenna():
+    """Its channel can change far faster along y than along the row that set the limits."""
+    alarms, radio = 0, TwinRadio(4, array=(1, 1))
+    for origins_mm in np.random.default_rng(0).uniform(0, 1000, (10, 4, 2)):
+        checker = SampleChecker(4)
+        for stop in range(18):
+            row, column = divmod(stop, 8)
+            at_mm = origins_mm + 10.0 * np.array([7 - column if row % 2 else column, row])
+            alarms += np.count_nonzero(checker.judge(radio.csi(at_mm, 900 + stop), at_mm))
+    assert not alarms
+
+
+def test_a_step_that_the_antennas_jitter_hides_is_no_break():
+    alarms, radio, rng = 0, TwinRadio(4, array=(2, 2), room="anechoic", snr_db=40), np.random.default_rng(0)
+    for origins_mm in rng.uniform(0, 1000, (4, 4, 2)):
+        checker = SampleChecker(4)
+        for stop in range(64):
+            at_mm = origins_mm + 10.0 * np.array([stop % 8, stop // 8])
+            alarms += np.count_nonzero(checker.judge(radio.csi(at_mm, 900 + stop), at_mm))
+    assert not alarms
