@@ -77,9 +77,10 @@ def _walk(instrument: Instrument, trials: Mapping[int, Trial], walks: Mapping[in
     """Its steps may be too short to show that a frame is new, so a failure is confirmed backwards instead."""
     heard: dict[int, list[Array]] = {table: [] for table in walks}
     captures = max(walk.captures for walk in walks.values())
-    for places_mm in zip(*(walk.places_mm.tolist() for walk in walks.values()), strict=True):
-        targets_mm = {table: (x_mm, y_mm) for table, (x_mm, y_mm) in zip(walks, places_mm, strict=True)}
+    for stop in range(max(len(walk.places_mm) for walk in walks.values())):
+        going = {table: walk.places_mm[stop] for table, walk in walks.items() if stop < len(walk.places_mm)}
+        targets_mm = {table: (float(x_mm), float(y_mm)) for table, (x_mm, y_mm) in going.items()}
         csi = np.array([each for _, each in instrument.unchecked_burst(targets_mm, captures)])
-        for table, walk in walks.items():
-            heard[table].append(trials[table].select(csi[: walk.captures, table]))
+        for table in going:
+            heard[table].append(trials[table].select(csi[: walks[table].captures, table]))
     return {table: np.array(each) for table, each in heard.items()}

@@ -15,7 +15,7 @@ from ...labelling.radio_traits import RadioTraits
 from ..rig_file import TableEntry
 from .direct_path_fit import NO_ECHOES, Bearings, TableFit, bearings_of
 from .fading import block_powers, excess, noise_of
-from .loops import FIRST_SIDE, SECOND_SIDE, Loop
+from .loops import FIRST_SIDE, SECOND_SIDE, STEPS, Loop
 from .mistakes import MISTAKES, Mistake
 from .wave import strongest_wave
 
@@ -108,9 +108,11 @@ class Evidence:
         """What is used of (..., antennas, subcarriers)."""
         return csi.take(self._antennas, -2).take(self._tones, -1)
 
-    def could_use(self, loop: Loop) -> bool:
+    def suited(self, loop: Loop) -> Loop:
         """A radio that shows no direction has only the fading to go by, which needs short steps."""
-        return not self.powers or self._locked or self.compares_antennas or self._within(loop, FIRST_SIDE)
+        if not self.powers or self._locked or self.compares_antennas or self._within(loop, FIRST_SIDE):
+            return loop
+        return replace(loop, steps=2 * STEPS)
 
     def _within(self, loop: Loop, wavelengths: float) -> bool:
         return bool(loop.sides_mm.max() * self._wavenumber < 2 * np.pi * wavelengths * 1.05)
@@ -123,7 +125,7 @@ class Evidence:
         self.powers.append(powers)
         wavenumbers = self._wavenumber * np.array(self._entry.scale)
         self._excess = np.maximum(self._excess, excess(loop, powers, noise, wavenumbers))
-        if self._blind:
+        if self._blind or loop.steps > STEPS:
             return
         self._not_halved |= excess(loop, powers, noise, wavenumbers / 2) > SURELY_TOO_FAST
         ends = csi[[0, -1], 0]

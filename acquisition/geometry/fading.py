@@ -10,7 +10,7 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...labelling.dsp.features import TINY, squared
-from .loops import STEPS, Loop
+from .loops import Loop
 
 BLOCKS = 4  # of neighbouring subcarriers, whose power is averaged
 FLOOR = 5e-5  # of the mean square: what moving gantries and cables add, and no wave explains
@@ -40,9 +40,9 @@ def noise_of(powers: Array, earlier: Array | None) -> float:
 
 def excess(loop: Loop, powers: Array, noise: float, wavenumbers: Array) -> Array:
     """(axes,): how many times more the power changes than waves of these radians per mm, and noise, allow."""
-    found = np.zeros(2)
-    for axis, step_mm in enumerate((loop.sides_mm / STEPS).tolist()):
-        sides = np.array([powers[side * STEPS :][: STEPS + 1].mean(1) for side in (axis, axis + 2)])
+    found, steps = np.zeros(2), loop.steps
+    for axis, step_mm in enumerate((loop.sides_mm / steps).tolist()):
+        sides = np.array([powers[side * steps :][: steps + 1].mean(1) for side in (axis, axis + 2)])
         play = float(np.mean(np.diff(sides, axis=1) ** 2)) * (BACKLASH_MM / step_mm) ** 2
         found[axis] = _excess(sides, 2 * MARGIN * wavenumbers[axis] * step_mm, noise, play)
     return found
@@ -50,11 +50,12 @@ def excess(loop: Loop, powers: Array, noise: float, wavenumbers: Array) -> Array
 
 def _excess(sides: Array, fastest: float, noise: float, play: float) -> float:
     """Of (sides, places, channels), with `fastest` in radians per step. Backlash adds `play` at one end."""
-    waves = np.exp(1j * np.outer(np.arange(STEPS + 1), np.linspace(-fastest, fastest, 41)))
+    places = sides.shape[1]
+    waves = np.exp(1j * np.outer(np.arange(places), np.linspace(-fastest, fastest, 41)))
     # Shapes along a side, the least like any wave first. The constant keeps the mean power out of those.
     shapes = np.linalg.eigh(np.real(waves @ waves.conj().T) + 1e4)[1].T
     variance, ratios = float(np.mean((sides - 1) ** 2)), [0.0]
-    for count in range(2, STEPS - 1):
+    for count in range(2, places - 2):
         rare = shapes[:count]
         found = float(np.mean([_unexplained(rare, side) for side in sides]))
         allowed = variance * squared(rare @ waves).sum(0).max() + play * squared(rare[:, 0]).sum()

@@ -27,6 +27,7 @@ class Loop:
 
     low_mm: Array
     sides_mm: Array
+    steps: int = STEPS
 
     @property
     def centre_mm(self) -> Array:
@@ -34,8 +35,8 @@ class Loop:
 
     @property
     def places_mm(self) -> Array:
-        """(4 * STEPS + 1, 2): along x first, and back to the start."""
-        along = np.arange(4 * STEPS + 1) / STEPS
+        """(4 * steps + 1, 2): along x first, and back to the start."""
+        along = np.arange(4 * self.steps + 1) / self.steps
         shares = np.column_stack([np.interp(along, range(5), CORNERS[:, axis]) for axis in range(2)])
         return self.low_mm + shares * self.sides_mm
 

@@ -12,7 +12,7 @@ from ...labelling.radio_traits import RadioTraits
 from ..rig_file import TableEntry
 from .estimate import Estimate, estimate_placement
 from .evidence import TOO_SMALL, Evidence, Verdict
-from .loops import Ground, Loop, choose_loops, far_loops, widest_side_mm
+from .loops import STEPS, Ground, Loop, choose_loops, far_loops, widest_side_mm
 
 SECOND_CAPTURES = 4  # at each place, when a loop is walked again
 
@@ -42,17 +42,18 @@ class Trial:
 
     def walks(self, *, thorough: bool = False) -> Generator[Walk, Array]:
         """Ends as soon as the verdict is clear. If `thorough`, a pass goes on, over the whole travel."""
-        for count, loop in enumerate(self.loops, 1):
-            if not self.evidence.could_use(loop):
-                return
-            self.evidence.add(loop, (yield Walk(loop.places_mm)))
+        walked: list[Loop] = []
+        for loop in map(self.evidence.suited, self.loops):
+            walked.append(loop)
+            # The fading is judged against the noise, of which one antenna's single captures show too little.
+            self.evidence.add(loop, (yield Walk(loop.places_mm, 2 if loop.steps > STEPS else 1)))
             self.verdict = self.evidence.verdict()
             if self._doubt and self.verdict.result is Result.CANNOT_TELL and not self.verdict.mistakes:
                 self.verdict = self._doubt
                 continue
             # Other mistakes keep within the travel, and a larger loop names them better.
-            if self.verdict.overshoots or (self.verdict.mistakes and count == len(self.loops)):
-                yield from self._confirm(self.loops[:count])
+            if self.verdict.overshoots or (self.verdict.mistakes and len(walked) == len(self.loops)):
+                yield from self._confirm(walked)
                 if self.verdict.result is Result.FAILED:
                     return
             if self.verdict.result is Result.PASSED and not thorough:

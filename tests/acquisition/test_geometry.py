@@ -159,6 +159,14 @@ def drifting_phase(csi):
     return csi * np.exp(2j * np.pi * np.linspace(0, 1, len(csi)))[:, None, None, None]
 
 
+@pytest.mark.parametrize("spoil", [None, gain_control])
+def test_the_fading_of_one_antenna_with_a_random_phase_shows_a_doubled_axis(spoil):
+    radio = radio_in("lab-los", 1, synchronised=False)
+    assert "faster than any wave" in try_table(radio, true=FAULTS["doubled"], spoil=spoil).verdict.text
+    right = try_table(radio, spoil=spoil).verdict
+    assert (right.result, right.mistakes) == (Result.CANNOT_TELL, ())
+
+
 @pytest.mark.parametrize("spoil", [gain_control, passer_by, late_station, drifting_phase])
 def test_a_troubled_radio_refuses_no_right_table(spoil):
     for room, antennas in ("lab-los", 1), ("lab-nlos", 4), ("boardroom", 16):

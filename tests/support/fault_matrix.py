@@ -248,20 +248,29 @@ def beyond_evidence(cell):
     blind = cell.step_mm == 50 or (weak and cell.phase == "random")
     if cell.trouble in ("pulled-aside", "cancelling-slips") and blind:
         return "passing errors"
-    if cell.trouble in GEOMETRY and cell.phase == "random" and not _bearings_show(cell):
+    if (
+        cell.trouble in GEOMETRY
+        and cell.phase == "random"
+        and not (_bearings_show(cell) or _fading_shows(cell))
+    ):
         return "geometry"
     return None
 
 
+def _fading_shows(cell):
+    """Echoes fade too fast on a doubled axis. One antenna's gain is unknown, so it needs a long line."""
+    return cell.trouble == "doubled" and cell.room != "anechoic" and (cell.antennas > 1 or cell.step_mm == 50)
+
+
 def _bearings_show(cell):
-    """With a random phase, only the user's direction from the array tells of geometry."""
+    """With a random phase, only the user's direction from the array tells which way it moves."""
     if cell.antennas == 1:
         return False
-    if cell.antennas == 4:  # across 70 mm, echoes and jitter bend a bearing more than most moves change it
-        plain = cell.trouble == "doubled" or (cell.room == "anechoic" and cell.trouble != "halved")
-        return cell.step_mm == 50 and plain
-    # On a small area, a halved table gives the bearings of a right one whose origin is 0.6 m off.
-    return not (cell.trouble == "halved" and cell.step_mm == 5)
+    # Across 70 mm, echoes bend a bearing more than most moves change it. Even without them, a halved or
+    # doubled table gives the bearings of a right one whose origin is half a metre off.
+    if cell.antennas == 4:
+        return cell.step_mm == 50 and cell.room == "anechoic" and cell.trouble in ("mirrored", "exchanged")
+    return not (cell.trouble == "halved" and cell.step_mm == 5)  # on a small area, so does a large array
 
 
 def cannot_fly(cell, seen):
