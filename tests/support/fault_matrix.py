@@ -39,7 +39,7 @@ ROOMS = {
     "traced": {"room": "traced"},
 }
 AREAS_MM = {("step", 5): (70, 45), ("step", 50): (400, 400), ("fly", 5): (250, 20), ("fly", 50): (400, 400)}
-STRIP_MM = 1250
+STRIPS_MM = {5: (1250, 10), 50: (1250, 50)}  # by step
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Cell:
     room: str
     mode: str
     trouble: str
-    strip: bool = False  # two rows as long as the paper's, in place of a small area
+    strip: bool = False  # a few rows as long as the paper's, in place of a small area
 
     def __str__(self):
         rig = f"{self.antennas}ant-{self.step_mm}mm-{self.phase}-{self.room}"
@@ -105,7 +105,7 @@ class Cell:
 
     @property
     def area_mm(self):
-        return (STRIP_MM, self.step_mm) if self.strip else AREAS_MM[self.mode, self.step_mm]
+        return STRIPS_MM[self.step_mm] if self.strip else AREAS_MM[self.mode, self.step_mm]
 
 
 def all_cells(rooms=("still", "drift32", "drift512", "anechoic")):
