@@ -1,6 +1,7 @@
 """The positioning model and the audit, which read the dataset from processes of their own while it grows."""
 
 from collections import Counter, deque
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any
 
@@ -80,8 +81,11 @@ class _Worker:
 
 
 class LiveChecks:
-    def __init__(self, run: Run, remaining: Remaining, model: str) -> None:
-        self._run, self._remaining = run, remaining
+    def __init__(
+        self, run: Run, remaining: Remaining, model: str, on_doubt: Callable[[int, list[int]], None]
+    ) -> None:
+        """`on_doubt` is told a table, and those of its points that the audit has rejected."""
+        self._run, self._remaining, self._on_doubt = run, remaining, on_doubt
         folder = run.watch.folder
         self._audit = self._model = None
         if run.follows_tables:
@@ -179,7 +183,10 @@ class LiveChecks:
         run, rejected, retaken = self._run, 0, 0
         for reasons in (reasons for reasons, _ in results if reasons):
             by_reason: dict[str, list[int]] = {}
-            for label in run.store.labels(State.CONFIRMED, sample_ids=np.array(list(reasons))):
+            labels = run.store.labels(State.CONFIRMED, sample_ids=np.array(list(reasons)))
+            for table in range(len(run.rig.tables)):
+                self._on_doubt(table, labels["point"][labels["table"] == table].tolist())
+            for label in labels:
                 sample_id, table, point = label[["sample_id", "table", "point"]].tolist()
                 self._retakes[table, point] += 1
                 retake = self._retakes[table, point] <= AUDIT_RETAKES

@@ -24,6 +24,7 @@ from ..rig_file import RigFile
 from ..slips.position_check import PositionCheck
 from .fly.flyer import Flyer
 from .live_checks import LiveChecks
+from .more_captures import MoreCaptures
 from .outcome import run_outcome
 from .recorder import Recorder
 from .remaining import Remaining
@@ -106,9 +107,10 @@ class _Campaign:
             run, plan, self._remaining, accept_change=accept_change, in_flight_mm=in_flight_mm
         )
         flyer = Flyer(run, campaign, plan, lambda: self._check.references_mm) if plan.flown else None
-        self._recorder = Recorder(run, plan, self._remaining, self._check, flyer)
+        self._more = MoreCaptures(run, self._check.sees_little)
+        self._recorder = Recorder(run, plan, self._remaining, self._check, flyer, self._more)
         self._rows = RowCheck(run, plan, self._remaining)
-        self._live = LiveChecks(run, self._remaining, campaign.validation.model)
+        self._live = LiveChecks(run, self._remaining, campaign.validation.model, self._rows.doubt)
         self._point_times_s = stop_times_s(campaign, run.rig, plan)
         self._expected_s = self._taken_s = 0.0  # over this run's batches, to correct the time left
         self._pace_began_s = clock.monotonic()
@@ -192,7 +194,8 @@ class _Campaign:
         run = self._run
         for table in run.fleet.active:
             leg = self._remaining.take_recent(table)
-            if run.follows_tables and not self._plan.flown and not self._check.neighbours_tell(table):
+            self._more.keep(table, leg)
+            if run.follows_tables and not self._check.neighbours_tell(table):
                 self._rows.check(table, leg)
 
     def _wind_down(self) -> None:

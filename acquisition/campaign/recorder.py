@@ -17,6 +17,7 @@ from ..planning.plan import Plan
 from ..slips.position_check import PositionCheck
 from ..slips.provisional import Unconfirmed
 from .fly.flyer import Flyer
+from .more_captures import MoreCaptures
 from .remaining import Remaining
 
 KEPT_FAILURES = 4  # of one point; a long wait for a silent user would fill the disk with the rest
@@ -24,9 +25,15 @@ KEPT_FAILURES = 4  # of one point; a long wait for a silent user would fill the 
 
 class Recorder:
     def __init__(
-        self, run: Run, plan: Plan, remaining: Remaining, positions: PositionCheck, flyer: Flyer | None
+        self,
+        run: Run,
+        plan: Plan,
+        remaining: Remaining,
+        positions: PositionCheck,
+        flyer: Flyer | None,
+        more: MoreCaptures,
     ) -> None:
-        self._run, self._plan, self._flyer = run, plan, flyer
+        self._run, self._plan, self._flyer, self._more = run, plan, flyer, more
         self._remaining, self._positions = remaining, positions
         self._instrument, self._fresh = run.instrument, run.instrument.fresh
         # A replay's CSI says nothing of slips, so the read-back is all the evidence there will be.
@@ -82,7 +89,9 @@ class Recorder:
             run.checkpoint()
         run.fleet.move(run.fleet.everyone(self._plan.targets_mm[point]))
         with self._rejecting_if_late(self._last_id | self._first_unshown_id):
-            return self._instrument.measure(point)
+            measurement = self._instrument.measure(point)
+        self._more.take(measurement)
+        return measurement
 
     def _check_on_time(self, *, held_still: bool) -> None:
         """Before samples may be confirmed. Makes an excursion if anything has called for one."""

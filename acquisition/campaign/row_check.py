@@ -3,6 +3,7 @@
 The position checks see only what lasts until the end of a leg. A cable that pulls the antenna aside at one
 point, or a slip that is soon undone, shows as a jump. One capture leaves doubt, so the table goes back and
 looks across that point more precisely. A jump that is there every time is the point's, and no retake helps.
+The audit finds what is fainter, and flown rows are left to it. The points that it doubts get the same look.
 """
 
 from collections import defaultdict, deque
@@ -20,12 +21,13 @@ from ..slips.provisional import Unconfirmed
 from .remaining import Remaining
 
 PULLED = "pulled_points"  # a fact: a later run records such a point alone, with no row to show a jump
-FEWEST_TO_LEARN, MEMORY = 16, 2000  # samples
+FEWEST_TO_LEARN, FLOWN_TO_LEARN, MEMORY = 16, 100, 2000  # samples
 CHANCE_TO_LOOK, CHANCE_TO_RETAKE = 2e-3, 1e-9  # that noise alone gives such a jump
 HARMLESS_SHARE = 0.4  # of checks.slip_mm
 LEAST_SEEN = 6  # the chi-square of a look, whose own noise is an eighth of a capture's
 LOOKS, LOOKS_AGREE = 3, 2.5  # those that differ by a larger factor saw a person, or the radio
 MOST_DOUBTS = 3  # that are looked at in one table's leg
+MOST_ALONE = 6  # consecutive points
 JUMPED = "the CSI jumped along a row"
 JUMPS_THERE = "its CSI jumps away from its row on every visit"
 
@@ -35,24 +37,33 @@ class RowCheck:
         self._run, self._plan, self._remaining = run, plan, remaining
         self._misses: defaultdict[int, deque[Array]] = defaultdict(lambda: deque(maxlen=MEMORY))
         self._retaken: set[tuple[int, int]] = set()  # tables and points
+        self._doubted: set[tuple[int, int]] = set()
         # By table's name and point, the units in which it was judged; None is infinite.
         self._pulled: dict[str, dict[str, list[float | None]]] = run.store.fact(PULLED) or {}
         self._left_empty: list[str] = []
 
+    def doubt(self, table: int, points: list[int]) -> None:
+        """Of points that the audit has rejected. A few alone are retaken with no row, so they get a look."""
+        ordered = np.sort(points)
+        for group in np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1):
+            if len(group) <= MOST_ALONE:
+                self._doubted |= {(table, point) for point in group.tolist()}
+
     def check(self, table: int, leg: list[Unconfirmed]) -> None:
         """Rejects what it finds among these samples, which are in the order of recording."""
-        known = self._pulled.get(self._run.name_of(table), {})
-        for entry in [entry for entry in leg if str(entry.point) in known]:
-            if self._reject_if_pulled(table, entry, np.array([u or np.inf for u in known[str(entry.point)]])):
-                leg = [each for each in leg if each is not entry]
-        run, jumps = self._run, self._jumps(table)
-        places_mm = np.reshape([entry.readback_mm for entry in leg], (-1, 2))
-        rows = [leg[row[0] : row[-1] + 1] for row in straight_rows(places_mm, run.instrument.wavelength_mm)]
-        misses = [jumps.misses(run.store.read_csi(_ids(row)), self._places_mm(table, row)) for row in rows]
-        self._misses[table].extend(miss for row in misses for miss in row if np.isfinite(miss).all())
-        if len(self._misses[table]) < FEWEST_TO_LEARN:
+        run, jumps, learned = self._run, self._jumps(table), self._misses[table]
+        leg = [entry for entry in leg if not self._is_pulled_again(table, entry)]
+        if self._plan.flown and len(learned) >= FLOWN_TO_LEARN:  # going back would cost more than a row
             return
-        units, looked = jumps.units(np.array(self._misses[table])), 0
+        rows = [
+            leg[row[0] : row[-1] + 1]
+            for row in straight_rows(_read_back_mm(leg), run.instrument.wavelength_mm)
+        ]
+        misses = [jumps.misses(run.store.read_csi(_ids(row)), _read_back_mm(row)) for row in rows]
+        learned.extend(miss for row in misses for miss in row if np.isfinite(miss).all())
+        if len(learned) < FEWEST_TO_LEARN or self._plan.flown:
+            return
+        units, looked = jumps.units(np.array(learned)), 0
         for row, scores in zip(rows, (np.nan_to_num(each) / units for each in misses), strict=True):
             doubts = (scores / jumps.limits(CHANCE_TO_LOOK)).max(1)
             while looked < MOST_DOUBTS and doubts[worst := int(doubts.argmax())] > 1:
@@ -75,6 +86,14 @@ class RowCheck:
             "Look there for a cable that pulls at the antenna, or something in the carriage's way. "
             "If there is none, check with a ruler that no axis moves twice or half as far as told"
         )
+
+    def _is_pulled_again(self, table: int, entry: Unconfirmed) -> bool:
+        """Rejects it if so. Only a point that the audit doubted, or that was found pulled, is looked at."""
+        if known := self._pulled.get(self._run.name_of(table), {}).get(str(entry.point)):
+            return self._reject_if_pulled(table, entry, np.array([unit or np.inf for unit in known]))
+        if (table, entry.point) not in self._doubted or len(self._misses[table]) < FEWEST_TO_LEARN:
+            return False
+        return self._reject_if_pulled(table, entry, self._jumps(table).units(np.array(self._misses[table])))
 
     def _jumps(self, table: int) -> RowJumps:
         run, antennas_mm = self._run, np.array(self._run.store.setup.antenna_positions_mm)
@@ -138,3 +157,7 @@ class RowCheck:
 
 def _ids(entries: list[Unconfirmed]) -> list[int]:
     return [entry.sample_id for entry in entries]
+
+
+def _read_back_mm(entries: list[Unconfirmed]) -> Array:
+    return np.reshape([entry.readback_mm for entry in entries], (-1, 2))

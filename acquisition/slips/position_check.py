@@ -20,6 +20,8 @@ from .provisional import Provisional
 from .references import References
 from .sensitivity import REPLAYED, Sensitivity
 
+BLUNT_SIGMA_MM = 1.0  # of one visit to a reference point
+
 
 class PositionCheck:
     def __init__(
@@ -58,6 +60,11 @@ class PositionCheck:
         """Whether the audit would show an error of this table that is gone by the next check."""
         assert self._driver and self._references
         return self._driver.gauges.sensitivity.neighbours_tell(table, self._references)
+
+    def sees_little(self, table: int) -> bool:
+        """Whether it has few antennas or no echoes, so that their shapes hardly show a shift."""
+        assert self._references
+        return self._references.few_antennas or self._references.usual_sigma_mm(table) > BLUNT_SIGMA_MM
 
     def begin(self) -> bool:
         """At the start, after a fault, and after `confirm` gave False. The tables are homed.

@@ -6,7 +6,16 @@ from ...common.arrays import Array
 from .mismatch import ENOUGH_TO_LEARN, Limits, mismatch_limits, roughness
 from .neighbours import Track
 from .position_estimates import LOPSIDED_MM, OTHER_PASSES, OWN_PASS
-from .shifted_runs import GROSS_MM, HARMLESS_MM, LEAST_SHIFT_MM, LONGEST_RUN, SIGMAS, ShiftedRun, ShiftedRuns
+from .shifted_runs import (
+    GROSS_MM,
+    HARMLESS_MM,
+    LEAST_SHIFT_MM,
+    LONGEST_RUN,
+    SIGMAS,
+    ShiftedRun,
+    ShiftedRuns,
+    apart,
+)
 
 FOREIGN = "its CSI does not fit among its neighbours': the room was disturbed, or it was taken elsewhere"
 SHIFTED = "its neighbours place it away from its label"
@@ -128,15 +137,7 @@ class Blame:
         slack_mm = self._slack_mm(used) + EARLY_SLACK_MM * self._early
         self._runs |= {window: scan.best(window, slack_mm) for window in self._unscanned}
         self._unscanned.clear()
-        runs = sorted(filter(None, self._runs.values()), key=lambda run: -run.evidence)
-        runs = [run for run in runs if trusted[run.first : run.stop].any()]
-        claimed, chosen = np.zeros(len(views) + 1, bool), list[ShiftedRun]()
-        for run in (run for run in runs if run.evidence > runs[0].evidence / 4):
-            around = np.union1d(np.arange(run.first, run.stop), nearest[run.first : run.stop])
-            if not claimed[around[around >= 0]].any():
-                chosen.append(run)
-            claimed[around] = True
-        return chosen
+        return apart(filter(None, self._runs.values()), nearest, trusted)
 
     def _limits(self, rough: Array, views: Array, trusted: Array) -> Limits:
         usual, most = mismatch_limits(views, trusted, self._sharp_mm, self._smallness, self._gains_count)

@@ -1,16 +1,17 @@
 """The audit of one user's samples in one room, which can follow a dataset as it grows."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from ...common.arrays import Array
-from ..dsp.features import Band
+from ..dsp.features import Band, Features
 from ..dsp.local_fit import wavelength_mm
 from ..dsp.room_drift import RoomDrift
 from ..reading.dataset import Dataset
 from ..records import LABELS
-from .blame import ELSEWHERE, JUMPED, Blame
+from .blame import ELSEWHERE, JUMPED, SHIFTED, Blame
+from .drifting_field import DriftingField
 from .label_jumps import LabelJumps, Misplaced
 from .lone_labels import misplaced_lone
 from .neighbours import ACROSS, ALONG, REACH, Neighbourhoods, Track
@@ -22,6 +23,9 @@ CLOSE = 0.1  # wavelengths; until the end, only new neighbours this near call fo
 FEWEST_DRIFT_SAMPLES, DRIFT_SAMPLES = 48, 256
 MOST_DOUBT = 0.06  # wavelengths; a sample that is placed less surely has not been audited
 IN_PLACE_MM = 0.55
+KEEN_MM = 1.0  # an audit that sees a single label so far off needs no phases and levels
+
+Means = Callable[[Array, Features], tuple[Features, Array]]  # as `with_means`, of one table
 
 _STATE = np.dtype(
     [
@@ -93,6 +97,17 @@ class AreaAudit:
             sees_mm = blame.sees_mm(state["nearest"], state["views"], self._trusted())
             doubt_mm = np.hypot(state["views"]["sigma_mm"], state["views"]["bias_mm"]).min(1)
             state["sees_mm"] = np.where(doubt_mm < MOST_DOUBT * self._wavelength_mm, sees_mm, np.inf)
+
+    def blame_faint_runs(self, samples: Dataset, with_means: Means) -> None:
+        """After a final update of planned labels. Where the antennas' shapes see little, all else counts."""
+        trusted, features = self._trusted(), self._placer_of(samples, planned=True).features
+        if not trusted.any() or np.median(self.state["sees_mm"][trusted]) < KEEN_MM:
+            return
+        means, captures = with_means(self.labels["sample_id"], features(np.arange(len(trusted))))
+        field = DriftingField(self._track, trusted, self.labels["epoch"], means, captures, self._band)
+        points = self.labels["point"]
+        runs = field.shifted_runs(retaken=trusted & np.isin(points, points[self.state["suspect"]]))
+        self._blame([(np.arange(run.first, run.stop), SHIFTED) for run in runs])
 
     def tally(self, table: int, sample_ids: Array) -> Tally:
         """Of these samples, after a final update."""

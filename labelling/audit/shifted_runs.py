@@ -6,7 +6,7 @@ best explains all the fits, and how much of them it explains.
 """
 
 # pyright: reportUnknownVariableType=false, reportUnknownArgumentType=false
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,7 @@ HARMLESS_MM = 0.15  # backlash and belt lag shift whole rows by up to this
 SIGMAS = 4.0  # by which a shift must exceed what is harmless
 DOUBT = 12.0  # a run that explains this much less than the best may as well be the true one,
 MARGIN = 3  # if it is longer by no more than this at either end
+SHORT_RUN, SIGMAS_PER_DOUBLING = 16, 0.4  # a longer run rests less on its ends, and more on a model of drift
 GROSS_MM = 2.0  # a sample that is further off spoils the fits around it, and so hides its own guilt
 LOOSE = 0.01  # per square mm: holds a run that no fit sees
 
@@ -47,6 +48,11 @@ class ShiftedRuns:
         self._information = information[:, [0, 0, 1], [0, 1, 1]].T.copy()
         self._pull: Array = self._effects @ (information @ found_mm[..., None])[..., 0]
 
+    def hold(self, samples: Array) -> None:
+        """Takes the samples in this mask to be in place, also where they lie within a run."""
+        self._effects = csr_array(self._effects.multiply(~samples[:, None]))
+        self._pull = self._pull * ~samples[:, None]
+
     def _stiffness(self, span: slice) -> Iterator[Array]:
         """How firmly the fits hold each run [first, stop) in place: xx, xy and yy."""
         effects = self._effects[span]
@@ -59,33 +65,63 @@ class ShiftedRuns:
             sums = np.pad(pairs[: LONGEST_RUN - 1], (1, 0)).cumsum(1).cumsum(0)
             yield (whole[:LONGEST_RUN, None] + whole - 2 * sums).astype(np.float32)
 
+    def _candidates(self, window: int, least_mm: float) -> tuple[Array, Array, Array, Array]:
+        """Of each run with a larger shift: its first and stop, and as (2, runs) the shift and its pull."""
+        span = slice(window * LONGEST_RUN, (window + 2) * LONGEST_RUN)
+        xx, xy, yy = self._stiffness(span)
+        pulled = np.pad(self._pull[span].T, [(0, 0), (1, 0)]).cumsum(1).astype(np.float32)
+        pull_x, pull_y = pull = pulled[:, None] - pulled[:, :LONGEST_RUN, None]
+        xx, yy = xx + LOOSE, yy + LOOSE
+        determinant = np.maximum(xx * yy - xy**2, LOOSE**2)
+        shifts_mm = np.array([yy * pull_x - xy * pull_y, xx * pull_y - xy * pull_x]) / determinant
+        first, stop = np.nonzero(np.triu((shifts_mm**2).sum(0) > least_mm**2, 1))
+        return span.start + first, span.start + stop, shifts_mm[:, first, stop], pull[:, first, stop]
+
     def best(self, window: int, slack_mm: float) -> ShiftedRun | None:
         """Among the runs that begin in this window of LONGEST_RUN samples, and end in it or the next.
 
         `slack_mm` is how far off the labels say themselves that they may be.
         """
-        span = slice(window * LONGEST_RUN, (window + 2) * LONGEST_RUN)
-        xx, xy, yy = self._stiffness(span)
-        pulled = np.pad(self._pull[span].T, [(0, 0), (1, 0)]).cumsum(1).astype(np.float32)
-        pull_x, pull_y = pulled[:, None] - pulled[:, :LONGEST_RUN, None]
-        xx, yy = xx + LOOSE, yy + LOOSE
-        determinant = np.maximum(xx * yy - xy**2, LOOSE**2)
-        x_mm, y_mm = (yy * pull_x - xy * pull_y) / determinant, (xx * pull_y - xy * pull_x) / determinant
-        first, stop = np.nonzero(np.triu(x_mm**2 + y_mm**2 > (LEAST_SHIFT_MM + slack_mm / 2) ** 2, 1))
-        x_mm, y_mm = x_mm[first, stop], y_mm[first, stop]
-        shift_mm = np.hypot(x_mm, y_mm)
-        evidence = x_mm * pull_x[first, stop] + y_mm * pull_y[first, stop]
+        first, stop, shifts_mm, pull = self._candidates(window, LEAST_SHIFT_MM + slack_mm / 2)
+        shift_mm, evidence = np.hypot(*shifts_mm), (shifts_mm * pull).sum(0)
         clear = evidence * np.maximum(1 - (HARMLESS_MM + slack_mm) / shift_mm, 0) ** 2 > SIGMAS**2
-        if not clear.any():
-            return None
-        # Where a shifted run and a shift of all the rest fit alike, the shorter is believed.
-        favour = 1 - 0.02 * np.log2(stop - first) + ((stop - first == 1) & (shift_mm > GROSS_MM))
-        best = (evidence * favour * clear).argmax()
-        alike = (
-            (evidence * favour > evidence[best] * favour[best] - DOUBT)
-            & (first < stop[best])
-            & (stop > first[best])
-        )
-        alike &= (first >= first[best] - MARGIN) & (stop <= stop[best] + MARGIN)
-        ends = span.start + int(first[alike].min()), span.start + int(stop[alike].max())
-        return ShiftedRun(*ends, (float(x_mm[best]), float(y_mm[best])), float(evidence[best]))
+        return _widened(first, stop, shifts_mm, evidence, clear, MARGIN, DOUBT)
+
+    def clearest(self, window: int, harmless_mm: float, sigmas: float) -> ShiftedRun | None:
+        """As `best`, for fits that may see one direction only, and one end of a run only.
+
+        A shift counts by the part that is seen, and the run reaches as far as it may.
+        """
+        first, stop, shifts_mm, pull = self._candidates(window, harmless_mm)
+        evidence = (shifts_mm * pull).sum(0)
+        needed = sigmas + SIGMAS_PER_DOUBLING * np.log2(np.maximum((stop - first) / SHORT_RUN, 1))
+        clear = evidence - harmless_mm * np.hypot(*pull) > needed * np.sqrt(np.abs(evidence))
+        return _widened(first, stop, shifts_mm, evidence, clear, LONGEST_RUN, 1.5 * DOUBT)
+
+
+def _widened(
+    first: Array, stop: Array, shifts_mm: Array, evidence: Array, clear: Array, margin: int, doubt: float
+) -> ShiftedRun | None:
+    """The best of the `clear` runs, with up to `margin` samples at each end that may as well be in it."""
+    if not clear.any():
+        return None
+    # Where a shifted run and a shift of all the rest fit alike, the shorter is believed.
+    favour = 1 - 0.02 * np.log2(stop - first) + ((stop - first == 1) & (np.hypot(*shifts_mm) > GROSS_MM))
+    best = (evidence * favour * clear).argmax()
+    alike = (evidence * favour > evidence[best] * favour[best] - doubt) & (first < stop[best])
+    alike &= (stop > first[best]) & (first >= first[best] - margin) & (stop <= stop[best] + margin)
+    x_mm, y_mm = shifts_mm[:, best].tolist()
+    return ShiftedRun(int(first[alike].min()), int(stop[alike].max()), (x_mm, y_mm), float(evidence[best]))
+
+
+def apart(runs: Iterable[ShiftedRun], nearest: Array, trusted: Array) -> list[ShiftedRun]:
+    """The strongest that cannot be echoes of one another. `nearest` are each sample's neighbours."""
+    runs = sorted(runs, key=lambda run: -run.evidence)
+    runs = [run for run in runs if trusted[run.first : run.stop].any()]
+    claimed, chosen = np.zeros(len(trusted) + 1, bool), list[ShiftedRun]()
+    for run in (run for run in runs if run.evidence > runs[0].evidence / 4):
+        around = np.union1d(np.arange(run.first, run.stop), nearest[run.first : run.stop])
+        if not claimed[around[around >= 0]].any():
+            chosen.append(run)
+        claimed[around] = True
+    return chosen

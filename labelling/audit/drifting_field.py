@@ -1,0 +1,276 @@
+"""Shifted runs that a small array, or one in a room with no echoes, cannot show by its antennas' shapes.
+
+Such a radio needs all that it measures: phases and levels too. Those drift, as does the room, but slowly,
+whereas a slip is a step in time. So each sample is predicted from the earlier ones around it by kriging, in a
+field that is smooth in space, with a part that is smooth in time as well. What the predictions miss is then
+independent from sample to sample, and a shifted run shows in it at both ends and against the rows beside it.
+How much of each kind of value is field, drift and noise is learned from the dataset.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from ...common.arrays import Array
+from ..dsp.features import TINY, Band, Features
+from ..dsp.fingerprint import clock_groups
+from ..dsp.local_fit import SMOOTHNESS
+from .neighbours import Neighbourhoods, Track
+from .shifted_runs import LONGEST_RUN, ShiftedRun, ShiftedRuns, apart
+
+Model = tuple[float, float]
+
+NEIGHBOURS = 40
+FEWEST_SAMPLES, LEARNED_FROM = 30, 160
+BATCH = 128  # samples whose neighbours' values are held at a time
+QUICK_S, SLOW_S = 20, 1500  # over which the two parts of drift stay alike
+# The field has a slow, a usual and a fast part: the power of the usual correlation, and the variance of each.
+FIELD_PARTS = ((0.4, 30), (1, 1), (4, 0.01))
+# Variances of the lasting field and of its drift, over that of the noise. Each kind gets the likeliest pair.
+MODELS = tuple(itertools.product((1, 30, 1e3, 1e4, 1e5), (0.5, 3, 10, 30, 100, 300)))
+CAUTIOUS = MODELS.index((1e4, 100))
+CAUTION = 2.5  # the kinds see the same field and drift, so each allows for more than its own
+BEND_POWER = 3
+EVEN_QUICK, EVEN_SLOW = 5, 1500  # the variance of drift that is the same everywhere, such as an oscillator's
+UNKNOWN = 1e7  # the variance of the field's mean, which is free, as is its slope
+MOST_VARIANCE = 100  # a prediction that is rougher teaches nothing
+MOST_NOISE = 0.1  # a phase that scatters more is new in every capture
+LEAST_ENERGY = 1e-11  # less is rounding, in a kind that this radio lacks
+SLOPE_SIGMAS = 10  # by which a slope must stand out of what noise would give
+POWERS = np.array(
+    [(1, 0), (0, 1), (0, 0), (2, 0), (1, 1), (0, 2), (3, 0), (2, 1), (1, 2), (0, 3)]
+)  # of x and y
+STRETCH, USUAL_EXCESS = 61, 1.4  # samples, and how far their median score strays by chance
+HARMLESS_MM, SIGMAS, SIGMAS_AGAIN = (
+    0.25,
+    5.2,
+    9,
+)  # a run is shifted if it is so far beyond what homing and backlash may give
+
+
+@dataclass(frozen=True)
+class _Around:
+    """Some samples and their neighbours. The first neighbour of each is itself, and -1 is none."""
+
+    rows: Array
+    nearest: Array
+    offsets_mm: Array
+    slope_weights: Array  # (samples, 2, neighbours): they give the change per mm along x and y
+    fade: Array  # (samples,): the amplitude over the usual one, by which noise is smaller
+    changes: list[Array]
+    steepness: Array  # (samples,): how fast the CSI changes there, apart from its common phase and level
+
+
+@dataclass(frozen=True)
+class _Apparent:
+    """One kind of value, reduced to the two directions in which a shift changes it."""
+
+    residuals: Array  # (samples, neighbours, directions): less what the labels' offsets explain
+    slopes: Array  # (samples, directions), per mm; 0 where a shift changes nothing
+    axes: Array  # (samples, 2, directions)
+
+
+@dataclass(frozen=True)
+class _Learned:
+    kind: int
+    model: Model
+    steepness: float
+    energy: float  # of the noise in all its values
+    sigma: float  # of the noise in one
+
+
+class _Fits(NamedTuple):
+    """As `ShiftedRuns` takes them."""
+
+    rows: Array
+    weights: Array  # of the neighbours
+    found_mm: Array
+    covariance: Array
+
+
+class DriftingField:
+    """Of a track's samples, each of which is a mean of so many `captures`. Epochs are not compared."""
+
+    def __init__(
+        self, track: Track, trusted: Array, epochs: Array, features: Features, captures: Array, band: Band
+    ) -> None:
+        self._track, self._trusted, self._epochs = track, trusted, epochs
+        self._features, self._band = features, band
+        self._noise = np.median(captures) / captures
+        self._scale_mm = SMOOTHNESS * track.wavelength_mm
+        energies = features.energy.sum(1)
+        self._fade = np.sqrt(energies / (np.median(energies) + TINY)) + 1e-6
+
+    def shifted_runs(self, retaken: Array) -> list[ShiftedRun]:
+        """The strongest that cannot be echoes of one another.
+
+        It takes far more to doubt samples that were `retaken`: what a retake repeats is mostly the field's own.
+        """
+        count = len(self._trusted)
+        nearest, fits = np.full((count, NEIGHBOURS), -1, np.int32), list[_Fits]()
+        for epoch in np.unique(self._epochs[self._trusted]).tolist():
+            fits += self._fits_of_epoch(self._trusted & (self._epochs == epoch), nearest)
+        if not fits:
+            return []
+        rows, weights, found_mm, covariance = map(np.concatenate, zip(*fits, strict=True))
+        scan = ShiftedRuns(count, rows, nearest[rows], weights, found_mm, covariance)
+
+        def clear_by(sigmas: float) -> list[ShiftedRun]:
+            runs = (scan.clearest(window, HARMLESS_MM, sigmas) for window in range(-(-count // LONGEST_RUN)))
+            return apart(filter(None, runs), nearest, self._trusted)
+
+        if retaken.any() and (plain := clear_by(SIGMAS_AGAIN)):
+            return plain
+        scan.hold(retaken)
+        return clear_by(SIGMAS)
+
+    def _fits_of_epoch(self, own: Array, nearest: Array) -> list[_Fits]:
+        """Of the samples in this mask, for each kind of value that tells. Fills in their `nearest`."""
+        if len(rows := np.flatnonzero(own)) < FEWEST_SAMPLES:
+            return []
+        among, parts = Neighbourhoods(self._track, own), list[list[_Fits]]()
+        teachers = np.random.default_rng(0).permutation(rows)[:LEARNED_FROM]
+        if not (learned := self._learn(self._around(among, teachers))):
+            return []
+        for part in np.split(rows, range(BATCH, len(rows), BATCH)):
+            around = self._around(among, part)
+            nearest[part] = around.nearest
+            parts.append(self._fits(around, learned))
+        return [
+            _tempered(_Fits(*map(np.concatenate, zip(*kind, strict=True))))
+            for kind in zip(*parts, strict=True)
+        ]
+
+    def _around(self, among: Neighbourhoods, rows: Array) -> _Around:
+        others = among.around(self._track.positions_mm[rows], NEIGHBOURS - 1)[1]
+        nearest = np.column_stack([rows, np.where(others == rows[:, None], -1, others)])
+        offsets_mm = among.offsets_mm(rows, nearest)
+        places = offsets_mm / self._scale_mm
+        terms = (places[:, :, None] ** POWERS).prod(-1)
+        weighted = (terms * ((nearest >= 0) * np.exp(-(places**2).sum(-1)))[..., None]).swapaxes(1, 2)
+        # Where the neighbours cannot tell a bend from a slope, it is a slope.
+        ridge = np.diag(np.array([1e-6, 1e-4, 1e-3, 4e-3])[POWERS.sum(1)])
+        slope_weights = np.linalg.solve(weighted @ terms + ridge, weighted)[:, :2] / self._scale_mm
+        changes = self._changes(rows, nearest)
+        changed = sum((values**2).sum(2) for values in changes[:3]) * (nearest >= 0)
+        steepness = changed.sum(1) / ((places**2).sum((1, 2)) + 1e-3)
+        return _Around(rows, nearest, offsets_mm, slope_weights, self._fade[rows], changes, steepness)
+
+    def _changes(self, rows: Array, nearest: Array) -> list[Array]:
+        """Five (samples, neighbours, values), each of a kind that has its own noise and drift.
+
+        They are the antennas' shapes, phases and levels, each clock's phase, and the common level. Only the
+        clocks' phases are angles: an antenna's own would swerve where it fades.
+        """
+        own, others = self._features[rows, None], self._features[nearest]
+        total = own.energy.sum(-1, keepdims=True) + TINY
+        size, clocks = np.sqrt(own.energy / total), clock_groups(self._band, own.energy.shape[-1])
+        shapes = others.shapes() / np.sqrt(total)[..., None]
+        gains = (own.unit.conj() * shapes).sum(2)
+        phases_rad = np.angle(clocks.sum(gains * size))
+        turns = np.exp(-1j * phases_rad)[..., clocks.of_antenna]
+        shapes = (shapes - gains[:, :, None] * own.unit) * turns[:, :, None]
+        gains *= turns
+        level = (gains.real * size).sum(-1, keepdims=True)
+        shapes = np.ascontiguousarray(shapes, np.complex64).reshape(*gains.shape[:2], -1).view(np.float32)
+        return [shapes, gains.imag, gains.real - level * size, phases_rad, level - 1]
+
+    def _innovators(
+        self, around: _Around, models: Iterable[Model], steepness: float
+    ) -> list[tuple[Array, Array]]:
+        """By model: weights that give what a prediction from earlier samples misses, and its variance.
+
+        Where the CSI changes faster than the usual `steepness`, it also bends far more.
+        """
+        places = around.offsets_mm @ [1, 1j] / self._scale_mm
+        near = np.exp(-(np.abs(places[:, :, None] - places[:, None]) ** 2) / 2)
+        plane = UNKNOWN * (1 + (places[:, :, None] * places[:, None].conj()).real / 100)
+        times_s = (self._track.time_ns[around.nearest] - self._track.time_ns[around.rows, None]) / 1e9
+        lags_s = np.abs(times_s[:, :, None] - times_s[:, None])
+        quick, slow = _matern(lags_s / QUICK_S), _matern(lags_s / SLOW_S)
+        earlier = (around.nearest >= 0) & (around.nearest <= around.rows[:, None])
+        used, identity = earlier[:, :, None] & earlier[:, None], np.eye(NEIGHBOURS)
+        always = (plane + EVEN_QUICK * quick + EVEN_SLOW * slow) * used + identity * self._noise[
+            around.nearest, None
+        ]
+        bends = np.maximum(around.steepness / (steepness + TINY), 1)[:, None, None] ** BEND_POWER
+        field, drift = (
+            bends * sum(share * near**power for power, share in FIELD_PARTS) * used,
+            near * (quick + slow / 2) * used,
+        )
+        columns = (
+            np.linalg.solve(always + lasting * field + drifting * drift, identity[0])
+            for lasting, drifting in models
+        )
+        return [(column / column[:, :1], 1 / column[:, 0]) for column in columns]
+
+    def _learn(self, around: _Around) -> list[_Learned]:
+        """Of each kind of value that a shift changes."""
+        steepness, learned = float(np.median(around.steepness)), list[_Learned]()
+        weights, variances = map(np.array, zip(*self._innovators(around, MODELS, steepness), strict=True))
+        if (fair := variances[CAUTIOUS] < MOST_VARIANCE).sum() < FEWEST_SAMPLES / 2:
+            return []
+        for kind, values in enumerate(around.changes):
+            missed = ((weights[CAUTIOUS, :, None].astype(np.float32) @ values) ** 2).sum((1, 2))
+            energy = float(np.median((missed * around.fade**2 / variances[CAUTIOUS])[fair]))
+            apparent = _apparent(around, values, energy)
+            rows, directions = np.nonzero((apparent.slopes > 0) & fair[:, None])
+            if len(rows) < fair.sum() / 2:
+                continue
+            misses = np.vecdot(weights[:, rows], apparent.residuals[rows, :, directions])
+            sizes = np.abs(misses) / np.sqrt(variances[:, rows])
+            sizes = np.minimum(sizes, np.quantile(sizes, 0.96, axis=1, keepdims=True))  # faults teach nothing
+            model = int((np.log((sizes**2).mean(1) + TINY) + np.log(variances[:, rows]).mean(1)).argmin())
+            if (sigma := float(np.quantile(sizes[model], 0.8)) / 1.28) < MOST_NOISE and energy > LEAST_ENERGY:
+                lasting, drifting = MODELS[model]
+                learned.append(
+                    _Learned(kind, (CAUTION * lasting, CAUTION * drifting), steepness, energy, sigma)
+                )
+        return learned
+
+    def _fits(self, around: _Around, learned: list[_Learned]) -> list[_Fits]:
+        innovators = self._innovators(around, [each.model for each in learned], learned[0].steepness)
+        fits: list[_Fits] = []
+        for each, (weights, variance) in zip(learned, innovators, strict=True):
+            apparent = _apparent(around, around.changes[each.kind], each.energy)
+            slopes, axes = apparent.slopes, apparent.axes
+            along_mm = (weights[:, None] @ apparent.residuals)[:, 0] / np.where(slopes > 0, slopes, np.inf)
+            information = slopes**2 / (variance[:, None] * each.sigma**2)
+            covariance = np.linalg.inv((axes * information[:, None]) @ axes.swapaxes(1, 2) + 1e-6 * np.eye(2))
+            others = -weights.astype(np.float32) * (np.arange(NEIGHBOURS) > 0)
+            fits.append(_Fits(around.rows, others, (axes @ along_mm[..., None])[..., 0], covariance))
+        return fits
+
+
+def _tempered(fits: _Fits) -> _Fits:
+    """Where a whole stretch of fits scatters more than most do, the model is at fault, and they count less."""
+    scores = np.vecdot(fits.found_mm, np.linalg.solve(fits.covariance, fits.found_mm[..., None])[..., 0])
+    excess = median_filter(scores, STRETCH, mode="mirror") / (USUAL_EXCESS * np.median(scores) + TINY)
+    return fits._replace(covariance=fits.covariance * np.maximum(excess, 1)[:, None, None])
+
+
+def _matern(lags: Array) -> Array:
+    """The correlation of a process that has a slope and a bend, but is no smoother."""
+    lags = math.sqrt(5) * lags
+    return (1 + lags + lags**2 / 3) * np.exp(-lags)
+
+
+def _apparent(around: _Around, values: Array, energy: float) -> _Apparent:
+    """From (samples, neighbours, values), whose noise has this `energy` at the usual level."""
+    weights, count = around.slope_weights, values.shape[2]
+    gradients = weights.astype(np.float32) @ values
+    # The gradients hold the neighbours' noise, which would pass for a slope and then for a shift.
+    shared = (energy / around.fade**2)[:, None, None] * weights.swapaxes(1, 2)
+    squares, axes = np.linalg.eigh(gradients @ gradients.swapaxes(1, 2) - weights @ shared)
+    squares, axes = squares[:, -min(count, 2) :].clip(min=0), axes[..., -min(count, 2) :]
+    by_noise = (axes * (weights @ shared @ axes)).sum(1)
+    scale = around.fade[:, None] / np.sqrt(squares + by_noise + TINY)
+    seen = squares > by_noise * (2 + 2 * SLOPE_SIGMAS / math.sqrt(count)) + 1e-14
+    projected = (values @ gradients.swapaxes(1, 2) - shared) @ axes
+    residuals = (projected - around.offsets_mm @ axes * squares[:, None]) * scale[:, None]
+    return _Apparent(residuals, squares * scale * seen, axes)
