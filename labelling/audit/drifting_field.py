@@ -26,7 +26,7 @@ from .shifted_runs import LONGEST_RUN, ShiftedRun, ShiftedRuns, apart
 Model = tuple[float, float]
 
 NEIGHBOURS = 40
-FEWEST_SAMPLES, LEARNED_FROM = 30, 160
+FEWEST_SAMPLES, LEARNED_FROM, SMALL_AREA = 30, 160, 2000  # samples
 BATCH = 128  # samples whose neighbours' values are held at a time
 QUICK_S, SLOW_S = 20, 1500  # over which the two parts of drift stay alike
 # The field has a slow, a usual and a fast part: the power of the usual correlation, and the variance of each.
@@ -35,22 +35,18 @@ FIELD_PARTS = ((0.4, 30), (1, 1), (4, 0.01))
 MODELS = tuple(itertools.product((1, 30, 1e3, 1e4, 1e5), (0.5, 3, 10, 30, 100, 300)))
 CAUTIOUS = MODELS.index((1e4, 100))
 CAUTION = 2.5  # the kinds see the same field and drift, so each allows for more than its own
-BEND_POWER = 3
-EVEN_QUICK, EVEN_SLOW = 5, 1500  # the variance of drift that is the same everywhere, such as an oscillator's
+BEND_POWER = 3  # of the steepness, with which the field's variance grows near a fade
+EVEN_QUICK, EVEN_SLOW = 3, 1500  # the variance of drift that is the same everywhere, such as an oscillator's
 UNKNOWN = 1e7  # the variance of the field's mean, which is free, as is its slope
 MOST_VARIANCE = 100  # a prediction that is rougher teaches nothing
 MOST_NOISE = 0.1  # a phase that scatters more is new in every capture
 LEAST_ENERGY = 1e-11  # less is rounding, in a kind that this radio lacks
 SLOPE_SIGMAS = 10  # by which a slope must stand out of what noise would give
-POWERS = np.array(
-    [(1, 0), (0, 1), (0, 0), (2, 0), (1, 1), (0, 2), (3, 0), (2, 1), (1, 2), (0, 3)]
-)  # of x and y
+# Of x and y, in the polynomial that gives the slopes.
+POWERS = np.array([(1, 0), (0, 1), (0, 0), (2, 0), (1, 1), (0, 2), (3, 0), (2, 1), (1, 2), (0, 3)])
 STRETCH, USUAL_EXCESS = 61, 1.4  # samples, and how far their median score strays by chance
-HARMLESS_MM, SIGMAS, SIGMAS_AGAIN = (
-    0.25,
-    5.2,
-    9,
-)  # a run is shifted if it is so far beyond what homing and backlash may give
+HARMLESS_MM = 0.25  # what homing and backlash may give
+SIGMAS_TO_DOUBT, SIGMAS, SIGMAS_AGAIN = 3.2, 5.2, 9  # by which a shift exceeds that
 
 
 @dataclass(frozen=True)
@@ -109,33 +105,44 @@ class DriftingField:
     def shifted_runs(self, retaken: Array) -> list[ShiftedRun]:
         """The strongest that cannot be echoes of one another.
 
-        It takes far more to doubt samples that were `retaken`: what a retake repeats is mostly the field's own.
+        It takes far more to doubt `retaken` samples, as what a retake repeats is mostly the field's own.
         """
-        count = len(self._trusted)
-        nearest, fits = np.full((count, NEIGHBOURS), -1, np.int32), list[_Fits]()
-        for epoch in np.unique(self._epochs[self._trusted]).tolist():
-            fits += self._fits_of_epoch(self._trusted & (self._epochs == epoch), nearest)
-        if not fits:
-            return []
-        rows, weights, found_mm, covariance = map(np.concatenate, zip(*fits, strict=True))
-        scan = ShiftedRuns(count, rows, nearest[rows], weights, found_mm, covariance)
-
-        def clear_by(sigmas: float) -> list[ShiftedRun]:
-            runs = (scan.clearest(window, HARMLESS_MM, sigmas) for window in range(-(-count // LONGEST_RUN)))
-            return apart(filter(None, runs), nearest, self._trusted)
-
-        if retaken.any() and (plain := clear_by(SIGMAS_AGAIN)):
+        scan, nearest = self._scan(self._trusted)
+        # In a small area, a shifted run teaches that the room drifts, and so hides itself.
+        if self._trusted.sum() < SMALL_AREA and (doubted := self._clear_runs(scan, nearest, SIGMAS_TO_DOUBT)):
+            teaching = self._trusted.copy()
+            teaching[doubted[0].first : doubted[0].stop] = False
+            if teaching.sum() > self._trusted.sum() / 2:
+                scan, nearest = self._scan(teaching)
+        if retaken.any() and (plain := self._clear_runs(scan, nearest, SIGMAS_AGAIN)):
             return plain
-        scan.hold(retaken)
-        return clear_by(SIGMAS)
+        if scan:
+            scan.hold(retaken)
+        return self._clear_runs(scan, nearest, SIGMAS)
 
-    def _fits_of_epoch(self, own: Array, nearest: Array) -> list[_Fits]:
-        """Of the samples in this mask, for each kind of value that tells. Fills in their `nearest`."""
-        if len(rows := np.flatnonzero(own)) < FEWEST_SAMPLES:
+    def _scan(self, teaching: Array) -> tuple[ShiftedRuns | None, Array]:
+        """With the model that the samples in this mask teach; and each sample's neighbours."""
+        nearest, fits = np.full((len(teaching), NEIGHBOURS), -1, np.int32), list[_Fits]()
+        for epoch in np.unique(self._epochs[self._trusted]).tolist():
+            own = self._epochs == epoch
+            fits += self._fits_of_epoch(own & self._trusted, own & teaching, nearest)
+        if not fits:
+            return None, nearest
+        rows, weights, found_mm, covariance = map(np.concatenate, zip(*fits, strict=True))
+        return ShiftedRuns(len(nearest), rows, nearest[rows], weights, found_mm, covariance), nearest
+
+    def _clear_runs(self, scan: ShiftedRuns | None, nearest: Array, sigmas: float) -> list[ShiftedRun]:
+        windows = range(-(-len(nearest) // LONGEST_RUN))
+        runs = [scan.clearest(window, HARMLESS_MM, sigmas) for window in windows] if scan else []
+        return apart(filter(None, runs), nearest, self._trusted)
+
+    def _fits_of_epoch(self, own: Array, teaching: Array, nearest: Array) -> list[_Fits]:
+        """Of the samples in the first mask, for each kind of value that tells. Fills in their `nearest`."""
+        if teaching.sum() < FEWEST_SAMPLES:
             return []
-        among, parts = Neighbourhoods(self._track, own), list[list[_Fits]]()
-        teachers = np.random.default_rng(0).permutation(rows)[:LEARNED_FROM]
-        if not (learned := self._learn(self._around(among, teachers))):
+        rows, among, parts = np.flatnonzero(own), Neighbourhoods(self._track, own), list[list[_Fits]]()
+        teachers = np.random.default_rng(0).permutation(np.flatnonzero(teaching))[:LEARNED_FROM]
+        if not (learned := self._learn(self._around(Neighbourhoods(self._track, teaching), teachers))):
             return []
         for part in np.split(rows, range(BATCH, len(rows), BATCH)):
             around = self._around(among, part)
@@ -248,7 +255,7 @@ class DriftingField:
 
 
 def _tempered(fits: _Fits) -> _Fits:
-    """Where a whole stretch of fits scatters more than most do, the model is at fault, and they count less."""
+    """Where a long stretch of fits scatters more than most, the model is at fault, and they count less."""
     scores = np.vecdot(fits.found_mm, np.linalg.solve(fits.covariance, fits.found_mm[..., None])[..., 0])
     excess = median_filter(scores, STRETCH, mode="mirror") / (USUAL_EXCESS * np.median(scores) + TINY)
     return fits._replace(covariance=fits.covariance * np.maximum(excess, 1)[:, None, None])

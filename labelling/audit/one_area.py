@@ -100,10 +100,11 @@ class AreaAudit:
 
     def blame_faint_runs(self, samples: Dataset, with_means: Means) -> None:
         """After a final update of planned labels. Where the antennas' shapes see little, all else counts."""
-        trusted, features = self._trusted(), self._placer_of(samples, planned=True).features
+        trusted = self._trusted() & self.state["views"]["dense"][:, OTHER_PASSES]
         if not trusted.any() or np.median(self.state["sees_mm"][trusted]) < KEEN_MM:
             return
-        means, captures = with_means(self.labels["sample_id"], features(np.arange(len(trusted))))
+        features = self._placer_of(samples, planned=True).features(np.arange(len(trusted)))
+        means, captures = with_means(self.labels["sample_id"], features)
         field = DriftingField(self._track, trusted, self.labels["epoch"], means, captures, self._band)
         points = self.labels["point"]
         runs = field.shifted_runs(retaken=trusted & np.isin(points, points[self.state["suspect"]]))

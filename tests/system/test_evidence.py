@@ -133,6 +133,31 @@ def test_a_small_array_finds_a_pulled_point_along_its_row_and_again_in_the_next_
         assert_right(out, lab.truth())
 
 
+@pytest.mark.parametrize(
+    ("antennas", "twin", "slip"),
+    [
+        (1, {"drift_sources": 512}, {"x_mm": -1.5, "y_mm": 1, "moves": 7}),
+        (4, {"synchronised": False}, {"x_mm": 0, "y_mm": 1.5, "moves": 25}),
+        (4, {"room": "anechoic"}, {"x_mm": 1, "y_mm": -1, "moves": 4}),
+    ],
+    ids=str,
+)
+def test_slips_that_cancel_are_mended_where_the_antennas_shapes_show_little(out, antennas, twin, slip):
+    faults = {52: {"kind": "cancelling_slips", **slip}}
+    with quick_lab(small_rig(1, antennas), **twin) as (rig, lab), injecting(lab, faults):
+        assert run_campaign(settled_campaign((80, 30)), rig, out).state == "complete"
+        assert_right(out, lab.truth())
+    assert judge(out).counts.retaken > 0
+
+
+def test_a_pulled_point_on_a_flown_row_is_left_empty_in_a_room_with_no_echoes(out):
+    with quick_lab(small_rig(1, room="anechoic")) as (rig, lab):
+        lab.inject(Fault(kind="pulled_aside", at_x_mm=100, at_y_mm=5, x_mm=2, y_mm=-1))
+        outcome = run_campaign(settled_campaign((200, 10), motion={"mode": "fly"}), rig, out)
+        assert outcome.missing == {"t1": 1} and "table t1 at (100, 5) mm" in outcome.message
+        assert_supported(out, lab.truth())
+
+
 def test_a_point_that_fails_every_retake_is_rejected_and_named(out):
     with quick_lab(small_rig(1)) as (rig, lab):
         lab.inject(Fault(kind="pulled_aside", at_x_mm=30, at_y_mm=20, x_mm=3, y_mm=0))

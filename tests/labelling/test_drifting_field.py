@@ -1,0 +1,67 @@
+"""Shifted runs on radios whose antennas' shapes show little, against a field that drifts."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from twin_data import TwinRadio
+
+from csirig.labelling.audit.drifting_field import DriftingField
+from csirig.labelling.audit.neighbours import Track
+from csirig.labelling.dsp.features import Band
+from csirig.labelling.dsp.fingerprint import average
+from csirig.labelling.records import blank_labels
+
+ROWS = [(y_mm, np.arange(16)[:: -1 if row % 2 else 1]) for row, y_mm in enumerate((0, 10, 20, 25, 15, 5))]
+PLACES_MM = np.array([(5.0 * x, y_mm) for y_mm, columns in ROWS for x in columns])
+STOPS = np.arange(len(PLACES_MM))
+TIMES_S = 3600 + 0.35 * STOPS + 3 * (STOPS // 16)
+SHIFT_MM = (1.2, -1)
+CAPTURES = 4
+RADIOS = {
+    "one antenna": {"array": (1, 1), "drift_sources": 512},
+    "no echoes": {"array": (1, 1), "room": "anechoic"},
+    "random phase": {"array": (2, 2), "synchronised": False},
+}
+
+
+@cache
+def means(name):
+    """(2, stops, antennas, subcarriers): in place, and shifted."""
+    radio = TwinRadio(1, **RADIOS[name])
+    mean = average if "synchronised" in RADIOS[name] else lambda csi: csi.mean(0)
+
+    def at(place_mm, time_s):
+        return mean(np.array([radio.csi([place_mm], time_s)[0] for _ in range(CAPTURES)]))
+
+    return np.array([[*map(at, PLACES_MM + shift_mm, TIMES_S)] for shift_mm in ((0, 0), SHIFT_MM)])
+
+
+def blamed(csi, epochs=0):
+    labels, band = blank_labels(len(STOPS)), Band.even(csi.shape[-1])
+    labels["position_mm"], labels["epoch"] = np.pad(PLACES_MM, [(0, 0), (0, 1)]), epochs
+    labels["time_ns"] = TIMES_S * 1e9
+    everyone, captures = np.ones(len(STOPS), bool), np.full(len(STOPS), CAPTURES)
+    field = DriftingField(Track(labels, 114.9), everyone, labels["epoch"], band.features(csi), captures, band)
+    return {row for run in field.shifted_runs(~everyone) for row in range(run.first, run.stop)}
+
+
+@pytest.mark.parametrize("name", RADIOS)
+def test_right_labels_are_not_blamed(name):
+    assert not blamed(means(name)[0])
+
+
+@pytest.mark.parametrize("name", RADIOS)
+@pytest.mark.parametrize(
+    "wrong", [range(70, 73), range(58, 80), range(27, 38)], ids=["short", "long", "turn"]
+)
+def test_a_shifted_run_is_blamed_whole_and_little_else(name, wrong):
+    found = blamed(means(name)[np.isin(STOPS, wrong).astype(int), STOPS])
+    assert set(wrong) <= found and len(found) <= len(wrong) + 8
+
+
+def test_new_phases_in_a_new_epoch_are_no_shift():
+    later = STOPS >= 40
+    csi = means("no echoes")[0] * np.exp(0.1j * later).astype(np.complex64)[:, None, None]
+    assert blamed(csi)
+    assert not blamed(csi, epochs=later)
