@@ -60,6 +60,7 @@ class Situation:
     can_home: bool = True
     has_switch_gauge: bool = False
     has_homing_gauge: bool = False
+    few_antennas: bool = False  # on which the room's drift can look like a clear shift at two points
     visit_would_help: bool = False
     may_wait: bool = False
     may_postpone: bool = False  # more will be recorded, and not too much is unconfirmed
@@ -83,7 +84,7 @@ RULES: dict[tuple[CheckState, Observation], tuple[Action, ...]] = {
         _A.GIVE_UP,
     ),
     (_S.VISITED, _O.SUSPECT): (_A.VISIT, *_GAUGES, _A.ACCEPT_UNCHECKED, _A.WAIT, *_MEND),
-    (_S.VISITED, _O.SHIFTED): _MEND,
+    (_S.VISITED, _O.SHIFTED): (_A.TOUCH_SWITCHES, *_MEND),
     (_S.VISITED, _O.OTHER_CHANNEL): (_A.VISIT, _A.SAFETY_STOP, _A.HOME, _A.WAIT, _A.GIVE_UP),
     (_S.VISITED, _O.ROOM_DIFFERS): (_A.VISIT, _A.WAIT, _A.HOME, _A.PAUSE),
     (_S.VISITED, _O.RADIO_DIFFERS): (_A.VISIT, _A.NEW_EPOCH),
@@ -118,7 +119,7 @@ def is_possible(action: Action, observation: Observation, now: Situation) -> boo
         _A.SAFETY_STOP: now.can_home and too_many,
         _A.VISIT: now.visit_would_help,
         _A.WAIT: now.may_wait,
-        _A.TOUCH_SWITCHES: now.has_switch_gauge,
+        _A.TOUCH_SWITCHES: now.has_switch_gauge and (now.few_antennas or observation is not _O.SHIFTED),
         _A.COMPARE_ACROSS_HOMING: now.has_homing_gauge,
         _A.HOME: now.can_home and (observation is _O.ROOM_DIFFERS or not too_many),
         _A.ACCEPT_UNCHECKED: now.unchecked,

@@ -158,6 +158,7 @@ class Driver:
             can_home=not run.fleet.manual(table),
             has_switch_gauge=by_switches,
             has_homing_gauge=by_homing,
+            few_antennas=references.few_antennas,
             visit_would_help=visit_would_help,
             may_wait=may_wait,
             may_postpone=not check.occasion.last and at_risk_s < LONGEST_UNCONFIRMED_S,
@@ -245,7 +246,7 @@ class Driver:
                 own.state = CheckState.VISITED
                 continue
             verdict = slips[table].verdict(self.gauges.sensitivity.limit_mm(table))
-            if verdict == "in place" and own.observation is Observation.SUSPECT:
+            if verdict == "in place" and own.observation in (Observation.SUSPECT, Observation.SHIFTED):
                 unexplained_mm = own.slip.displacement_mm - slips[table].displacement_mm
                 check.references.distrust(table, Slip(unexplained_mm, own.slip.sigma_mm))
             own.state, own.slip = CheckState.MEASURED, slips[table]

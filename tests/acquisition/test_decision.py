@@ -98,6 +98,11 @@ def test_with_everything_used_up_every_check_ends():
             id="a small slip",
         ),
         pytest.param(
+            replace(SWITCHES, few_antennas=True),
+            [(See.SHIFTED, {}, A.TOUCH_SWITCHES), (See.IN_PLACE, {}, A.CONFIRM)],
+            id="drift that a small array takes for a slip",
+        ),
+        pytest.param(
             HARD_LIMITS,
             [
                 (See.CANNOT_TELL, {}, A.COMPARE_ACROSS_HOMING),
