@@ -103,11 +103,13 @@ class FreshFrames:
                 self.check(longest=True)  # and with more captures, since a long queue also hides a move
         self.started = True
 
-    def accepts(self, csi: Array, one_sided: bool = False, just_before: Array | None = None) -> bool:
+    def accepts(
+        self, csi: Array, one_sided: bool = False, just_before: Array | None = None, *, insist: bool = False
+    ) -> bool:
         """Judges the first capture at a place. If False, an excursion was made: take it again.
 
         The tables then stand where they stood, and the station is on time as far as can be told.
-        `just_before` was taken at the same place, a little earlier.
+        `just_before` was taken at the same place, a little earlier. `insist` spares no excursion.
         """
         if not self.started:
             return True
@@ -119,7 +121,10 @@ class FreshFrames:
         else:
             if just_before is not None:
                 doubts[:, Doubt.STILL_MOVING] = self._still_moving(just_before, signature)
-            if self._follows_up(doubts) or self._can_resume(doubts):
+            insisted = (
+                insist and ((doubts.any(1) | ~self._unbroken) & self.sees_moves)[self._fleet.active].any()
+            )
+            if insisted or self._follows_up(doubts) or self._can_resume(doubts):
                 self._settle(doubts, signature, one_sided)
                 self._just_checked = True
                 return False

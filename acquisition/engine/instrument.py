@@ -97,12 +97,15 @@ class Instrument:
         self._hooks.call("after_move", places_mm)
         return max(settled_ns, clock.monotonic_ns())
 
-    def measure(self, point: int) -> Measurement:
-        """A sample's capture where the tables have stopped, read back once more after it."""
+    def measure(self, point: int, *, before_flight: bool = False) -> Measurement:
+        """A sample's capture where the tables have stopped, read back once more after it.
+
+        Any doubt that it is fresh is settled `before_flight`, or it would hold for the whole row.
+        """
         while True:  # twice at most
             frame, csi, just_before = self._settled_capture()
             self.fleet.check_still()
-            if self.fresh.accepts(csi, just_before=just_before):
+            if self.fresh.accepts(csi, just_before=just_before, insist=before_flight):
                 return self.at_rest(point, frame, csi)
 
     def in_flight(self, measurement: Measurement) -> Measurement | None:

@@ -183,3 +183,11 @@ def test_utc_never_runs_backwards_and_each_step_is_reported():
         found.append(stamps.at(0) - 10**18)
     assert np.array(found) / 1e9 == pytest.approx([0, 0, 0, 0, 60], abs=0.4)
     assert len(steps) == 3 and "-3600.0 s" in steps[0]
+
+
+def test_a_doubt_that_small_steps_have_made_usual_is_still_settled_before_a_flight():
+    with bench(4, synchronised=False) as rig:
+        rig.fresh.start()
+        rig.walk(0.6, 8)
+        assert not rig.instrument.measure(0).fresh.any()
+        assert rig.instrument.measure(0, before_flight=True).fresh.all()

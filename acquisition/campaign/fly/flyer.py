@@ -127,7 +127,7 @@ class Flyer:
         length_mm = (len(line) - 1) * self._campaign.grid.step_mm
         run.checkpoint(fleet.crossing_s() + length_mm / min(speeds_mm_s.values()))
         fleet.move(fleet.everyone(places_mm[0]))
-        first = run.instrument.measure(int(line[0]))
+        first = run.instrument.measure(int(line[0]), before_flight=True)
         profiles = plan_profiles(run, {t: float(places_mm[-1, t, 0]) for t in speeds_mm_s}, speeds_mm_s)
         crossings_s = {t: profile.crossings_s(places_mm[1:, t, 0]) for t, profile in profiles.items()}
         self._flights[line] += 1
