@@ -15,9 +15,9 @@ from ...labelling.dsp.features import Features, squared
 from ...labelling.dsp.fingerprint import CAPTURES, average
 from ..engine.labeller import Measurement
 from ..engine.run import Run
+from ..planning.estimate import MORE_CAPTURES_S
 from ..slips.provisional import Unconfirmed
 
-LONGEST_S = 0.03  # that they may add to a stop
 LOCKED_SHARE = 0.99  # of the power, that is left in the plain mean of a radio whose phase holds
 
 
@@ -34,7 +34,7 @@ class MoreCaptures:
         run, csi, began_s = self._run, [measurement.csi], clock.monotonic()
         if not (tables := [table for table in run.fleet.active if self._useful and self._sees_little(table)]):
             return
-        while len(csi) < CAPTURES and len(csi) * self._capture_s < LONGEST_S:
+        while len(csi) < CAPTURES and len(csi) * self._capture_s < MORE_CAPTURES_S:
             csi.append(run.instrument.capture(clock.monotonic_ns())[1])
             self._capture_s = (clock.monotonic() - began_s) / (len(csi) - 1)
         self._capture_s *= 0.99  # so that one slow reply does not end them for good

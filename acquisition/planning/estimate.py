@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...common.arrays import Array
+from ...labelling.audit.outcome import largest_step_mm
 from ...labelling.dsp.fingerprint import CAPTURES, stencil_mm
+from ...labelling.dsp.row_jumps import MANY_ANTENNAS
 from ...rig.motion import move_time_s
 from ..devices.carriage import RUN_UP_MM
 from ..rig_file import RigFile, TableEntry
@@ -19,6 +21,7 @@ HOMING_S = 12
 SWITCHES_S = 20  # of touching them, for their places and for the backlash
 GEOMETRY_S = 45  # of testing each table against the array
 CALIBRATION_S = 16  # of flying
+MORE_CAPTURES_S = 0.03  # that a small array may add to a stop on a fine grid, for the audit
 LABEL_BYTES = 1000  # a sample's row in SQLite and in its shard, and what the live audit keeps of it
 
 
@@ -50,6 +53,9 @@ def stop_times_s(
             own_s[stop] = _moves_s(table, np.diff(way_mm, axis=0)).sum()
         moves_s = np.maximum(moves_s, own_s)
     times_s = moves_s + campaign.motion.settle_s + exchange_s
+    fine = not campaign.grid.points and campaign.grid.step_mm <= largest_step_mm(rig.station.carrier_hz)
+    if fine and not plan.flown and len(rig.array.positions_mm()) < MANY_ANTENNAS:
+        times_s += min(CAPTURES - 1, MORE_CAPTURES_S // max(exchange_s, 1e-6)) * exchange_s
     if plan.flown:
         slowest = min(rig.tables, key=lambda table: table.speed_mm_s)
         limits_mm_s = (
