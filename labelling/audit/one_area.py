@@ -42,6 +42,14 @@ _STATE = np.dtype(
 )
 
 
+def steps_as_commanded(labels: Array) -> bool:
+    """Then every jump in these LABELS was meant. A tracker's labels may differ from the commands."""
+    labelled_mm, commanded_mm = (
+        np.linalg.norm(np.diff(labels[name], axis=0), axis=1) for name in ("position_mm", "commanded_mm")
+    )
+    return np.allclose(labelled_mm, commanded_mm, rtol=0.01, atol=IN_PLACE_MM)
+
+
 class AreaAudit:
     """Rows are in the order of recording, and are never removed. It can be pickled between updates."""
 
@@ -65,7 +73,7 @@ class AreaAudit:
         """
         arrived = self._take_in(samples.labels)
         placer = self._placer_of(samples, planned)
-        if not (planned or self._steps_as_commanded()):
+        if not (planned or steps_as_commanded(self.labels)):
             self._blame_misplaced(LabelJumps(self._track, self._trusted(), placer).misplaced(), JUMPED)
         state, around = self.state, self._neighbourhoods()
         if len(arrived):
@@ -123,14 +131,6 @@ class AreaAudit:
             float(np.median(seen_mm)) if len(seen_mm) else np.inf,
             int(sample_ids.max(initial=-1)),
         )
-
-    def _steps_as_commanded(self) -> bool:
-        """Then every jump in the labels was meant. A tracker's labels may differ from the commands."""
-        labelled_mm, commanded_mm = (
-            np.linalg.norm(np.diff(self.labels[name], axis=0), axis=1)
-            for name in ("position_mm", "commanded_mm")
-        )
-        return np.allclose(labelled_mm, commanded_mm, rtol=0.01, atol=IN_PLACE_MM)
 
     def _placer_of(self, samples: Dataset, planned: bool) -> Placer:
         ids, order = self.labels["sample_id"], np.argsort(samples.sample_id)

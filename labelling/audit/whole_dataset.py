@@ -15,7 +15,7 @@ from ..reading.dataset import Dataset
 from ..records import Setup
 from .blame import FOREIGN
 from .neighbours import islands
-from .one_area import AreaAudit
+from .one_area import AreaAudit, steps_as_commanded
 from .outcome import Tally, table_outcomes
 from .patches import Patch, Scan, Strips, patches
 from .position_estimates import LOPSIDED_MM, OTHER_PASSES, OWN_PASS
@@ -118,7 +118,9 @@ def audit_if_possible(dataset: Dataset, on_progress: Callable[[int], None] | Non
         order = _in_passes(dataset, patch.rows, length_mm)
         rows, own = patch.rows[order], patch.own[order]
         area = area_audit(dataset.setup, patch.table)
-        area.update(dataset.subset(rows), final=True, also=np.zeros(0))
+        samples = dataset.subset(rows)
+        planned = "plan" in dataset.setup.identity and steps_as_commanded(samples.labels)
+        area.update(samples, final=True, also=np.zeros(0), planned=planned)
         _record(result, rows[own], area.state["views"][own])
         result.sees_mm[rows[own]] = area.state["sees_mm"][own]
         for row in rows[own & np.isin(dataset.sample_id[rows], list(area.shifts_mm))].tolist():

@@ -275,12 +275,12 @@ def clusters_mm():
     return (rng.uniform(50, 1200, (24, 1, 2)) + rng.uniform(0, 12, (24, 6, 2))).reshape(-1, 2)
 
 
-def doubted(folder, places_mm, times_s, true_mm=None, **options):
+def doubted(folder, places_mm, times_s, true_mm=None, identity=(), **options):
     """The indices that a run's audit doubts, and those that a later one does."""
     radio = TwinRadio(1, **{"drift_sources": 512} | options)
     true_mm = places_mm if true_mm is None else true_mm
     csi = np.array([radio.csi([at_mm], time_s)[0] for at_mm, time_s in zip(true_mm, times_s, strict=True)])
-    with open_dataset(written(folder, csi, places_mm, times_s)) as dataset:
+    with open_dataset(written(folder, csi, places_mm, times_s, identity=dict(identity))) as dataset:
         live = np.isin(dataset.sample_id, list(LiveAudit(folder).step(final=True)))
         return set(np.flatnonzero(live).tolist()), set(np.flatnonzero(audit(dataset).suspect).tolist())
 
@@ -305,10 +305,29 @@ def test_right_points_beside_a_line_of_others_are_not_suspect(tmp_path, places_m
     assert doubted(tmp_path / "data", places_mm, times_s, **options) == (set(), set())
 
 
-def test_a_run_believes_its_own_detours_where_noise_hides_them(tmp_path):
+def test_a_campaign_s_own_detours_are_believed_where_noise_hides_them(tmp_path):
     places_mm = with_some_aside(5) + np.array([1544, 450])
-    live, _ = doubted(tmp_path / "data", places_mm, 100 + 0.3 * STEPS, array=(4, 4), snr_db=20)
-    assert not live
+    found = doubted(
+        tmp_path / "data", places_mm, 100 + 0.3 * STEPS, identity={"plan": "p"}, array=(4, 4), snr_db=20
+    )
+    assert found == (set(), set())
+
+
+@pytest.mark.parametrize("options", [{"drift_sources": 512}, {"array": (2, 2)}], ids=str)
+def test_two_lone_columns_that_grow_over_hours_have_no_suspects(tmp_path, options):
+    rows = [row for first in (0, 4, 2, 6, 1, 5, 3, 7) for row in range(first, 64, 8)]
+    places_mm = np.array(
+        [(x_mm, 5.0 * row) for row in rows for x_mm in (0, 1250)[:: -1 if row % 16 > 7 else 1]]
+    )
+    stops, radio = np.arange(len(places_mm)), TwinRadio(1, **options)
+    times_s = 3600 + 80 * ((stops + 1) // 2) + 3 * (stops // 2)
+    csi = np.array([radio.csi([at_mm], time_s)[0] for at_mm, time_s in zip(places_mm, times_s, strict=True)])
+    with new_store(tmp_path / "data", csi) as store:
+        live = LiveAudit(tmp_path / "data")
+        for part in np.split(stops, 8):
+            add(store, csi[part], places_mm[part], part, times_s[part])
+            assert not live.step(final=False)
+        assert not live.step(final=True)
 
 
 @pytest.mark.parametrize(
