@@ -1,16 +1,17 @@
 """The audit of one user's samples in one room, which can follow a dataset as it grows."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from ...common.arrays import Array
-from ..dsp.features import Band
+from ..dsp.features import Band, Features
 from ..dsp.local_fit import wavelength_mm
 from ..dsp.room_drift import RoomDrift
 from ..reading.dataset import Dataset
 from ..records import LABELS
-from .blame import ELSEWHERE, JUMPED, Blame
+from .blame import ELSEWHERE, JUMPED, SHIFTED, Blame
+from .drifting_field import DriftingField
 from .label_jumps import LabelJumps, Misplaced
 from .lone_labels import misplaced_lone
 from .neighbours import ACROSS, ALONG, REACH, Neighbourhoods, Track
@@ -22,6 +23,9 @@ CLOSE = 0.1  # wavelengths; until the end, only new neighbours this near call fo
 FEWEST_DRIFT_SAMPLES, DRIFT_SAMPLES = 48, 256
 MOST_DOUBT = 0.06  # wavelengths; a sample that is placed less surely has not been audited
 IN_PLACE_MM = 0.55
+KEEN_MM = 1.0  # an audit that sees a single label so far off needs no phases and levels
+
+Means = Callable[[Array, Features], tuple[Features, Array]]  # as `with_means`, of one table
 
 _STATE = np.dtype(
     [
@@ -36,6 +40,14 @@ _STATE = np.dtype(
         ("sees_mm", "f4"),  # after a final update, the smallest shift that would be found; inf if not audited
     ]
 )
+
+
+def steps_as_commanded(labels: Array) -> bool:
+    """Then every jump in these LABELS was meant. A tracker's labels may differ from the commands."""
+    labelled_mm, commanded_mm = (
+        np.linalg.norm(np.diff(labels[name], axis=0), axis=1) for name in ("position_mm", "commanded_mm")
+    )
+    return np.allclose(labelled_mm, commanded_mm, rtol=0.01, atol=IN_PLACE_MM)
 
 
 class AreaAudit:
@@ -61,7 +73,7 @@ class AreaAudit:
         """
         arrived = self._take_in(samples.labels)
         placer = self._placer_of(samples, planned)
-        if not (planned or self._steps_as_commanded()):
+        if not (planned or steps_as_commanded(self.labels)):
             self._blame_misplaced(LabelJumps(self._track, self._trusted(), placer).misplaced(), JUMPED)
         state, around = self.state, self._neighbourhoods()
         if len(arrived):
@@ -94,6 +106,18 @@ class AreaAudit:
             doubt_mm = np.hypot(state["views"]["sigma_mm"], state["views"]["bias_mm"]).min(1)
             state["sees_mm"] = np.where(doubt_mm < MOST_DOUBT * self._wavelength_mm, sees_mm, np.inf)
 
+    def blame_faint_runs(self, samples: Dataset, with_means: Means) -> None:
+        """After a final update of planned labels. Where the antennas' shapes see little, all else counts."""
+        trusted = self._trusted() & self.state["views"]["dense"][:, OTHER_PASSES]
+        if not trusted.any() or np.median(self.state["sees_mm"][trusted]) < KEEN_MM:
+            return
+        features = self._placer_of(samples, planned=True).features(np.arange(len(trusted)))
+        means, captures = with_means(self.labels["sample_id"], features)
+        field = DriftingField(self._track, trusted, self.labels["epoch"], means, captures, self._band)
+        points = self.labels["point"]
+        runs = field.shifted_runs(retaken=trusted & np.isin(points, points[self.state["suspect"]]))
+        self._blame([(np.arange(run.first, run.stop), SHIFTED) for run in runs])
+
     def tally(self, table: int, sample_ids: Array) -> Tally:
         """Of these samples, after a final update."""
         chosen = np.isin(self.labels["sample_id"], sample_ids)
@@ -107,14 +131,6 @@ class AreaAudit:
             float(np.median(seen_mm)) if len(seen_mm) else np.inf,
             int(sample_ids.max(initial=-1)),
         )
-
-    def _steps_as_commanded(self) -> bool:
-        """Then every jump in the labels was meant. A tracker's labels may differ from the commands."""
-        labelled_mm, commanded_mm = (
-            np.linalg.norm(np.diff(self.labels[name], axis=0), axis=1)
-            for name in ("position_mm", "commanded_mm")
-        )
-        return np.allclose(labelled_mm, commanded_mm, rtol=0.01, atol=IN_PLACE_MM)
 
     def _placer_of(self, samples: Dataset, planned: bool) -> Placer:
         ids, order = self.labels["sample_id"], np.argsort(samples.sample_id)

@@ -39,7 +39,7 @@ ROOMS = {
     "traced": {"room": "traced"},
 }
 AREAS_MM = {("step", 5): (70, 45), ("step", 50): (400, 400), ("fly", 5): (250, 20), ("fly", 50): (400, 400)}
-STRIP_MM = 1250
+STRIPS_MM = {5: (1250, 10), 50: (1250, 50)}  # by step
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Cell:
     room: str
     mode: str
     trouble: str
-    strip: bool = False  # two rows as long as the paper's, in place of a small area
+    strip: bool = False  # a few rows as long as the paper's, in place of a small area
 
     def __str__(self):
         rig = f"{self.antennas}ant-{self.step_mm}mm-{self.phase}-{self.room}"
@@ -105,7 +105,7 @@ class Cell:
 
     @property
     def area_mm(self):
-        return (STRIP_MM, self.step_mm) if self.strip else AREAS_MM[self.mode, self.step_mm]
+        return STRIPS_MM[self.step_mm] if self.strip else AREAS_MM[self.mode, self.step_mm]
 
 
 def all_cells(rooms=("still", "drift32", "drift512", "anechoic")):
@@ -248,20 +248,29 @@ def beyond_evidence(cell):
     blind = cell.step_mm == 50 or (weak and cell.phase == "random")
     if cell.trouble in ("pulled-aside", "cancelling-slips") and blind:
         return "passing errors"
-    if cell.trouble in GEOMETRY and cell.phase == "random" and not _bearings_show(cell):
+    if (
+        cell.trouble in GEOMETRY
+        and cell.phase == "random"
+        and not (_bearings_show(cell) or _fading_shows(cell))
+    ):
         return "geometry"
     return None
 
 
+def _fading_shows(cell):
+    """Echoes fade too fast on a doubled axis. One antenna's gain is unknown, so it needs a long line."""
+    return cell.trouble == "doubled" and cell.room != "anechoic" and (cell.antennas > 1 or cell.step_mm == 50)
+
+
 def _bearings_show(cell):
-    """With a random phase, only the user's direction from the array tells of geometry."""
+    """With a random phase, only the user's direction from the array tells which way it moves."""
     if cell.antennas == 1:
         return False
-    if cell.antennas == 4:  # across 70 mm, echoes and jitter bend a bearing more than most moves change it
-        plain = cell.trouble == "doubled" or (cell.room == "anechoic" and cell.trouble != "halved")
-        return cell.step_mm == 50 and plain
-    # On a small area, a halved table gives the bearings of a right one whose origin is 0.6 m off.
-    return not (cell.trouble == "halved" and cell.step_mm == 5)
+    # Across 70 mm, echoes bend a bearing more than most moves change it. Even without them, a halved or
+    # doubled table gives the bearings of a right one whose origin is half a metre off.
+    if cell.antennas == 4:
+        return cell.step_mm == 50 and cell.room == "anechoic" and cell.trouble in ("mirrored", "exchanged")
+    return not (cell.trouble == "halved" and cell.step_mm == 5)  # on a small area, so does a large array
 
 
 def cannot_fly(cell, seen):
