@@ -103,6 +103,11 @@ class Setup:
     def antennas_known(self) -> bool:
         return NOMINAL_ANTENNAS not in self.scene.get("assumed", ())
 
+    @property
+    def is_walk_through(self) -> bool:
+        """A session whose users stand still."""
+        return self.kind == "nomadic" and "labelled_by" not in self.scene
+
     def radio(self, table: int = 0) -> RadioTraits:
         groups = self.clock_groups or (tuple(range(len(self.antenna_positions_mm))),)
         return RadioTraits(self.frequencies_hz[table], groups, self.has_phase)

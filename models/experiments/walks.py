@@ -101,6 +101,8 @@ def analyse_walks(
     """`paths` gives those of a session that does not hold its own, by the scenarios' names."""
     if data.setup.kind != "nomadic":
         raise InputError(f"{data.path}: not a session; `csirig evaluate` scores a model on a campaign")
+    if not data.setup.is_walk_through:
+        raise InputError(f"{data.path}: its users were carried; `csirig evaluate` scores a model on it")
     scenarios = _with_paths(data, paths)
     still = _reference(data, scenarios, reference)
     order = [still, *(index for index in np.unique(data.scenario).tolist() if index != still)]

@@ -76,7 +76,7 @@ def _blank_traces(part: Part) -> dict[int, Trace]:
 
 def write_blockage(folder: Path, parts: list[Part]) -> dict[str, str]:
     """Gives the picture of each session, by its name. Without a session it writes nothing."""
-    sessions = [(part, _blank_traces(part)) for part in parts if part.setup.kind == "nomadic"]
+    sessions = [(part, _blank_traces(part)) for part in parts if part.setup.is_walk_through]
     if sessions:
         write_csv(
             folder / BLOCKAGE, COLUMNS, (row for part, traces in sessions for row in _rows(part, traces))
