@@ -68,9 +68,9 @@ class Remaining(Provisional):
         return recent
 
     def reject_these(self, table: int, entries: list[Unconfirmed], reason: str, *, retake: bool) -> None:
+        super().reject_these(table, entries, reason, retake=retake)
         ids = {entry.sample_id for entry in entries}
-        self._store.reject(sorted(ids), reason)
-        self.unconfirmed[table] = [entry for entry in self.unconfirmed[table] if entry.sample_id not in ids]
+        self._recent[table] = [entry for entry in self._recent[table] if entry.sample_id not in ids]
         self.reopen(table, [entry.point for entry in entries], retake=retake)
 
     def reopen(self, table: int, points: list[int], *, retake: bool = True) -> None:

@@ -57,7 +57,7 @@ class LiveTracker:
             self.poll()
 
     def poll(self) -> None:
-        arrived = self._driver.read()
+        arrived = self._driver.read() if self._connected else []
         self._others |= {report.body for report in arrived if len(self._others) < MOST_NAMED} - {
             *self._reports
         }

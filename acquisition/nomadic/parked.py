@@ -66,8 +66,8 @@ class Parked:
             self._walker[0].forget(clock.monotonic_ns() - 10**9)
 
     def keep_up(self) -> None:
-        if self._walker and self._walked:
-            self._walker[0].poll()
+        if tracker := self._run.hardware.tracker:
+            tracker.poll()
 
     def flushes(self, slot: int) -> int:
         return MOST_FLUSHES

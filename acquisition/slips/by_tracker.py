@@ -5,6 +5,7 @@ tracker's frame need not be known, nor where on the carriage the markers are.
 """
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,12 +18,13 @@ from ..devices.live_tracker import NO_LEVER
 from ..engine.events import Event
 from ..engine.run import Run
 from ..planning.plan import Plan
-from .provisional import Provisional
+from .provisional import Provisional, Unconfirmed
 from .references import SIGMAS_TO_SHOW
 
 SHORTEST_SIDE_MM, MARGIN_MM = 50, 5
 LEAST_SIGMA_MM = 0.03
 FEWEST_PLACES = 7
+MOST_TRIES = 4
 # A sample's rest is looked for at these times after it, as the tracker's latency is not known.
 AFTER_S = np.arange(-0.06, 0.3, 0.01)
 POOLED = 4  # of those times
@@ -48,6 +50,7 @@ class TrackerGauge:
         self._bodies = {table: body for table in run.fleet.active if (body := run.rig.tables[table].body)}
         self._mappings: dict[int, _Mapping] = {}
         self._screened_id = -1
+        self._tries = Counter[tuple[int, int]]()  # by table and point
         if self._tracker and self._bodies:
             self._tracker.follow(list(self._bodies.values()), run.watch.sleep)
             with run.watch.phase("matching the tracker"):
@@ -82,17 +85,21 @@ class TrackerGauge:
             labels = run.store.labels(sample_ids=new)
             off_mm = self._off_mm(table, track, labels, run.instrument.utc_ns(now_ns))
             if (off := off_mm > run.checks.limit_mm + 2 * mapping.sigma_mm).any():
-                rejected, all_stand = set(labels["sample_id"][off].tolist()), False
-                run.store.reject(sorted(rejected), SEEN_ELSEWHERE)
-                entries[:] = [entry for entry in entries if entry.sample_id not in rejected]
-                run.watch.status.retaken += len(rejected)
-                message = (
-                    f"the tracker saw it up to {off_mm[off].max():.2g} mm off at {len(rejected)} samples"
-                )
+                ids, all_stand = set(labels["sample_id"][off].tolist()), False
+                self._reject(samples, table, [entry for entry in entries if entry.sample_id in ids])
+                message = f"the tracker saw it up to {off_mm[off].max():.2g} mm off at {len(ids)} samples"
                 run.log(Event.RETAKE, f"table {run.name_of(table)}: {message}", table)
         self._screened_id = samples.newest_id()
         self._tracker.forget(now_ns)
         return all_stand
+
+    def _reject(self, samples: Provisional, table: int, entries: list[Unconfirmed]) -> None:
+        """A point at which something always pulls the carriage aside is left empty in the end."""
+        self._tries.update({(table, entry.point) for entry in entries})
+        self._run.watch.status.retaken += len(entries)
+        for retake in True, False:
+            own = [entry for entry in entries if retake == (self._tries[table, entry.point] < MOST_TRIES)]
+            samples.reject_these(table, own, SEEN_ELSEWHERE, retake=retake)
 
     def _off_mm(self, table: int, track: Track, labels: Array, zero_utc_ns: int) -> Array:
         """How near to each label the carriage rested. NaN if it was not seen at rest, or was flown."""

@@ -50,3 +50,9 @@ class Provisional:
             self._store.reject([entry.sample_id for entry in rejected], reason)
             self.unconfirmed[table] = entries[: -len(rejected)]
         return rejected
+
+    def reject_these(self, table: int, entries: list[Unconfirmed], reason: str, *, retake: bool) -> None:
+        """Without `retake`, a campaign leaves their points empty."""
+        ids = {entry.sample_id for entry in entries}
+        self._store.reject(sorted(ids), reason)
+        self.unconfirmed[table] = [entry for entry in self.unconfirmed[table] if entry.sample_id not in ids]

@@ -47,7 +47,7 @@ def judge_bursts(
     if (limit := min(usual / 2, usual - RUN_SPREADS * spread / np.sqrt(RUN))) < LEAST_CONTRAST:
         return doubted, np.zeros(len(starts), bool)  # as with one antenna, whose fades are as great a change
     filters: Any = ndimage
-    in_a_run = filters.uniform_filter1d(contrast, RUN) < limit
+    in_a_run = filters.uniform_filter1d(contrast, RUN, mode="constant", cval=usual) < limit
     doubted[tells] |= _widened(in_a_run, RUN - 2) | _widened(_far_below(contrast), 1)
     # One that cannot tell is as doubtful as those around it.
     return doubted | (np.interp(np.arange(len(starts)), np.flatnonzero(tells), doubted[tells]) > 0), tells

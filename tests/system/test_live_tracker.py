@@ -53,14 +53,14 @@ def injecting(lab, faults):
 
 
 def test_a_walk_has_true_labels_through_every_fault_of_the_tracker_and_a_queue_of_the_station(tmp_path):
-    kinds = ("lost", "frozen", "zeros", "misplaced", "flipped", "backlog", "disconnect", "clock_step")
+    kinds = ("misplaced", "flipped", "backlog", "lost", "frozen", "zeros", "disconnect", "clock_step")
     faults = {4 + 4 * n: {"kind": f"tracker_{kind}"} for n, kind in enumerate(kinds)}
     faults[36] = {"kind": "stale_frames", "fresh_stamps": True, "duration_s": 1}
     with tracked_lab(cheap_rig(truth={"latency_s": 0.035})) as (rig, lab), injecting(lab, faults):
         assert run_session(carried_session(42), rig, tmp_path / "walk").state == "complete"
         labels, errors_mm = label_errors_mm(tmp_path / "walk", lab.truth())
     assert errors_mm.max() < 3 and (errors_mm <= labels["uncertainty_mm"]).all()
-    assert np.median(labels["uncertainty_mm"]) < 5 and 155 < len(labels) < 185, labels["point"].tolist()
+    assert np.median(labels["uncertainty_mm"]) < 5 and 155 < len(labels) < 185
     assert np.median(labels["speed_mm_s"]) == pytest.approx(1000, rel=0.1)
     assert len(set(rejected_reasons(tmp_path / "walk"))) == 4 and not verify(tmp_path / "walk")
     judgement = judge(tmp_path / "walk")
