@@ -3,6 +3,7 @@
 The twin's VRPN server has 20 ms of latency that csirig is not told of, and drops out every 20 s.
 """
 
+import argparse
 import itertools
 
 import harness
@@ -21,9 +22,12 @@ DROPOUT_S, STARTS_S = 1.5, np.arange(20, 500, 20)
 
 
 def main():
-    with harness.benchmark(__doc__) as arguments:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--interval-s", type=float, default=0.2, help="a busy computer needs more")
+    with harness.benchmark(__doc__, parser) as arguments:
         work, session = arguments.work, load_session("carried-walk")
-        session = session.model_copy(update={"duration_s": 30} if arguments.quick else {})
+        changes = {"interval_s": arguments.interval_s, "duration_s": 30 if arguments.quick else 300}
+        session = session.model_copy(update=changes)
         faults = [
             {"kind": kind, "at_s": at_s, "duration_s": DROPOUT_S}
             for kind, at_s in zip(itertools.cycle(DROPOUTS), STARTS_S.tolist(), strict=False)

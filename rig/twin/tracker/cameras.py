@@ -4,6 +4,7 @@ import math
 import struct
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ DROPOUTS = ("tracker_lost", "tracker_frozen", "tracker_zeros")
 DISTORTION_RAD_MM = np.array([(1.1, 0.7, -0.5), (-0.6, 1.2, 0.8), (0.9, -0.8, 0.4)]) / 1000
 
 
+@cache
 def room_axes(truth: TrackerTruth) -> Array:
     """Rows: where one mm along each of the tracker's axes leads in the room."""
     axes = np.array(UPRIGHT[truth.up or "z"], float)
@@ -52,7 +54,9 @@ class Cameras:
     def __init__(self, truth: TrackerTruth, bodies: Sequence[Body], sight: Sight, seed: int) -> None:
         self._truth, self._bodies, self._sight = truth, bodies, sight
         self._rng = np.random.default_rng([seed, 7])
-        self._to_tracker = Rotation.from_matrix(room_axes(truth))
+        # A heading's quaternion is a blend of these: a half turn, and none. SciPy is slow for single frames.
+        level = Rotation.from_quat([(0, 0, 1, 0), (0, 0, 0, 1)])
+        self._level_turns: Array = (Rotation.from_matrix(room_axes(truth)) * level).as_quat()
         self._began_s, self._frames = clock.monotonic(), 0
         self._time_of_day_s = clock.utc_s() + truth.clock_offset_s
         self._faults: list[tuple[str, Any, float, float]] = []
@@ -106,11 +110,13 @@ class Cameras:
     def _poses(self, body: Body, times_s: Array) -> Array:
         """(times, 7): the markers' origin in metres, and a quaternion."""
         truth, (antenna_mm, heading) = self._truth, self._sight(body, times_s)
-        facing = Rotation.from_rotvec(np.outer(heading, (0, 0, 1)))
-        markers_mm = seen_mm(truth, antenna_mm - facing.apply(body.lever_mm))
+        arm = complex(*body.lever_mm[:2]) * np.exp(1j * heading)
+        arm_mm = np.column_stack([arm.real, arm.imag, np.full(len(arm), body.lever_mm[2])])
+        markers_mm = seen_mm(truth, antenna_mm - arm_mm)
         markers_mm += self._rng.normal(0, truth.noise_mm, markers_mm.shape)
-        shaken = Rotation.from_rotvec(self._rng.normal(0, truth.noise_deg, markers_mm.shape), degrees=True)
-        return np.hstack([markers_mm / 1000, (self._to_tracker * facing * shaken).as_quat()])
+        turn = np.column_stack([np.sin(heading / 2), np.cos(heading / 2)]) @ self._level_turns
+        turn += self._rng.normal(0, math.radians(truth.noise_deg) / 2, turn.shape)
+        return np.hstack([markers_mm / 1000, turn / np.linalg.norm(turn, axis=1, keepdims=True)])
 
     def _send(self, time_s: float, poses: Array) -> None:
         truth, rng, faults = self._truth, self._rng, self._in_force(time_s)
@@ -140,6 +146,7 @@ class Cameras:
         if "tracker_misplaced" in faults:
             pose[:3] += np.divide(faults["tracker_misplaced"][0].by_mm, 1000)
         if "tracker_flipped" in faults:  # markers that look alike from two sides
-            pose[3:] = (Rotation.from_quat(pose[3:]) * Rotation.from_rotvec((np.pi, 0, 0))).as_quat()
-        self._last[body] = pose * np.repeat([1, self._rng.choice([1, -1])], [3, 4])  # q and -q are one turn
-        return self._last[body]
+            pose[3:] = pose[[6, 5, 4, 3]] * (1, 1, -1, -1)  # half a turn about its own x
+        pose[3:] *= 1 if self._rng.random() < 0.5 else -1  # q and -q are one turn
+        self._last[body] = pose
+        return pose
