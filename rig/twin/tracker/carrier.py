@@ -78,7 +78,7 @@ class Carrier:
         corners = np.append(complex(*start[:2]), laps)
         reached_mm = np.append(0, np.abs(np.diff(corners)).cumsum())
         along_mm = self._truth.speed_mm_s * (TIMES_S.clip(CHANGE_S, SPAN_S - 2 * CHANGE_S) - CHANGE_S)
-        place = _smoothed(np.interp(along_mm, reached_mm, corners), 0.25)
+        place = _smoothed(np.interp(along_mm, reached_mm, corners), 0.15)
         bearings = np.unwrap(np.append(start[3], np.angle(np.diff(corners))))
         heading = _smoothed(bearings[np.searchsorted(reached_mm, along_mm).clip(max=len(laps))], 0.4)
         pace = (np.abs(np.gradient(place, STEP_S)) / 1000).clip(max=1)
