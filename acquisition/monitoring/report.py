@@ -52,7 +52,7 @@ def report_html(folder: Path) -> str:
 
 
 def _take_view(take: Take) -> dict[str, Any]:
-    summary, gaps = take.summary(), np.concatenate([[], *take.gaps.values()])
+    summary, gaps = take.summary(), np.concatenate([np.empty(0), *take.gaps.values()])
     return summary | {"text": describe_take(summary), "ticks": ticks((gaps + 0.5) / take.record.slots)}
 
 

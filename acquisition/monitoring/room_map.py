@@ -62,9 +62,10 @@ class _Cells:
             self.axes = edges_mm / np.linalg.norm(edges_mm, axis=1, keepdims=True)
         low_mm, high_mm = box_mm if len(box_mm) else np.zeros((2, 2))
         self.extent_mm: Array = high_mm - low_mm
-        step_mm = step_mm or max(self.extent_mm.max(), SPOT_MM) / CELLS
-        self.size_mm = step_mm * max(1, math.ceil(self.extent_mm.max() / CELLS / step_mm - 1e-6))
-        self._low_mm = low_mm - step_mm / 2
+        side_mm = float(self.extent_mm.max())
+        step_mm = step_mm or max(side_mm, SPOT_MM) / CELLS
+        self.size_mm: float = step_mm * max(1, math.ceil(side_mm / CELLS / step_mm - 1e-6))
+        self._low_mm: Array = low_mm - step_mm / 2
         filled_mm = ((high_mm - self._low_mm) // self.size_mm + 1) * self.size_mm
         corners_mm = self._low_mm + filled_mm * [(0, 0), (1, 0), (1, 1), (0, 1)]
         self.corners_mm = self.in_room(corners_mm) if len(box_mm) else np.empty((0, 2))
@@ -211,8 +212,8 @@ def _box(points_mm: Array) -> Array:
 
 def _pitch_mm(points_mm: Array) -> float | None:
     """Of points on a square grid that nobody has declared, as in an import. None if they are not."""
-    gaps_mm = np.concatenate([np.diff(np.unique(each.round(2))) for each in points_mm.T])
-    return float(gaps_mm.mean()) if len(gaps_mm) > 2 and np.ptp(gaps_mm) < 0.02 else None
+    gaps_mm: Array = np.concatenate([np.diff(np.unique(each.round(2))) for each in points_mm.T])
+    return float(gaps_mm.mean()) if len(gaps_mm) > 2 and gaps_mm.max() - gaps_mm.min() < 0.02 else None
 
 
 def _cells_around(blocks: Iterable[Array], setup: Setup) -> list[_Cells]:
