@@ -59,6 +59,8 @@ def test_a_walk_has_true_labels_through_every_fault_of_the_tracker_and_a_queue_o
     with tracked_lab(cheap_rig(truth={"latency_s": 0.035})) as (rig, lab), injecting(lab, faults):
         assert run_session(carried_session(42), rig, tmp_path / "walk").state == "complete"
         labels, errors_mm = label_errors_mm(tmp_path / "walk", lab.truth())
+        moments_s = true_records(labels, lab.truth())["monotonic_ns"] / 1e9
+        headings = lab._lab.bodies.carriers[0].states(moments_s)[:, 3]
     assert errors_mm.max() < 3 and (errors_mm <= labels["uncertainty_mm"]).all()
     assert np.median(labels["uncertainty_mm"]) < 5 and 155 < len(labels) < 185
     assert np.median(labels["speed_mm_s"]) == pytest.approx(1000, rel=0.1)
@@ -68,10 +70,8 @@ def test_a_walk_has_true_labels_through_every_fault_of_the_tracker_and_a_queue_o
     assert judgement.inputs.tracker["offset_s"] == pytest.approx(-0.035, abs=0.002)
     passed = {claim for claim, check in judgement.claims.items() if check.result == Result.PASSED}
     assert passed == {Claim.FRESH, Claim.POSITION}
-    # The twin's people face the way that they walk.
-    ahead = Rotation.from_quat(labels["orientation"][:-1]).apply((1, 0, 0))
-    steps_mm = np.diff(labels["position_mm"], axis=0)
-    assert np.median(np.vecdot(ahead, steps_mm) / np.linalg.norm(steps_mm, axis=1)) > 0.95
+    true = Rotation.from_rotvec(np.outer(headings, (0, 0, 1)))
+    assert np.degrees((Rotation.from_quat(labels["orientation"]) * true.inv()).magnitude()).max() < 1
 
 
 def test_a_take_during_which_the_latency_changes_is_taken_again(tmp_path):
