@@ -54,7 +54,7 @@ class DelayDomain:
         self._offsets_hz: Array = tones_hz - (tones_hz[0] + tones_hz[-1]) / 2
         self._step_hz = float(np.ptp(tones_hz) / (count - 1))
         self.tap_ns = 1e9 / (count * self._step_hz)
-        even_hz: Array = np.linspace(self._offsets_hz[0], self._offsets_hz[-1], count)
+        even_hz = (np.arange(count) - (count - 1) / 2) * self._step_hz
         window = _hann(even_hz, self._step_hz)
         self._window = (window / window.sum()).astype(np.float32)
         self.noise_share = float((self._window**2).sum())  # of one tone's noise, at each delay
