@@ -82,7 +82,9 @@ def _for_better_data(judgement: "Judgement") -> Iterator[Step]:
     geometry = judgement.inputs.claims[Claim.GEOMETRY].values()
     if recorded_here and any(found["result"] == Result.CANNOT_TELL for found in geometry):
         survey = _on_rig(judgement, "survey survey.csv")
-        yield Step(f"To check the geometry, measure where the tables stand: {survey}")
+        is_carried = judgement.inputs.tracker is not None
+        how = "fit the tracker's frame to the room" if is_carried else "measure where the tables stand"
+        yield Step(f"To check the geometry, {how}: {survey}")
 
 
 def _how_to_finish(judgement: "Judgement") -> str:

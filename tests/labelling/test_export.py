@@ -172,8 +172,7 @@ def test_the_card_says_what_was_left_out_and_why(tmp_path):
     for line in (
         "| 2 | rejected: slipped by 0.7 mm",
         "| 1 | rejected: slipped by 1.5 mm",
-        "| 2 | recorded, but not",
-        "| 9 | planned, but",
+        "| 11 | missing: planned, and not recorded; 2 of them are stored, but unconfirmed",
     ):
         assert line in card(out)
     assert done.samples == 9 and "incomplete: 11 samples missing" in done.notes[0]
