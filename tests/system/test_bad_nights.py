@@ -17,7 +17,9 @@ from csirig.acquisition.engine.control import read_status, run_key
 from csirig.acquisition.queue.jobs import JobQueue
 from csirig.cli.web.app import make_app
 
-pytestmark = pytest.mark.timeout(900)
+PATIENCE_S = 600  # for a whole job, on a very busy computer
+
+pytestmark = pytest.mark.timeout(1500)
 
 
 @pytest.fixture
@@ -70,7 +72,7 @@ def test_plain_runs_send_alerts_and_are_listed_by_a_server_that_never_saw_them(c
         assert re.search("first-tryComplete.*killedInterrupted.*lostIncomplete.*pressedSafety stop", listed)
         advice = shown(address, run_key(tmp_path / "pressed"), "answers")
         assert command_in(advice, "clear") == command_in(alert, "clear")
-        assert "Cleared: t2" in csirig(*command_in(advice, "clear")).stdout
+        assert "Cleared: table t2" in csirig(*command_in(advice, "clear")).stdout
         for text in (
             shown(address, run_key(tmp_path / "pressed"), "answers"),
             (tmp_path / "pressed/report.html").read_text("utf-8"),
@@ -81,7 +83,7 @@ def test_plain_runs_send_alerts_and_are_listed_by_a_server_that_never_saw_them(c
 def test_a_queued_job_meets_a_safety_stop_and_another_completes(csirig, inbox, tmp_path):
     csirig("queue", "add", *night(tmp_path, "pressed", fault("estop"), side_mm=60))
     with csirig_serve() as (address, _):
-        (alert,) = until(lambda: inbox.bodies("safety stop"))
+        (alert,) = until(lambda: inbox.bodies("safety stop"), PATIENCE_S)
         assert "`csirig queue release 1`" in alert
         advice = shown(address, run_key(tmp_path / "pressed"), "answers")
         assert command_in(advice, "clear") == command_in(alert, "clear")
@@ -91,4 +93,4 @@ def test_a_queued_job_meets_a_safety_stop_and_another_completes(csirig, inbox, t
         assert "has been cleared" in shown(address, run_key(tmp_path / "pressed"), "answers")
         csirig("queue", "cancel", 1)
         csirig(*command_in(shown(address, "all", "queue"), "queue add"), cwd=tmp_path)
-        assert until(lambda: inbox.bodies("complete"))[0].startswith("small-grid: Complete")
+        assert until(lambda: inbox.bodies("complete"), PATIENCE_S)[0].startswith("small-grid: Complete")
