@@ -46,7 +46,7 @@ SLOPE_SIGMAS = 10  # by which a slope must stand out of what noise would give
 POWERS = np.array([(1, 0), (0, 1), (0, 0), (2, 0), (1, 1), (0, 2), (3, 0), (2, 1), (1, 2), (0, 3)])
 STRETCH, USUAL_EXCESS = 61, 1.4  # samples, and how far their median score strays by chance
 HARMLESS_MM = 0.25  # what homing and backlash may give
-SIGMAS_TO_DOUBT, SIGMAS, SIGMAS_AGAIN = 3.2, 5.2, 9  # by which a shift exceeds that
+SIGMAS_TO_DOUBT, SIGMAS, SIGMAS_AGAIN = 2.8, 5.2, 9  # by which a shift exceeds that
 
 
 @dataclass(frozen=True)
@@ -110,10 +110,11 @@ class DriftingField:
         scan, nearest = self._scan(self._trusted)
         # In a small area, a shifted run teaches that the room drifts, and so hides itself.
         if self._trusted.sum() < SMALL_AREA and (doubted := self._clear_runs(scan, nearest, SIGMAS_TO_DOUBT)):
-            teaching = self._trusted.copy()
-            teaching[doubted[0].first : doubted[0].stop] = False
-            if teaching.sum() > self._trusted.sum() / 2:
-                scan, nearest = self._scan(teaching)
+            rows = doubted[0].first + np.flatnonzero(self._trusted[doubted[0].first : doubted[0].stop])
+            most, teaching = max(self._trusted.sum() // 4, 1), self._trusted.copy()  # at each end of the run
+            teaching[rows[:most]] = teaching[rows[-most:]] = False
+            if (again := self._scan(teaching))[0]:
+                scan, nearest = again
         if retaken.any() and (plain := self._clear_runs(scan, nearest, SIGMAS_AGAIN)):
             return plain
         if scan:
