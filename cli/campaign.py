@@ -86,6 +86,11 @@ def plan(
     forecasts = forecast_checks(rig_file, campaign_file.checks.slip_mm)
     tables_by_text = {each.text: [f.table for f in forecasts if f.text == each.text] for each in forecasts}
     slips = "".join(f"Slips    {', '.join(names)}: {text}\n" for text, names in tables_by_text.items())
+    if cost.excursions_s:
+        slips += (
+            "Fresh    this small array may not see single steps. The tables then move aside to show that "
+            f"each frame is new, which adds up to about {cost.excursions_s / 3600:.2f} hours\n"
+        )
     geometry = forecast_geometry(rig_file)
     axes = "".join(f"Geometry {line}\n" for line in geometry)
     audit = "will compare each sample with its neighbours"

@@ -7,6 +7,7 @@ import numpy as np
 from ...common.arrays import Array
 from ...labelling.audit.outcome import largest_step_mm
 from ...labelling.dsp.fingerprint import CAPTURES, stencil_mm
+from ...labelling.dsp.local_fit import wavelength_mm
 from ...labelling.dsp.row_jumps import MANY_ANTENNAS
 from ...rig.motion import move_time_s
 from ..devices.carriage import RUN_UP_MM
@@ -22,6 +23,7 @@ SWITCHES_S = 20  # of touching them, for their places and for the backlash
 GEOMETRY_S = 45  # of testing each table against the array
 CALIBRATION_S = 16  # of flying
 MORE_CAPTURES_S = 0.03  # that a small array may add to a stop on a fine grid, for the audit
+EXCURSION_CAPTURES = 8  # at its two ends, and the sample's again
 LABEL_BYTES = 1000  # a sample's row in SQLite and in its shard, and what the live audit keeps of it
 
 
@@ -32,6 +34,7 @@ class Estimate:
     duration_s: float
     checks_s: float  # the part of it spent on homing, the baseline and reference points
     disk_bytes: int  # with float32 CSI; int16 needs half
+    excursions_s: float  # more, at worst, if the radio turns out not to see single steps
 
 
 def sample_bytes(antennas: int, subcarriers: int, value_bytes: int = 4) -> int:
@@ -82,7 +85,8 @@ def estimate(
     checks_s = _checks_s(rig, plan, campaign.motion.settle_s, exchange_s) + plan.flown * CALIBRATION_S
     duration_s = float(stop_times_s(campaign, rig, plan, exchange_s, capture_s).sum()) + checks_s
     disk_bytes = samples * sample_bytes(len(rig.array.positions_mm()), subcarriers)
-    return Estimate(len(plan), samples, duration_s, checks_s, disk_bytes)
+    excursions_s = len(plan) * _excursion_s(campaign, rig, plan, exchange_s)
+    return Estimate(len(plan), samples, duration_s, checks_s, disk_bytes, excursions_s)
 
 
 def other_mode_s(
@@ -94,6 +98,16 @@ def other_mode_s(
     motion = campaign.motion.model_copy(update={"mode": "step" if campaign.motion.mode == "fly" else "fly"})
     other = campaign.model_copy(update={"motion": motion})
     return estimate(other, rig, make_plan(other, rig), USUAL_SUBCARRIERS, exchange_s, capture_s).duration_s
+
+
+def _excursion_s(campaign: CampaignFile, rig: RigFile, plan: Plan, exchange_s: float) -> float:
+    """Of a move aside and back, which a small array may need at each stop of a fine grid; else 0."""
+    aside_mm = wavelength_mm(rig.station.carrier_hz) / 8
+    fine = not campaign.grid.points and campaign.grid.step_mm <= aside_mm
+    if plan.flown or not fine or len(rig.array.positions_mm()) >= MANY_ANTENNAS:
+        return 0
+    move_s = max(float(_straight_s(table, aside_mm)) for table in rig.tables)
+    return 2 * (move_s + campaign.motion.settle_s) + EXCURSION_CAPTURES * exchange_s
 
 
 def _straight_s(table: TableEntry, distance_mm: Array | float) -> Array:

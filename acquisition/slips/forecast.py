@@ -61,7 +61,7 @@ def _forecast(table: TableEntry, slip_mm: float, csi_mm: float, touches: bool | 
     if touches:
         text = f"{slips} will be ruled out, by the CSI or else by the limit switches"
         if csi_mm > slip_mm:
-            text += ". A small array needs more checks, so a run can take longer than planned"
+            text += ". A small array needs the switches, and the trips to them add a few percent"
         return Forecast(table.name, Result.PASSED, text)
     outlook = "which should do" if csi_mm <= slip_mm else "which is too coarse"
     by_csi = f"With this array and a room with echoes it shows about {csi_mm:.1g} mm, {outlook}"

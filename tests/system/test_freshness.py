@@ -9,6 +9,9 @@ from simulated_runs import assert_right, messages, quick_lab, settled_campaign
 
 from csirig.acquisition.campaign.loop import run_campaign
 from csirig.acquisition.devices.interlock import Interlock
+from csirig.acquisition.planning.campaign_file import CampaignFile
+from csirig.acquisition.planning.estimate import estimate
+from csirig.acquisition.planning.plan import make_plan
 from csirig.common.errors import InputError
 from csirig.labelling import open_dataset
 from csirig.labelling.curation.judgement import judge
@@ -140,3 +143,17 @@ def test_no_kind_of_radio_raises_a_false_alarm(out, radio):
         assert_right(out, lab.truth())
     assert not rejected_reasons(out)
     assert not {"disturbance", "station-fault", "slip"} & set(event_kinds(out))
+
+
+def test_the_plan_foresees_the_time_of_a_radio_that_sees_no_step(out):
+    rows = {"area_mm": [[0, 0], [100, 5]], "order": "serpentine"}
+    campaign = CampaignFile(name="c", grid=rows, validation={"model": "none"})
+    with quick_lab(small_rig(2, 4, room="anechoic")) as (rig, _):
+        assert run_campaign(campaign, rig, out).state == "complete"
+    with open_dataset(out) as data:
+        stop_s = np.median(np.diff(np.unique(data.labels["time_ns"]))) / 1e9
+    plan = make_plan(campaign, rig)
+    cost = estimate(campaign, rig, plan)
+    usual_s, excursion_s = (cost.duration_s - cost.checks_s) / cost.stops, cost.excursions_s / cost.stops
+    assert excursion_s / 2 < stop_s - usual_s < excursion_s
+    assert not estimate(campaign, small_rig(2), plan).excursions_s
