@@ -7,6 +7,7 @@ independent from sample to sample, and a shifted run shows in it at both ends an
 How much of each kind of value is field, drift and noise is learned from the dataset.
 """
 
+# pyright: reportUnknownVariableType=false, reportUnknownArgumentType=false
 import itertools
 import math
 from collections.abc import Iterable
