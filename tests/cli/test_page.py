@@ -129,7 +129,7 @@ def test_a_long_list_fills_over_several_requests_and_follows_changes(tmp_path, m
     assert [unread(), unread()] == [1, 0]
     with Store.open_existing(runs[0].folder) as store:
         store.reject([1], "a cable")
-    assert "Incomplete: 39 of 40" in page.get("/api/panels?run=all").json()["panels"]["list"]
+    assert "39 of 40 samples" in page.get("/api/panels?run=all").json()["panels"]["list"]
 
 
 @pytest.mark.parametrize(
