@@ -244,17 +244,16 @@ def beyond_evidence(cell):
     # An error that comes and goes between two position checks shows only against neighbouring samples.
     # With a random phase, and even were the field known exactly, one sample of these faults lies 3 to 7 sigma
     # off for one antenna among echoes, and under 1 sigma for one or four antennas without echoes.
-    weak = cell.antennas == 1 or (cell.antennas == 4 and cell.room == "anechoic")
+    # Among echoes a pulled point still shows, since the table can go back and look again.
+    if cell.room == "anechoic":
+        weak = cell.antennas < 64
+    else:
+        weak = cell.antennas == 1 and cell.trouble == "cancelling-slips"
     blind = cell.step_mm == 50 or (weak and cell.phase == "random")
     if cell.trouble in ("pulled-aside", "cancelling-slips") and blind:
         return "passing errors"
-    if (
-        cell.trouble in GEOMETRY
-        and cell.phase == "random"
-        and not (_bearings_show(cell) or _fading_shows(cell))
-    ):
-        return "geometry"
-    return None
+    shows = cell.phase == "locked" or _bearings_show(cell) or _fading_shows(cell)
+    return "geometry" if cell.trouble in GEOMETRY and not shows else None
 
 
 def _fading_shows(cell):
@@ -270,7 +269,8 @@ def _bearings_show(cell):
     # doubled table gives the bearings of a right one whose origin is half a metre off.
     if cell.antennas == 4:
         return cell.step_mm == 50 and cell.room == "anechoic" and cell.trouble in ("mirrored", "exchanged")
-    return not (cell.trouble == "halved" and cell.step_mm == 5)  # on a small area, so does a large array
+    # On a small area among echoes, a halved table does so even before a large array.
+    return not (cell.trouble == "halved" and cell.step_mm == 5 and cell.room != "anechoic")
 
 
 def cannot_fly(cell, seen):
