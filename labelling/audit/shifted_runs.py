@@ -21,6 +21,7 @@ SIGMAS = 4.0  # by which a shift must exceed what is harmless
 DOUBT = 12.0  # a run that explains this much less than the best may as well be the true one,
 MARGIN = 3  # if it is longer by no more than this at either end
 SHORT_RUN, SIGMAS_PER_DOUBLING = 16, 0.4  # a longer run rests less on its ends, and more on a model of drift
+FIT_BIAS_MM = 0.15  # by which all the fits along a row may be off alike
 GROSS_MM = 2.0  # a sample that is further off spoils the fits around it, and so hides its own guilt
 LOOSE = 0.01  # per square mm: holds a run that no fit sees
 
@@ -67,7 +68,7 @@ class ShiftedRuns:
 
     def _candidates(self, window: int, least_mm: float) -> tuple[Array, Array, Array, Array]:
         """Of each run with a larger shift: its first and stop, and as (2, runs) the shift and its pull."""
-        span = slice(window * LONGEST_RUN, (window + 2) * LONGEST_RUN)
+        span = _span(window)
         xx, xy, yy = self._stiffness(span)
         pulled = np.pad(self._pull[span].T, [(0, 0), (1, 0)]).cumsum(1).astype(np.float32)
         pull_x, pull_y = pull = pulled[:, None] - pulled[:, :LONGEST_RUN, None]
@@ -95,8 +96,18 @@ class ShiftedRuns:
         first, stop, shifts_mm, pull = self._candidates(window, harmless_mm)
         evidence = (shifts_mm * pull).sum(0)
         needed = sigmas + SIGMAS_PER_DOUBLING * np.log2(np.maximum((stop - first) / SHORT_RUN, 1))
-        clear = evidence - harmless_mm * np.hypot(*pull) > needed * np.sqrt(np.abs(evidence))
+        # Where the fits hardly see a run, as an edge row, a slight bias of theirs passes for a large shift.
+        sums = np.pad(self._effects[_span(window)] @ self._information.T, [(1, 0), (0, 0)]).cumsum(0)
+        start, (x_mm, y_mm) = window * LONGEST_RUN, shifts_mm
+        xx, xy, yy = (sums[stop - start] - sums[first - start]).T
+        by_bias = FIT_BIAS_MM * np.hypot(xx * x_mm + xy * y_mm, xy * x_mm + yy * y_mm)
+        excused = np.maximum(harmless_mm * np.hypot(*pull), by_bias)
+        clear = evidence - excused > needed * np.sqrt(np.abs(evidence))
         return _widened(first, stop, shifts_mm, evidence, clear, LONGEST_RUN, 1.5 * DOUBT)
+
+
+def _span(window: int) -> slice:
+    return slice(window * LONGEST_RUN, (window + 2) * LONGEST_RUN)
 
 
 def _widened(

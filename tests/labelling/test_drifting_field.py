@@ -8,6 +8,7 @@ from twin_data import TwinRadio
 
 from csirig.labelling.audit.drifting_field import DriftingField
 from csirig.labelling.audit.neighbours import Track
+from csirig.labelling.audit.shifted_runs import ShiftedRuns
 from csirig.labelling.dsp.features import Band
 from csirig.labelling.dsp.fingerprint import average
 from csirig.labelling.records import blank_labels
@@ -58,6 +59,17 @@ def test_right_labels_are_not_blamed(name):
 def test_a_shifted_run_is_blamed_whole_and_little_else(name, wrong):
     found = blamed(means(name)[np.isin(STOPS, wrong).astype(int), STOPS])
     assert set(wrong) <= found and len(found) <= len(wrong) + 16  # an end at a turn may cost the next row
+
+
+@pytest.mark.parametrize(("found_mm", "is_shift"), [(0.1, False), (0.3, True)])
+def test_a_slight_bias_of_fits_that_hardly_see_a_row_is_no_shift(found_mm, is_shift):
+    rows = np.arange(200)
+    nearest = np.column_stack([np.maximum(rows - 1, 0), rows % 100])  # the last sample, and another row's
+    weights = np.tile([0.95, 0.05], (200, 1))
+    nearest[100], found = (100, 0), np.outer(rows >= 100, (0, found_mm))
+    covariance = np.tile(0.1**2 * np.eye(2), (200, 1, 1))
+    scan = ShiftedRuns(200, rows[100:], nearest[100:], weights[100:], found[100:], covariance[100:])
+    assert bool(scan.clearest(0, harmless_mm=0.25, sigmas=5)) == is_shift
 
 
 def test_new_phases_in_a_new_epoch_are_no_shift():
