@@ -50,7 +50,7 @@ def excess(loop: Loop, powers: Array, noise: float, wavenumbers: Array) -> Array
 
 def _excess(sides: Array, fastest: float, noise: float, play: float) -> float:
     """Of (sides, places, channels), with `fastest` in radians per step. Backlash adds `play` at one end."""
-    places = sides.shape[1]
+    places = int(sides.shape[1])
     waves = np.exp(1j * np.outer(np.arange(places), np.linspace(-fastest, fastest, 41)))
     # Shapes along a side, the least like any wave first. The constant keeps the mean power out of those.
     shapes = np.linalg.eigh(np.real(waves @ waves.conj().T) + 1e4)[1].T
