@@ -78,10 +78,10 @@ def running_twin(rig: RigFile) -> Generator[tuple[RigFile, TwinHandle]]:
         twin = TwinHandle(lab_layout(rig, Path(folder)))
         try:
             try:
-                links = twin.ask("links")
+                ports, endpoint = twin.ask("links")
             except (CsirigError, OSError) as error:
                 raise InputError(f"the twin of {rig.path or rig.name} cannot start: {error}") from error
-            yield wired_rig(rig, twin.layout, *links, twin.ask("tracker_address")), twin
+            yield wired_rig(rig, twin.layout, ports, endpoint, twin.ask("tracker_address")), twin
         finally:
             twin.close()
 

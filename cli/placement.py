@@ -58,7 +58,7 @@ def survey(
     body: Annotated[
         str | None, typer.Option(help="Survey the tracker's frame with this body. The default with no table.")
     ] = None,
-    points: Annotated[int, typer.Option(min=4, max=1000, help="For the tracker's frame.")] = 6,
+    points: Annotated[int, typer.Option(ge=4, le=1000, help="For the tracker's frame.")] = 6,
 ) -> None:
     """Take the tables to nine points each, or note where the tracker sees a body, for you to measure."""
     from ..acquisition.bringup.fit_tracker import survey_tracker

@@ -41,7 +41,8 @@ def options_among(arguments: dict[str, Any], zone: tzinfo) -> "TrackerOptions":
     from ..labelling.tracker.options import TrackerOptions
 
     given = {field.name: arguments[field.name] for field in fields(TrackerOptions) if field.name in arguments}
-    return TrackerOptions(**given | {"zone": zone})
+    given["zone"] = zone
+    return TrackerOptions(**given)
 
 
 @app.command()

@@ -42,7 +42,8 @@ def arrival_times_s(reports: Array, zero_ns: int) -> tuple[Array, Array]:
         behind_s[rows] = ndimage.grey_opening(behind_s[rows], window)
         # What is no steady drift may be the clock's doing or the network's.
         ends = rows[[0, -1]]
-        doubt_s[rows] = np.abs(behind_s[rows] - np.interp(stamp_s[rows], stamp_s[ends], behind_s[ends]))
+        steady_s: Array = np.interp(stamp_s[rows], stamp_s[ends], behind_s[ends])
+        doubt_s[rows] = abs(behind_s[rows] - steady_s)
         if was_set.any() and np.ptp(received_s[rows]) < SHORTEST_STEADY_S:
             doubt_s[rows] = np.inf
     return np.maximum.accumulate(stamp_s + behind_s), doubt_s
@@ -50,7 +51,8 @@ def arrival_times_s(reports: Array, zero_ns: int) -> tuple[Array, Array]:
 
 def is_seen(reports: Array) -> Array:
     """Trackers send zeros or NaN for a body that they have lost."""
-    return (np.abs(reports["position_mm"]) < FARTHEST_MM).all(axis=1) & reports["position_mm"].any(axis=1)
+    at_mm = reports["position_mm"]
+    return np.asarray((np.abs(at_mm) < FARTHEST_MM).all(axis=1) & at_mm.any(axis=1))
 
 
 def room_poses(body: str, reports: Array, frame: RoomFrame, lever_mm: XYZ) -> tuple[Array, Array]:

@@ -33,7 +33,7 @@ class Lab:
         self._layout, settings = layout, layout.settings
         self._lock = threading.RLock()
         self._schedule = FaultSchedule()
-        self._captures = 0
+        self._captures: int = 0
         self._last_spells: Sequence[Spell] = ()
         self._started_ns = clock.monotonic_ns()
         with ExitStack() as stack:

@@ -36,7 +36,7 @@ def examine_tracker(rig: RigFile) -> Iterator[Diagnosis]:
             continue
         rate_hz = (len(track.time_s) - 1) / np.ptp(track.time_s)
         text = f"{body!r} comes {rate_hz:.0f} times a second: {show_states(count_states(track.tracking))}"
-        steady = np.mean(track.tracking == Tracking.TRACKED) >= LEAST_TRACKED
+        steady = np.count_nonzero(track.tracking == Tracking.TRACKED) >= LEAST_TRACKED * len(track.tracking)
         yield Diagnosis("ok" if steady else "warn", "tracker", text, "" if steady else "free the view of it")
     if rig.carried and rig.tracker.residual_mm is None:
         fix = "run `csirig survey`, and then `csirig calibrate`"

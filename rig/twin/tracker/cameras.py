@@ -24,13 +24,15 @@ DROPOUTS = ("tracker_lost", "tracker_frozen", "tracker_zeros")
 DISTORTION_RAD_MM = np.array([(1.1, 0.7, -0.5), (-0.6, 1.2, 0.8), (0.9, -0.8, 0.4)]) / 1000
 
 
-@cache
 def room_axes(truth: TrackerTruth) -> Array:
     """Rows: where one mm along each of the tracker's axes leads in the room."""
-    axes = np.array(UPRIGHT[truth.up or "z"], float)
-    for (one, other), angle_deg in zip(
-        ((1, 2), (2, 0), (0, 1)), (*(truth.tilt_deg or (0, 0)), truth.rotation_deg or 0), strict=True
-    ):
+    return _turned_axes(truth.up or "z", *(truth.tilt_deg or (0, 0)), truth.rotation_deg or 0)
+
+
+@cache
+def _turned_axes(up: str, *angles_deg: float) -> Array:
+    axes = np.array(UPRIGHT[up], float)
+    for (one, other), angle_deg in zip(((1, 2), (2, 0), (0, 1)), angles_deg, strict=True):
         turned = (axes[:, one] + 1j * axes[:, other]) * np.exp(1j * math.radians(angle_deg))
         axes[:, one], axes[:, other] = turned.real, turned.imag
     return axes

@@ -34,7 +34,9 @@ def _motion(states: Array) -> Motion:
 
 def _state(antenna: Array, height_mm: Array, heading: Array, body: Array) -> Array:
     """Places on the floor are x + jy."""
-    return np.column_stack([antenna.real, antenna.imag, height_mm, heading, body.real, body.imag])
+    return np.column_stack(
+        [np.real(antenna), np.imag(antenna), height_mm, heading, np.real(body), np.imag(body)]
+    )
 
 
 class Carrier:
