@@ -79,8 +79,8 @@ def after_samples(actions):
     """Calls `actions[n]` when a campaign in this process has measured the n-th point that it records."""
     original, stops = Instrument.measure, itertools.count(1)
 
-    def measure(instrument, *arguments):
-        measurement = original(instrument, *arguments)
+    def measure(instrument, *arguments, **keys):
+        measurement = original(instrument, *arguments, **keys)
         actions.get(next(stops), lambda: None)()
         return measurement
 
