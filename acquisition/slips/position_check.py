@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...common.arrays import Array
+from ...labelling.audit.mean_captures import SEES_LITTLE_FACT
 from ...labelling.dsp.fingerprint import antenna_corrections
 from ...labelling.evidence import Claim, Result
 from ..engine.run import Run
@@ -100,6 +101,10 @@ class PositionCheck:
         if not self._able:
             driver.gauges.sensitivity.refuse_unless_able(self._references)
             self._able = True
+            known: list[int] = run.store.fact(SEES_LITTLE_FACT) or []
+            run.store.set_fact(
+                SEES_LITTLE_FACT, sorted({*known, *filter(self.sees_little, run.fleet.active)})
+            )
         limits_mm = {table: driver.gauges.sensitivity.limit_mm(table) for table in driver.homed_since_check()}
         with run.watch.phase("checking samples"):
             driver.start_anew(

@@ -14,7 +14,7 @@ from ...common.ahead import computed_ahead
 from ..dsp.local_fit import wavelength_mm
 from ..reading.disk_snapshot import DiskSnapshot
 from ..store.metadata import Metadata
-from .mean_captures import with_means
+from .mean_captures import SEES_LITTLE_FACT, with_means
 from .one_area import AreaAudit
 from .outcome import Tally, table_outcomes
 from .patches import Patch, Strips, patches
@@ -85,7 +85,8 @@ class LiveAudit:
             else:
                 area = area_audit(data.setup, patch.table)
             area.update(samples, final, np.array(self._also), planned=True)
-            if final:
+            # A large array measures the room's drift so well that it would pass for a faint shift.
+            if final and patch.table in (self._metadata.fact(SEES_LITTLE_FACT) or ()):
                 area.blame_faint_runs(samples, partial(with_means, self._metadata, patch.table))
         file = tempfile.TemporaryFile(dir=data.path)  # noqa: SIM115
         pickle.dump(area, file, pickle.HIGHEST_PROTOCOL)

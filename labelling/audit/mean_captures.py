@@ -7,6 +7,8 @@ from ..dsp.features import Features
 from ..store.metadata import Metadata
 from ..store.writer import Store
 
+SEES_LITTLE_FACT = "sees_little"  # the tables whose radio has few antennas or no echoes
+
 
 def keep_means(store: Store, table: int, sample_ids: Array, captures: Array, means: Features) -> None:
     """Of consecutive samples of one table."""

@@ -8,6 +8,7 @@ from ...common.arrays import Array
 from ..dsp.features import Band, Features
 from ..dsp.local_fit import wavelength_mm
 from ..dsp.room_drift import RoomDrift
+from ..findings import GOOD, Finding
 from ..reading.dataset import Dataset
 from ..records import LABELS
 from .blame import ELSEWHERE, JUMPED, SHIFTED, Blame
@@ -108,7 +109,9 @@ class AreaAudit:
 
     def blame_faint_runs(self, samples: Dataset, with_means: Means) -> None:
         """After a final update of planned labels. Where the antennas' shapes see little, all else counts."""
-        trusted = self._trusted() & self.state["views"]["dense"][:, OTHER_PASSES]
+        # A dead or clipped antenna is a step in time too, but no shift.
+        sound = np.isin(self.labels["flags"], (GOOD, Finding.BREAK))
+        trusted = self._trusted() & sound & self.state["views"]["dense"][:, OTHER_PASSES]
         if not trusted.any() or np.median(self.state["sees_mm"][trusted]) < KEEN_MM:
             return
         features = self._placer_of(samples, planned=True).features(np.arange(len(trusted)))

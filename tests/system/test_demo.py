@@ -3,6 +3,7 @@ import json
 from PIL import Image
 
 from csirig.labelling import open_dataset
+from csirig.labelling.curation.judgement import judge
 
 
 def test_the_demo_records_validates_and_draws(csirig, tmp_path):
@@ -10,6 +11,7 @@ def test_the_demo_records_validates_and_draws(csirig, tmp_path):
     with open_dataset(tmp_path / "csirig-demo") as data:
         assert len(data) == done["samples"] == 4 * 61 * 61
         assert data.setup.source == "simulated"
+    assert judge(tmp_path / "csirig-demo").counts.retaken < 0.005 * done["samples"]  # it has no fault
     assert done["predicted"] > done["samples"] / 2
     assert done["mean_error_mm"] < 10
     assert Image.open(tmp_path / done["picture"]).format == "PNG"

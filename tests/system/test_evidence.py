@@ -150,6 +150,14 @@ def test_slips_that_cancel_are_mended_where_the_antennas_shapes_show_little(out,
     assert judge(out).counts.retaken > 0
 
 
+def test_an_antenna_of_a_small_array_that_dies_is_not_taken_for_a_slip(out):
+    faults = {60: {"kind": "dead_antenna", "duration_s": float("inf")}}
+    with quick_lab(small_rig(1, 4)) as (rig, lab), injecting(lab, faults):
+        assert run_campaign(settled_campaign((80, 30)), rig, out).state == "complete"
+        assert_right(out, lab.truth())
+    assert not messages(out, "audit")
+
+
 def test_a_pulled_point_on_a_flown_row_is_left_empty_in_a_room_with_no_echoes(out):
     with quick_lab(small_rig(1, room="anechoic")) as (rig, lab):
         lab.inject(Fault(kind="pulled_aside", at_x_mm=100, at_y_mm=5, x_mm=2, y_mm=-1))
