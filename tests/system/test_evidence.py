@@ -155,7 +155,7 @@ def test_an_antenna_of_a_small_array_that_dies_is_not_taken_for_a_slip(out):
     with quick_lab(small_rig(1, 4)) as (rig, lab), injecting(lab, faults):
         assert run_campaign(settled_campaign((80, 30)), rig, out).state == "complete"
         assert_right(out, lab.truth())
-    assert not messages(out, "audit")
+    assert judge(out).counts.retaken <= 2  # the samples on each side of the change
 
 
 def test_a_pulled_point_on_a_flown_row_is_left_empty_in_a_room_with_no_echoes(out):
