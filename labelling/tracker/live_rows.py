@@ -6,6 +6,8 @@ late by another amount. The quickest arrivals join the two. What is then still u
 tracker's latency.
 """
 
+from typing import cast
+
 import numpy as np
 from scipy import ndimage
 
@@ -42,7 +44,7 @@ def arrival_times_s(reports: Array, zero_ns: int) -> tuple[Array, Array]:
         behind_s[rows] = ndimage.grey_opening(behind_s[rows], window)
         # What is no steady drift may be the clock's doing or the network's.
         ends = rows[[0, -1]]
-        steady_s: Array = np.interp(stamp_s[rows], stamp_s[ends], behind_s[ends])
+        steady_s = cast(Array, np.interp(stamp_s[rows], stamp_s[ends], behind_s[ends]))
         doubt_s[rows] = abs(behind_s[rows] - steady_s)
         if was_set.any() and np.ptp(received_s[rows]) < SHORTEST_STEADY_S:
             doubt_s[rows] = np.inf
