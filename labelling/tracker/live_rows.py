@@ -15,7 +15,7 @@ from ...common.arrays import Array
 from ..takes import Tracking
 from .options import XYZ
 from .room_frame import RoomFrame, antenna_poses, unit_quaternions
-from .track import Track, judge_rows, undo_late_delivery
+from .track import Track, judge_rows, longest_interval_s, undo_late_delivery
 
 # One row per report, in the tracker's frame.
 REPORTS = np.dtype(
@@ -25,6 +25,7 @@ LONGEST_BACKLOG_S = 10
 CLOCK_STEP_S, SHORTEST_STEADY_S = 0.01, 0.5
 SHORTEST_GAP_S = 0.05  # a hand turns too quickly for the usual limit
 FARTHEST_MM = 1e10
+HARDEST_MM_S2, LONGEST_DISPLACED_S = 30_000, 3.0
 
 
 def arrival_times_s(reports: Array, zero_ns: int) -> tuple[Array, Array]:
@@ -79,7 +80,31 @@ def live_track(
     time_s, spread_s = undo_late_delivery(time_s, positions_mm)
     lost = np.isnan(positions_mm[:, 0]) | np.isinf(doubt_s)
     tracking = judge_rows(time_s, positions_mm.round(9), lost, keep_frozen)
+    good = np.flatnonzero(tracking == Tracking.TRACKED)
+    if len(good) > 4 and np.ptp(time_s[good]) > 2 * LONGEST_DISPLACED_S:
+        tracking[good[_displaced(time_s[good], positions_mm[good])]] = Tracking.LOST
     if np.sum(tracking == Tracking.TRACKED) < 2:
         return None
     rows, error_s = np.arange(len(time_s)), np.hypot(np.where(lost, 0, doubt_s), spread_s)
     return Track(rows, time_s, positions_mm, tracking, orientations, error_s, SHORTEST_GAP_S)
+
+
+def _displaced(time_s: Array, positions_mm: Array) -> Array:
+    """Rows of a short stretch that begins or ends with a step which no body could make.
+
+    The tracker then took a reflection or another marker for one of the body's, or turned the body over.
+    """
+    intervals_s = np.diff(time_s)
+    velocities_mm_s = np.diff(np.nan_to_num(positions_mm), axis=0) / intervals_s[:, None]
+    changes_mm_s = np.linalg.norm(np.diff(velocities_mm_s, axis=0), axis=1)
+    # A step differs from the intervals on both sides, and a corner from one of them.
+    steps_mm = np.fmin(np.append(np.nan, changes_mm_s), np.append(changes_mm_s, np.nan)) * intervals_s
+    speeds_mm_s = np.linalg.norm(velocities_mm_s, axis=1)
+    beside_mm_s = np.fmin(np.append(np.nan, speeds_mm_s[:-1]), np.append(speeds_mm_s[1:], np.nan))
+    possible_mm = HARDEST_MM_S2 * intervals_s**2 + beside_mm_s * np.median(intervals_s)  # as by a late stamp
+    sudden = steps_mm > 1 + 10 * np.median(steps_mm) + possible_mm
+    parted = sudden | (intervals_s > longest_interval_s(float(np.median(intervals_s))))
+    stretch = np.append(0, parted.cumsum())
+    first, last = np.flatnonzero(np.append(True, parted)), np.flatnonzero(np.append(parted, True))
+    by_a_step = np.append(False, sudden)[first] | np.append(sudden, False)[last]
+    return (by_a_step & (time_s[last] - time_s[first] < LONGEST_DISPLACED_S))[stretch]

@@ -19,7 +19,6 @@ ROUNDING_S = 1e-6  # of Unix times as floats
 FINEST_MM = 0.01
 FEWEST_BURSTS = 5
 FASTEST_MM_S, JUMP_MM = 20_000, 100  # a step beyond these is another marker, or a reflection
-HARDEST_MM_S2, LONGEST_DISPLACED_S = 30_000, 3.0
 TURN_S = 1.0  # unseen between two rows, a body may change its velocity by all its speed in this time
 GAPS = {  # why a sample is rejected
     Tracking.STALE: "tracking gap: the tracker's time stood still",
@@ -84,9 +83,6 @@ def judge_rows(time_s: Array, positions_mm: Array, lost: Array, keep_frozen: boo
     good = np.flatnonzero(tracking == Tracking.TRACKED)
     if len(good) > 4:
         tracking[good[2:-2][_lone_outliers(time_s[good], positions_mm[good])]] = Tracking.LOST
-    good = np.flatnonzero(tracking == Tracking.TRACKED)
-    if len(good) and np.ptp(time_s[good]) > 2 * LONGEST_DISPLACED_S and len(good) > 4:
-        tracking[good[_displaced(time_s[good], positions_mm[good])]] = Tracking.LOST
     return tracking
 
 
@@ -107,27 +103,6 @@ def _lone_outliers(time_s: Array, positions_mm: Array) -> Array:
         np.linalg.norm(v - without_mm_s, axis=1) for v in (velocities_mm_s[:-3], velocities_mm_s[3:])
     )
     return (off_mm[1:-1] > 1 + 10 * np.median(off_mm) + bend_mm_s * span_s) & (span_s <= LONGEST_BRIDGED_S)
-
-
-def _displaced(time_s: Array, positions_mm: Array) -> Array:
-    """Rows of a short stretch that begins or ends with a step which no body could make.
-
-    The tracker then took a reflection or another marker for one of the body's, or turned the body over.
-    """
-    intervals_s = np.diff(time_s)
-    velocities_mm_s = np.diff(np.nan_to_num(positions_mm), axis=0) / intervals_s[:, None]
-    changes_mm_s = np.linalg.norm(np.diff(velocities_mm_s, axis=0), axis=1)
-    # A step differs from the intervals on both sides, and a corner from one of them.
-    steps_mm = np.fmin(np.append(np.nan, changes_mm_s), np.append(changes_mm_s, np.nan)) * intervals_s
-    speeds_mm_s = np.linalg.norm(velocities_mm_s, axis=1)
-    beside_mm_s = np.fmin(np.append(np.nan, speeds_mm_s[:-1]), np.append(speeds_mm_s[1:], np.nan))
-    possible_mm = HARDEST_MM_S2 * intervals_s**2 + beside_mm_s * np.median(intervals_s)  # as by a late stamp
-    sudden = steps_mm > 1 + 10 * np.median(steps_mm) + possible_mm
-    parted = sudden | (intervals_s > longest_interval_s(float(np.median(intervals_s))))
-    stretch = np.append(0, parted.cumsum())
-    first, last = np.flatnonzero(np.append(True, parted)), np.flatnonzero(np.append(parted, True))
-    by_a_step = np.append(False, sudden)[first] | np.append(sudden, False)[last]
-    return (by_a_step & (time_s[last] - time_s[first] < LONGEST_DISPLACED_S))[stretch]
 
 
 def _jumps(time_s: Array, positions_mm: Array) -> Array:
