@@ -1,13 +1,12 @@
 """FeitCSI's records, from the Intel AX200 and AX210. Its file and its datagrams hold the same bytes."""
 
-from collections import Counter
 from functools import cache
 
 import numpy as np
 
 from ..arrays import Array
 from .packets import DAMAGED, HEADS, SPACING_HZ, Kind, Packets, addresses, as_complex, by_value
-from .records import Found, Records, fields_at, layout, rows_at
+from .records import Found, RecordDecoder, fields_at, layout, rows_at
 from .tones import HE, HE_PILOTS, HT, HT_PILOTS, LEGACY, sender_turns, without
 
 HEADER_BYTES = 272
@@ -67,16 +66,9 @@ def _kind(rate_bits: int, count: int, chains: int, streams: int) -> Kind | None:
     )
 
 
-class FeitCsiDecoder:
+class FeitCsiDecoder(RecordDecoder):
     def __init__(self) -> None:
-        self.dropped = Counter[str]()
-        self._records = Records(_Framing(), self.dropped)
-
-    def feed(self, data: bytes) -> list[Packets]:
-        return self._decode(self._records.split(data, last=False))
-
-    def finish(self) -> list[Packets]:
-        return self._decode(self._records.split(b"", last=True))
+        super().__init__(_Framing())
 
     def _decode(self, found: Found) -> list[Packets]:
         head = fields_at(found.data, found.starts, HEAD)

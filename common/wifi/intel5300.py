@@ -1,13 +1,12 @@
 """The log of the Linux 802.11n CSI Tool, for the Intel 5300."""
 
-from collections import Counter
 from functools import cache
 
 import numpy as np
 
 from ..arrays import Array
 from .packets import DAMAGED, HEADS, Kind, Packets, as_complex, by_value
-from .records import Found, Records, fields_at, layout, rows_at
+from .records import Found, RecordDecoder, fields_at, layout, rows_at
 from .tones import sender_turns
 
 CSI_CODE, PAYLOAD_CODE = 187, 193
@@ -82,18 +81,11 @@ def _unpacked(packed: Array, kind: Kind, chain_order: Array) -> Array:
     return as_complex(by_chain.take(rows, axis=0))
 
 
-class Intel5300Decoder:
+class Intel5300Decoder(RecordDecoder):
     """The log names no sender, so all packets have the address 0."""
 
     def __init__(self) -> None:
-        self.dropped = Counter[str]()
-        self._records = Records(_Framing(), self.dropped)
-
-    def feed(self, data: bytes) -> list[Packets]:
-        return self._decode(self._records.split(data, last=False))
-
-    def finish(self) -> list[Packets]:
-        return self._decode(self._records.split(b"", last=True))
+        super().__init__(_Framing())
 
     def _decode(self, found: Found) -> list[Packets]:
         head = fields_at(found.data, found.starts, HEAD)

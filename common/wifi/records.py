@@ -4,13 +4,14 @@ None of the formats has a checksum. A record that was cut short seems whole, sin
 So a record counts only if the next begins just where it ends.
 """
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ..arrays import Array
-from .packets import DAMAGED
+from .packets import DAMAGED, Packets
 
 MAX_HELD_BYTES = 1 << 20  # a record is given up if no other follows within so much
 
@@ -78,3 +79,20 @@ class Records:
                 return False
             at += length
         return at == goal or goal == len(stream)
+
+
+class RecordDecoder(ABC):
+    """Of a stream that is only records, with no header of its own."""
+
+    def __init__(self, framing: Framing) -> None:
+        self.dropped = Counter[str]()
+        self._records = Records(framing, self.dropped)
+
+    def feed(self, data: bytes) -> list[Packets]:
+        return self._decode(self._records.split(data, last=False))
+
+    def finish(self) -> list[Packets]:
+        return self._decode(self._records.split(b"", last=True))
+
+    @abstractmethod
+    def _decode(self, found: Found) -> list[Packets]: ...
