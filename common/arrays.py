@@ -6,3 +6,4 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 XY = tuple[float, float]
+Place = tuple[float, ...]  # of a carriage, one number for each axis

@@ -5,7 +5,7 @@ import reprlib
 import tomllib
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, cast, get_origin
+from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -44,7 +44,8 @@ class Settings(BaseModel):
                 raise ValueError(f"unknown key {typed!r}; the nearest known key is {nearest[0]!r}")
             if key in values:
                 raise ValueError(f"the key {key!r} is given twice; keep one")
-            is_choice = get_origin(fields[key].annotation) is Literal and isinstance(value, str)
+            kinds = fields[key].annotation, *get_args(fields[key].annotation)
+            is_choice = isinstance(value, str) and Literal in map(get_origin, kinds)
             values[key] = value.strip().lower() if is_choice else value
         return values
 

@@ -43,4 +43,8 @@ COLUMNS = [
     ),
     Column("orientation", "<f4", "unit quaternion from the user's frame to the room's", "1", "xyzw", nan),
     Column("speed_mm_s", "<f4", "of the user during the capture; 0 at rest", "mm/s", fill=nan),
+    Column("commanded_z_mm", "<f8", "on a gantry, from its home", "mm", fill=nan),
+    Column("readback_z_mm", "<f8", "on a gantry, as its controller reported", "mm", fill=nan),
+    Column("commanded_deg", "<f8", "on a turntable, from its home", "deg", fill=nan),
+    Column("readback_deg", "<f8", "on a turntable, as its controller reported", "deg", fill=nan),
 ]

@@ -15,9 +15,10 @@ MAX_ANTENNAS = 4096
 Scale = Annotated[float, Field(ge=0.8, le=1.25)]
 
 
-def rotation(angle_deg: float) -> Array:
+def rotation(angle_deg: float | Array) -> Array:
+    """(...) to (..., 2, 2)."""
     cos, sin = np.cos(np.radians(angle_deg)), np.sin(np.radians(angle_deg))
-    return np.array([[cos, -sin], [sin, cos]]).round(15)
+    return np.stack([np.stack([cos, -sin], -1), np.stack([sin, cos], -1)], -2).round(15)
 
 
 class Placement(Settings):
@@ -28,6 +29,9 @@ class Placement(Settings):
     mirrored: bool = False
     scale: tuple[Scale, Scale] = (1, 1)  # true mm per commanded mm
     skew_deg: float = Field(default=0, ge=-10, le=10)  # how far the y axis leans towards +x
+    z_homes_at: Literal["top", "bottom"] | None = None  # z counts from there; else as the board says
+    arm_mm: float = Field(default=0, ge=0, le=10_000)  # from a turntable's axis to the antenna
+    clockwise: bool = False  # a turntable's angle grows that way, seen from above
     survey_accuracy_mm: float | None = Field(default=None, ge=0)
     residual_mm: float = Field(default=0, ge=0)  # RMS of the calibration's fit
     backlash_mm: float = Field(default=0, ge=0, le=10)

@@ -1,21 +1,23 @@
-"""What the engine needs from an XY table.
+"""What the engine needs from a table: a rail, an XY table or a gantry, a turntable, or one on the other.
 
 Every operation is split into a start and a wait, so that one thread runs all tables at once.
-Positions are table coordinates in mm: (0, 0) is where homing leaves the carriage.
+A position has one number for each of `TableLink.axes`, in mm or degrees. All are 0 where homing leaves the
+carriage, and grow along the travel.
 """
 
 from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Protocol, TypeVar, runtime_checkable
+from typing import Annotated, Any, Literal, Protocol, Self, TypeVar, cast, runtime_checkable
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from ..common.arrays import XY
+from ..common.arrays import Place
 from ..common.errors import DeviceError
 from ..common.settings import Settings
 
 T = TypeVar("T")
 Steps = Generator[None, None, T]  # work that yields whenever it has started a move, and returns its result
+AXES = ("x", "y", "z", "angle")
 Travel = Annotated[float, Field(ge=10, le=100_000)]
 
 
@@ -26,10 +28,40 @@ class TableLink(Settings):
     port: str = ""
     driver: str = "grbl"
     baud: int = Field(default=115_200, gt=0)
-    travel_mm: tuple[Travel, Travel] = (1250, 1250)
+    travel_mm: tuple[Travel, ...] = Field(default=(1250, 1250), max_length=3)  # x, y and z
+    travel_deg: float | None = Field(default=None, ge=1, le=3600)  # of a turntable
     homing: Literal["switches", "manual"] = "switches"
     steps_per_mm: float | None = Field(default=None, gt=0)  # a board that says otherwise is refused
     options: dict[str, Any] = {}  # for drivers that plug in
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rail_or_turntable(cls, given: Any) -> Any:
+        """One number is a rail. A turntable has no linear axis unless it is given one."""
+        if not isinstance(given, dict):
+            return given
+        keys = cast(dict[str, Any], given)
+        typed = {key.lower(): key for key in keys}
+        if isinstance(keys.get(key := typed.get("travel_mm", "travel_mm")), int | float):
+            return keys | {key: [keys[key]]}
+        return {key: []} | keys if keys.get(typed.get("travel_deg", "")) else keys
+
+    @model_validator(mode="after")
+    def _has_an_axis(self) -> Self:
+        if not self.axes:
+            raise ValueError(
+                "travel_mm is empty; give the travel of each axis, or travel_deg for a turntable"
+            )
+        return self
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return (*AXES[: len(self.travel_mm)], *AXES[3:] * bool(self.travel_deg))
+
+    @property
+    def travel(self) -> Place:
+        """Along each of `axes`, in mm or degrees."""
+        return (*self.travel_mm, self.travel_deg) if self.travel_deg else self.travel_mm
 
 
 @dataclass(frozen=True)
@@ -42,6 +74,8 @@ class TableFacts:
     settings: dict[str, str]  # stored with each dataset: firmware, version and settings, but no secrets
     x_limits: tuple[float, float] | None = None  # speed and acceleration, where x allows more than y
     touches_switches: bool = True  # False if this table's driver measures slips, but cannot on this board
+    z_homes_at: Literal["top", "bottom"] | None = None  # if it has a z axis, and can tell
+    turning: tuple[float, float, float] | None = None  # a turntable's deg/s, deg/s^2 and resolution in deg
 
     @property
     def along_x(self) -> tuple[float, float]:
@@ -75,11 +109,11 @@ class Table(Protocol):
         """Open or reopen the link, moving nothing. InputError if the board contradicts the rig file."""
         ...
 
-    def start_homing(self, at_mm: XY = (0, 0)) -> None:
+    def start_homing(self, at_mm: Place = ...) -> None:
         """Seek the switches or, with manual homing, take the present position as `at_mm`."""
         ...
 
-    def start_move(self, target_mm: XY, speed_mm_s: float | None = None) -> None:
+    def start_move(self, target_mm: Place, speed_mm_s: float | None = None) -> None:
         """Start a straight move, by default at full speed. A target past the travel is refused."""
         ...
 
@@ -89,7 +123,7 @@ class Table(Protocol):
 
     def request_position(self) -> None: ...
 
-    def read_position(self) -> XY:
+    def read_position(self) -> Place:
         """The requested read-back, if the table is at rest on its target with no alarm since homing."""
         ...
 
@@ -97,7 +131,7 @@ class Table(Protocol):
         """Begin to brake. Safe at any moment, also after an interrupted call; never raises."""
         ...
 
-    def stop(self) -> XY | None:
+    def stop(self) -> Place | None:
         """Come to rest and drop what is queued. Gives the position if it still holds; never raises."""
         ...
 
@@ -110,7 +144,7 @@ class MotionReport:
 
     asked_ns: int
     received_ns: int
-    position_mm: XY
+    position_mm: Place
     moving: bool
     wire_ns: int = 0  # how long the report's own bytes take at the port's baud rate
 
@@ -131,8 +165,8 @@ class ReportsMotion(Protocol):
 class MeasuresSlip(Protocol):
     """Optional: a table that can find its net slip without homing."""
 
-    def measure_slip_mm(self) -> XY | None:
-        """The carriage minus its counter. Goes straight to (0, 0) and ends there.
+    def measure_slip_mm(self) -> Place | None:
+        """The carriage minus its counter. Goes straight home and ends there.
 
         None, without moving, if it cannot. Infinite, and back where it began, if the slip is past its range.
         """
@@ -143,7 +177,7 @@ class MeasuresSlip(Protocol):
 class CreepsToSwitches(Protocol):
     """Optional: a table that measures with its limit switches, while the other tables do so too."""
 
-    def creep_to_switches(self, *, play: bool = False) -> Steps[XY | None]:
+    def creep_to_switches(self, *, play: bool = False) -> Steps[Place | None]:
         """As `measure_slip_mm`; or with `play`, an upper bound of each axis's backlash."""
         ...
 
