@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from ..common.arrays import XY, Array
+from ..common.arrays import XY, Array, Place
 from ..common.errors import InputError
 from ..common.settings import LocalPath, Settings
 
@@ -27,9 +27,10 @@ class Placement(Settings):
     origin_mm: tuple[float, float, float]
     rotation_deg: float = 0
     mirrored: bool = False
-    scale: tuple[Scale, Scale] = (1, 1)  # true mm per commanded mm
+    # True mm per commanded mm along x and y, and perhaps z.
+    scale: tuple[Scale, ...] = Field(default=(1, 1), min_length=2, max_length=3)
     skew_deg: float = Field(default=0, ge=-10, le=10)  # how far the y axis leans towards +x
-    z_homes_at: Literal["top", "bottom"] | None = None  # z counts from there; else as the board says
+    z_homes_at: Literal["top", "bottom"] | None = None  # z counts from there; else the board says
     arm_mm: float = Field(default=0, ge=0, le=10_000)  # from a turntable's axis to the antenna
     clockwise: bool = False  # a turntable's angle grows that way, seen from above
     survey_accuracy_mm: float | None = Field(default=None, ge=0)
@@ -58,15 +59,40 @@ class Placement(Settings):
         skew = np.radians(self.skew_deg)
         lean = np.array([[1, np.sin(skew)], [0, np.cos(skew)]])
         flip = np.diag([1, -1 if self.mirrored else 1])
-        return rotation(self.rotation_deg) @ flip @ lean @ np.diag(self.scale)
+        return rotation(self.rotation_deg) @ flip @ lean @ np.diag(self.scale[:2])
+
+    @property
+    def rise(self) -> float:
+        """The mm by which a gantry's carriage rises in the room for each mm of its own z."""
+        return (*self.scale, 1)[2] * (-1 if self.z_homes_at == "top" else 1)
 
     def to_room(self, table_mm: Array) -> Array:
         """(..., 2) on the table to (..., 3) in the room."""
         return table_mm @ np.vstack([self.matrix, [0, 0]]).T + self.origin_mm
 
-    def outline_mm(self, travel_mm: XY) -> tuple[XY, ...]:
-        corners = self.to_room(np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * travel_mm)
-        return tuple((x, y) for x, y, _ in corners.tolist())
+    def outline_mm(self, travel_mm: Place, travel_deg: float | None = None) -> tuple[XY, ...]:
+        """A polygon round all that the antenna can reach, seen from above.
+
+        Without a turntable it has four corners: home, along x, opposite, along y. A rail's has no width. A
+        turntable's is the arm's path from home, there and back unless it closes.
+        """
+        corners_mm = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (*travel_mm, 0, 0)[:2]
+        outline_mm = self.to_room(corners_mm)[:, :2]
+        if travel_deg and self.arm_mm:
+            swept_deg = min(travel_deg, 360)
+            turns_deg = np.linspace(0, swept_deg, math.ceil(swept_deg / 5) + 1) * (
+                -1 if self.clockwise else 1
+            )
+            arms_mm = rotation(self.rotation_deg + turns_deg)[..., 0] * self.arm_mm
+            if travel_mm:
+                from scipy.spatial import ConvexHull
+
+                reach_mm = (outline_mm[:, None] + arms_mm).reshape(-1, 2)
+                outline_mm = reach_mm[ConvexHull(reach_mm).vertices]
+            else:
+                back_mm = arms_mm[-2:0:-1] if swept_deg < 360 else arms_mm[:0]
+                outline_mm = outline_mm[0] + np.vstack([arms_mm, back_mm])
+        return tuple((x, y) for x, y in outline_mm.tolist())
 
 
 class AntennaArray(Settings):
