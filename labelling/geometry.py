@@ -32,6 +32,7 @@ class Placement(Settings):
     skew_deg: float = Field(default=0, ge=-10, le=10)  # how far the y axis leans towards +x
     z_homes_at: Literal["top", "bottom"] | None = None  # z counts from there; else the board says
     arm_mm: float = Field(default=0, ge=0, le=10_000)  # from a turntable's axis to the antenna
+    arm_deg: float = 0  # where that arm points at home, counter-clockwise from the table's x axis
     clockwise: bool = False  # a turntable's angle grows that way, seen from above
     survey_accuracy_mm: float | None = Field(default=None, ge=0)
     residual_mm: float = Field(default=0, ge=0)  # RMS of the calibration's fit
@@ -66,6 +67,10 @@ class Placement(Settings):
         """The mm by which a gantry's carriage rises in the room for each mm of its own z."""
         return (*self.scale, 1)[2] * (-1 if self.z_homes_at == "top" else 1)
 
+    def heading_deg(self, turned_deg: Array) -> Array:
+        """Where the carriage's x axis, and so a turntable's arm, points: from the room's x towards its y."""
+        return self.rotation_deg + self.arm_deg + (-turned_deg if self.clockwise else turned_deg)
+
     def to_room(self, table_mm: Array) -> Array:
         """(..., 2) on the table to (..., 3) in the room."""
         return table_mm @ np.vstack([self.matrix, [0, 0]]).T + self.origin_mm
@@ -80,10 +85,8 @@ class Placement(Settings):
         outline_mm = self.to_room(corners_mm)[:, :2]
         if travel_deg and self.arm_mm:
             swept_deg = min(travel_deg, 360)
-            turns_deg = np.linspace(0, swept_deg, math.ceil(swept_deg / 5) + 1) * (
-                -1 if self.clockwise else 1
-            )
-            arms_mm = rotation(self.rotation_deg + turns_deg)[..., 0] * self.arm_mm
+            turns_deg = np.linspace(0, swept_deg, math.ceil(swept_deg / 5) + 1)
+            arms_mm = rotation(self.heading_deg(turns_deg))[..., 0] * self.arm_mm
             if travel_mm:
                 from scipy.spatial import ConvexHull
 
