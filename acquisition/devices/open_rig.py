@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ import filelock
 from ...common.errors import DeviceError, SafetyStopError
 from ...rig.drivers import open_station, open_table
 from ...rig.radio import Station, StationFacts
+from ...rig.table import TableFacts
 from ..rig_file import RigFile
 from .fleet import Fleet
 from .interlock import Interlock, Whereabouts
@@ -54,6 +55,9 @@ def open_tables(rig: RigFile) -> Generator[Fleet]:
         fleet = Fleet(wired, drivers, interlock)
         try:
             fleet.connect_all()
+            if (described := _with_z_homes(wired, fleet.facts)).tables != wired.tables:
+                fleet = Fleet(described, drivers, interlock)
+                fleet.connect_all()
             yield fleet
         except SafetyStopError as error:
             for driver in drivers:  # braking comes before the write to the disk
@@ -64,6 +68,18 @@ def open_tables(rig: RigFile) -> Generator[Fleet]:
             ) from error
         finally:
             fleet.stop()
+
+
+def _with_z_homes(rig: RigFile, boards: Mapping[int, TableFacts]) -> RigFile:
+    """Where the rig file does not say at which end a gantry homes, its board does."""
+    tables = list(rig.tables)
+    for index, table in enumerate(tables):
+        if "z" in table.axes and not table.z_homes_at:
+            if not boards[index].z_homes_at:
+                problem = 'missing, and its board cannot tell; write "top" or "bottom": the end where z is 0'
+                raise rig.error(f"tables[{index}].z_homes_at", problem)
+            tables[index] = table.model_copy(update={"z_homes_at": boards[index].z_homes_at})
+    return rig.model_copy(update={"tables": tuple(tables)})
 
 
 @contextmanager
@@ -90,8 +106,8 @@ def _fresh_twin(rig: RigFile) -> Generator[RigFile]:
 
     with running_twin(rig) as (wired, twin):
         interlock = Interlock(rig)
-        for table, (x_mm, y_mm) in zip(rig.tables, twin.carriages_mm().tolist(), strict=True):
-            interlock.note(table.name, Whereabouts(at_mm=(x_mm, y_mm)))
+        for table, at in zip(rig.tables, twin.carriages_mm().tolist(), strict=True):
+            interlock.note(table.name, Whereabouts(at_mm=tuple(at[: len(table.axes)])))
         yield wired
 
 
