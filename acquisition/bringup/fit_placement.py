@@ -1,7 +1,7 @@
 """Fitting each table's place in the room to surveyed points."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,21 @@ from ...common.errors import InputError
 from ...common.spreadsheet import Sheet, read_sheet
 from ...labelling.geometry import Placement
 from ..rig_file import RigFile, TableEntry
+from ..stage import Stage, stages
 from .edit_toml import rewrite
+from .survey_solution import (
+    Solution,
+    allowed_mm,
+    refuse_gearing,
+    refuse_worst_point,
+    require_millimetres,
+    require_spread,
+    solve,
+    travel_ends,
+)
 
-ON_TABLE, IN_ROOM, HEIGHT = ("table_x_mm", "table_y_mm"), ("room_x_mm", "room_y_mm"), "room_z_mm"
+ON_TABLE = {"x": "table_x_mm", "y": "table_y_mm", "z": "table_z_mm", "angle": "table_angle_deg"}
+IN_ROOM, HEIGHT = ("room_x_mm", "room_y_mm"), "room_z_mm"
 SURVEYORS_NAMES = {
     "x": ("easting", "east"),
     "y": ("northing", "north"),
@@ -22,30 +34,17 @@ SURVEYORS_NAMES = {
 }
 ALIASES = {
     "table": ("table_name", "name"),
-    **{f"table_{a}_mm": (f"{a}_table", f"commanded_{a}", f"{a}_commanded") for a in "xy"},
+    **{f"table_{a}_mm": (f"{a}_table", f"commanded_{a}", f"{a}_commanded") for a in "xyz"},
+    "table_angle_deg": ("table_angle", "table_deg", "angle_deg", "angle", "commanded_angle", "commanded_deg"),
     **{
         f"room_{a}_mm": (f"{a}_room", f"measured_{a}", f"{a}_measured", f"surveyed_{a}", a, *surveyors)
         for a, surveyors in SURVEYORS_NAMES.items()
     },
 }
-FITTED_KEYS = (
-    "origin_mm",
-    "rotation_deg",
-    "mirrored",
-    "scale",
-    "skew_deg",
-    "survey_accuracy_mm",
-    "residual_mm",
-)
 TAPE_ACCURACY_MM = 1.0
-MIN_POINTS = 4  # three always fit exactly, so a mistake would not show
 MAX_POINTS = 100_000
 WIDEST_ROOM_MM = 200_000
-MAX_MAGNIFICATION = 4  # of the survey's error, at the worst corner of the travel
-MECHANICS_MM = 0.3  # what backlash and a belt's unevenness may add to a point's miss
-OUTLIER_SIGMAS = 4.5
 USUAL_SCALE_ERROR = 0.01
-UNITS_MM = {"metres": 1000, "centimetres": 10, "inches": 25.4}
 
 
 @dataclass(frozen=True)
@@ -53,10 +52,12 @@ class PlacementFit:
     table: str
     placement: Placement
     lines: list[int]  # of the survey
-    table_mm: Array  # (points, 2)
+    table_mm: Array  # (points, axes): the table's own numbers, so an angle is in degrees
     residuals_mm: Array  # (points, 3): surveyed minus fitted
     moved_mm: float  # the most by which a label differs from what the rig file gave
     notes: list[str]
+    axes: tuple[str, ...]
+    keys: list[str]  # of the placement, that the survey could tell
 
 
 def check_accuracy(accuracy_mm: float | None) -> None:
@@ -67,29 +68,31 @@ def check_accuracy(accuracy_mm: float | None) -> None:
 def calibrate(rig: RigFile, survey: Path, accuracy_mm: float | None = None) -> list[PlacementFit]:
     """Of the tables that the survey has. `accuracy_mm` is the instrument's, as a standard deviation."""
     check_accuracy(accuracy_mm)
-    sheet = read_sheet(survey, (*ON_TABLE, *IN_ROOM), ("table", HEIGHT), ALIASES)
+    needed = [ON_TABLE[axis] for axis in ON_TABLE if all(axis in table.axes for table in rig.tables)]
+    others = [name for name in ON_TABLE.values() if name not in needed]
+    sheet = read_sheet(survey, (*needed, *IN_ROOM), ("table", HEIGHT, *others), ALIASES)
     if len(sheet.lines) > MAX_POINTS:
         raise InputError(f"{survey}: more than the limit of {MAX_POINTS:,} points")
     owners, lines = _owners(rig, sheet), np.array(sheet.lines)
-    heights = sheet.has(HEIGHT) and any(sheet.text(HEIGHT))
+    names = [*ON_TABLE.values(), *IN_ROOM, HEIGHT]
+    present = list(filter(sheet.has, names))
+    values = np.full((len(lines), len(names)), np.nan)
     # One call, so that any column can show the others which mark is the decimal one.
-    values = sheet.numbers(*ON_TABLE, *IN_ROOM, *[HEIGHT] * heights, blank=math.nan)
-    table_mm, room_mm = values[:, :2], values[:, 2:]
-    room_mm = room_mm if heights else np.column_stack([room_mm, np.full(len(lines), np.nan)])
-    missing = np.isnan(values[:, :4])
-    measured = ~(missing[:, 2] & missing[:, 3])
-    for row, column in np.argwhere(missing & measured[:, None])[:1].tolist():
-        raise InputError(
-            f"{survey}, line {lines[row]}: {(*ON_TABLE, *IN_ROOM)[column]} has no value; fill it in"
-        )
+    values[:, list(map(names.index, present))] = sheet.numbers(*present, blank=math.nan)
+    measured = ~np.isnan(values[:, -3:-1]).all(1)
     if not measured.any():
         raise InputError(f"{survey}: no row has {' and '.join(IN_ROOM)}; fill in what you measured")
     fits: list[PlacementFit] = []
-    for index, entry in enumerate(rig.tables):
-        if (own := measured & (owners == index)).any():
+    for index, stage in enumerate(stages(rig)):
+        entry, own = stage.entry, measured & (owners == index)
+        wanted = [*(ON_TABLE[axis] for axis in entry.axes), *IN_ROOM, *[HEIGHT] * ("z" in entry.axes)]
+        given = values[own][:, list(map(names.index, wanted))]
+        for row, column in np.argwhere(np.isnan(given))[:1].tolist():
+            raise InputError(f"{survey}, line {lines[own][row]}: {wanted[column]} has no value; fill it in")
+        if own.any():
             accuracy = accuracy_mm or entry.survey_accuracy_mm or TAPE_ACCURACY_MM
             try:
-                fits.append(_fit(entry, table_mm[own], room_mm[own], lines[own], accuracy))
+                fits.append(_fit(stage, given[:, : len(entry.axes)], values[own, -3:], lines[own], accuracy))
                 _require_in_the_room(fits[-1].placement, rig.array.positions_mm())
             except InputError as error:
                 raise InputError(f"{survey}: table {entry.name}: {error}") from error
@@ -101,7 +104,7 @@ def save(rig: RigFile, calibrations: list[PlacementFit]) -> None:
     changes = {
         ("tables", names.index(fit.table), key): getattr(fit.placement, key)
         for fit in calibrations
-        for key in FITTED_KEYS
+        for key in fit.keys
     }
     rewrite(rig, changes)
 
@@ -125,77 +128,58 @@ def _owners(rig: RigFile, sheet: Sheet) -> Array:
     return np.array(owners)
 
 
-def _fit(
-    entry: TableEntry, table_mm: Array, room_mm: Array, lines: Array, accuracy_mm: float
-) -> PlacementFit:
-    corners_mm = np.array([(0, 0), (1, 0), (0, 1), (1, 1)]) * entry.travel_mm
-    _require_spread(table_mm, lines, corners_mm)
-    design, heights_mm = _design(table_mm), room_mm[:, 2]
-    solver = np.linalg.pinv(design)
+def _fit(stage: Stage, own: Array, room_mm: Array, lines: Array, accuracy_mm: float) -> PlacementFit:
+    entry, linear = stage.entry, len(stage.entry.travel_mm)
+    require_spread(entry, own, lines)
+    heights_mm = room_mm[:, 2]
     height_mm = entry.origin_mm[2] if np.isnan(heights_mm).all() else float(np.nanmean(heights_mm))
     room_mm = np.nan_to_num(room_mm, nan=height_mm)
-    fitted = solver @ room_mm
-    _require_millimetres(fitted[:2, :2].T)
+    stated = -1 if entry.clockwise else 1
+    senses = {sense: solve(entry, own, room_mm, sense) for sense in (stated, -stated)}
+    fitting = [sense for sense, each in senses.items() if each.agrees(accuracy_mm)]
+    sense = fitting[0] if fitting else min(senses, key=lambda sense: (senses[sense].misses_mm ** 2).sum())
+    found = senses[sense]
+    require_millimetres(entry, found)
     if 0.01 < abs(height_mm) < 3 and abs(entry.origin_mm[2]) > 50:
         raise InputError(
             f"room_z is {height_mm:g}: is it in metres? If not, put it in the rig file's origin_mm first"
         )
-    leverage = (design * solver.T).sum(1)
-    _require_agreement(room_mm - design @ fitted, leverage, lines, accuracy_mm)
+    if not fitting:
+        refuse_gearing(entry, own, room_mm, accuracy_mm)
+        refuse_worst_point(found, lines, accuracy_mm)
 
-    origin_mm = (round(float(fitted[2, 0]), 3), round(float(fitted[2, 1]), 3), round(height_mm, 3))
-    placement = _decompose(fitted[:2, :2].T, origin_mm)
-    residuals_mm = room_mm - placement.to_room(table_mm)
-    residual_mm = round(math.sqrt((residuals_mm**2).sum() / (len(lines) - 3)), 3)
-    stated = {"survey_accuracy_mm": accuracy_mm, "residual_mm": residual_mm, "backlash_mm": entry.backlash_mm}
-    placement = placement.model_copy(update=stated)
-    moved_mm = float(np.linalg.norm(placement.to_room(corners_mm) - entry.to_room(corners_mm), axis=1).max())
-    notes = _notes(placement, float(np.ptp(_design(corners_mm) @ fitted[:, 2])), accuracy_mm)
-    return PlacementFit(entry.name, placement, lines.tolist(), table_mm, residuals_mm, moved_mm, notes)
-
-
-def _design(table_mm: Array) -> Array:
-    return np.column_stack([table_mm, np.ones(len(table_mm))])
-
-
-def _require_spread(table_mm: Array, lines: Array, corners_mm: Array) -> None:
-    travel_mm = corners_mm.max(0)
-    if (count := len(np.unique(table_mm, axis=0))) < MIN_POINTS:
-        raise InputError(
-            f"too few points: {count} different ones; survey at least {MIN_POINTS}, and better 9"
-        )
-    if (table_mm.max(0) < travel_mm / 500).all():
-        raise InputError(
-            "table_x and table_y are tiny: are they in metres? Write mm, or head them `table_x [m]`"
-        )
-    for row in np.flatnonzero(((table_mm < -1) | (table_mm > travel_mm + 1)).any(1))[:1]:
-        raise InputError(
-            f"line {lines[row]}: {table_mm[row].tolist()} is past the travel of {travel_mm.tolist()} mm; "
-            "table_x and table_y are where the table was sent, and room_x and room_y what was measured"
-        )
-    width, length = np.sort(np.linalg.svd((table_mm - table_mm.mean(0)) / travel_mm, compute_uv=False))
-    if width < 0.05 * length:
-        raise InputError("the points are collinear, or nearly so; add points far from that line")
-    magnification = np.linalg.norm(_design(corners_mm) @ np.linalg.pinv(_design(table_mm)), axis=1).max()
-    if magnification > MAX_MAGNIFICATION:
-        raise InputError(
-            f"the points are so close together that their error grows {magnification:.0f} times by the far "
-            "corner; write them in mm, and add points near the corners"
+    origin = complex(found.ground_mm[-1])
+    if "z" in entry.axes:
+        height_mm = float(np.mean(room_mm[:, 2] - own[:, 2] * found.heights_mm[2]))
+    keys: dict[str, Any] = {"origin_mm": (round(origin.real, 3), round(origin.imag, 3), round(height_mm, 3))}
+    keys |= _linear_keys(entry, found) if linear else {}
+    notes = _notes(entry, keys, found, accuracy_mm)
+    if entry.travel_deg and len(fitting) == 1:
+        keys |= _arm_keys(entry, complex(found.ground_mm[linear]), keys) | {"clockwise": sense < 0}
+    elif entry.travel_deg:
+        if abs(arm_mm := complex(found.ground_mm[linear])) > allowed_mm(accuracy_mm):
+            keys |= _arm_keys(entry, arm_mm, keys)
+        notes.append(
+            "the antenna moves too little to show which way it turns, so `clockwise` stays; check that, and "
+            "where it points at 0 degrees, by eye"
         )
 
+    def labels_mm(table: TableEntry, at: Array) -> Array:
+        return replace(stage, entry=table).to_room(stage.place(at))
 
-def _require_millimetres(matrix: Array) -> None:
-    longest, shortest = np.linalg.svd(matrix, compute_uv=False)
-    for unit, unit_mm in UNITS_MM.items():
-        if abs(longest * unit_mm - 1) < 0.25:
-            raise InputError(
-                f"room_x and room_y are {unit_mm:g} times too small: are they in {unit}? "
-                "Write mm, or put the unit in the header, like `room_x [m]` or `Easting [m]`"
-            )
-    if shortest < 0.05 * longest or not longest:
-        raise InputError(
-            "the room's points are collinear, though the table's are not; check room_x and room_y"
-        )
+    fitted = entry.model_copy(update=keys)
+    residuals_mm = room_mm - labels_mm(fitted, own)
+    residual_mm = round(math.sqrt((residuals_mm**2).sum() / (len(lines) - len(found.ground_mm))), 3)
+    keys |= {"survey_accuracy_mm": accuracy_mm, "residual_mm": residual_mm}
+    placement = Placement.model_validate(entry.model_dump(include=set(Placement.model_fields)) | keys)
+    before, ends = (
+        entry.model_copy(update={"z_homes_at": entry.z_homes_at or fitted.z_homes_at}),
+        travel_ends(entry),
+    )
+    moved_mm = float(np.linalg.norm(labels_mm(fitted, ends) - labels_mm(before, ends), axis=1).max())
+    return PlacementFit(
+        entry.name, placement, lines.tolist(), own, residuals_mm, moved_mm, notes, entry.axes, list(keys)
+    )
 
 
 def _require_in_the_room(placement: Placement, antennas_mm: Array) -> None:
@@ -210,48 +194,58 @@ def _require_in_the_room(placement: Placement, antennas_mm: Array) -> None:
         )
 
 
-def _require_agreement(misses_mm: Array, leverage: Array, lines: Array, accuracy_mm: float) -> None:
-    """A mistyped point would bend the whole fit, and with it every label."""
-    freedom = np.maximum(1 - leverage, 1e-6)
-    distances_mm = np.linalg.norm(misses_mm, axis=1)
-    worst = int((distances_mm / np.sqrt(freedom)).argmax())
-    if distances_mm[worst] / math.sqrt(freedom[worst]) > OUTLIER_SIGMAS * accuracy_mm + MECHANICS_MM:
-        which = f"line {lines[worst]}" if len(lines) > MIN_POINTS + 1 else "one of its points"
-        raise InputError(
-            f"{which} is {distances_mm[worst] / freedom[worst]:.1f} mm from where the others put it, "
-            f"too far for a survey good to {accuracy_mm:g} mm. Measure it again, "
-            "or state a rougher survey with --accuracy-mm"
-        )
-
-
-def _decompose(matrix: Array, origin_mm: tuple[float, float, float]) -> Placement:
-    x_axis, y_axis = (complex(*column) for column in matrix.T.tolist())
-    between_deg = math.degrees(np.angle(y_axis / x_axis))
-    scale, skew_deg = (round(abs(x_axis), 6), round(abs(y_axis), 6)), round(90 - abs(between_deg), 5)
+def _linear_keys(entry: TableEntry, found: Solution) -> dict[str, Any]:
+    x_axis = complex(found.ground_mm[0])
+    keys: dict[str, Any] = {"rotation_deg": round(math.degrees(np.angle(x_axis)), 5) + 0.0}
+    scale = [abs(x_axis), 1.0]
+    if "y" in entry.axes:
+        y_axis = complex(found.ground_mm[1])
+        between_deg, scale[1] = math.degrees(np.angle(y_axis / x_axis)), abs(y_axis)
+        keys |= {"mirrored": between_deg < 0, "skew_deg": round(90 - abs(between_deg), 5) + 0.0}
+    if "z" in entry.axes:
+        scale.append(abs(float(found.heights_mm[2])))
+        keys["z_homes_at"] = "top" if found.heights_mm[2] < 0 else "bottom"
+    keys["scale"] = tuple(round(each, 6) for each in scale)
     try:
-        return Placement(
-            origin_mm=origin_mm,
-            rotation_deg=round(math.degrees(np.angle(x_axis)), 5) + 0.0,
-            mirrored=between_deg < 0,
-            scale=scale,
-            skew_deg=skew_deg + 0.0,
-        )
+        Placement(origin_mm=(0, 0, 0), **keys)
     except ValueError as error:
+        linear = entry.axes[: len(entry.travel_mm)]
+        lengths = " and ".join(f"{mm:.4g} mm along {axis}" for axis, mm in zip(linear, scale, strict=False))
+        skew = f", with the axes {keys['skew_deg']:.1f} degrees out of square" if "skew_deg" in keys else ""
         raise InputError(
-            f"a commanded mm comes out as {scale[0]:.4g} mm along x and {scale[1]:.4g} mm along y, "
-            f"with the axes {skew_deg:.1f} degrees out of square. "
-            "Check the survey's units, and the board's steps/mm ($100, $101)"
+            f"a commanded mm comes out as {lengths}{skew}. "
+            f"Check the survey's units, and the board's steps/mm ({_steps_settings(entry)})"
         ) from error
+    return keys
 
 
-def _notes(placement: Placement, tilt_mm: float, accuracy_mm: float) -> list[str]:
+def _arm_keys(entry: TableEntry, arm_mm: complex, linear_keys: dict[str, Any]) -> dict[str, Any]:
+    """A turntable that stands by itself has no x axis but its arm at home."""
+    key, other_deg = (
+        ("arm_deg", linear_keys["rotation_deg"]) if entry.travel_mm else ("rotation_deg", entry.arm_deg)
+    )
+    heading_deg = math.remainder(math.degrees(np.angle(arm_mm)) - other_deg, 360)
+    return {"arm_mm": round(abs(arm_mm), 3), key: round(heading_deg, 5) + 0.0}
+
+
+def _steps_settings(entry: TableEntry) -> str:
+    return ", ".join(f"${100 + axis}" for axis in range(len(entry.travel_mm)))
+
+
+def _notes(entry: TableEntry, keys: dict[str, Any], found: Solution, accuracy_mm: float) -> list[str]:
     notes: list[str] = []
-    if max(abs(scale - 1) for scale in placement.scale) > USUAL_SCALE_ERROR:
-        notes.append("its scale is off by over 1%: labels allow for that, but check steps/mm ($100, $101)")
-    if tilt_mm > OUTLIER_SIGMAS * accuracy_mm + MECHANICS_MM:
+    if any(abs(scale - 1) > USUAL_SCALE_ERROR for scale in keys.get("scale", ())):
+        settings = _steps_settings(entry)
+        notes.append(f"its scale is off by over 1%: labels allow for that, but check steps/mm ({settings})")
+    if found.tilt_mm > allowed_mm(accuracy_mm):
         notes.append(
-            f"it is {tilt_mm:.1f} mm out of level: labels have one height, so the residual counts this"
+            f"it is {found.tilt_mm:.1f} mm out of level: labels take it as level, so the residual counts this"
         )
+    if "z" in entry.axes:
+        if (lean_mm := abs(found.ground_mm[2]) * entry.travel_mm[2]) > allowed_mm(accuracy_mm):
+            notes.append(f"its z axis is {lean_mm:.1f} mm out of plumb: the residual counts this")
+        if entry.z_homes_at not in (None, keys["z_homes_at"]):
+            notes.append(f"its z axis homes at the {keys['z_homes_at']}, and not as the rig file said")
     return notes
 
 
@@ -261,16 +255,22 @@ def as_data(fit: PlacementFit) -> dict[str, Any]:
 
 
 def describe(fit: PlacementFit) -> str:
-    placed = fit.placement
+    placed, linear = fit.placement, [axis for axis in fit.axes if axis != "angle"]
+    shape = [f"scale {' x '.join(f'{scale:.5f}' for scale in placed.scale[: len(linear)])}"] * bool(linear)
+    shape += [f"skew {placed.skew_deg:.3f} degrees"] * ("y" in linear)
+    shape += [f"z homes at the {placed.z_homes_at}"] * ("z" in linear)
+    if "angle" in fit.axes:
+        shape.append(f"an arm of {placed.arm_mm:.2f} mm" + f" at {placed.arm_deg:.3f} degrees" * bool(linear))
+        shape.append("turning " + ("clockwise" if placed.clockwise else "counter-clockwise"))
+    headings = "".join(f"{axis if axis == 'angle' else f'table {axis}':>10}" for axis in fit.axes)
     lines = [
         f"Table {fit.table}: origin {list(placed.origin_mm)} mm, turned {placed.rotation_deg:.3f} degrees"
         + (", mirrored" if placed.mirrored else ""),
-        f"  scale {placed.scale[0]:.5f} x {placed.scale[1]:.5f}, skew {placed.skew_deg:.3f} degrees; "
-        f"labels move by up to {fit.moved_mm:.2f} mm",
-        "  line   table x   table y   residual x       y       z",
+        f"  {', '.join(shape)}; labels move by up to {fit.moved_mm:.2f} mm",
+        f"  line{headings}   residual x       y       z",
         *(
-            f"  {line:4d}{x:10.1f}{y:10.1f}{dx:13.2f}{dy:8.2f}{dz:8.2f}"
-            for line, (x, y), (dx, dy, dz) in zip(fit.lines, fit.table_mm, fit.residuals_mm, strict=True)
+            f"  {line:4d}{''.join(f'{value:10.1f}' for value in own)}{dx:13.2f}{dy:8.2f}{dz:8.2f}"
+            for line, own, (dx, dy, dz) in zip(fit.lines, fit.table_mm, fit.residuals_mm, strict=True)
         ),
         f"  RMS residual {placed.residual_mm:.2f} mm, from a survey good to {placed.survey_accuracy_mm:g} mm",
         f"  label uncertainty: relative {placed.relative_mm:.2f} mm, absolute {placed.absolute_mm:.2f} mm",

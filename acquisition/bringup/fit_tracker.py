@@ -19,8 +19,9 @@ from ..devices.live_tracker import NO_LEVER, LiveTracker
 from ..devices.open_rig import claim_rig
 from ..rig_file import RigFile
 from .edit_toml import rewrite
-from .fit_placement import ALIASES, MIN_POINTS, OUTLIER_SIGMAS, TAPE_ACCURACY_MM, check_accuracy
+from .fit_placement import ALIASES, TAPE_ACCURACY_MM, check_accuracy
 from .guided_moves import REHEARSED_ERROR_MM
+from .survey_solution import MIN_POINTS, OUTLIER_SIGMAS
 
 TRIES = 3  # at one point
 STILL_MM = 1.0  # RMS, beyond the tracker's own error
