@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from ..common.arrays import XY
 from ..common.settings import LocalPath, Settings, SettingsFile, load_settings
@@ -13,26 +13,11 @@ from ..rig.radio import StationLink
 from ..rig.table import TableLink
 from ..rig.trackers.tracker import TrackerLink
 from ..rig.twin.settings import TwinSettings
+from .zones import MAX_ZONES, Zone, check_zones
 
 MAX_TABLES = 32
-MAX_ZONES = 50
 XYZ = tuple[float, float, float]
 BodyName = Annotated[str, Field(min_length=1, max_length=99)]  # as the tracker calls a set of markers
-
-
-def _ordered(area: tuple[XY, XY]) -> tuple[XY, XY]:
-    if area[0][0] > area[1][0] or area[0][1] > area[1][1]:
-        raise ValueError("write [[x_min, y_min], [x_max, y_max]]")
-    return area
-
-
-Area = Annotated[tuple[XY, XY], AfterValidator(_ordered)]
-
-
-class Zone(Settings):
-    """A keep-out zone: a rectangle that the carriage never enters."""
-
-    area_mm: Area  # table coordinates, edges included
 
 
 class TableEntry(TableLink, Placement):
@@ -40,21 +25,15 @@ class TableEntry(TableLink, Placement):
     # For estimates before any board is connected; a run uses the board's own figures.
     speed_mm_s: float = Field(default=5000 / 60, gt=0)
     acceleration_mm_s2: float = Field(default=500, gt=0)
+    speed_deg_s: float = Field(default=30, gt=0)
+    acceleration_deg_s2: float = Field(default=100, gt=0)
     keep_out: tuple[Zone, ...] = Field(default=(), max_length=MAX_ZONES)
     way_home_clear: bool = False  # homing can hit nothing, wherever it starts
     body: BodyName | None = None  # on the carriage, if the tracker watches this table
 
     @model_validator(mode="after")
     def _zones_fit(self) -> Self:
-        for index, zone in enumerate(self.keep_out):
-            low, high = zone.area_mm
-            if any(a > travel or b < 0 for a, b, travel in zip(low, high, self.travel_mm, strict=True)):
-                raise ValueError(
-                    f"keep_out[{index}] lies outside travel_mm, so it protects nothing; give it in the "
-                    "table's coordinates, not the room's"
-                )
-            if max(low) <= 0:
-                raise ValueError(f"keep_out[{index}] covers (0, 0), where homing ends; keep that corner free")
+        check_zones(self.keep_out, self.travel_mm, self.arm_mm)
         return self
 
 

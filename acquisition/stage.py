@@ -7,7 +7,7 @@ Files, drivers and people have a table's *own* numbers instead: one for each of 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from ..common.arrays import Array, Place
 from ..labelling.geometry import rotation
+from ..rig.motion import move_time_s
 from ..rig.table import AXES
 from .rig_file import RigFile, TableEntry
 
@@ -26,6 +27,12 @@ class Stage:
     entry: TableEntry
     width: int
     mm_per_deg: float
+
+    @classmethod
+    def alone(cls, table: TableEntry) -> "Stage":
+        """As if the rig had no other table."""
+        # A degree counts as a mm at least, or an antenna on the axis could point anywhere.
+        return cls(table, max(2, AXES.index(table.axes[-1]) + 1), max(math.radians(table.arm_mm), 1))
 
     @cached_property
     def axes(self) -> list[int]:
@@ -49,19 +56,37 @@ class Stage:
 
     def own(self, place_mm: ArrayLike) -> Array:
         """(..., width) to (..., its axes)."""
-        return np.asarray(place_mm, float)[..., self.axes] / self._mm_per_unit
+        own = np.asarray(place_mm, float)[..., self.axes] / self._mm_per_unit
+        if ANGLE in self.axes:  # or the end of the travel could come back as a little past it
+            own[..., -1] = own[..., -1].round(9)
+        return own
+
+    def named(self, place_mm: ArrayLike) -> str:
+        """For people, such as "(10, 20.5) mm and 90 degrees"."""
+        own, linear = [f"{number:g}" for number in self.own(place_mm).round(3)], len(self.entry.travel_mm)
+        parts = [f"({', '.join(own[:linear])}) mm"] * bool(linear)
+        return " and ".join(parts + [f"{angle} degrees" for angle in own[linear:]])
+
+    def move_s(self, steps_mm: ArrayLike) -> Array:
+        """Of straight moves by (..., width), at the rig file's speeds."""
+        entry, steps_mm = self.entry, np.abs(steps_mm)
+        times_s = move_time_s(steps_mm[..., :ANGLE].max(-1), entry.speed_mm_s, entry.acceleration_mm_s2)
+        if ANGLE not in self.axes:
+            return times_s
+        turns_deg = steps_mm[..., ANGLE] / self.mm_per_deg
+        return np.maximum(times_s, move_time_s(turns_deg, entry.speed_deg_s, entry.acceleration_deg_s2))
 
     def heading_deg(self, place_mm: Array) -> Array:
         """Where the carriage's x axis, and so a turntable's arm, points: from the room's x towards its y."""
         turned_deg = place_mm[..., ANGLE] / self.mm_per_deg if ANGLE in self.axes else 0 * place_mm[..., X]
-        return self.entry.rotation_deg + (-turned_deg if self.entry.clockwise else turned_deg)
+        return self.entry.heading_deg(turned_deg)
 
     def to_room(self, place_mm: Array, offset_mm: Place | None = None) -> Array:
         """(..., width) to (..., 3), for its own user or for one at `offset_mm` along the carriage's axes."""
         entry = self.entry
         room_mm = entry.to_room(place_mm[..., :Z])
         if Z in self.axes:
-            room_mm[..., 2] += place_mm[..., Z] * (-1 if entry.z_homes_at == "top" else 1)
+            room_mm[..., 2] += place_mm[..., Z] * entry.rise
         offset_mm = offset_mm or (entry.arm_mm, 0, 0)
         if any(offset_mm):
             turned = rotation(self.heading_deg(place_mm))
@@ -76,6 +101,5 @@ class Stage:
 
 def stages(rig: RigFile) -> tuple[Stage, ...]:
     """One for each table."""
-    width = max([2, *(AXES.index(table.axes[-1]) + 1 for table in rig.tables)])
-    # A degree counts as a mm at least, or an antenna on the axis could point anywhere.
-    return tuple(Stage(table, width, max(math.radians(table.arm_mm), 1)) for table in rig.tables)
+    alone = [Stage.alone(table) for table in rig.tables]
+    return tuple(replace(stage, width=max(each.width for each in alone)) for stage in alone)

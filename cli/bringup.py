@@ -87,7 +87,6 @@ def clear(
     """Release a safety stop, after inspecting the rig."""
     from ..acquisition.devices.carriage import why_it_cannot_home
     from ..acquisition.devices.interlock import Interlock, latched_rig_file
-    from ..acquisition.devices.keep_out import FreeArea
     from ..acquisition.devices.open_rig import claim_rig
     from ..acquisition.monitoring.aftermath import note_clearing
     from ..acquisition.queue.steering import jobs_after_clearing
@@ -102,7 +101,7 @@ def clear(
     reason = interlock.clear()
     typer.echo(f"Cleared: {reason}" if reason else f"Rig {rig_file.name} had no safety stop.")
     for table in rig_file.tables if reason and not rig_file.twin else ():
-        if hindrance := why_it_cannot_home(table, FreeArea.of(table), interlock):
+        if hindrance := why_it_cannot_home(table, interlock):
             typer.echo(f"Before the next run: {hindrance}.")
         elif table.keep_out and not table.way_home_clear and table.name not in (zeroed or []):
             typer.echo(

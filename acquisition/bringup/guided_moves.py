@@ -12,6 +12,7 @@ from ...common.errors import InputError
 from ..devices.keep_out import CLEARANCE_MM, FreeArea
 from ..devices.open_rig import open_tables
 from ..rig_file import RigFile
+from ..stage import stages
 from .fit_placement import HEIGHT, IN_ROOM, ON_TABLE
 
 SURVEY_SHARES = ((0, 0), (0.5, 0), (1, 0), (1, 0.5), (0.5, 0.5), (0, 0.5), (0, 1), (0.5, 1), (1, 1))
@@ -65,7 +66,7 @@ def visit_survey_points(
     """
     tables = _chosen(rig, names)
     points = [
-        {table: _survey_point_mm(FreeArea.of(rig.tables[table]), shares) for table in tables}
+        {table: _survey_point_mm(FreeArea.of(stages(rig)[table]), shares) for table in tables}
         for shares in SURVEY_SHARES
     ]
     if rehearse and (not rig.twin or sheet.exists()):

@@ -11,7 +11,6 @@ from ...rig.table import TableError
 from ..devices.carriage import STEP_INTO_ZONE, why_it_cannot_home
 from ..devices.fleet import Fleet, TablesFailedError
 from ..devices.interlock import Interlock
-from ..devices.keep_out import FreeArea
 from ..devices.open_rig import open_tables
 from ..rig_file import RigFile
 
@@ -123,7 +122,7 @@ def jog_table(
     if name is None and len(rig.tables) > 1:
         raise InputError(f"say which table with --table: {', '.join(table.name for table in rig.tables)}")
     entry = rig.table_named(name or next(table.name for table in rig.tables))
-    stranded = not rig.twin and why_it_cannot_home(entry, FreeArea.of(entry), Interlock(rig))
+    stranded = not rig.twin and why_it_cannot_home(entry, Interlock(rig))
     driven = entry.model_copy(update={"homing": "manual"}) if free or stranded else entry
     if stranded and entry.homing != "manual":
         show("", "Homing could cross a keep-out zone, so it is driven as a table without switches.")

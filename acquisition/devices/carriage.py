@@ -1,7 +1,8 @@
 """One table's carriage: what is known of its place, and the way that it takes to a target.
 
 Every move of every command passes through `Carriage`, which refuses one that would touch a keep-out zone.
-So does homing, and the creep up to the switches.
+So does homing, and the creep up to the switches. The engine speaks in places and a driver in its table's own
+numbers, and this is where the one becomes the other.
 
     DISCONNECTED -connect-> UNHOMED -start_homing-> HOMING -arrive-> AT_REST <-arrive, start_move-> MOVING
 
@@ -10,20 +11,23 @@ exchange or ends one, so that a fleet can run all its tables at once on one thre
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import Enum, auto
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
 from ...common import clock
-from ...common.arrays import XY, Array
-from ...common.errors import InputError, SafetyStopError
+from ...common.arrays import Array, Place
+from ...common.errors import DeviceError, InputError, SafetyStopError
 from ...rig.table import (
+    AXES,
     CreepsToSwitches,
     MeasuresSlip,
+    MotionReport,
     PositionLostError,
+    ReportsMotion,
     Steps,
     StrayedError,
     Table,
@@ -32,13 +36,14 @@ from ...rig.table import (
     WatchesStop,
 )
 from ..rig_file import TableEntry
+from ..stage import ANGLE, Stage
+from ..zones import Corners
 from .interlock import Interlock, Whereabouts
 from .keep_out import FreeArea
 
 MOVE_TRIES = 4
 RUN_UP_MM = 0.5  # of a one-sided approach, on top of the known backlash
 HOMING_START_MM = 50  # a slipped table is not sent nearer to its switches at full speed
-SWITCH_CORNER_MM = (10.0, 10.0)  # creeping up to the switches stays between this and them
 STILL_MM = 0.1  # between two read-backs at rest, which may come from an encoder
 STEP_INTO_ZONE = "That step would enter a keep-out zone"
 
@@ -55,24 +60,26 @@ class CarriageState(Enum):
 
 
 class Carriage:
-    def __init__(self, entry: TableEntry, driver: Table, interlock: Interlock) -> None:
-        self.entry, self.driver, self._interlock = entry, driver, interlock
-        self.area = FreeArea.of(entry)
+    def __init__(self, stage: Stage, driver: Table, interlock: Interlock) -> None:
+        self.stage, self.entry, self.driver, self._interlock = stage, stage.entry, driver, interlock
+        self.area = FreeArea.of(stage)
+        self._unknown_mm: Place = (np.nan,) * stage.width
         self.state = CarriageState.DISCONNECTED
         self.facts: TableFacts | None = None
         self.homings = 0
         self.given_up_for = ""
-        self.target_mm: XY = (0, 0)
-        self.readback_mm: XY = (np.nan, np.nan)
+        self.target_mm: Place = stage.home_mm
+        self.readback_mm: Place = self._unknown_mm
         self.read_s = 0.0  # when the read-back was taken
-        backlash_mm = entry.backlash_mm * entry.one_sided
-        self.backlash_mm: XY = (backlash_mm, backlash_mm)  # what approaches take up
-        self.play_mm: Array = np.zeros(2)  # how far the carriage stands beyond its motor
+        backlash_mm = self.entry.backlash_mm * self.entry.one_sided
+        # What approaches take up.
+        self.backlash_mm: Place = tuple(backlash_mm * (axis in stage.axes) for axis in range(stage.width))
+        self.play_mm: Array = np.zeros(stage.width)  # how far the carriage stands beyond its motor
         self.error: TableError | None = None  # kept, so that the other tables finish what they have begun
-        self.goal: tuple[XY, bool] | None = None  # of the last move, and whether it was one-sided
-        self.reading_mm: XY | None = None  # of the last measurement at the switches
-        self.reckoned_mm: XY | None = None  # while a person steps it unhomed
-        self._way: list[XY] = []
+        self.goal: tuple[Place, bool] | None = None  # of the last move, and whether it was one-sided
+        self.reading_mm: Place | None = None  # of the last measurement at the switches
+        self.reckoned_mm: Place | None = None  # while a person steps it unhomed
+        self._way: list[Place] = []
         self._speed_mm_s: float | None = None
         self._failures = 0
 
@@ -98,7 +105,7 @@ class Carriage:
     def connect(self) -> None:
         self.lose_position()
         self.state = CarriageState.DISCONNECTED
-        facts = self.driver.connect()
+        facts = _with_turning(self.driver.connect(), self.stage)
         able = isinstance(self.driver, MeasuresSlip) and not self.manual
         self.facts, self.error = replace(facts, touches_switches=facts.touches_switches and able), None
         self.state = CarriageState.UNHOMED
@@ -116,29 +123,28 @@ class Carriage:
     @property
     def touches_switches(self) -> bool:
         """Whether it can creep up to its limit switches, to measure its slip or its play."""
-        return bool(self.facts and self.facts.touches_switches) and not self.area.blocks_homing(
-            SWITCH_CORNER_MM
-        )
+        return bool(self.facts and self.facts.touches_switches) and not self.area.blocks_switches
 
     def measure_at_switches(self, *, play: bool) -> Steps[None]:
         """Leaves its result in `reading_mm`. Step it through `ask`."""
         self.reading_mm = self.goal = None
-        if self.area.blocks_homing(self.target_mm):
+        if self.area.blocks_corner(self.target_mm):
             raise self._zone_error("its switches")
         self._note_whereabouts(self.target_mm)
         if isinstance(self.driver, CreepsToSwitches):
-            self.reading_mm = yield from self.driver.creep_to_switches(play=play)
+            self.reading_mm = self._place((yield from self.driver.creep_to_switches(play=play)))
         elif isinstance(self.driver, MeasuresSlip) and not play:
-            self.reading_mm = self.driver.measure_slip_mm()
-        if self.reading_mm and np.isfinite(self.reading_mm).all():  # it came back to (0, 0) from below
-            self.target_mm, self.readback_mm, self.play_mm = (0, 0), (np.nan, np.nan), np.zeros(2)
+            self.reading_mm = self._place(self.driver.measure_slip_mm())
+        if self.reading_mm and np.isfinite(self.reading_mm).all():  # it came back home from below
+            self.target_mm, self.readback_mm = self.stage.home_mm, self._unknown_mm
+            self.play_mm = np.zeros(self.stage.width)
             self.request_position()
             self.read_position()
 
     def lose_position(self) -> None:
         if self.homed or self.state is CarriageState.HOMING:
             self.state = CarriageState.UNHOMED
-        self.readback_mm, self.goal, self._way = (np.nan, np.nan), None, []
+        self.readback_mm, self.goal, self._way = self._unknown_mm, None, []
         self.reckoned_mm = None
 
     def forget_position(self) -> None:
@@ -148,17 +154,17 @@ class Carriage:
 
     def release(self) -> None:
         """Hands it to a person, who may then step it past its travel."""
-        at_mm = self.target_mm if self.homed else self._interlock.whereabouts(self.entry.name).at_mm
+        at_mm = self.target_mm if self.homed else self._left_mm()
         at_mm = at_mm or self.reckoned_mm
         self.forget_position()
         self.reckoned_mm = at_mm
 
     def needs_person(self) -> str | None:
-        return None if self.homed else why_it_cannot_home(self.entry, self.area, self._interlock)
+        return None if self.homed else why_it_cannot_home(self.entry, self._interlock, self.area.zones)
 
-    def homing_start_mm(self) -> XY:
-        x_mm, y_mm = (min(axis_mm, HOMING_START_MM) for axis_mm in self.target_mm)
-        return (0, 0) if self.area.blocks_homing((x_mm, y_mm)) else (x_mm, y_mm)
+    def homing_start_mm(self) -> Place:
+        near_mm = tuple(min(axis_mm, HOMING_START_MM) for axis_mm in self.target_mm)
+        return self.stage.home_mm if self.area.blocks_corner(near_mm) else near_mm
 
     def start_homing(self) -> None:
         """A table without switches takes up the position at which it was left."""
@@ -167,26 +173,27 @@ class Carriage:
         if self.homed and not self.manual and self.area.blocks_homing(self.target_mm):
             raise self._zone_error("its switches")
         self.lose_position()
-        left_mm = self._interlock.whereabouts(self.entry.name).at_mm if self.manual else None
-        self.target_mm, self.play_mm = left_mm or (0, 0), np.zeros(2)
+        left_mm = self._left_mm() if self.manual else None
+        self.target_mm, self.play_mm = left_mm or self.stage.home_mm, np.zeros(self.stage.width)
         self._note_whereabouts(self.target_mm)
         self.state, self.homings = CarriageState.HOMING, self.homings + 1
-        self.ask(lambda driver: driver.start_homing(self.target_mm))
+        self.ask(lambda driver: driver.start_homing(self._own(self.target_mm)))
 
-    def way_to(self, target_mm: XY, one_sided: bool) -> list[XY]:
+    def way_to(self, target_mm: Place, one_sided: bool) -> list[Place]:
         """Round the zones, and with a run-up on each axis that has backlash to take up."""
         area, start_mm = self.area, self.target_mm
+        self._refuse_past_travel(target_mm)
         if not one_sided and not any(self.backlash_mm):
             return area.route(start_mm, target_mm)
         reverses = self.play_mm - np.subtract(target_mm, start_mm) > 1e-9
         slack = one_sided | (reverses & np.greater(self.backlash_mm, 0))
         run_up = (target_mm - slack * np.add(self.backlash_mm, RUN_UP_MM)).clip(min=0)
-        run_up_mm = (float(run_up[0]), float(run_up[1]))
+        run_up_mm = tuple(run_up.tolist())
         if run_up_mm == target_mm or area.blocks(run_up, np.array(target_mm)):
             return area.route(start_mm, target_mm)
         return [*area.route(start_mm, run_up_mm), target_mm]
 
-    def start_move(self, way_mm: list[XY], speed_mm_s: float | None, *, one_sided: bool = False) -> None:
+    def start_move(self, way_mm: list[Place], speed_mm_s: float | None, *, one_sided: bool = False) -> None:
         if not self.homed:
             self.error = PositionLostError(f"table {self.entry.name}: it must be homed first")
             return
@@ -194,42 +201,46 @@ class Carriage:
         self._start_segment()
         self.goal = way_mm[-1], one_sided
 
-    def prepare_for(self, end_mm: XY) -> None:
+    def prepare_for(self, end_mm: Place) -> None:
         """Does the slow part of starting a straight move, which is a write to the disk."""
         if not self.area.zones:
             return
         if self.area.blocks(np.array(self.target_mm), np.array(end_mm)):
-            raise self._zone_error(f"{end_mm} mm")
+            raise self._zone_error(self.stage.named(end_mm))
         self._note_whereabouts(end_mm)
 
-    def step_unhomed(self, shift_mm: XY, speed_mm_s: float) -> None:
+    def step_unhomed(self, shift_mm: Place, speed_mm_s: float) -> None:
         """For a person who steers a table without switches to its zero, and keeps it on its rails.
 
         The zones still bind it, as long as its steps can be counted on from a known place.
         """
         end_mm = None
         if start_mm := self.reckoned_mm:
-            end_mm = start_mm[0] + shift_mm[0], start_mm[1] + shift_mm[1]
+            end_mm = tuple(np.add(start_mm, shift_mm).tolist())
             in_zone, touches = self.area.blocks(np.array(start_mm), np.array([start_mm, end_mm]))
             if touches and not in_zone:  # a zone that was drawn round it may be left
                 raise InputError(STEP_INTO_ZONE)
         self.forget_position()
-        x_mm, y_mm = (travel_mm / 2 for travel_mm in self.entry.travel_mm)  # so that it may go either way
-        self.driver.start_homing((x_mm, y_mm))
+        middle_mm = np.divide(self.stage.travel_mm, 2)  # so that it may go either way
+        self.driver.start_homing(self._own(middle_mm))
         self.driver.wait_for_stop()
-        self.driver.start_move((x_mm + shift_mm[0], y_mm + shift_mm[1]), speed_mm_s)
+        self.driver.start_move(self._own(middle_mm + shift_mm), self._own_speed(speed_mm_s, shift_mm))
         self.driver.wait_for_stop()
         self.reckoned_mm = end_mm
 
     def wait(self) -> None:
         self.ask(lambda driver: driver.wait_for_stop())
 
+    def poll_motion(self) -> MotionReport | None:
+        report = self.ask(lambda driver: cast(ReportsMotion, driver).poll_motion())
+        return report and replace(report, position_mm=self._place(report.position_mm))
+
     def request_position(self) -> None:
         self.ask(lambda driver: driver.request_position())
 
     def read_position(self) -> None:
         before_mm, self.read_s = self.readback_mm, clock.monotonic()
-        self.readback_mm = self.ask(lambda driver: driver.read_position()) or before_mm
+        self.readback_mm = self._place(self.ask(lambda driver: driver.read_position())) or before_mm
         step_mm = self.facts.resolution_mm if self.facts else 0
         moved = math.dist(before_mm, self.readback_mm) > STILL_MM + 2 * step_mm
         if moved and self.state is CarriageState.AT_REST:
@@ -264,9 +275,39 @@ class Carriage:
         self.readback_mm, self.error = readback_mm, None
 
     def _zone_error(self, goal: str) -> InputError:
-        return InputError(
-            f"table {self.entry.name}: going from {self.target_mm} to {goal} touches a keep-out zone"
-        )
+        start = self.stage.named(self.target_mm)
+        return InputError(f"table {self.entry.name}: going from {start} to {goal} touches a keep-out zone")
+
+    def _own(self, place_mm: Place | Array) -> Place:
+        return tuple(self.stage.own(place_mm).tolist())
+
+    def _place(self, own: Place | None) -> Place | None:
+        if own is not None and len(own) != len(self.stage.axes):
+            raise DeviceError(
+                f"table {self.entry.name}: its driver gives the position {own}, but the rig file gives it "
+                f"the axes {', '.join(self.entry.axes)}; correct travel_mm or travel_deg"
+            )
+        return None if own is None else tuple(self.stage.place(own).tolist())
+
+    def _own_speed(self, speed_mm_s: float | None, shift_mm: Place | Array) -> float | None:
+        """A driver counts a degree as a mm."""
+        if not (speed_mm_s and any(shift_mm[ANGLE:])):
+            return speed_mm_s
+        return speed_mm_s * math.hypot(*self._own(shift_mm)) / math.hypot(*shift_mm)
+
+    def _left_mm(self) -> Place | None:
+        return self._place(self._interlock.whereabouts(self.entry.name).at_mm)
+
+    def _refuse_past_travel(self, end_mm: Place) -> None:
+        """Whatever its driver would do. An axis that it lacks has no travel."""
+        if not all(0 <= mm <= most_mm for mm, most_mm in zip(end_mm, self.stage.travel_mm, strict=True)):
+            lacking = [AXES[axis] for axis, mm in enumerate(end_mm) if mm and axis not in self.stage.axes]
+            past = (
+                f"{self.stage.named(end_mm)} is past its travel of {self.stage.named(self.stage.travel_mm)}"
+            )
+            raise InputError(
+                f"table {self.entry.name}: " + (f"it has no {lacking[0]} axis" if lacking else past)
+            )
 
     def _may_retry(self, error: TableError) -> bool:
         self._failures += 1
@@ -277,7 +318,7 @@ class Carriage:
         if not self.area.zones:
             return
         self._interlock.note(self.entry.name, Whereabouts())
-        if (at_mm := self.driver.stop()) is None:
+        if (at_mm := self._place(self.driver.stop())) is None:
             self.error = PositionLostError(f"table {self.entry.name}: a move went astray")
         elif self.area.blocks(np.array(at_mm), np.array(at_mm)):
             self.lose_position()
@@ -287,22 +328,47 @@ class Carriage:
 
     def _start_segment(self) -> None:
         end_mm = self._way[0]
+        self._refuse_past_travel(end_mm)
         self.prepare_for(end_mm)
-        self.ask(lambda driver: driver.start_move(end_mm, self._speed_mm_s))
+        shift_mm = np.subtract(end_mm, self.target_mm)
+        self.ask(
+            lambda driver: driver.start_move(self._own(end_mm), self._own_speed(self._speed_mm_s, shift_mm))
+        )
         if any(self.backlash_mm):
-            self.play_mm = (self.play_mm - np.subtract(end_mm, self.target_mm)).clip(0, self.backlash_mm)
+            self.play_mm = (self.play_mm - shift_mm).clip(0, self.backlash_mm)
         self.state, self.target_mm = CarriageState.MOVING, end_mm
 
-    def _note_whereabouts(self, end_mm: XY) -> None:
+    def _note_whereabouts(self, end_mm: Place) -> None:
         """Before a move: if this process died during it, could the next one home the table?"""
         clear = not self.area.blocks_homing(self.target_mm, end_mm)
         self._interlock.note(self.entry.name, Whereabouts(home_clear_of=self.area.zones if clear else ()))
 
 
-def why_it_cannot_home(entry: TableEntry, area: FreeArea, interlock: Interlock) -> str | None:
+def _with_turning(facts: TableFacts, stage: Stage) -> TableFacts:
+    """The lowest speed and acceleration, and the coarsest resolution, with the angle counted as arc."""
+    if ANGLE not in stage.axes:
+        return facts
+    linear = facts.speed_mm_s, facts.acceleration_mm_s2, facts.resolution_mm
+    arc = [figure * stage.mm_per_deg for figure in facts.turning or linear]
+    speeds, accelerations, resolutions = zip(arc, linear if stage.entry.travel_mm else arc, strict=True)
+    return replace(
+        facts,
+        speed_mm_s=min(speeds),
+        acceleration_mm_s2=min(accelerations),
+        resolution_mm=max(resolutions),
+        x_limits=facts.along_x,
+    )
+
+
+def why_it_cannot_home(
+    entry: TableEntry, interlock: Interlock, more_zones: Sequence[Corners] = ()
+) -> str | None:
     """Why a table that is not homed cannot find its zero alone, with the fix. None if it can."""
+    stage = Stage.alone(entry)
+    area = FreeArea.of(stage).with_zones(more_zones)
     left = interlock.whereabouts(entry.name)
-    by_hand = f"bring it to (0, 0) and run `{interlock.command('clear')} --zeroed {entry.name}`"
+    home = ", ".join("0" * len(stage.axes))
+    by_hand = f"bring it to ({home}) and run `{interlock.command('clear')} --zeroed {entry.name}`"
     by_keys = f"`{interlock.command('jog')} --table {entry.name}`"
     if entry.homing == "manual":
         if left.at_mm:
@@ -312,9 +378,13 @@ def why_it_cannot_home(entry: TableEntry, area: FreeArea, interlock: Interlock) 
         )
     if entry.way_home_clear or set(area.zones) <= set(left.home_clear_of):
         return None
-    if left.at_mm and not area.blocks_homing(left.at_mm):
+    if left.at_mm and not area.blocks_homing(tuple(stage.place(left.at_mm).tolist())):
         return None
-    place = "stands at ({:.0f}, {:.0f})".format(*left.at_mm) if left.at_mm else "is in an unknown place"
+    place = (
+        f"stands at ({', '.join(f'{at:.0f}' for at in left.at_mm)})"
+        if left.at_mm
+        else "is in an unknown place"
+    )
     return (
         f"table {entry.name} {place}, and homing from there could cross a keep-out zone; {by_hand}, "
         f"or use {by_keys}"

@@ -1,19 +1,22 @@
-"""All tables of a rig, moved at once. Tables are numbered as in the rig file."""
+"""All tables of a rig, moved at once. Tables are numbered as in the rig file.
+
+Every position here is a place, as `acquisition/stage.py` defines it.
+"""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from operator import methodcaller
 
 import numpy as np
 
 from ...common import clock
-from ...common.arrays import XY, Array
+from ...common.arrays import Array, Place
 from ...common.errors import DeviceError, InputError
 from ...rig.motion import move_time_s
 from ...rig.table import MotionReport, PositionLostError, Table, TableError, TableFacts
 from ..rig_file import RigFile
+from ..stage import stages
 from .carriage import MOVE_TRIES, Carriage, CarriageState
 from .interlock import Interlock
 from .keep_out import FreeArea
@@ -32,7 +35,9 @@ class TablesFailedError(DeviceError):
 class Fleet:
     def __init__(self, rig: RigFile, drivers: Sequence[Table], interlock: Interlock) -> None:
         self.rig, self.entries, self.interlock = rig, rig.tables, interlock
-        self.carriages = [Carriage(*table, interlock) for table in zip(rig.tables, drivers, strict=True)]
+        self.stages = stages(rig)
+        self.width = self.stages[0].width if self.stages else 2  # of a place
+        self.carriages = [Carriage(*table, interlock) for table in zip(self.stages, drivers, strict=True)]
         self.stopped_ns = 0  # when the last move ended, on the monotonic clock
         self.on_retry: Callable[[int, TableError], None] = lambda table, error: None
 
@@ -59,15 +64,16 @@ class Fleet:
 
     @property
     def facts(self) -> dict[int, TableFacts]:
+        """A turntable's figures are counted in, as mm of arc."""
         return {t: each.facts for t, each in enumerate(self.carriages) if each.facts}
 
     @property
-    def target_mm(self) -> list[XY]:
+    def target_mm(self) -> list[Place]:
         return [each.target_mm for each in self.carriages]
 
     @property
     def readback_mm(self) -> Array:
-        """(tables, 2), NaN where unknown."""
+        """(tables, width), NaN where unknown."""
         return np.array([each.readback_mm for each in self.carriages], float)
 
     @property
@@ -78,19 +84,20 @@ class Fleet:
     def add_zones(self, areas: Sequence[FreeArea]) -> None:
         """A campaign's keep-out zones, on top of the rig file's. Call it before homing."""
         for carriage, area in zip(self.carriages, areas, strict=True):
-            carriage.area = FreeArea.of(carriage.entry, [*carriage.area.zones, *area.zones])
+            carriage.area = carriage.area.with_zones(area.zones)
 
     def carriages_mm(self) -> Array:
-        """(tables, 2): the read-back, plus any backlash that an edge left no room to take up."""
+        """(tables, width): the read-back, plus any backlash that an edge left no room to take up."""
         return self.readback_mm + [each.play_mm for each in self.carriages]
 
-    def backlash_mm(self, table: int) -> XY:
+    def backlash_mm(self, table: int) -> Place:
         """What approaches from below take up, on each axis."""
         return self.carriages[table].backlash_mm
 
-    def assume_backlash(self, table: int, backlash_mm: XY) -> None:
+    def assume_backlash(self, table: int, backlash_mm: Place) -> None:
         """In place of the rig file's. Call it after a one-sided move, which leaves no play."""
-        self.carriages[table].backlash_mm, self.carriages[table].play_mm = backlash_mm, np.zeros(2)
+        carriage = self.carriages[table]
+        carriage.backlash_mm, carriage.play_mm = backlash_mm, np.zeros(self.width)
 
     def uncertainty_mm(self, table: int) -> float:
         """Of a label, relative to the table's others."""
@@ -99,7 +106,7 @@ class Fleet:
     def crossing_s(self) -> float:
         """The longest that one table needs from corner to corner."""
         times_s = [
-            float(move_time_s(max(self.entries[t].travel_mm), facts.speed_mm_s, facts.acceleration_mm_s2))
+            float(move_time_s(max(self.stages[t].travel_mm), facts.speed_mm_s, facts.acceleration_mm_s2))
             for t, facts in self.facts.items()
         ]
         return max(times_s, default=0)
@@ -139,13 +146,13 @@ class Fleet:
             carriage.start_homing()
         self.finish_move()
 
-    def everyone(self, targets_mm: Array) -> dict[int, XY]:
-        """A plan's point, (tables, 2), as the targets of the tables that still work."""
+    def everyone(self, targets_mm: Array) -> dict[int, Place]:
+        """A plan's point, (tables, width), as the targets of the tables that still work."""
         targets = targets_mm.tolist()
-        return {table: (targets[table][0], targets[table][1]) for table in self.active}
+        return {table: tuple(targets[table]) for table in self.active}
 
     def move(
-        self, targets_mm: Mapping[int, XY], *, one_sided: bool = False, speed_mm_s: float | None = None
+        self, targets_mm: Mapping[int, Place], *, one_sided: bool = False, speed_mm_s: float | None = None
     ) -> None:
         """Returns when every table has been read back at rest on its target.
 
@@ -158,15 +165,15 @@ class Fleet:
         self.finish_move()
 
     def start_move(
-        self, targets_mm: Mapping[int, XY], *, one_sided: bool = False, speed_mm_s: float | None = None
+        self, targets_mm: Mapping[int, Place], *, one_sided: bool = False, speed_mm_s: float | None = None
     ) -> None:
-        """`one_sided` arrives from below on both axes, whatever the rig file says of backlash."""
+        """`one_sided` arrives from below on every axis, whatever the rig file says of backlash."""
         self._come_to_known_places()
         ways_mm = {t: self.carriages[t].way_to(target_mm, one_sided) for t, target_mm in targets_mm.items()}
         for table, way_mm in ways_mm.items():
             self.carriages[table].start_move(way_mm, speed_mm_s, one_sided=one_sided)
 
-    def prepare_launch(self, moves: Mapping[int, tuple[XY, float | None]]) -> None:
+    def prepare_launch(self, moves: Mapping[int, tuple[Place, float | None]]) -> None:
         """Does beforehand what would delay a `launch` to these targets at these speeds."""
         self._come_to_known_places()
         for table, (_, speed_mm_s) in moves.items():
@@ -178,13 +185,13 @@ class Fleet:
         for table, (target_mm, _) in moves.items():
             self.carriages[table].prepare_for(target_mm)
 
-    def launch(self, table: int, target_mm: XY, speed_mm_s: float | None) -> None:
+    def launch(self, table: int, target_mm: Place, speed_mm_s: float | None) -> None:
         """Starts one table straight there, with no run-up or detour. `finish_move` ends it."""
         self.carriages[table].start_move([target_mm], speed_mm_s)
 
     def poll_motion(self, table: int) -> MotionReport | None:
         """Of a table that implements ReportsMotion. An error is kept for `finish_move`."""
-        return self.carriages[table].ask(methodcaller("poll_motion"))
+        return self.carriages[table].poll_motion()
 
     def finish_move(self) -> None:
         while under_way := self._in(CarriageState.MOVING, CarriageState.HOMING):
@@ -212,19 +219,19 @@ class Fleet:
     def touches_switches(self, table: int) -> bool:
         return self.carriages[table].touches_switches
 
-    def measure_slips_mm(self, tables: list[int], *, near: bool = False) -> Mapping[int, XY | None]:
+    def measure_slips_mm(self, tables: list[int], *, near: bool = False) -> Mapping[int, Place | None]:
         """None for a table that cannot touch its switches, and infinite for a slip of over about 5 mm.
 
         `near` says that no table has slipped as far as that, which saves a slow approach of some seconds.
         """
         return self._at_switches(tables, near=near, play=False)
 
-    def measure_plays_mm(self, tables: list[int]) -> Mapping[int, XY | None]:
+    def measure_plays_mm(self, tables: list[int]) -> Mapping[int, Place | None]:
         """An upper bound of each axis's backlash, for tables that were just homed."""
         return self._at_switches(tables, near=True, play=True)
 
     def park(self) -> None:
-        self.move(dict.fromkeys(sorted(self.homed), (0, 0)))
+        self.move(dict.fromkeys(sorted(self.homed), (0,) * self.width))
 
     def stop(self) -> None:
         """Brakes every table at once, and notes where each came to rest."""
@@ -247,9 +254,9 @@ class Fleet:
         if any(each.homed and each.read_s < since_s for each in self.carriages):
             self.check_still()
 
-    def _at_switches(self, tables: list[int], *, near: bool, play: bool) -> dict[int, XY | None]:
+    def _at_switches(self, tables: list[int], *, near: bool, play: bool) -> dict[int, Place | None]:
         able = {table: self.carriages[table] for table in tables if self.touches_switches(table)}
-        self.move({table: (0, 0) if near else each.homing_start_mm() for table, each in able.items()})
+        self.move({t: each.stage.home_mm if near else each.homing_start_mm() for t, each in able.items()})
         measuring = {each: each.measure_at_switches(play=play) for each in able.values()}
         while measuring:
             for carriage, steps in list(measuring.items()):

@@ -10,17 +10,20 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from ...common import clock
-from ...common.arrays import XY
+from ...common.arrays import Place
 from ...common.errors import SafetyStopError
 from ...common.files import write_whole
 from ...common.home import state_folder
 from ..rig_file import RigFile, TableEntry
+from ..zones import Corners
 from .shared_state import device_of, file_stem, lasting_port, shared_folder, write_shared
 
 
 class Whereabouts(BaseModel, frozen=True):
-    at_mm: XY | None = None  # None while a command drives it, and so after a crash
-    home_clear_of: tuple[tuple[XY, XY], ...] = ()  # zones that homing cannot reach from wherever it is
+    """In the table's own numbers, since the next command may have another rig file."""
+
+    at_mm: Place | None = None  # None while a command drives it, and so after a crash
+    home_clear_of: tuple[Corners, ...] = ()  # zones that homing cannot reach from wherever it is
 
 
 class _TableRecord(BaseModel):
@@ -77,7 +80,10 @@ class Interlock:
         return reason
 
     def whereabouts(self, table_name: str) -> Whereabouts:
-        return self._read(self._rig.table_named(table_name)).whereabouts
+        table = self._rig.table_named(table_name)
+        left = self._read(table).whereabouts
+        # A rig file with other axes says nothing of where this one's are.
+        return Whereabouts() if left.at_mm and len(left.at_mm) != len(table.axes) else left
 
     def note(self, table_name: str, whereabouts: Whereabouts) -> None:
         if self._written.get(table_name) != whereabouts:  # it is called before every move
@@ -85,8 +91,8 @@ class Interlock:
             self._written[table_name] = whereabouts
 
     def mark_zeroed(self, table_name: str) -> None:
-        """A person has put the carriage at (0, 0)."""
-        self.note(table_name, Whereabouts(at_mm=(0, 0)))
+        """A person has put the carriage at 0 on every axis."""
+        self.note(table_name, Whereabouts(at_mm=(0,) * len(self._rig.table_named(table_name).axes)))
 
     def _files(self, table: TableEntry) -> list[Path]:
         """Under the port's name, which lasts, and under its device, which other names lead to."""

@@ -6,6 +6,7 @@ from ...common.arrays import XY
 from ..devices.keep_out import FreeArea
 from ..planning.plan import Plan
 from ..rig_file import RigFile
+from ..stage import stages
 from .session_file import SessionFile
 
 MARGIN_MM = 10  # from a keep-out zone, for the small moves of the checks
@@ -16,7 +17,7 @@ def parking_plan(session: SessionFile, rig: RigFile) -> Plan:
     rig.require_tables()
     if problem := rig.unknown_table(session.positions_mm):
         raise session.error("positions_mm", problem)
-    floors = tuple(FreeArea.of(table) for table in rig.tables)
+    floors = tuple(FreeArea.of(stage) for stage in stages(rig))
     places_mm: list[XY] = []
     for table, floor in zip(rig.tables, floors, strict=True):
         centre_mm = table.travel_mm[0] / 2, table.travel_mm[1] / 2

@@ -13,7 +13,7 @@ from ...common.spreadsheet import METRES_BELOW
 from ...labelling.records import Scenario
 from ...labelling.takes import MAX_SLOTS
 from ..planning.campaign_file import CampaignFile, Checks
-from ..rig_file import Area
+from ..zones import Area
 
 Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^\P{Cc}*$")]
 Coordinate = Annotated[float, Field(ge=-1e7, le=1e7)]

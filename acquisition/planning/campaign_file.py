@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from ...common.settings import LocalPath, Settings, SettingsFile, beside_file, load_settings
-from ..rig_file import MAX_ZONES, Area, Zone
+from ..zones import MAX_ZONES, Area, Zone
 
 DEFAULT_SLIP_MM = 0.5
 MOST_SLIP_MM = 100

@@ -16,6 +16,7 @@ from ...common.errors import InputError
 from ...labelling.dsp.local_fit import wavelength_mm
 from ..devices.keep_out import FreeArea
 from ..rig_file import RigFile
+from ..stage import stages
 from . import growth
 from .campaign_file import CampaignFile
 from .point_list import read_points
@@ -144,8 +145,8 @@ def _floors(campaign: CampaignFile, rig: RigFile) -> tuple[FreeArea, ...]:
         if problem := rig.unknown_table(named):
             raise campaign.error(f"grid.{key}", problem)
     floors = tuple(
-        FreeArea.of(table, [zone.area_mm for zone in grid.keep_out if table.name in (zone.tables or names)])
-        for table in rig.tables
+        FreeArea.of(stage, [zone for zone in grid.keep_out if stage.entry.name in (zone.tables or names)])
+        for stage in stages(rig)
     )
     if not all(floor.allows(np.zeros(2)) for floor in floors):
         raise campaign.error(

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ...labelling.evidence import Result
-from ..devices.carriage import SWITCH_CORNER_MM
 from ..devices.keep_out import FreeArea
 from ..rig_file import RigFile, TableEntry
+from ..stage import Stage
 
 SWITCHES_MM = 0.2  # the smallest slip that limit switches rule out
 ONE_ANTENNA_MM = 3.2  # and that reference points do in a simulated lab; it falls with the antennas' root
@@ -45,7 +45,7 @@ def forecast_checks(
 
 
 def _touches_switches(rig: RigFile, table: TableEntry, board_can: bool | None) -> bool | None:
-    if table.homing == "manual" or FreeArea.of(table).blocks_homing(SWITCH_CORNER_MM):
+    if table.homing == "manual" or FreeArea.of(Stage.alone(table)).blocks_switches:
         return False
     if board_can is None and rig.twin and not table.port:
         own = rig.twin.tables.get(table.name)

@@ -9,6 +9,7 @@ from csirig.acquisition.devices.keep_out import FreeArea
 from csirig.acquisition.geometry.loops import Ground
 from csirig.acquisition.geometry.trial import Trial
 from csirig.acquisition.rig_file import TableEntry
+from csirig.acquisition.stage import Stage
 from csirig.labelling.geometry import AntennaArray
 from csirig.labelling.radio_traits import RadioTraits
 from csirig.rig.twin.placement import Stand, TablePlacement
@@ -88,7 +89,7 @@ def try_table(radio, *, true=(), said=(), area_mm=(400, 400), array=None, thorou
     """`true` holds a Stand's keys, and `said` a rig file's. `spoil` may change each walk's CSI."""
     entry = TableEntry(name="t1", user=0, **{"origin_mm": ORIGIN_MM, "travel_mm": (1250, 1250)} | dict(said))
     stand = TablePlacement([Stand(**{"origin_mm": ORIGIN_MM} | dict(true))])
-    ground = Ground.around(np.array([(0, 0), area_mm], float), FreeArea.of(entry), WAVELENGTH_MM)
+    ground = Ground.around(np.array([(0, 0), area_mm], float), FreeArea.of(Stage.alone(entry)), WAVELENGTH_MM)
     trial = Trial(entry, array or radio.array, radio.traits, ground)
     trial.walked_mm, dialogue, csi = [], trial.walks(thorough=thorough), None
     try:

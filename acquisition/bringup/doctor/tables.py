@@ -12,6 +12,7 @@ from ....rig.table import TableFacts
 from ...devices.carriage import Carriage
 from ...devices.interlock import Interlock
 from ...rig_file import TableEntry
+from ...stage import Stage
 from .findings import Diagnosis
 
 ADAPTERS = Path("/sys/bus/usb-serial/devices")
@@ -23,7 +24,7 @@ def examine_table(entry: TableEntry, interlock: Interlock) -> tuple[list[Diagnos
     found = list(_port(entry))
     try:
         with closing(open_table(entry)) as driver:
-            carriage = Carriage(entry, driver, interlock)
+            carriage = Carriage(Stage.alone(entry), driver, interlock)
             if reason := carriage.needs_person():
                 found.append(Diagnosis.of_error(entry.name, reason))
             carriage.connect()
