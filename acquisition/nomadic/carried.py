@@ -33,8 +33,8 @@ JUST_SEEN_NS = 200_000_000
 QUEUED = "the station gives old frames; have it empty its buffer before each capture"
 PASSING_LAG = "a lag of the station or the tracker that comes and goes within a take"
 UNSEEN_QUEUE = (
-    "The CSI followed the tracker before and after each take, but old frames within one would not have "
-    "shown. More antennas, a quicker station or a longer interval would show them."
+    "The CSI followed the tracker before and after each take, but a few old frames within one might not "
+    "have shown. More antennas, a quicker station or a longer interval would show them."
 )
 
 
@@ -76,7 +76,7 @@ class Carried:
         self._opening: list[Waved] = []
         self._latencies: list[_Latency] = []
         self._sees_queues: list[bool] = []
-        self._bursts = Bursts()
+        self._bursts = Bursts(self._features)
         self._frames: dict[int, tuple[int, int]] = {}  # by slot: its moment, and how far off that may be
         self._coverage = Coverage.of(area_mm)
         self._tracker.follow([user.body for user in self._users])
@@ -108,7 +108,7 @@ class Carried:
 
     def before_take(self) -> None:
         self._tracker.forget(clock.monotonic_ns())
-        self._bursts, self._frames, self._opening = Bursts(), {}, self._wave()
+        self._bursts, self._frames, self._opening = Bursts(self._features), {}, self._wave()
         for user, wave in zip(self._users, self._opening, strict=False):
             if wave.queued:
                 raise DeviceError(QUEUED)
@@ -133,7 +133,7 @@ class Carried:
         return uneven_flushes(slot)
 
     def note_flush(self, slot: int, frame: Frame, csi: Array) -> None:
-        self._bursts.add(slot, middle_ns(self._run, frame.monotonic_ns), self._features.of(csi))
+        self._bursts.add(slot, middle_ns(self._run, frame.monotonic_ns), csi)
 
     def measurement(self, slot: int, frame: Frame, csi: Array) -> Measurement:
         instrument, count = self._run.instrument, len(self._users)

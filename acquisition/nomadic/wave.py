@@ -11,7 +11,7 @@ import numpy as np
 from ...common import clock
 from ...common.arrays import Array
 from ...labelling.tracker.clock_offset import ClockFreeFeatures, ClockOffset, offset_from_features
-from ...labelling.tracker.stale_bursts import judge_bursts
+from ...labelling.tracker.stale_bursts import judge_bursts, sub_band_levels
 from ...labelling.tracker.track import Track
 from ..engine.run import Run
 from ..engine.timed_captures import TimedCaptures
@@ -45,17 +45,20 @@ class Waved:
 class Bursts:
     """How much each user's CSI changed from one capture to the next."""
 
-    def __init__(self) -> None:
+    def __init__(self, features: ClockFreeFeatures) -> None:
+        self._features = features
         self.numbers: list[int] = []  # of each capture's burst
         self._times_ns: list[int] = []
         self._changes: list[Array] = []
-        self._last: Array | None = None
+        self._last: tuple[Array | float, ...] = (np.nan, np.nan)
 
-    def add(self, burst: int, time_ns: int, features: Array) -> None:
-        last, self._last = np.nan if self._last is None else self._last, features
+    def add(self, burst: int, time_ns: int, csi: Array) -> None:
+        last, kinds = self._last, (self._features.of(csi), sub_band_levels(csi))
+        self._last = kinds
         self.numbers.append(burst)
         self._times_ns.append(time_ns)
-        self._changes.append(np.sum((features - last) ** 2, axis=1))
+        changes = [np.sum((now - before) ** 2, axis=1) for now, before in zip(kinds, last, strict=True)]
+        self._changes.append(np.column_stack(changes))
 
     def judge(self, user: int, track: Track, zero_ns: int, wavelength_mm: float) -> tuple[Array, float]:
         """The bursts that are in doubt, and the share that could have shown a queue.
@@ -87,7 +90,9 @@ class Wave:
             for _ in range(ROUNDS):
                 until_s = clock.monotonic() + ROUND_S
                 while clock.monotonic() < until_s:
-                    taken += self._capture(SHORTEST_STEP_S)
+                    taken += [
+                        (at_ns, self._features.of(csi)) for at_ns, csi in self._capture(SHORTEST_STEP_S)
+                    ]
                 offsets = [self._own_offset(user, taken, began_ns) for user in range(len(run.rig.carried))]
                 if all(offset and offset.error_s <= ENOUGH_S for offset in offsets):
                     break
@@ -95,20 +100,20 @@ class Wave:
         return [Waved(each, self._queued(user, each, bursts, began_ns)) for user, each in enumerate(offsets)]
 
     def _capture(self, lasting_s: float) -> list[tuple[int, Array]]:
-        """One or none."""
+        """A moment and its CSI, or none."""
         until_ns = clock.monotonic_ns() + round(1e9 * lasting_s)
         self._run.watch.end_if_due()
         taken = self._captures.capture(clock.monotonic_ns(), CONTEXT)
-        found = [(middle_ns(self._run, taken[0].monotonic_ns), self._features.of(taken[1]))] if taken else []
+        found = [(middle_ns(self._run, taken[0].monotonic_ns), taken[1])] if taken else []
         clock.sleep_until(until_ns)
         return found
 
     def _bursts(self) -> Bursts:
-        bursts = Bursts()
+        bursts = Bursts(self._features)
         for burst in range(BURSTS):
             for _ in range(uneven_flushes(burst) + 1):
-                for time_ns, features in self._capture(0):
-                    bursts.add(burst, time_ns, features)
+                for time_ns, csi in self._capture(0):
+                    bursts.add(burst, time_ns, csi)
             self._run.watch.sleep(min(PAUSE_STEPS * self._captures.exchange_s, LONGEST_PAUSE_S))
         return bursts
 

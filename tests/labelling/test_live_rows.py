@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -105,6 +107,17 @@ def test_frames_from_a_queue_are_doubted_and_no_others(behind):
     csi = np.sin(true_mm @ rng.normal(0, 0.03, (3, 24)) + rng.uniform(0, 7, 24))
     changes = np.append(np.nan, np.sum(np.diff(csi + rng.normal(0, 0.03, csi.shape), axis=0) ** 2, axis=1))
     track = live_track("wand", reports(), FRAME, (0, 0, 0), 0)
-    doubted, tells = judge_bursts(track, time_s, changes, np.diff(burst, prepend=-1) > 0, 115)
+    doubted, tells = judge_bursts(track, time_s, changes[:, None], np.diff(burst, prepend=-1) > 0, 115)
     assert doubted[burst[queued]].all() and tells.mean() > 0.95
     assert not doubted[:90].any() and not doubted[130:].any()
+
+
+def test_a_halt_shows_nothing_of_a_queue_and_so_is_not_doubted():
+    sizes = [3 - burst.bit_count() % 2 for burst in range(280)]
+    burst, rng = np.repeat(range(280), sizes), np.random.default_rng(0)
+    time_s = 1 + 0.2 * burst + 0.004 * np.concatenate([range(size) for size in sizes])
+    halting = SimpleNamespace(positions_at=lambda at_s: circle_mm(at_s - (at_s - 20).clip(0, 15)))
+    csi = np.sin(halting.positions_at(time_s) @ rng.normal(0, 0.03, (3, 24))) + rng.normal(0, 0.03, (700, 24))
+    changes = np.append(np.nan, np.sum(np.diff(csi, axis=0) ** 2, axis=1))
+    doubted, tells = judge_bursts(halting, time_s, changes[:, None], np.diff(burst, prepend=-1) > 0, 115)
+    assert not doubted.any() and tells[10:90].all() and not tells[100:165].any()

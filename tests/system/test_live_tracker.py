@@ -74,6 +74,16 @@ def test_a_walk_has_true_labels_through_every_fault_of_the_tracker_and_a_queue_o
     assert np.degrees((Rotation.from_quat(labels["orientation"]) * true.inv()).magnitude()).max() < 1
 
 
+def test_one_antenna_in_a_narrow_band_keeps_no_label_from_a_queue_in_mid_take(tmp_path):
+    twin = {"subcarriers": 52, "synchronised": False, "bandwidth_hz": 20e6, "snr_db": 20}
+    faults = {10: {"kind": "stale_frames", "fresh_stamps": True, "duration_s": 6}}
+    one_antenna = cheap_rig(STATED, twin=twin, array={"rows": 1, "columns": 1})
+    with tracked_lab(one_antenna) as (rig, lab), injecting(lab, faults):
+        run_session(carried_session(30), rig, tmp_path / "walk")
+        labels, errors_mm = label_errors_mm(tmp_path / "walk", lab.truth())
+    assert errors_mm.max() < 3 and len(labels) > 100
+
+
 def test_a_take_during_which_the_latency_changes_is_taken_again(tmp_path):
     with tracked_lab(cheap_rig()) as (rig, lab), injecting(lab, {1: {"kind": "tracker_latency"}}):
         run_session(carried_session(3), rig, tmp_path / "walk")
