@@ -9,16 +9,24 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Protocol, Self, TypeVar, cast, runtime_checkable
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from ..common.arrays import Place
-from ..common.errors import DeviceError
+from ..common.errors import DeviceError, InputError
 from ..common.settings import Settings
 
 T = TypeVar("T")
 Steps = Generator[None, None, T]  # work that yields whenever it has started a move, and returns its result
 AXES = ("x", "y", "z", "angle")
 Travel = Annotated[float, Field(ge=10, le=100_000)]
+
+
+def as_text(position: Place, form: str = "g") -> str:
+    return f"({', '.join(format(at, form) for at in position)})"
+
+
+def unit(axis: str) -> str:
+    return "deg" if axis == "angle" else "mm"
 
 
 class TableLink(Settings):
@@ -31,7 +39,11 @@ class TableLink(Settings):
     travel_mm: tuple[Travel, ...] = Field(default=(1250, 1250), max_length=3)  # x, y and z
     travel_deg: float | None = Field(default=None, ge=1, le=3600)  # of a turntable
     homing: Literal["switches", "manual"] = "switches"
-    steps_per_mm: float | None = Field(default=None, gt=0)  # a board that says otherwise is refused
+    z_homes_at: Literal["top", "bottom"] | None = None  # z counts from there; else as the board says
+    turntable_axis: Literal["x", "y", "z", "a", "b", "c"] = "a"  # the board's axis that turns it
+    switch_closes_once: bool = False  # in a turntable's whole travel, and not once in each turn
+    # A board that says otherwise is refused. One number holds for x and y; a list has one for each axis.
+    steps_per_mm: PositiveFloat | tuple[PositiveFloat, ...] | None = None
     options: dict[str, Any] = {}  # for drivers that plug in
 
     @model_validator(mode="before")
@@ -54,6 +66,16 @@ class TableLink(Settings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _keys_suit_the_axes(self) -> Self:
+        if len(set(self.letters)) < len(self.axes):
+            raise ValueError(
+                f"turntable_axis = {self.turntable_axis!r} is taken by travel_mm; name a spare axis"
+            )
+        if isinstance(self.steps_per_mm, tuple) and len(self.steps_per_mm) != len(self.axes):
+            raise ValueError(f"give steps_per_mm one number for each of {', '.join(self.axes)}")
+        return self
+
     @property
     def axes(self) -> tuple[str, ...]:
         return (*AXES[: len(self.travel_mm)], *AXES[3:] * bool(self.travel_deg))
@@ -63,19 +85,47 @@ class TableLink(Settings):
         """Along each of `axes`, in mm or degrees."""
         return (*self.travel_mm, self.travel_deg) if self.travel_deg else self.travel_mm
 
+    @property
+    def letters(self) -> str:
+        """What G-code calls each of `axes`."""
+        return "".join(self.turntable_axis if axis == "angle" else axis for axis in self.axes).upper()
+
+    @property
+    def pinned_steps(self) -> Place:
+        """The steps for a mm or a degree that the rig file states, for the first so many of `axes`."""
+        if isinstance(self.steps_per_mm, int | float):
+            return (self.steps_per_mm,) * (len(self.travel_mm[:2]) or 1)
+        return self.steps_per_mm or ()
+
+    def check_target(self, target: Place) -> None:
+        """Raises InputError for a target past the travel."""
+        within = (0 <= at <= travel for at, travel in zip(target, self.travel, strict=True))
+        if len(target) != len(self.axes) or not all(within):
+            limits = [f"travel_mm = {list(self.travel_mm)}"] if self.travel_mm else []
+            limits += [f"travel_deg = {self.travel_deg:g}"] if self.travel_deg else []
+            raise InputError(f"table {self.name}: {as_text(target)} is past {' or '.join(limits)}")
+
 
 @dataclass(frozen=True)
 class TableFacts:
-    """What a connected table says of itself."""
+    """What a connected table says of itself. A lone turntable gives its first three figures in degrees."""
 
-    speed_mm_s: float
+    speed_mm_s: float  # in x and y
     acceleration_mm_s2: float
-    resolution_mm: float
+    resolution_mm: float  # of the coarsest linear axis
     settings: dict[str, str]  # stored with each dataset: firmware, version and settings, but no secrets
     x_limits: tuple[float, float] | None = None  # speed and acceleration, where x allows more than y
     touches_switches: bool = True  # False if this table's driver measures slips, but cannot on this board
     z_homes_at: Literal["top", "bottom"] | None = None  # if it has a z axis, and can tell
     turning: tuple[float, float, float] | None = None  # a turntable's deg/s, deg/s^2 and resolution in deg
+    z_limits: tuple[float, float] | None = None  # speed and acceleration, where z has its own
+
+    def limits(self, axis: str) -> tuple[float, float, float]:
+        """The speed, acceleration and resolution of one of AXES, in mm or degrees."""
+        if axis == "angle" and self.turning:
+            return self.turning
+        own = {"x": self.x_limits, "z": self.z_limits}.get(axis)
+        return (*(own or (self.speed_mm_s, self.acceleration_mm_s2)), self.resolution_mm)
 
     @property
     def along_x(self) -> tuple[float, float]:
@@ -114,7 +164,10 @@ class Table(Protocol):
         ...
 
     def start_move(self, target_mm: Place, speed_mm_s: float | None = None) -> None:
-        """Start a straight move, by default at full speed. A target past the travel is refused."""
+        """Start a straight move, by default at full speed. A target past the travel is refused.
+
+        The speed is along that line, on which a degree counts as a mm.
+        """
         ...
 
     def wait_for_stop(self) -> None:

@@ -1,10 +1,11 @@
 """What a board's alarm means, and so what must follow. Above 9, each firmware has its own codes."""
 
 from ...common.errors import CsirigError, SafetyStopError
-from ..table import LimitAlarmError, PositionLostError
+from ..table import LimitAlarmError, PositionLostError, TableLink
+from .machine import homing_fix
 
 _Meaning = tuple[type[CsirigError], str]
-_NO_SWITCH = "homing found no switch. Check the switches and the motors' power"
+NO_SWITCH = 9
 _COMMON: dict[int, _Meaning] = {
     1: (LimitAlarmError, "a limit switch tripped"),
     2: (PositionLostError, "a move past the soft limits"),
@@ -14,21 +15,13 @@ _COMMON: dict[int, _Meaning] = {
     6: (SafetyStopError, "homing was interrupted"),
     7: (SafetyStopError, "the door opened during homing"),
     8: (SafetyStopError, "a limit switch stays closed"),
+    NO_SWITCH: (SafetyStopError, "homing found no switch. Check the switches and the motors' power"),
 }
 _OWN: dict[str, dict[int, _Meaning]] = {
     "Grbl": {
-        9: (
-            SafetyStopError,
-            f"{_NO_SWITCH}. If x and y never moved: GRBL's stock build homes Z first, so rebuild it with "
-            "HOMING_CYCLE_0 set to X and Y, and no other cycle",
-        ),
         10: (SafetyStopError, "a second motor's switch was not found in homing"),
     },
     "grblHAL": {
-        9: (
-            SafetyStopError,
-            f"{_NO_SWITCH}. If x and y never moved: it homes Z first, so set $44=3 and $45=0",
-        ),
         10: (SafetyStopError, "an emergency stop"),
         11: (PositionLostError, "it must be homed"),
         12: (LimitAlarmError, "a limit switch is closed"),
@@ -41,7 +34,6 @@ _OWN: dict[str, dict[int, _Meaning]] = {
         22: (PositionLostError, "its input buffer overflowed"),
     },
     "FluidNC": {
-        9: (SafetyStopError, f"{_NO_SWITCH}. If x and y never moved: set cycle: 0 in z's homing in its YAML"),
         10: (SafetyStopError, "a spindle fault"),
         11: (SafetyStopError, "a control or limit input was active at its start"),
         12: (SafetyStopError, "a limit switch that serves both ends is closed"),
@@ -53,7 +45,12 @@ _OWN: dict[str, dict[int, _Meaning]] = {
 }
 
 
-def alarm_error(table: str, firmware: str, code: int) -> CsirigError:
+def alarm_error(link: TableLink, firmware: str, code: int) -> CsirigError:
     """An alarm that is not known to be harmless waits for a person."""
     kind, text = (_COMMON | _OWN[firmware]).get(code, (SafetyStopError, f"see the manual of {firmware}"))
-    return kind(f"{table}: ALARM:{code}, {text}")
+    if code == NO_SWITCH and not set(link.letters) >= set("XYZ"):
+        text += (
+            ". The board may also home an axis that this table lacks, as stock builds home Z first and then "
+            f"X and Y. If so, {homing_fix(firmware, link)}"
+        )
+    return kind(f"table {link.name}: ALARM:{code}, {text}")

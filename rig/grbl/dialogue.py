@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable
 
 from ...common import clock
-from ...common.arrays import XY
+from ...common.arrays import Place
 from ...common.errors import InputError, SafetyStopError
 from ..table import PositionLostError, TableError, TableLink
 from .alarms import alarm_error
@@ -30,7 +30,7 @@ EEPROM_UNREADABLE = 7
 
 class Dialogue:
     def __init__(self, link: TableLink) -> None:
-        self.name = f"table {link.name}"
+        self.name, self._link = f"table {link.name}", link
         self.port = Port(link)
         self._parser = ReplyParser()
         self.owed = 0  # answers still to come
@@ -38,7 +38,7 @@ class Dialogue:
         self.status: Status | None = None
         self.status_ns = 0  # when it came
         self.info: dict[str, str] = {}
-        self.work_offset = (0.0, 0.0)
+        self.work_offset: Place = (0, 0)
         self.in_step = False
         self.settings_lost = False
         # Set until the next `open`; while `watching`, either raises.
@@ -50,15 +50,21 @@ class Dialogue:
         self.silent_s = 0.0  # the longest gap between bytes since its last reply, or before its banner
         self.boot_s = 0.0
         self.heard_s = 0.0
-        self.counters_mm: XY = (0, 0)  # where they stand, or will when the move has ended
+        self.counters_mm: Place = (0, 0)  # where they stand, or will when the move has ended
         self._silences = 0
 
     def open(self) -> None:
         self.watching = self.in_step = self.restarted = False
         self.alarm, self.owed, self._silences = None, 0, 0
-        self._parser = ReplyParser()
+        self._parser, self.work_offset = ReplyParser(), (0, 0)
         self.port.open()
         self.silent_s, self.heard_s = 0, clock.monotonic()
+
+    def watch(self, columns: list[int]) -> None:
+        """From now on reports hold these axes of the board, and an alarm or a restart raises."""
+        self._parser.columns = columns
+        self.work_offset = self.counters_mm = (0,) * len(columns)
+        self.status, self.alarm, self.watching = None, None, True
 
     def send(self, data: bytes) -> None:
         self.owed += data.count(b"\n")
@@ -96,7 +102,7 @@ class Dialogue:
                 self.silent_s, self.silent = 0, False
         if self.watching and (self.alarm or self.restarted):
             self.watching = False
-            raise alarm_error(self.name, self.firmware, self.alarm) if self.alarm else self.restart_error()
+            raise alarm_error(self._link, self.firmware, self.alarm) if self.alarm else self.restart_error()
 
     def wait(self, done: Callable[[], object], wait_s: float = TRY_S) -> bool:
         deadline = clock.monotonic() + wait_s

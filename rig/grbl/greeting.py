@@ -5,8 +5,9 @@ import re
 from ...common import clock
 from ...common.errors import InputError, SafetyStopError
 from ..table import PositionLostError, TableLink
+from .contradictions import BoardRefusedError, contradictions
 from .dialogue import RESET, TRY_S, Dialogue
-from .machine import BoardRefusedError, Machine
+from .machine import Machine
 from .restarts import HELD_IN_RESET
 
 SETTING = re.compile(r"VER|OPT|FIRMWARE|\$(N[01]|\d{1,3})")
@@ -32,13 +33,13 @@ def greet(dialogue: Dialogue, link: TableLink, first: Machine | None) -> Machine
         )
     dialogue.brake_and_reset()
     settings = dialogue.query(b"$I", SETTING) | dialogue.query(b"$$", SETTING)
-    dialogue.firmware = Machine(settings).firmware
+    dialogue.firmware = Machine(settings, link).firmware
     # FluidNC has no `$N`, and leaves the unit of its reports out of `$$`.
     settings |= dialogue.query(b"$13" if dialogue.firmware == "FluidNC" else b"$N", SETTING)
     if dialogue.firmware == "grblHAL":
         dialogue.wait(lambda: False, opened_s + USB_BANNER_S - clock.monotonic())
     dialogue.restarted, dialogue.silent_s = False, 0
-    return Machine(settings)
+    return Machine(settings, link)
 
 
 def _await_boot(dialogue: Dialogue) -> None:
@@ -79,8 +80,8 @@ def _await_end_of_silence(dialogue: Dialogue) -> None:
         raise SafetyStopError(f"{dialogue.name}: the board fell silent and then restarted, {HELD_IN_RESET}")
 
 
-def refuse_contradictions(dialogue: Dialogue, link: TableLink, now: Machine, first: Machine | None) -> None:
-    problems = [*now.changes_since(first or now), *now.contradictions(link)]
+def refuse_contradictions(dialogue: Dialogue, now: Machine, first: Machine | None) -> None:
+    problems = [*now.changes_since(first or now), *contradictions(now)]
     if dialogue.settings_lost:
         problems = ["the board lost its settings (error:7) and fell back to defaults; enter them again"]
         dialogue.settings_lost = False

@@ -1,24 +1,24 @@
-"""A board's settings, and whether they suit the rig file."""
+"""What a board's settings mean for the axes of one table. A name in mm holds degrees for a turntable."""
 
 import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from operator import mul
 
-from ...common.arrays import XY
-from ...common.errors import InputError
+from ...common.arrays import Place
 from ..table import TableFacts, TableLink
-from .replies import Status
+from .replies import BOARD_AXES, Status
 
-NEEDED = ("$100", "$101", "$110", "$111", "$120", "$121", "$130", "$131")
-# A change in one of these moves every label. "VER" holds the name that `$I=` gave the board.
-GEOMETRY = ("$100", "$101", "$3", "$22", "$23", "$27", "VER")
-FACTORY_DEFAULTS = {"$100": 250, "$110": 500, "$120": 10, "$130": 200}
+# The first of the settings that each axis has.
+STEPS, RATE, ACCELERATION, LENGTH = 100, 110, 120, 130
+# A change in one of these, or in an axis's steps, moves every label. "VER" holds the name that `$I=` gave.
+GEOMETRY = ("$3", "$22", "$23", "$27", "VER")
+HOMING_CYCLES = [f"${number}" for number in range(44, 50)]  # grblHAL's
 SLOWEST_HOMING_MM_MIN = 300  # assumed where the board does not say
-OLDEST_FLUIDNC = (3, 9, 5)  # before it, `G4 P0` does not wait for a move to end
 # Only these are stored with a dataset. Firmwares keep network names and keys under many other numbers.
-HARMLESS = re.compile(r"VER|OPT|FIRMWARE|\$(N[01]|[0-6]|1[0-3]|2[0-7]|3[0-2]|1[0-3][0-2])")
+HARMLESS = re.compile(r"VER|OPT|FIRMWARE|\$(N[01]|[0-6]|1[0-3]|2[0-7]|3[0-2]|1[0-3][0-5])")
 HARMLESS_ON_GRBLHAL = re.compile(r"\$(14|4[3-9]|481)")
 
 
@@ -26,15 +26,31 @@ def is_harmless(key: str, firmware: str) -> bool:
     return bool(HARMLESS.fullmatch(key) or (firmware == "grblHAL" and HARMLESS_ON_GRBLHAL.fullmatch(key)))
 
 
-class BoardRefusedError(InputError):
-    def __init__(self, table: str, problems: list[str]) -> None:
-        super().__init__(f"{table}: {'. Also, '.join(problems)}")
-        self.problems = problems
+def is_xy_table(link: TableLink) -> bool:
+    return link.axes == ("x", "y")
+
+
+def homing_fix(firmware: str, link: TableLink) -> str:
+    """How to make a board home the axes of this table, and no others."""
+    named = " and ".join(link.letters)
+    if firmware == "FluidNC":
+        return f"give {named} a homing cycle in its YAML, and cycle: 0 to every other axis"
+    if firmware == "grblHAL":
+        masks = [sum(1 << BOARD_AXES.index(letter) for letter in link.letters), 0]
+        if "z" in link.axes:  # first, which clears the work space
+            masks = [4, masks[0] - 4]
+        return f"set $44={masks[0]} and $45={masks[1]}, and any of $46 to $49 to 0"
+    if len(link.letters) == 3:
+        return "flash GRBL's stock build, which homes Z and then X and Y"
+    if is_xy_table(link):
+        return "rebuild it with HOMING_CYCLE_0 set to X and Y, and no other cycle"
+    return f'rebuild it with HOMING_SINGLE_AXIS_COMMANDS to home {named} alone, or set homing = "manual"'
 
 
 @dataclass(frozen=True)
 class Machine:
     settings: dict[str, str]  # "$100", "$N0", "VER" and so on
+    link: TableLink
 
     def number(self, key: str, default: float = 0) -> float:
         try:
@@ -43,8 +59,16 @@ class Machine:
             return default
         return value if math.isfinite(value) else default
 
-    def pair(self, x_number: int) -> XY:
-        return self.number(f"${x_number}"), self.number(f"${x_number + 1}")
+    @cached_property
+    def columns(self) -> list[int]:
+        """The board's number for each of the table's axes."""
+        return [BOARD_AXES.index(letter) for letter in self.link.letters]
+
+    def keys(self, first: int) -> list[str]:
+        return [f"${first + column}" for column in self.columns]
+
+    def each(self, first: int) -> Place:
+        return tuple(map(self.number, self.keys(first)))
 
     def is_on(self, key: str) -> bool:
         """grblHAL keeps more options in the higher bits."""
@@ -76,10 +100,18 @@ class Machine:
         """Which axes `$H` homes, if the board says."""
         if self.firmware != "grblHAL" or "$44" not in self.settings:
             return None
-        cycles = [f"${number}" for number in range(44, 50)]
         return "".join(
-            axis for bit, axis in enumerate("XYZ") if any(self.has_bit(key, bit) for key in cycles)
+            letter
+            for bit, letter in enumerate(BOARD_AXES)
+            if any(self.has_bit(key, bit) for key in HOMING_CYCLES)
         )
+
+    @property
+    def homing_commands(self) -> list[bytes]:
+        """GRBL's `$H` homes the axes that it was built for, and it does not say which those are."""
+        if self.firmware == "Grbl" and self.built_with("H") and not is_xy_table(self.link):
+            return [f"$H{letter}".encode() for letter in "ZXY" if letter in self.link.letters]
+        return [b"$H"]
 
     @property
     def touches_switches(self) -> bool:
@@ -88,7 +120,7 @@ class Machine:
 
     @property
     def soft_limit_margin_mm(self) -> float:
-        """How much of `$130` and `$131` a table cannot use while soft limits are on."""
+        """How much of `$130` and its like a table cannot use while soft limits are on."""
         return self._switch_inset_mm + (0 if self.built_with("Z") else self.number("$27"))
 
     @property
@@ -96,117 +128,91 @@ class Machine:
         """With hard limits on, grblHAL keeps its soft limits a pull-off from the switches at both ends."""
         return self.number("$27") if self.firmware == "grblHAL" and self.is_on("$21") else 0
 
-    def inside_soft_limits(self, machine_mm: XY) -> XY:
+    def inside_soft_limits(self, machine_mm: Place) -> Place:
         """Home is rounded to a step, so a target on the table's edge can lie just past a soft limit."""
         if not self.is_on("$20") or self.firmware == "FluidNC":  # which allows for that itself
             return machine_mm
         inside_mm = list(machine_mm)
         for axis, (at_mm, sign) in enumerate(zip(machine_mm, self.away_from_switches, strict=True)):
-            length_mm = self.pair(130)[axis] - self._switch_inset_mm
+            length_mm = self.each(LENGTH)[axis] - self._switch_inset_mm
             low_mm, high_mm = -length_mm, -self._switch_inset_mm
             if self.built_with("Z"):  # homing sets the origin
                 low_mm, high_mm = sorted((0, sign * length_mm))
             clipped_mm = min(max(at_mm, low_mm + 0.001), high_mm - 0.001)
-            if abs(clipped_mm - at_mm) <= 2 * self.tolerance_mm:
+            if abs(clipped_mm - at_mm) <= 2 * self.tolerances_mm[axis]:
                 inside_mm[axis] = clipped_mm
-        return inside_mm[0], inside_mm[1]
+        return tuple(inside_mm)
 
     @cached_property
-    def mm_per_unit(self) -> float:
-        return 25.4 if self.is_on("$13") else 1.0
+    def mm_per_unit(self) -> Place:
+        """Of each axis in a report. A board gives inches for all that it does not know to be rotary."""
+        return tuple(
+            25.4 if self.is_on("$13") and not self._is_rotary(column) else 1.0 for column in self.columns
+        )
 
-    def position_mm(self, status: Status, work_offset: XY) -> XY:
-        x, y = status.machine_position(work_offset)
-        return x * self.mm_per_unit, y * self.mm_per_unit
+    def _is_rotary(self, column: int) -> bool:
+        past_z = column - BOARD_AXES.index("A")
+        return past_z >= 0 and (self.firmware == "FluidNC" or self.has_bit("$376", past_z))
+
+    def position_mm(self, status: Status, work_offset: Place) -> Place:
+        return tuple(map(mul, status.machine_position(work_offset), self.mm_per_unit))
 
     @cached_property
-    def tolerance_mm(self) -> float:
+    def tolerances_mm(self) -> Place:
         """Half a step, the rounding of two printed numbers, and that of the board's 32-bit floats."""
         printing_mm = 0.0001 * 25.4 if self.is_on("$13") else 0.001
-        return 0.5 / min(self.pair(100)) + printing_mm + 0.0005 + 3e-7 * max(self.pair(130))
+        rounding_mm = printing_mm + 0.0005 + 3e-7 * max(self.each(LENGTH))
+        return tuple(0.5 / steps + rounding_mm for steps in self.each(STEPS))
 
-    @property
-    def away_from_switches(self) -> XY:
-        """The board's direction for each table axis. With homing off it is the board's own."""
-        mask = int(self.number("$23")) if self.is_on("$22") else 3
-        return (1 if mask & 1 else -1), (1 if mask & 2 else -1)
+    @cached_property
+    def away_from_switches(self) -> Place:
+        """The board's direction for each table axis. With homing off it is the board's own.
+
+        G-code's Z grows upwards, so a z that is zeroed by hand at the top goes the other way.
+        """
+        if self.is_on("$22"):
+            return tuple(1 if self.has_bit("$23", column) else -1 for column in self.columns)
+        return tuple(-1 if axis == "z" and self.link.z_homes_at == "top" else 1 for axis in self.link.axes)
 
     @property
     def longest_homing_s(self) -> float:
         """Each axis in turn searches 1.5 times its travel, then creeps over 5 times the pull-off."""
         seek_mm_min = self.number("$25") or SLOWEST_HOMING_MM_MIN
         creep_mm_min = self.number("$24") or SLOWEST_HOMING_MM_MIN / 10
-        search_min = 1.5 * (sum(self.pair(130)) + self.number("$132")) / seek_mm_min
-        return 60 * (search_min + 3 * 5 * self.number("$27", 5) / creep_mm_min) + 10
+        top_mm_min = dict(zip(self.columns, self.each(RATE), strict=True))
+        total_min = 0.0
+        for column in {0, 1, 2, *self.columns}:  # it may home axes that the table lacks
+            top = top_mm_min.get(column, math.inf)
+            total_min += 1.5 * self.number(f"${LENGTH + column}") / min(seek_mm_min, top)
+            total_min += 5 * self.number("$27", 5) / min(creep_mm_min, top)
+        return 60 * total_min + 10
 
     def facts(self) -> TableFacts:
         kept = {key: value for key, value in self.settings.items() if is_harmless(key, self.firmware)}
-        settings = {"firmware": self.firmware, **kept}
-        limits = min(self.pair(110)) / 60, min(self.pair(120))
-        x_limits = self.number("$110") / 60, self.number("$120")
-        return TableFacts(*limits, 1 / min(self.pair(100)), settings, x_limits, self.touches_switches)
-
-    def contradictions(self, link: TableLink) -> Iterator[str]:
-        """Each reason not to move this table, with its fix."""
-        found = re.search(r"FluidNC v(\d+)\.(\d+)\.(\d+)", self.settings.get("VER", ""))
-        if found and tuple(map(int, found.groups())) < OLDEST_FLUIDNC:
-            yield f"{found[0]} does not say when a move has ended; install v3.9.5 or later"
-            return
-        if missing := [key for key in NEEDED if self.number(key) <= 0]:
-            yield f"the board gives no {', '.join(missing)}; it needs GRBL 1.1, grblHAL or a current FluidNC"
-            return
-        yield from self._step_contradictions(link)
-        for key in ("$N0", "$N1"):
-            line = self.settings.get(key, "").upper()
-            if re.search(r"[XY]|G28|G30", line) and not re.search(r"G92|G10", line):
-                yield f"the startup line {key}={line} moves the table at each reset; clear it with {key}="
-        # grblHAL lists `$44` only in the builds whose `$10` has more than GRBL's two bits.
-        if self.homed_axes is not None and not self.has_bit("$10", 4):
-            yield (
-                f"with $10={self.settings.get('$10')} the board reports neither its switches nor its stop "
-                f"inputs; set $10={int(self.number('$10')) | 48}"
-            )
-        if link.homing == "switches":
-            yield from self._homing_contradictions(link)
-        elif self.is_on("$20"):
-            yield 'homing = "manual", but soft limits need a homed board; set $20=0, or homing = "switches"'
-        elif self.firmware == "grblHAL" and int(self.number("$22")) & 0b100_0101 == 0b101:
-            yield f'homing = "manual", but the board stays locked until it is homed; {self.unlock_fix}'
+        figures = zip(self.link.axes, self.each(RATE), self.each(ACCELERATION), self.each(STEPS), strict=True)
+        own = {axis: (rate / 60, acceleration, 1 / steps) for axis, rate, acceleration, steps in figures}
+        speeds, accelerations, resolutions = zip(
+            *list(own.values())[: len(self.link.travel_mm) or 1], strict=True
+        )
+        z_end = "bottom" if "z" in own and self.away_from_switches[2] > 0 else "top"
+        return TableFacts(
+            min(speeds[:2]),
+            min(accelerations[:2]),
+            max(resolutions),
+            {"firmware": self.firmware, **kept},
+            x_limits=own["x"][:2] if "x" in own else None,
+            touches_switches=self.touches_switches,
+            z_homes_at=z_end if "z" in own else None,
+            turning=own.get("angle"),
+            z_limits=own["z"][:2] if "z" in own else None,
+        )
 
     @property
     def unlock_fix(self) -> str:
         return f'set $22={int(self.number("$22")) & ~0b100}, or homing = "switches"'
 
-    def _step_contradictions(self, link: TableLink) -> Iterator[str]:
-        if link.steps_per_mm is None:
-            if all(self.number(key) == value for key, value in FACTORY_DEFAULTS.items()):
-                yield "the board has GRBL's factory settings; enter the table's, or confirm with steps_per_mm"
-            return
-        for key in ("$100", "$101"):
-            if abs(self.number(key) - link.steps_per_mm) > 0.001:
-                yield (
-                    f"steps_per_mm = {link.steps_per_mm:g}, but the board has {key}={self.settings[key]}; "
-                    "correct the one that is wrong"
-                )
-
-    def _homing_contradictions(self, link: TableLink) -> Iterator[str]:
-        if not self.is_on("$22"):
-            yield 'homing = "switches", but the board has homing off; set $22=1, or homing = "manual"'
-        elif "$23" not in self.settings:
-            yield "the board does not say at which end its switches are ($23); update its firmware"
-        elif (axes := self.homed_axes) is not None and not axes.startswith("XY"):
-            yield "its homing cycles leave out X or Y; set $44=3 and $45=0"
-        margin_mm = self.soft_limit_margin_mm if self.is_on("$20") else 0
-        for key, travel_mm in zip(("$130", "$131"), link.travel_mm, strict=True):
-            if self.number(key) < travel_mm + margin_mm:
-                yield (
-                    f"travel_mm has {travel_mm:g}, but {key}={self.settings[key]} allows "
-                    f"{self.number(key) - margin_mm:g}; lower travel_mm or, if the rails are that long, "
-                    f"set {key}={travel_mm + max(margin_mm, self.number('$27')):g}"
-                )
-
     def changes_since(self, first: "Machine") -> Iterator[str]:
-        for key in GEOMETRY:
+        for key in (*self.keys(STEPS), *GEOMETRY):
             before, now = first.settings.get(key), self.settings.get(key)
             if before != now:
                 yield f"{key} was {before} and is now {now}; restore it, or check that this is the same board"

@@ -7,7 +7,7 @@ Where the signs cannot tell, a person is assumed.
 
 from dataclasses import dataclass
 
-from ...common.arrays import XY
+from ...common.arrays import Place
 from ...common.errors import CsirigError, SafetyStopError
 from ..table import PositionLostError
 
@@ -15,7 +15,7 @@ HELD_S = 1.0  # a silence so much longer than the board's boot is no brown-out
 HELD_IN_RESET = "as when an emergency stop holds its chip in reset"
 
 
-def _are_zero(counters: XY) -> bool:
+def _are_zero(counters: Place) -> bool:
     return max(map(abs, counters)) <= 0.01
 
 
@@ -23,8 +23,8 @@ def _are_zero(counters: XY) -> bool:
 class Restart:
     silent_s: float  # before its banner; it includes any time in which nothing was asked
     boot_s: float  # the same, when opening the port last rebooted it
-    counters_before: XY
-    counters_after: XY
+    counters_before: Place
+    counters_after: Place
     booted: bool  # it shows a sign that only a boot leaves, such as the lock of a board that can home
 
     def error(self, table: str) -> CsirigError:

@@ -2,62 +2,66 @@
 
 Where they close now shows the net slip since homing, which homing itself would erase. Where they open again
 shows the play of each axis. A measurement yields during each move, so that all tables creep at once.
+On a turntable, the lengths here are degrees.
 """
 
 import math
 from collections.abc import Callable
 
-from ...common.arrays import XY
+from ...common.arrays import Place
 from ..table import Steps
+from .machine import STEPS, Machine
 
-TOO_FAR_MM: XY = (math.inf, math.inf)
 CREEP_PAST_MM = 5.0
 APPROACH_MM = 50.0  # within this of home, a slipped carriage may already be at a switch
 APPROACH_STEP_MM = 2.5  # less than a switch may be pushed
 COARSE_MM = 0.5
 FINE_MM = 0.05
+FINE_DEG = 0.02
 BACK_OFF_MM = 2.0  # more than a switch's hysteresis
 
 
 class SwitchCreep:
-    def __init__(
-        self, closed_at: Callable[[XY], Steps[str]], pull_off_mm: float, resolution_mm: float
-    ) -> None:
+    def __init__(self, closed_at: Callable[[Place], Steps[str]], machine: Machine) -> None:
         """`closed_at` goes to a place, and gives the letters of the switches that are closed there."""
-        self._closed_at, self._pull_off_mm = closed_at, pull_off_mm
-        self._fine_mm = max(FINE_MM, resolution_mm)
+        self._closed_at, self._pull_off_mm = closed_at, machine.number("$27")
+        self._letters = machine.link.letters
+        axes = zip(self._letters, machine.link.axes, machine.each(STEPS), strict=True)
+        self._fine_mm = {
+            letter: max(FINE_DEG if axis == "angle" else FINE_MM, 1 / steps) for letter, axis, steps in axes
+        }
 
-    def measure_mm(self, here_mm: XY, *, play: bool) -> Steps[XY]:
+    def measure_mm(self, here_mm: Place, *, play: bool) -> Steps[Place]:
         """The carriage minus its counter; or with `play`, backlash plus the switch's hysteresis.
 
-        It ends at (0, 0), or else gives TOO_FAR_MM and ends where it began.
+        It ends at home, or else gives infinities and ends where it began.
         """
         readings_mm: list[float] = []
-        for axis in "XY" if (yield from self._approach(here_mm)) else "":
+        for axis in self._letters if (yield from self._approach(here_mm)) else "":
             if (closes_mm := (yield from self._closing_point_mm(axis))) is None:
                 break
-            slip_mm = -self._pull_off_mm - closes_mm - self._fine_mm / 2
+            slip_mm = -self._pull_off_mm - closes_mm - self._fine_mm[axis] / 2
             if (reading_mm := (yield from self._play_mm(axis, closes_mm)) if play else slip_mm) is None:
                 break
             readings_mm.append(reading_mm)
-            yield from self._closed_at((0, 0))
-        if len(readings_mm) < 2:
+            yield from self._is_closed(axis, 0)
+        if len(readings_mm) < len(here_mm):
             yield from self._closed_at(here_mm)
-            return TOO_FAR_MM
-        return readings_mm[0], readings_mm[1]
+            return (math.inf,) * len(here_mm)
+        return tuple(readings_mm)
 
-    def _approach(self, here_mm: XY) -> Steps[bool]:
-        """Towards (0, 0) in short steps. False if a switch closes on the way."""
+    def _approach(self, here_mm: Place) -> Steps[bool]:
+        """Towards home in short steps. False if a switch closes on the way."""
         away_mm = max(here_mm)
         for count in range(math.ceil(min(away_mm, APPROACH_MM) / APPROACH_STEP_MM) - 1, 0, -1):
             share = count * APPROACH_STEP_MM / away_mm
-            closed = yield from self._closed_at((share * here_mm[0], share * here_mm[1]))
-            if "X" in closed or "Y" in closed:
+            closed = yield from self._closed_at(tuple(share * at_mm for at_mm in here_mm))
+            if any(axis in closed for axis in self._letters):
                 return False
         return True
 
     def _is_closed(self, axis: str, at_mm: float) -> Steps[bool]:
-        return axis in (yield from self._closed_at((at_mm, 0) if axis == "X" else (0, at_mm)))
+        return axis in (yield from self._closed_at(tuple(at_mm if a == axis else 0 for a in self._letters)))
 
     def _closing_point_mm(self, axis: str) -> Steps[float | None]:
         start_mm = CREEP_PAST_MM if (yield from self._is_closed(axis, 0)) else 0
@@ -65,8 +69,8 @@ class SwitchCreep:
         if near_mm is None:
             return None
         yield from self._is_closed(axis, near_mm + BACK_OFF_MM)  # homing met the switch from this side too
-        start_mm = near_mm + COARSE_MM + self._fine_mm
-        return (yield from self._creep(axis, start_mm, near_mm - COARSE_MM, self._fine_mm))
+        start_mm = near_mm + COARSE_MM + self._fine_mm[axis]
+        return (yield from self._creep(axis, start_mm, near_mm - COARSE_MM, self._fine_mm[axis]))
 
     def _creep(self, axis: str, start_mm: float, end_mm: float, step_mm: float) -> Steps[float | None]:
         for count in range(int((start_mm - end_mm) / step_mm) + 1):
@@ -75,7 +79,8 @@ class SwitchCreep:
         return None
 
     def _play_mm(self, axis: str, closes_mm: float) -> Steps[float | None]:
-        for count in range(1, int(CREEP_PAST_MM / self._fine_mm)):
-            if not (yield from self._is_closed(axis, closes_mm + count * self._fine_mm)):
-                return count * self._fine_mm
+        fine_mm = self._fine_mm[axis]
+        for count in range(1, int(CREEP_PAST_MM / fine_mm)):
+            if not (yield from self._is_closed(axis, closes_mm + count * fine_mm)):
+                return count * fine_mm
         return None

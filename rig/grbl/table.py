@@ -2,14 +2,14 @@
 
 Each point takes an absolute move in machine coordinates, `G4 P0` on its own line, and a report that must
 say Idle at the target. Moves carry no feed rate: a board that has restarted unseen has none, and so
-refuses to move from a wrong origin.
+refuses to move from a wrong origin. Names in mm hold degrees on the axis of a turntable.
 """
 
 import math
 from contextlib import suppress
 
 from ...common import clock
-from ...common.arrays import XY
+from ...common.arrays import Place
 from ...common.errors import CsirigError, InputError, SafetyStopError
 from ..motion import move_time_s
 from ..table import (
@@ -21,11 +21,13 @@ from ..table import (
     TableError,
     TableFacts,
     TableLink,
+    as_text,
+    unit,
 )
 from .dialogue import TRIES, TRY_S, Dialogue
 from .greeting import greet, refuse_contradictions
-from .homing import MARK, Homing, set_modes
-from .machine import Machine
+from .homing import MARK, Homing, move_line, set_modes
+from .machine import ACCELERATION, RATE, Machine, is_xy_table
 from .replies import Status
 from .restarts import HELD_IN_RESET
 from .switches import APPROACH_MM, CREEP_PAST_MM, SwitchCreep
@@ -39,11 +41,11 @@ class GrblTable:
         self._link = link
         self._board = Dialogue(link)
         self._first: Machine | None = None
-        self.machine = Machine({})
-        self._sign: XY = (1, 1)
-        self._origin_mm: XY | None = None  # table (0, 0) in machine coordinates
-        self._from_mm: XY = (0, 0)
-        self._target_mm: XY = (0, 0)
+        self.machine = Machine({}, link)
+        self._home_mm: Place = (0,) * len(link.axes)
+        self._origin_mm: Place | None = None  # home in machine coordinates
+        self._from_mm = self._target_mm = self._home_mm
+        self._homes_all = is_xy_table(link)  # every stock build homes X and Y
         self._feed_mm_min = 0.0  # 0: the board's is not known
         self._top_feed_mm_min = 0.0
         self._homing: Homing | None = None
@@ -55,43 +57,38 @@ class GrblTable:
     def connect(self) -> TableFacts:
         self._origin_mm, self._homing, self._moving = None, None, False
         self.machine = greet(self._board, self._link, self._first)
-        refuse_contradictions(self._board, self._link, self.machine, self._first)
+        refuse_contradictions(self._board, self.machine, self._first)
         self._first = self._first or self.machine
-        self._sign = self.machine.away_from_switches
-        self._top_feed_mm_min = math.ceil(math.hypot(*self.machine.pair(110)))  # the board caps each axis
-        self._board.alarm, self._board.watching, self._board.counters_mm = None, True, (0, 0)
+        self._top_feed_mm_min = math.ceil(math.hypot(*self.machine.each(RATE)))  # the board caps each axis
+        self._board.watch(self.machine.columns)
         return self.machine.facts()
 
-    def start_homing(self, at_mm: XY = (0, 0)) -> None:
+    def start_homing(self, at_mm: Place = ()) -> None:
         board = self._board
         self._origin_mm = None
         if not board.watching:
             raise self._lost("it must be connected before it is homed")
         if self._moving or self._homing:
             board.brake_and_reset()
-        self._target_mm = at_mm if self._link.homing == "manual" else (0, 0)
-        self._homing = Homing(board, self.machine, manual=self._link.homing == "manual")
+        self._target_mm = at_mm if at_mm and self._link.homing == "manual" else self._home_mm
+        self._homing = Homing(board, self.machine, prove=not self._homes_all)
         self._homing.start()
 
     def _finish_homing(self, homing: Homing) -> None:
-        x_mm, y_mm = self._board.counters_mm = homing.finish()
-        (x_sign, y_sign), (at_x_mm, at_y_mm) = self._sign, self._target_mm
-        self._origin_mm = x_mm - x_sign * at_x_mm, y_mm - y_sign * at_y_mm
+        counters_mm = self._board.counters_mm = homing.finish()
+        axes = zip(counters_mm, self.machine.away_from_switches, self._target_mm, strict=True)
+        self._origin_mm, self._homes_all = tuple(counter - sign * at for counter, sign, at in axes), True
         self._feed_mm_min, self._homing, self._moving = 0, None, False
         closed = self._board.status.pins if self._board.status and self._link.homing == "manual" else ""
-        self._wired_switches = "".join(axis for axis in "XY" if axis not in closed)
+        self._wired_switches = "".join(axis for axis in self._link.letters if axis not in closed)
 
-    def start_move(self, target_mm: XY, speed_mm_s: float | None = None) -> None:
-        (x_mm, y_mm), (x_travel_mm, y_travel_mm) = target_mm, self._link.travel_mm
-        if not (0 <= x_mm <= x_travel_mm and 0 <= y_mm <= y_travel_mm):
-            raise InputError(
-                f"{self._board.name}: ({x_mm:g}, {y_mm:g}) is past travel_mm = {list(self._link.travel_mm)}"
-            )
+    def start_move(self, target_mm: Place, speed_mm_s: float | None = None) -> None:
+        self._link.check_target(target_mm)
         if speed_mm_s is not None and not speed_mm_s >= 0.01:
             raise InputError(f"{self._board.name}: a speed of {speed_mm_s:g} mm/s is too low")
-        self._send_move((float(x_mm), float(y_mm)), speed_mm_s)
+        self._send_move(tuple(map(float, target_mm)), speed_mm_s)
 
-    def _send_move(self, target_mm: XY, speed_mm_s: float | None = None) -> None:
+    def _send_move(self, target_mm: Place, speed_mm_s: float | None = None) -> None:
         board, origin_mm = self._board, self._origin()
         if self._moving:
             self._halt()
@@ -101,15 +98,14 @@ class GrblTable:
             if board.command(b"F%.2f" % feed_mm_min):
                 raise TableError(f"{board.name}: the board refused a feed rate (error:{board.error})")
             self._feed_mm_min = feed_mm_min
-        (x_sign, y_sign), (x0_mm, y0_mm) = self._sign, origin_mm
-        wanted_mm = x0_mm + x_sign * target_mm[0], y0_mm + y_sign * target_mm[1]
-        x_mm, y_mm = self.machine.inside_soft_limits(wanted_mm)
-        if (x_mm, y_mm) != wanted_mm:
-            target_mm = x_sign * (x_mm - x0_mm), y_sign * (y_mm - y0_mm)
+        axes = zip(origin_mm, self.machine.away_from_switches, target_mm, strict=True)
+        wanted_mm = tuple([origin + sign * at for origin, sign, at in axes])
+        if (machine_mm := self.machine.inside_soft_limits(wanted_mm)) != wanted_mm:
+            target_mm = self._from_home_mm(machine_mm)
         self._from_mm, self._target_mm, self._moving, self._asked_ns = self._target_mm, target_mm, True, None
         board.listen()  # a restart must be judged by the place at which it happened
-        board.counters_mm = x_mm, y_mm
-        board.send(b"G53G1X%.3fY%.3f\nG4P0\n" % (x_mm, y_mm))
+        board.counters_mm = machine_mm
+        board.send(move_line(self.machine, machine_mm))
 
     def wait_for_stop(self) -> None:
         if self._homing:
@@ -126,11 +122,10 @@ class GrblTable:
 
     def _watch_move(self) -> None:
         """The move is long, or its answers are lost, or it is held, or it is not the move that was sent."""
-        board = self._board
-        facts = self.machine.facts()
+        board, machine = self._board, self.machine
         distance_mm = math.dist(self._from_mm, self._target_mm)
-        speed_mm_s = min(facts.speed_mm_s, self._feed_mm_min / 60) / self.machine.feed_per_speed
-        expected_s = float(move_time_s(distance_mm, speed_mm_s, facts.acceleration_mm_s2))
+        speed_mm_s = min(*machine.each(RATE), self._feed_mm_min) / 60 / machine.feed_per_speed
+        expected_s = float(move_time_s(distance_mm, speed_mm_s, min(machine.each(ACCELERATION))))
         tries = math.ceil(1.5 * expected_s / TRY_S) + TRIES
         at_rest = astray = 0
         for _ in range(tries):
@@ -147,7 +142,7 @@ class GrblTable:
                 break
         raise self._refusal(None, "the move went astray or did not end in time")
 
-    def _is_astray(self, at_mm: XY) -> bool:
+    def _is_astray(self, at_mm: Place) -> bool:
         ends = zip(at_mm, self._from_mm, self._target_mm, strict=True)
         return any(not min(a, b) - STRAY_MM <= at <= max(a, b) + STRAY_MM for at, a, b in ends)
 
@@ -175,7 +170,7 @@ class GrblTable:
         self._board.status = self._asked_ns = None
         self._board.send(b"?\n")
 
-    def read_position(self) -> XY:
+    def read_position(self) -> Place:
         board = self._board
         self._origin()
         board.wait(lambda: (board.status and not board.owed) or not board.in_step)
@@ -190,13 +185,14 @@ class GrblTable:
             return at_mm
         raise self._refusal(status if status.state == "Idle" else None, "it is not at rest on its target")
 
-    def _on_target(self, status: Status) -> XY | None:
+    def _on_target(self, status: Status) -> Place | None:
         if status.pins:
             self._board.check_inputs(status)
             self._check_switches(status)
-        x_mm, y_mm = at_mm = self._table_mm(status)
-        off_mm = max(abs(x_mm - self._target_mm[0]), abs(y_mm - self._target_mm[1]))
-        return at_mm if status.state == "Idle" and off_mm <= self.machine.tolerance_mm else None
+        at_mm = self._table_mm(status)
+        axes = zip(at_mm, self._target_mm, self.machine.tolerances_mm, strict=True)
+        arrived = all(abs(at - target) <= tolerance for at, target, tolerance in axes)
+        return at_mm if status.state == "Idle" and arrived else None
 
     def _check_switches(self, status: Status) -> None:
         """With hard limits off, the board itself drives on through a closed switch."""
@@ -208,13 +204,15 @@ class GrblTable:
         if self._moving:
             self._halt()
         self._origin_mm = None
-        text = f"{self._board.name}: its {axis} limit switch is closed {at_mm:.0f} mm from home"
+        where = f"{at_mm:.0f} {unit(self._link.axes[self._link.letters.index(axis)])} from home"
+        text = f"{self._board.name}: its {axis} limit switch is closed {where}"
         if at_mm <= APPROACH_MM:
             raise LimitAlarmError(f"{text}, so it has slipped")
         raise SafetyStopError(f"{text}; look for an obstacle or a broken wire, and check $3 and $23")
 
     def _closed_away_from_edge(self, status: Status) -> tuple[str, float] | None:
-        for axis, at_mm, travel_mm in zip("XY", self._table_mm(status), self._link.travel_mm, strict=True):
+        link = self._link
+        for axis, at_mm, travel_mm in zip(link.letters, self._table_mm(status), link.travel, strict=True):
             closed = axis in status.pins and axis in self._wired_switches
             if closed and CREEP_PAST_MM + STRAY_MM < at_mm < travel_mm - CREEP_PAST_MM:
                 return axis, at_mm
@@ -222,17 +220,17 @@ class GrblTable:
 
     def _refusal(self, at_rest: Status | None, reason: str) -> TableError:
         """It is braked first, unless a report shows it at rest."""
-        x_mm, y_mm = self._target_mm
+        sent_to = as_text(self._target_mm)
         at_mm = self._table_mm(self._checked(at_rest or self._halt()))
-        text = f"{reason}: sent to ({x_mm:g}, {y_mm:g}), it reads ({at_mm[0]:.3f}, {at_mm[1]:.3f})"
+        text = f"{reason}: sent to {sent_to}, it reads {as_text(at_mm, '.3f')}"
         if not self._is_within_travel(at_mm):
             self._origin_mm = None
             return StrayedError(f"{self._board.name}: {text}, and may have hit the end of its rails")
         self._target_mm = at_mm
         return TableError(f"{self._board.name}: {text}")
 
-    def _is_within_travel(self, at_mm: XY) -> bool:
-        ranges = zip(at_mm, self._link.travel_mm, strict=True)
+    def _is_within_travel(self, at_mm: Place) -> bool:
+        ranges = zip(at_mm, self._link.travel, strict=True)
         return all(-STRAY_MM <= at <= travel + STRAY_MM for at, travel in ranges)
 
     def _checked(self, status: Status) -> Status:
@@ -278,7 +276,7 @@ class GrblTable:
         self._target_mm = self._table_mm(status)
         return status
 
-    def stop(self) -> XY | None:
+    def stop(self) -> Place | None:
         try:
             if self._homing:
                 self.start_stopping()
@@ -307,7 +305,7 @@ class GrblTable:
         silence = f"{self._board.name}: the board has fallen silent, {HELD_IN_RESET}"
         return self._met_while_stopping or (silence if self._board.silent else None)
 
-    def measure_slip_mm(self) -> XY | None:
+    def measure_slip_mm(self) -> Place | None:
         steps = self.creep_to_switches()
         try:
             while True:
@@ -315,14 +313,13 @@ class GrblTable:
         except StopIteration as end:
             return end.value
 
-    def creep_to_switches(self, *, play: bool = False) -> Steps[XY | None]:
-        machine = self.machine
-        if self._link.homing == "manual" or not machine.touches_switches:
+    def creep_to_switches(self, *, play: bool = False) -> Steps[Place | None]:
+        if self._link.homing == "manual" or not self.machine.touches_switches:
             return None
-        creep = SwitchCreep(self._closed_switches_at, machine.number("$27"), 1 / min(machine.pair(100)))
+        creep = SwitchCreep(self._closed_switches_at, self.machine)
         return (yield from creep.measure_mm(self._target_mm, play=play))
 
-    def _closed_switches_at(self, target_mm: XY) -> Steps[str]:
+    def _closed_switches_at(self, target_mm: Place) -> Steps[str]:
         self._send_move(target_mm)
         yield
         self.wait_for_stop()
@@ -333,14 +330,17 @@ class GrblTable:
         self._origin_mm, self._board.watching = None, False
         self._board.port.close()
 
-    def _origin(self) -> XY:
+    def _origin(self) -> Place:
         if self._origin_mm is None or not self._board.watching:
             raise self._lost("its position is not known; home it first")
         return self._origin_mm
 
-    def _table_mm(self, status: Status) -> XY:
-        (x_mm, y_mm), origin_mm = self.machine.position_mm(status, self._board.work_offset), self._origin()
-        return self._sign[0] * (x_mm - origin_mm[0]) + 0.0, self._sign[1] * (y_mm - origin_mm[1]) + 0.0
+    def _table_mm(self, status: Status) -> Place:
+        return self._from_home_mm(self.machine.position_mm(status, self._board.work_offset))
+
+    def _from_home_mm(self, machine_mm: Place) -> Place:
+        axes = zip(machine_mm, self.machine.away_from_switches, self._origin(), strict=True)
+        return tuple([sign * (at - origin) + 0.0 for at, sign, origin in axes])
 
     def _lost(self, reason: str) -> PositionLostError:
         self._origin_mm = None

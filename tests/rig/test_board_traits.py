@@ -14,7 +14,7 @@ from csirig.common import clock
 from csirig.common.errors import InputError, SafetyStopError
 from csirig.rig.grbl import greeting
 from csirig.rig.grbl.machine import Machine
-from csirig.rig.table import LimitAlarmError, PositionLostError, TableError
+from csirig.rig.table import LimitAlarmError, PositionLostError, TableError, TableLink
 from csirig.rig.twin.faults import Fault
 
 MANUAL = {"homing": "manual"}
@@ -138,7 +138,7 @@ def test_a_failed_move_names_the_target_that_was_sent():
 def test_only_settings_of_motion_are_kept(number, firmware):
     needed = dict.fromkeys(("$100", "$101", "$110", "$111", "$120", "$121"), "80")
     secrets = {f"${secret}": "secret" for secret in (*range(50, 100), *range(300, 481))}
-    kept = Machine({f"${number}": "1"} | needed | secrets | firmware).facts().settings
+    kept = Machine({f"${number}": "1"} | needed | secrets | firmware, TableLink(name="t1")).facts().settings
     assert "secret" not in kept.values() and needed.keys() <= kept.keys()
 
 
