@@ -47,4 +47,19 @@ COLUMNS = [
     Column("readback_z_mm", "<f8", "on a gantry, as its controller reported", "mm", fill=nan),
     Column("commanded_deg", "<f8", "on a turntable, from its home", "deg", fill=nan),
     Column("readback_deg", "<f8", "on a turntable, as its controller reported", "deg", fill=nan),
+    Column("missing_stations", "<u2", "bit n: station n gave no CSI, and its antennas hold NaN"),
 ]
+
+
+# What is stored with each sample beside its label, as one number for each carriage or for each station.
+# A dataset has these only if it has such an axis, or several stations.
+CARRIAGE_COLUMNS = {
+    "z": Column("tables_z_mm", "<f8", "every gantry's z, from its home; NaN if unknown", "mm", fill=nan),
+    "angle": Column("tables_deg", "<f8", "every turntable's angle; NaN if unknown", "deg", fill=nan),
+}
+STATION_COLUMNS = (
+    Column("stations_time_ns", "<i8", "UTC of each station's capture; -1 if it is missing", "ns", fill=-1),
+    Column("stations_clock_ns", "<i8", "the same on its own clock; -1 if it is missing", "ns", fill=-1),
+    Column("stations_seq", "<i8", "each station's count of pilots; -1 if it is missing", fill=-1),
+    Column("stations_epoch", "<i4", "in which each station's phases began; -1 if it is missing", fill=-1),
+)

@@ -8,6 +8,14 @@ ClockGroups = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
+class StationSetup:
+    """One of several stations that were captured together."""
+
+    name: str
+    antennas: tuple[int, ...]  # its own, in the dataset's numbering
+
+
+@dataclass(frozen=True)
 class RadioTraits:
     frequencies_hz: Array  # (subcarriers,), rising; they may be uneven, or only one
     # Every antenna is in one group. A group's antennas share a phase and a timing, which may be new in
