@@ -1,5 +1,6 @@
 """The rig file: what the hardware is and where it stands."""
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -17,11 +18,28 @@ from .zones import MAX_ZONES, Zone, check_zones
 
 MAX_TABLES = 32
 XYZ = tuple[float, float, float]
+Offset = Annotated[float, Field(ge=-10_000, le=10_000)]
 BodyName = Annotated[str, Field(min_length=1, max_length=99)]  # as the tracker calls a set of markers
 
 
-class TableEntry(TableLink, Placement):
+class Facing(Settings):
+    """How an antenna is mounted. Its own frame has x where it faces, y to its left and z up."""
+
+    facing_deg: float | None = Field(default=None, ge=-360, le=360)  # counter-clockwise from x
+    tilt_deg: float = Field(default=0, ge=-90, le=90)  # upwards
+    roll_deg: float = Field(default=0, ge=-360, le=360)  # clockwise, seen from behind
+
+    @model_validator(mode="after")
+    def _faces_some_way(self) -> Self:
+        if self.facing_deg is None and (self.tilt_deg or self.roll_deg):
+            raise ValueError("tilt_deg and roll_deg need facing_deg; give that too, even if it is 0")
+        return self
+
+
+class TableEntry(TableLink, Placement, Facing):
     user: int = Field(ge=0)
+    carries: Literal["user", "station"] = "user"
+    user_at_mm: XYZ | None = None  # in the room, if it carries the station
     # For estimates before any board is connected; a run uses the board's own figures.
     speed_mm_s: float = Field(default=5000 / 60, gt=0)
     acceleration_mm_s2: float = Field(default=500, gt=0)
@@ -34,6 +52,27 @@ class TableEntry(TableLink, Placement):
     @model_validator(mode="after")
     def _zones_fit(self) -> Self:
         check_zones(self.keep_out, self.travel_mm, self.arm_mm)
+        return self
+
+
+class UserEntry(Facing):
+    """A further user on a table's carriage, or one that stands still."""
+
+    name: str = Field(min_length=1, max_length=64)
+    user: int = Field(ge=0)
+    on: str | None = None  # a table's name
+    offset_mm: tuple[Offset, Offset, Offset] | None = None  # along the carriage's x, to its left, and up
+    position_mm: XYZ | None = None  # in the room
+    survey_accuracy_mm: float | None = Field(default=None, ge=0)  # of either
+
+    @model_validator(mode="after")
+    def _rides_or_stands(self) -> Self:
+        given = self.on is not None, self.offset_mm is not None, self.position_mm is None
+        if any(given) != all(given):
+            raise ValueError(
+                'give on = "TABLE" with offset_mm for a user on a carriage, or position_mm alone for one '
+                "that stands still"
+            )
         return self
 
 
@@ -77,6 +116,7 @@ class RigFile(SettingsFile):
     station: StationLink
     array: AntennaArray = Field(default_factory=AntennaArray)
     tables: tuple[TableEntry, ...] = Field(default=(), max_length=MAX_TABLES)
+    users: tuple[UserEntry, ...] = Field(default=(), max_length=MAX_TABLES)  # beside each table's own
     tracker: TrackerEntry | None = None
     carried: tuple[CarriedUser, ...] = Field(default=(), max_length=MAX_TABLES)  # in place of tables
     hooks: LocalPath | None = None  # a Python file of the lab's own
@@ -97,7 +137,7 @@ class RigFile(SettingsFile):
 
     @model_validator(mode="after")
     def _users_have_a_pose_source(self) -> Self:
-        if not self.riders:
+        if not self.leaders:
             raise ValueError(
                 "tables: missing; add [[tables]], or [[carried]] for users that a tracker follows"
             )
@@ -112,7 +152,7 @@ class RigFile(SettingsFile):
             )
         if self.tracker and self.tracker.walker and self.carried:
             raise ValueError("tracker.walker: only a walk-through among tables has one; leave it out")
-        names, users = ([getattr(each, key) for each in self.carried] for key in ("name", "user"))
+        names, users = ([getattr(each, key) for each in self.riders] for key in ("name", "user"))
         for what, values in ("body", bodies), ("name", names), ("user", users):
             if len(set(values)) < len(values):
                 raise ValueError(
@@ -120,15 +160,86 @@ class RigFile(SettingsFile):
                 )
         return self
 
+    @model_validator(mode="after")
+    def _users_have_a_table(self) -> Self:
+        if self.users and not self.tables:
+            raise ValueError("users: are recorded at a table's stops; list carried ones as [[carried]]")
+        for index, user in enumerate(self.users):
+            if user.on is not None and (problem := self.unknown_table([user.on])):
+                raise ValueError(f"users[{index}].on: {problem}")
+            if user.on and self.station_moves:
+                raise ValueError(
+                    f"users[{index}].on: that table carries the station; give position_mm in place of on"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _one_end_moves(self) -> Self:
+        for index, table in enumerate(self.tables):
+            if (table.carries == "station") != (table.user_at_mm is not None):
+                raise ValueError(
+                    f'tables[{index}]: carries = "station" and user_at_mm, where its user stands, go together'
+                )
+        if not self.station_moves:
+            return self
+        if len(self.tables) > 1:
+            raise ValueError("tables: a table that carries the station must be the only one")
+        if self.tables[0].facing_deg is not None:
+            raise ValueError("tables[0].facing_deg: is for a user; turn the station with array.rotation_deg")
+        if self.array.kind != "custom" and "centre_mm" not in self.array.model_fields_set:
+            raise ValueError("array.centre_mm: missing; give where the array is when its table is at home")
+        return self
+
     @property
-    def riders(self) -> tuple[TableEntry, ...] | tuple[CarriedUser, ...]:
-        """The users that are recorded. A dataset lists a carried one among its tables."""
+    def leaders(self) -> tuple[TableEntry, ...] | tuple[CarriedUser, ...]:
+        """Each table's own user, or the carried ones: those through whose CSI a position is checked."""
         return self.tables or self.carried
+
+    @property
+    def riders(self) -> tuple[TableEntry | CarriedUser | UserEntry, ...]:
+        """The users that are recorded. A dataset lists each of them among its tables."""
+        return (*self.leaders, *self.users)
+
+    @property
+    def table_of(self) -> list[int]:
+        """For each rider, the leader whose stops and verdicts it shares. A still user has the first."""
+        names = [leader.name for leader in self.leaders]
+        return [*range(len(names)), *(names.index(user.on) if user.on else 0 for user in self.users)]
+
+    @property
+    def station_moves(self) -> bool:
+        """Whether the array rides on the table, while all users stand still."""
+        return any(table.carries == "station" for table in self.tables)
+
+    def moving_with(self, table: int) -> list[int]:
+        """The riders whose labels and channels follow this table, its own user first."""
+        name, first = self.tables[table].name, len(self.tables)
+        return [table, *(first + i for i, u in enumerate(self.users) if u.on == name or self.station_moves)]
+
+    def still_mm(self, rider: int) -> XYZ | None:
+        """Where a rider stands in the room, if it stands still."""
+        entry = self.riders[rider]
+        if isinstance(entry, TableEntry):
+            return entry.user_at_mm
+        return entry.position_mm if isinstance(entry, UserEntry) else None
+
+    def key_of(self, rider: int) -> str:
+        """A rider's place in the rig file, for a message."""
+        further = rider - len(self.leaders)
+        return f"users[{further}]" if further >= 0 else f"{'tables' if self.tables else 'carried'}[{rider}]"
+
+    def radius_mm(self, table: int) -> float:
+        """From a turntable's axis to the furthest antenna that it carries."""
+        entry = self.tables[table]
+        offsets_mm = [user.offset_mm[:2] for user in self.users if user.offset_mm and user.on == entry.name]
+        if entry.carries == "station":
+            offsets_mm += (self.array.positions_mm() - entry.origin_mm)[:, :2].tolist()
+        return max([entry.arm_mm, *(math.hypot(*offset_mm) for offset_mm in offsets_mm)])
 
     @property
     def bodies(self) -> list[str]:
         """All that the tracker follows."""
-        named = (*(each.body for each in self.riders), self.tracker.walker if self.tracker else None)
+        named = (*(each.body for each in self.leaders), self.tracker.walker if self.tracker else None)
         return [body for body in named if body]
 
     def require_tables(self) -> None:

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from ..common.arrays import Array
 
 POSE_COLUMNS = ("position_mm", "orientation", "uncertainty_mm", "speed_mm_s")
@@ -20,3 +23,26 @@ class Poses:
         """Writes the chosen poses into as many LABELS."""
         for column in POSE_COLUMNS:
             labels[column] = getattr(self, column)[chosen]
+
+
+def quaternions(facing_deg: ArrayLike, tilt_deg: ArrayLike = 0, roll_deg: ArrayLike = 0) -> Array:
+    """(..., 4) as x, y, z, w: roll about x, tilt x upwards, then turn counter-clockwise. NaN stays NaN."""
+    halves = np.radians(np.broadcast_arrays(facing_deg, np.negative(tilt_deg), roll_deg)) / 2
+    (cz, cy, cx), (sz, sy, sx) = np.cos(halves), np.sin(halves)
+    parts = (
+        cz * cy * sx - sz * sy * cx,
+        cz * sy * cx + sz * cy * sx,
+        sz * cy * cx - cz * sy * sx,
+        cz * cy * cx + sz * sy * sx,
+    )
+    return np.stack(parts, -1)
+
+
+def seen_from_station(
+    users_mm: ArrayLike, position_mm: Array, orientation: Array, home_mm: ArrayLike
+) -> Array:
+    """(..., 3): where users would stand if they had moved, and the station had stayed at home."""
+    back, cos = -orientation[..., :3].astype(float), orientation[..., 3:]
+    away_mm = np.subtract(users_mm, position_mm)
+    twice = 2 * np.cross(back, away_mm)
+    return away_mm + cos * twice + np.cross(back, twice) + home_mm

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..common.arrays import XY, Array
 from .columns import COLUMNS, Column
+from .poses import seen_from_station
 from .radio_traits import ClockGroups, RadioTraits
 
 
@@ -64,11 +65,21 @@ class Samples:
 
 @dataclass(frozen=True)
 class TableSetup:
+    """One recorded user: a table's own, a further one on its carriage, a still one or a carried one."""
+
     name: str
     user: int
     planned: int  # samples in a whole dataset, over all scenarios
     outline_mm: tuple[XY, ...] = ()  # corners of the travel, in the room
     absolute_uncertainty_mm: float | None = None  # of the table's place in the room; None if never surveyed
+    axes: tuple[str, ...] = ("x", "y")  # of x, y, z and angle: the table's that move its label
+    follows: str | None = None  # the table whose stops it shares, if it is not that table's own user
+    still_mm: tuple[float, float, float] | None = None  # where the user stands, if it stands still
+
+    @property
+    def moves(self) -> bool:
+        """If not, all of its labels are one place, which is of no use to an audit, a map or a model."""
+        return bool(self.axes)
 
 
 @dataclass(frozen=True)
@@ -98,6 +109,23 @@ class Setup:
     )  # the plan and geometry; resuming compares it
     clock_groups: ClockGroups = ()  # see RadioTraits; empty if all antennas are on one clock
     has_phase: bool = True
+    # If the array rides on the table: the label of its pose at home, where `antenna_positions_mm` hold.
+    station_home_mm: tuple[float, float, float] | None = None
+
+    @property
+    def moving_end(self) -> Literal["user", "station"]:
+        """Whose pose the labels give."""
+        return "user" if self.station_home_mm is None else "station"
+
+    def users_seen_mm(self, labels: Array) -> Array:
+        """(samples, 3): where each user is, relative to an array that stays at `antenna_positions_mm`.
+
+        It gives the direct path's lengths and directions, whichever end moves.
+        """
+        if self.station_home_mm is None:
+            return labels["position_mm"]
+        users_mm = np.array([table.still_mm for table in self.tables])[labels["table"]]
+        return seen_from_station(users_mm, labels["position_mm"], labels["orientation"], self.station_home_mm)
 
     @property
     def antennas_known(self) -> bool:

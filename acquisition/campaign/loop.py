@@ -8,7 +8,6 @@ from pathlib import Path
 from ...common import clock
 from ...common.errors import DeviceError, InputError
 from ...labelling.records import Setup
-from ...rig.radio import StationFacts
 from ..devices.open_rig import Hardware
 from ..engine.control import Outcome, RunStatus
 from ..engine.disk_space import require_reserve
@@ -49,7 +48,7 @@ def run_campaign(
     photos = listed_photos(campaign.scene, campaign.path)
 
     def describe(hardware: Hardware) -> Setup:
-        setup = _describe(campaign, rig, plan, hardware.radio)
+        setup = _describe(campaign, rig, plan, hardware)
         if plan.flown:
             refuse_unless_able(campaign, rig, hardware.radio)
         _check_model(campaign, setup)
@@ -67,7 +66,7 @@ def run_campaign(
     )
 
 
-def _describe(campaign: CampaignFile, rig: RigFile, plan: Plan, radio: StationFacts) -> Setup:
+def _describe(campaign: CampaignFile, rig: RigFile, plan: Plan, hardware: Hardware) -> Setup:
     grid = campaign.grid
     # The keys are there to name a difference; the digest is what decides.
     unused = {"step_mm", "order"} if grid.points else set[str]()
@@ -76,7 +75,7 @@ def _describe(campaign: CampaignFile, rig: RigFile, plan: Plan, radio: StationFa
         keys["until_db"] = "given"
     return describe_dataset(
         rig,
-        radio,
+        hardware,
         plan.wanted.sum(0).tolist(),
         {"grid": keys, "plan": plan.digest()},
         name=campaign.name,
@@ -108,7 +107,7 @@ class _Campaign:
         self._run, self._plan = run, plan
         run.fleet.add_zones(plan.floors)
         run.instrument.settle_s = campaign.motion.settle_s
-        self._remaining = Remaining(plan, run.store)
+        self._remaining = Remaining(plan, run.store, run.log.labeller)
         self._recovery = Recovery(run, self._remaining.confirmed.total, plan.targets_mm)
         in_flight_mm = campaign.motion.tolerance_mm * plan.flown
         self._check = PositionCheck(

@@ -5,6 +5,7 @@ import numpy as np
 from ...common.arrays import Array
 from ...labelling.records import State
 from ...labelling.store.writer import Store
+from ..engine.labeller import Labeller
 from ..planning.plan import LEG_STOPS, Plan
 from ..slips.provisional import Provisional, Unconfirmed
 
@@ -12,8 +13,8 @@ __all__ = ["Remaining", "Unconfirmed"]
 
 
 class Remaining(Provisional):
-    def __init__(self, plan: Plan, store: Store) -> None:
-        super().__init__(store)
+    def __init__(self, plan: Plan, store: Store, labeller: Labeller) -> None:
+        super().__init__(store, labeller)
         self._plan = plan
         self.missing = plan.wanted.copy()  # (points, tables): what this run is still to record
         for table, points in enumerate(store.done()):

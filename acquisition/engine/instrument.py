@@ -1,6 +1,7 @@
 """The rig as one measuring instrument: move, wait for the sway to die down, capture, read back.
 
-It stores nothing, so runs, the doctor and the pilot all measure through it.
+It stores nothing, so runs, the doctor and the pilot all measure through it. Its arrays are by table, and
+hold each table's own user; a frame has the other users too.
 """
 
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...common import clock
-from ...common.arrays import XY, Array
+from ...common.arrays import Array, Place
 from ...labelling.checks.channel_distance import Signature
 from ...labelling.checks.checker import SampleChecker
 from ...labelling.checks.freshness import CLEARLY
@@ -21,6 +22,8 @@ from ...labelling.findings import NEVER_THE_CHANNEL, Finding
 from ...rig.radio import Frame, StationError
 from ..devices.hooks import HookError, Hooks
 from ..devices.open_rig import Hardware
+from ..mount import mounts
+from ..stage import stages
 from .errors import SwappedUsersError, UnusableCsiError
 from .events import Event
 from .fresh_frames import FreshFrames
@@ -50,8 +53,9 @@ class Instrument:
         self, hardware: Hardware, hooks: Hooks | None = None, supervision: Supervision | None = None
     ) -> None:
         self.hardware, self.rig, self.fleet = hardware, hardware.rig, hardware.tables
-        self.users = np.array([rider.user for rider in self.rig.riders])
-        self.radios = [radio_traits(self.rig, hardware.radio, rider.user) for rider in self.rig.riders]
+        self.users = np.array([leader.user for leader in self.rig.leaders])
+        self.radios = [radio_traits(self.rig, hardware.radio, leader.user) for leader in self.rig.leaders]
+        self.mounts = mounts(self.rig)  # by rider
         self.bands = [Band.of_radio(radio) for radio in self.radios]
         self.follows_tables = hardware.radio.source != "replayed"
         self.settle_s = 0.1
@@ -65,7 +69,7 @@ class Instrument:
         self._side_channel_fault = ""
         self.wavelength_mm = wavelength_mm(self.rig.station.carrier_hz)
         # The checks' own moves stay between home and this corner of each table.
-        self.reach_mm = np.array([table.travel_mm for table in self.rig.tables], float)
+        self.reach_mm = np.array([stage.travel_mm for stage in stages(self.rig)], float)
         self.move_s = 0.0  # from the last capture before the latest move until the tables stopped
         self._captured_ns, self._capture_ns = clock.monotonic_ns(), 0
         self._leaks = LeakCheck(self.bands[0], self.users)
@@ -93,8 +97,8 @@ class Instrument:
         settled_ns = self.fleet.stopped_ns + round(self.settle_s * 1e9)
         if not self._hooks.has("after_move"):
             return settled_ns
-        places_mm = {self.rig.tables[table].name: self.fleet.target_mm[table] for table in self.fleet.active}
-        self._hooks.call("after_move", places_mm)
+        own = {t: self.mounts[t].stage.own(self.fleet.target_mm[t]).tolist() for t in self.fleet.active}
+        self._hooks.call("after_move", {self.rig.tables[table].name: tuple(own[table]) for table in own})
         return max(settled_ns, clock.monotonic_ns())
 
     def measure(self, point: int, *, before_flight: bool = False) -> Measurement:
@@ -133,7 +137,8 @@ class Instrument:
         distance, fleet = self.fresh.distance, self.fleet
         for table in [t for t in findings if findings[t] == Finding.LEAKED and self.fresh.started]:
             here_mm, seen = fleet.target_mm[table], list[Signature]()
-            for place_mm in (here_mm, self.beside(table, [(1, 1), (1, -1)], self.wavelength_mm / 4), here_mm):
+            diagonals = [(1, 1, 1, 1)[: len(here_mm)], (1, -1, 1, -1)[: len(here_mm)]]
+            for place_mm in (here_mm, self.beside(table, diagonals, self.wavelength_mm / 4), here_mm):
                 self._supervision.before_move()
                 fleet.move({table: place_mm}, one_sided=True)
                 seen.append(distance.signature(self.capture(self.settled_ns())[1]))
@@ -142,16 +147,21 @@ class Instrument:
             if moved[table] > max(CLEARLY, 4 * by_itself[table], *np.delete(moved, table)):
                 self._leaks.forget_level(table)
 
-    def beside(self, table: int, directions: Sequence[XY], distance_mm: float) -> XY:
-        """A free place so far from the table, with or against one of these directions; else a nearer one."""
+    def beside(self, table: int, directions: Sequence[Place], distance_mm: float) -> Place:
+        """A free place so far from the table, with or against one of these directions; else a nearer one.
+
+        Their parts along axes that it lacks are left out.
+        """
         floor, here_mm = self.fleet.floors[table], np.array(self.fleet.target_mm[table])
-        ways = np.array([(direction, np.negative(direction)) for direction in directions]).reshape(-1, 2)
+        width, has_axis = len(here_mm), np.array(self.mounts[table].stage.travel_mm) > 0
+        ways = np.array([(direction, np.negative(direction)) for direction in directions]).reshape(-1, width)
+        if not len(ways := (ways * has_axis)[(ways * has_axis).any(1)]):
+            return tuple(here_mm.tolist())
         lengths_mm = float(np.clip(distance_mm, 2, 200)) * np.append(0.8 ** np.arange(30), 0)
-        places_mm = (here_mm + lengths_mm[:, None, None] * ways).reshape(-1, 2).round(3)
+        places_mm = (here_mm + lengths_mm[:, None, None] * ways).reshape(-1, width).round(3)
         free = floor.allows(places_mm) & ~floor.blocks(here_mm, places_mm)
         free &= (places_mm <= np.maximum(self.reach_mm[table], here_mm) + 1e-3).all(1)
-        x_mm, y_mm = places_mm[free.argmax()].tolist() if free.any() else here_mm.tolist()
-        return x_mm, y_mm
+        return tuple((places_mm[free.argmax()] if free.any() else here_mm).tolist())
 
     def at_rest(self, point: int, frame: Frame, csi: Array) -> Measurement:
         """Joins a capture to where the tables were last read back."""
@@ -172,12 +182,12 @@ class Instrument:
     def utc_ns(self, monotonic_ns: int) -> int:
         return self._stamps.at(monotonic_ns)
 
-    def burst(self, targets_mm: Mapping[int, XY], captures: int, *, one_sided: bool = True) -> Array:
+    def burst(self, targets_mm: Mapping[int, Place], captures: int, *, one_sided: bool = True) -> Array:
         """Goes there, and gives so many usable captures: (captures, tables, antennas, subcarriers)."""
         return np.array([csi for _, csi in self._burst(targets_mm, captures, one_sided)])
 
     def observe(
-        self, targets_mm: Mapping[int, XY], *, one_sided: bool = True, captures: int = 1
+        self, targets_mm: Mapping[int, Place], *, one_sided: bool = True, captures: int = 1
     ) -> Measurement:
         """Goes there, for a measurement that is no sample. Its CSI is the mean of so many usable captures."""
         taken = self._burst(targets_mm, captures, one_sided)
@@ -215,7 +225,7 @@ class Instrument:
             attempt += 1
 
     def unchecked_burst(
-        self, targets_mm: Mapping[int, XY], captures: int, one_sided: bool = False, spread_s: float = 0
+        self, targets_mm: Mapping[int, Place], captures: int, one_sided: bool = False, spread_s: float = 0
     ) -> list[tuple[Frame, Array]]:
         """Goes there, and takes usable captures over `spread_s`, without asking whether they are fresh."""
         self._supervision.before_move()
@@ -227,7 +237,7 @@ class Instrument:
         return taken
 
     def _burst(
-        self, targets_mm: Mapping[int, XY], captures: int, one_sided: bool
+        self, targets_mm: Mapping[int, Place], captures: int, one_sided: bool
     ) -> list[tuple[Frame, Array]]:
         while True:  # twice at most
             taken = self.unchecked_burst(targets_mm, captures, one_sided)

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,12 +13,17 @@ from ...common.settings import read_text
 from ...labelling.records import Setup, TableSetup
 from ...labelling.store.writer import Store
 from ...rig.grbl.machine import is_harmless
-from ...rig.radio import StationFacts
 from ..devices.open_rig import Hardware
-from ..rig_file import CarriedUser, RigFile, TableEntry
+from ..mount import mounts
+from ..rig_file import XYZ, RigFile, TableEntry, UserEntry
 from .station_traits import clock_groups
 
 GEOMETRY_KEYS = {"user", "origin_mm", "rotation_deg", "mirrored", "scale", "skew_deg", "homing"}
+# These count only where they are given, so that datasets from before they existed still resume.
+LATER_KEYS = {
+    *("z_homes_at", "arm_mm", "clockwise", "carries", "user_at_mm", "facing_deg", "tilt_deg", "roll_deg"),
+    *("on", "offset_mm", "position_mm"),
+}
 FRAME_KEYS = {"up", "tilt_deg", "rotation_deg", "origin_mm"}
 WITHHELD = "(withheld)"
 SECRET_WORDS = re.compile(r"passw|passphrase|secret|token|auth|key|(?<![a-z])(pin|psk|pwd?)(?![a-z])", re.I)
@@ -27,10 +32,17 @@ TEXT_OR_COMMENT = re.compile(r""""(?:\\.|[^"\\\n])*"|'[^'\n]*'|(#[^\r\n]*)""")
 
 
 def describe_dataset(
-    rig: RigFile, radio: StationFacts, planned: Sequence[int], identity: dict[str, Any], **fields: Any
+    rig: RigFile, hardware: Hardware, planned: Sequence[int], identity: dict[str, Any], **fields: Any
 ) -> Setup:
-    """Its identity is all that a label depends on, so that resuming on a changed rig is refused."""
-    geometry = {table.name: table.model_dump(mode="json", include=GEOMETRY_KEYS) for table in rig.tables}
+    """Its identity is all that a label depends on, so that resuming on a changed rig is refused.
+
+    `planned` is by table.
+    """
+    radio = hardware.radio
+    rig = rig.model_copy(update={"tables": hardware.rig.tables})  # with where each board says that z homes
+    geometry = {table.name: _label_keys(table) for table in rig.tables}
+    if rig.users:
+        identity = identity | {"users": {user.name: _label_keys(user) for user in rig.users}}
     if rig.carried and rig.tracker:
         carried = {
             each.name: each.model_dump(mode="json", include={"user", "lever_mm"}) for each in rig.carried
@@ -49,22 +61,45 @@ def describe_dataset(
         carrier_hz=rig.station.carrier_hz,
         frequencies_hz=np.asarray(radio.frequencies_hz)[[rider.user for rider in rig.riders]],
         antenna_positions_mm=rig.array.positions_mm(),
-        tables=tuple(
-            _describe_table(rig, rider, count) for rider, count in zip(rig.riders, planned, strict=True)
-        ),
+        tables=tuple(_describe_riders(rig, planned)),
         identity=identity | {"tables": geometry},
         scene=scene,
         clock_groups=clock_groups(rig, radio),
         has_phase=radio.has_phase,
+        station_home_mm=_station_home_mm(rig),
         **fields,
     )
 
 
-def _describe_table(rig: RigFile, table: TableEntry | CarriedUser, planned: int) -> TableSetup:
-    if isinstance(table, CarriedUser):
-        fitted_mm = rig.tracker.off_mm if rig.tracker and rig.tracker.residual_mm is not None else None
-        return TableSetup(table.name, table.user, planned, (), fitted_mm)
-    return TableSetup(table.name, table.user, planned, table.outline_mm(table.travel_mm), table.absolute_mm)
+def _label_keys(entry: TableEntry | UserEntry) -> dict[str, Any]:
+    later = entry.model_dump(mode="json", include=LATER_KEYS, exclude_defaults=True)
+    return entry.model_dump(mode="json", include=GEOMETRY_KEYS) | later
+
+
+def _station_home_mm(rig: RigFile) -> XYZ | None:
+    if not rig.station_moves:
+        return None
+    mount = mounts(rig)[0]
+    x_mm, y_mm, z_mm = mount.label_mm(np.zeros(mount.stage.width)).tolist()
+    return x_mm, y_mm, z_mm
+
+
+def _describe_riders(rig: RigFile, planned: Sequence[int]) -> Iterator[TableSetup]:
+    fitted_mm = rig.tracker.off_mm if rig.tracker and rig.tracker.residual_mm is not None else None
+    for user, count in zip(rig.carried, planned, strict=False):
+        yield TableSetup(user.name, user.user, count, (), fitted_mm)
+    for mount, table in zip(mounts(rig), rig.table_of, strict=False):
+        entry, own = mount.entry, mount.stage.entry
+        yield TableSetup(
+            entry.name,
+            entry.user,
+            planned[table],
+            mount.outline_mm,
+            mount.absolute_mm,
+            own.axes if mount.moves else (),
+            None if entry is own else own.name,
+            mount.still_mm,
+        )
 
 
 def listed_photos(scene: dict[str, Any], file: Path | None) -> dict[str, Path]:

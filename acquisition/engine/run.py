@@ -81,7 +81,8 @@ class Run:
     def home(self, tables: Sequence[int]) -> None:
         fleet = self.fleet
         seek_mm = max(
-            (100 if t in fleet.homed else max(fleet.entries[t].travel_mm) for t in tables), default=0
+            (100 if t in fleet.homed else max(self.instrument.mounts[t].stage.travel_mm) for t in tables),
+            default=0,
         )
         self.checkpoint(seek_mm / HOMING_MM_S)
         with self.watch.phase("homing"):
@@ -137,7 +138,7 @@ class Run:
     def _refresh(self, status: RunStatus) -> None:
         for table, (x_mm, y_mm, _) in enumerate(self.log.labeller.to_room(self.fleet.readback_mm).tolist()):
             status.tables[table].position_mm = None if math.isnan(x_mm) else (x_mm, y_mm)
-            status.tables[table].lost = self.fleet.lost.get(table)
+            status.tables[table].lost = self.fleet.lost.get(self.rig.table_of[table])
         if (csi := self.instrument.latest_csi) is not None:
             power = np.nan_to_num(np.abs(csi).astype(float) ** 2, posinf=0).clip(min=1e-30)
             antennas, subcarriers = (math.ceil(count / PICTURE_SIDE) for count in power.shape[1:])

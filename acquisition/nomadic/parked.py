@@ -31,7 +31,7 @@ class Parked:
     ) -> None:
         self._run, self._session, self._operator, self._model = run, session, operator, model
         run.instrument.settle_s, self._places_mm = session.settle_s, plan.targets_mm[0]
-        self._samples = Provisional(run.store)
+        self._samples = Provisional(run.store, run.log.labeller)
         self._check = PositionCheck(run, plan, self._samples, clear_the_floor=self.clear_the_floor)
         self.floor_in_use = False
         tracker = run.hardware.tracker

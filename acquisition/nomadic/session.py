@@ -60,8 +60,8 @@ def run_session(
         places = {"positions_mm": plan.targets_mm[0].tolist()} if plan else {}
         setup = describe_dataset(
             rig,
-            hardware.radio,
-            [session.slots * len(session.scenarios)] * len(rig.riders),
+            hardware,
+            [session.slots * len(session.scenarios)] * len(rig.leaders),
             places | {"duration_s": session.duration_s},
             name=session.name,
             kind="nomadic",

@@ -9,21 +9,23 @@ from ...common.arrays import Array
 from ...labelling.evidence import Claim
 from ...labelling.records import State
 from ...labelling.store.writer import Store
+from ..engine.labeller import Labeller
 
 
 @dataclass(frozen=True)
 class Unconfirmed:
     sample_id: int
     point: int
-    readback_mm: Array
+    readback_mm: Array  # a place
 
 
 class Provisional:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, labeller: Labeller) -> None:
         self._store = store
         self.unconfirmed: list[list[Unconfirmed]] = [[] for _ in store.setup.tables]  # oldest first
-        for label in store.labels(State.PROVISIONAL):
-            entry = Unconfirmed(int(label["sample_id"]), int(label["point"]), label["readback_mm"].copy())
+        labels = store.labels(State.PROVISIONAL)
+        for label, readback_mm in zip(labels, labeller.read_back_mm(labels), strict=True):
+            entry = Unconfirmed(int(label["sample_id"]), int(label["point"]), readback_mm)
             self.unconfirmed[label["table"]].append(entry)
         self.confirmed: Counter[int] = Counter()  # by this run
 
@@ -50,6 +52,11 @@ class Provisional:
             self._store.reject([entry.sample_id for entry in rejected], reason)
             self.unconfirmed[table] = entries[: -len(rejected)]
         return rejected
+
+    def keep_first(self, table: int, count: int, reason: str) -> None:
+        """Rejects all that was taken after so many of its own user's samples."""
+        if count < len(entries := self.unconfirmed[table]):
+            self.reject(table, entries[count].sample_id, reason)
 
     def reject_these(self, table: int, entries: list[Unconfirmed], reason: str, *, retake: bool) -> None:
         """Without `retake`, a campaign leaves their points empty."""
