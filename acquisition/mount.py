@@ -54,7 +54,9 @@ class Mount:
         if self.still_mm and not self.moves:
             return (self.still_mm[:2],) * 4
         if self.turns:
-            return table.outline_mm(table.travel_mm, table.travel_deg, (along_mm, left_mm))
+            arm_deg = table.arm_deg + math.degrees(math.atan2(left_mm, along_mm))
+            own_arm = table.model_copy(update={"arm_mm": math.hypot(along_mm, left_mm), "arm_deg": arm_deg})
+            return own_arm.outline_mm(table.travel_mm, table.travel_deg)
         shift_mm = (self.label_mm(np.zeros(self.stage.width)) - table.origin_mm)[:2]
         return tuple((x, y) for x, y in (shift_mm + table.outline_mm(table.travel_mm)).tolist())
 
@@ -68,7 +70,7 @@ class Mount:
         """(..., 4), NaN if unknown. A station's is its turn since home."""
         entry, heading_deg = self.entry, self.stage.heading_deg(place_mm)
         if self.station_moves:
-            return quaternions(heading_deg - self.stage.entry.rotation_deg)
+            return quaternions(heading_deg - self.stage.heading_deg(np.zeros(self.stage.width)))
         facing_deg = entry.facing_deg if entry.facing_deg is not None else 0 if self.turns else np.nan
         return quaternions(facing_deg + heading_deg * self.moves, entry.tilt_deg, entry.roll_deg)
 

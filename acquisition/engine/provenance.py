@@ -21,8 +21,8 @@ from .station_traits import clock_groups
 GEOMETRY_KEYS = {"user", "origin_mm", "rotation_deg", "mirrored", "scale", "skew_deg", "homing"}
 # These count only where they are given, so that datasets from before they existed still resume.
 LATER_KEYS = {
-    *("z_homes_at", "arm_mm", "clockwise", "carries", "user_at_mm", "facing_deg", "tilt_deg", "roll_deg"),
-    *("on", "offset_mm", "position_mm"),
+    *("z_homes_at", "arm_mm", "arm_deg", "clockwise", "carries", "user_at_mm"),
+    *("facing_deg", "tilt_deg", "roll_deg", "on", "offset_mm", "position_mm"),
 }
 FRAME_KEYS = {"up", "tilt_deg", "rotation_deg", "origin_mm"}
 WITHHELD = "(withheld)"
