@@ -14,6 +14,7 @@ from ..rig.radio import StationLink
 from ..rig.table import TableLink
 from ..rig.trackers.tracker import TrackerLink
 from ..rig.twin.settings import TwinSettings
+from .station_entry import MAX_STATIONS, StationEntry, as_one_station
 from .zones import MAX_ZONES, Zone, check_zones
 
 MAX_TABLES = 32
@@ -113,14 +114,29 @@ class CarriedUser(Settings):
 
 class RigFile(SettingsFile):
     name: str = Field(min_length=1, max_length=100)
-    station: StationLink
+    station: StationLink = Field(default_factory=StationLink.model_construct)
     array: AntennaArray = Field(default_factory=AntennaArray)
+    stations: tuple[StationEntry, ...] = Field(default=(), max_length=MAX_STATIONS)  # in place of those two
     tables: tuple[TableEntry, ...] = Field(default=(), max_length=MAX_TABLES)
     users: tuple[UserEntry, ...] = Field(default=(), max_length=MAX_TABLES)  # beside each table's own
     tracker: TrackerEntry | None = None
     carried: tuple[CarriedUser, ...] = Field(default=(), max_length=MAX_TABLES)  # in place of tables
     hooks: LocalPath | None = None  # a Python file of the lab's own
     twin: TwinSettings | None = None  # if present, csirig starts a twin in place of the hardware
+
+    @model_validator(mode="after")
+    def _has_a_station(self) -> Self:
+        if self.stations:  # the keys stay unset, so that the rig is written out as it was given
+            vars(self).update(as_one_station(self.stations, self.model_fields_set, bool(self.twin)))
+        elif "station" not in self.model_fields_set:
+            raise ValueError("station: missing; add it")
+        return self
+
+    @property
+    def each_station(self) -> list[Self]:
+        """For each station, this rig as if it had no other."""
+        alone = [{"station": each, "array": each.array, "stations": ()} for each in self.stations]
+        return [self.model_copy(update=keys) for keys in alone] or [self]
 
     @model_validator(mode="after")
     def _tables_are_distinct(self) -> Self:

@@ -10,7 +10,7 @@ import numpy as np
 from ..common.arrays import XY, Array
 from .columns import COLUMNS, Column
 from .poses import seen_from_station
-from .radio_traits import ClockGroups, RadioTraits
+from .radio_traits import ClockGroups, RadioTraits, StationSetup
 
 
 def label_type(columns: Iterable[Column]) -> np.dtype[Any]:
@@ -32,6 +32,8 @@ REFERENCES = np.dtype(
         ("sigma_mm", "<f8"),
         ("mismatch", "<f8"),
         ("verdict", "O"),  # text
+        ("displacement_z_mm", "<f8"),  # NaN for an axis that the table lacks
+        ("displacement_deg", "<f8"),
     ]
 )
 
@@ -61,6 +63,8 @@ class Samples:
     tables_mm: Array | None = None  # (samples, tables, 2): where every carriage was, NaN if unknown
     gain_db: Array | None = None  # (antennas,) or (samples, antennas), as the station reported it
     side_channels: Mapping[str, float | Array] = field(default_factory=dict[str, float])  # or (samples,)
+    # By the name of one of CARRIAGE_COLUMNS or STATION_COLUMNS: (samples, tables) or (samples, stations).
+    context: Mapping[str, Array] = field(default_factory=dict[str, Array])
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,7 @@ class TableSetup:
     absolute_uncertainty_mm: float | None = None  # of the table's place in the room; None if never surveyed
     axes: tuple[str, ...] = ("x", "y")  # of x, y, z and angle: the table's that move its label
     follows: str | None = None  # the table whose stops it shares, if it is not that table's own user
+    offset_mm: tuple[float, float, float] = (0, 0, 0)  # of the labelled point, along the carriage's axes
     still_mm: tuple[float, float, float] | None = None  # where the user stands, if it stands still
 
     @property
@@ -109,6 +114,7 @@ class Setup:
     )  # the plan and geometry; resuming compares it
     clock_groups: ClockGroups = ()  # see RadioTraits; empty if all antennas are on one clock
     has_phase: bool = True
+    stations: tuple[StationSetup, ...] = ()  # empty if there is one
     # If the array rides on the table: the label of its pose at home, where `antenna_positions_mm` hold.
     station_home_mm: tuple[float, float, float] | None = None
 

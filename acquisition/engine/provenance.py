@@ -98,6 +98,7 @@ def _describe_riders(rig: RigFile, planned: Sequence[int]) -> Iterator[TableSetu
             mount.absolute_mm,
             own.axes if mount.moves else (),
             None if entry is own else own.name,
+            mount.offset_mm if mount.moves else (0, 0, 0),
             mount.still_mm,
         )
 
