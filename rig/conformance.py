@@ -6,19 +6,20 @@ Each goes through the entry point, as a rig file does, and gives one sentence fo
 import math
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from itertools import chain
 
 import numpy as np
 
 from ..common import clock
-from ..common.arrays import XY
+from ..common.arrays import Place
 from ..common.errors import CsirigError, InputError
 from .drivers import open_station, open_table, open_tracker
 from .motion import move_time_s
 from .radio import Frame, Station, StationFacts, StationLink
-from .table import Table, TableError, TableLink
+from .table import Table, TableError, TableFacts, TableLink
 from .trackers.tracker import Tracker, TrackerLink
 
-REACH_MM = 10.0  # the least travel that a table may have
+REACH_MM = 10.0  # the least travel that a linear axis may have; a turntable turns as many degrees
 SLOW_MM_S = 5.0
 WAIT_NS = 50_000_000
 UNREAD_S = 1.0
@@ -42,8 +43,8 @@ def _raises(kind: type[Exception], action: Callable[[], object]) -> bool:
     return False
 
 
-def table_problems(link: TableLink, true_mm: Callable[[], XY] | None = None) -> list[str]:
-    """Homes the table and moves it within 10 mm of (0, 0). `true_mm` is an independent measure of it."""
+def table_problems(link: TableLink, true_mm: Callable[[], Place] | None = None) -> list[str]:
+    """Homes the table and moves it within 10 mm or degrees of home. `true_mm` is an independent measure."""
     if getattr(link, "keep_out", ()):
         return [
             "this test knows no keep-out zones; clear the table, and test it with a rig file that has none"
@@ -57,10 +58,26 @@ def table_problems(link: TableLink, true_mm: Callable[[], XY] | None = None) -> 
                 table.stop()
 
 
+def _facts_problem(facts: TableFacts, link: TableLink) -> str | None:
+    if "angle" in link.axes and not facts.turning:
+        return "connect() must give a turntable's speed, acceleration and resolution as `turning`"
+    figures = [facts.speed_mm_s, facts.acceleration_mm_s2, facts.resolution_mm]
+    if not all(0 < figure < math.inf for figure in (*figures, *chain(*map(facts.limits, link.axes)))):
+        return "connect() must give a positive speed, acceleration and resolution"
+    if "z" in link.axes and not (facts.z_homes_at or link.z_homes_at):
+        return "connect() or the rig file must give z_homes_at, or heights could be upside down"
+    return None
+
+
 class _TableTrial:
-    def __init__(self, table: Table, link: TableLink, true_mm: Callable[[], XY] | None) -> None:
+    def __init__(self, table: Table, link: TableLink, true_mm: Callable[[], Place] | None) -> None:
         self._table, self._link, self._true_mm = table, link, true_mm
         self._tolerance_mm = 0.01
+        self._home_mm: Place = (0,) * len(link.axes)
+        self._reach_mm = min(REACH_MM, *link.travel)
+
+    def _along(self, axis: int, at_mm: float) -> Place:
+        return tuple(at_mm if other == axis else 0 for other in range(len(self._home_mm)))
 
     def problems(self) -> Iterator[str]:
         table = self._table
@@ -68,52 +85,55 @@ class _TableTrial:
         if table.stop() is not None:
             yield "stop() gave a position before connect()"
         facts = table.connect()
-        if not all(
-            0 < f < math.inf for f in (facts.speed_mm_s, facts.acceleration_mm_s2, facts.resolution_mm)
-        ):
-            yield "connect() must give a positive speed, acceleration and resolution"
+        if problem := _facts_problem(facts, self._link):
+            yield problem
             return
-        self._tolerance_mm += facts.resolution_mm
-        if not _raises(TableError, lambda: table.start_move((0, 0))):
+        home_mm, count = self._home_mm, len(self._home_mm)
+        self._tolerance_mm += max(facts.limits(axis)[2] for axis in self._link.axes)
+        if not _raises(TableError, lambda: table.start_move(home_mm)):
             yield "a move before homing must raise PositionLostError"
             return
-        yield from self._homing((0, 0))
-        for target_mm in ((REACH_MM, 0), (REACH_MM, REACH_MM / 3), (REACH_MM, REACH_MM / 3), (0, 0)):
-            yield from self._visit(target_mm)
+        yield from self._homing(home_mm)
+        # One more axis with each move, and each by its own length, so that no two can be mixed up.
+        far_mm = tuple(self._reach_mm / (2 * axis + 1) for axis in range(count))
+        for moved in (*range(1, count + 1), count, 0):
+            yield from self._visit(far_mm[:moved] + home_mm[moved:])
         # Only just past the travel, in case the driver goes there.
-        for target_mm in ((-0.1, 0), (0, -0.1), (math.nan, 0)):
+        for target_mm in (*(self._along(axis, -0.1) for axis in range(count)), self._along(0, math.nan)):
             if not _raises(InputError, lambda target_mm=target_mm: table.start_move(target_mm)):
                 yield f"a move to {target_mm} must raise InputError"
                 return
-        yield from self._stopping(float(move_time_s(REACH_MM, SLOW_MM_S, facts.acceleration_mm_s2)))
-        yield from self._visit((1, 1))
+        yield from self._stopping(facts.limits(self._link.axes[0])[1])
+        yield from self._visit(near_mm := (1,) * count)
         table.close()
         table.connect()
-        yield from self._homing((1, 1) if self._link.homing == "manual" else (0, 0))
-        yield from self._visit((0, 0))
+        yield from self._homing(near_mm if self._link.homing == "manual" else home_mm)
+        yield from self._visit(home_mm)
 
-    def _homing(self, at_mm: XY) -> Iterator[str]:
+    def _homing(self, at_mm: Place) -> Iterator[str]:
         self._table.start_homing(at_mm)
         self._table.wait_for_stop()
         yield from self._stands_at(at_mm, "after homing")
 
-    def _visit(self, target_mm: XY) -> Iterator[str]:
+    def _visit(self, target_mm: Place) -> Iterator[str]:
         self._table.start_move(target_mm)
         self._table.wait_for_stop()
         yield from self._stands_at(target_mm, "after wait_for_stop()")
 
-    def _stands_at(self, target_mm: XY, when: str) -> Iterator[str]:
+    def _stands_at(self, target_mm: Place, when: str) -> Iterator[str]:
         if self._true_mm and math.dist(true_mm := self._true_mm(), target_mm) > 0.1 + self._tolerance_mm:
             yield f"{when} the carriage is at {true_mm}, not {target_mm}"
         for _ in range(2):  # before and after a capture
             self._table.request_position()
-            if not math.dist(read_mm := self._table.read_position(), target_mm) <= self._tolerance_mm:
+            read_mm = self._table.read_position()
+            if not (len(read_mm) == len(target_mm) and math.dist(read_mm, target_mm) <= self._tolerance_mm):
                 yield f"{when} read_position() gives {read_mm}, not {target_mm}"
                 return
 
-    def _stopping(self, whole_move_s: float) -> Iterator[str]:
+    def _stopping(self, acceleration_mm_s2: float) -> Iterator[str]:
+        whole_move_s = float(move_time_s(self._reach_mm, SLOW_MM_S, acceleration_mm_s2))
         table, began_s = self._table, clock.monotonic()
-        table.start_move((REACH_MM, 0), SLOW_MM_S)
+        table.start_move(self._along(0, self._reach_mm), SLOW_MM_S)
         if clock.monotonic() - began_s > 0.9 * whole_move_s:
             yield "start_move() waits for the move, so tables would move one after another"
         table.start_stopping()
@@ -121,7 +141,7 @@ class _TableTrial:
         if stopped_mm is None:
             yield "stop() lost the position, so an interrupted manual table would need a person"
             table.connect()
-            yield from self._homing((0, 0))
+            yield from self._homing(self._home_mm)
         elif self._true_mm and math.dist(self._true_mm(), stopped_mm) > 0.1 + self._tolerance_mm:
             yield f"stop() gives {stopped_mm}, and the carriage is at {self._true_mm()}"
 

@@ -12,11 +12,17 @@ RIG = load_rig(Path(__file__).with_name("rig.toml"))
 
 
 @pytest.mark.parametrize("homing", ["switches", "manual"])
-def test_the_stage(homing):
-    link = RIG.tables[0].model_copy(update={"homing": homing})
+@pytest.mark.parametrize(
+    ("travel_mm", "travel_deg"), [((100,), None), ((100, 100), None), ((100, 100, 50), 360), ((), 360)]
+)
+def test_the_stage(homing, travel_mm, travel_deg):
+    link = RIG.tables[0].model_copy(
+        update={"homing": homing, "travel_mm": travel_mm, "travel_deg": travel_deg}
+    )
 
     def true_mm():
-        return tuple(counts / vendor.COUNTS_PER_MM for counts in vendor.open_controller(link.port).counts())
+        counted = vendor.open_controller(link.port).read(link.axes)
+        return tuple(counts / vendor.COUNTS_PER_MM for counts in counted)
 
     assert table_problems(link, true_mm) == []
 

@@ -1,5 +1,6 @@
 """Drivers that plug in, and the conformance tests for their authors."""
 
+import math
 import os
 import subprocess
 import sys
@@ -42,7 +43,7 @@ def example(tmp_path, monkeypatch):
 def test_the_example_passes_its_own_tests(example):
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", EXAMPLE / "test_conformance.py"]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert "3 passed" in done.stdout, done.stdout
+    assert "9 passed" in done.stdout, done.stdout
 
 
 def test_a_campaign_runs_on_the_example(example, csirig, tmp_path):
@@ -79,6 +80,25 @@ def test_the_grbl_driver_conforms(homing):
 def test_a_flawed_stage_is_told_its_flaw(example, monkeypatch, method, flawed, words):
     monkeypatch.setattr(import_module("csirig_example.stage").ExampleStage, method, flawed)
     assert words in "\n".join(table_problems(example.tables[0]))
+
+
+@pytest.mark.parametrize(
+    ("method", "flaw", "words"),
+    [
+        ("connect", lambda facts: replace(facts, turning=None), "as `turning`"),
+        ("connect", lambda facts: replace(facts, z_homes_at=None), "must give z_homes_at"),
+        ("connect", lambda facts: replace(facts, z_limits=(0, 1)), "a positive speed"),
+        ("read_position", lambda at: at[:2], "gives (0.0, 0.0), not (0, 0, 0, 0)"),
+        ("read_position", lambda at: (*at[:2], at[3], at[2]), "read_position() gives"),
+        ("read_position", lambda at: (*at[:3], math.radians(at[3])), "read_position() gives"),
+    ],
+)
+def test_a_flaw_in_z_or_the_angle_is_told(example, monkeypatch, method, flaw, words):
+    stage = import_module("csirig_example.stage").ExampleStage
+    sound = getattr(stage, method)
+    monkeypatch.setattr(stage, method, lambda self: flaw(sound(self)))
+    link = example.tables[0].model_copy(update={"travel_mm": (100, 100, 50), "travel_deg": 360})
+    assert words in "\n".join(table_problems(link))
 
 
 @pytest.mark.parametrize(

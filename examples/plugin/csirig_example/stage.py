@@ -1,10 +1,13 @@
-"""csirig.rig.table.Table for a servo stage."""
+"""csirig.rig.table.Table for a servo stage, with whichever axes the rig file gives it.
+
+A position has one number for each of `link.axes`: mm for "x", "y" and "z", and degrees for "angle".
+"""
 
 import math
 import time
 from contextlib import contextmanager, suppress
 
-from csirig.common.errors import CsirigError, InputError, SafetyStopError
+from csirig.common.errors import CsirigError, SafetyStopError
 from csirig.rig.table import PositionLostError, TableError, TableFacts
 
 from . import vendor
@@ -18,7 +21,8 @@ class ExampleStage:
         """`link` is the rig file's entry. Open nothing yet."""
         self._link = link
         self._controller = self._origin_mm = None
-        self._target_mm, self._deadline_s = (0, 0), 0.0
+        self._home_mm = self._target_mm = (0,) * len(link.axes)
+        self._deadline_s = 0.0
 
     @contextmanager
     def _device(self):
@@ -39,7 +43,7 @@ class ExampleStage:
         return self._origin_mm
 
     def _position_mm(self, controller):
-        counted = zip(controller.counts(), self._origin(), strict=True)
+        counted = zip(controller.read(self._link.axes), self._origin(), strict=True)
         return tuple(counts / vendor.COUNTS_PER_MM - origin_mm for counts, origin_mm in counted)
 
     def _expect(self, target_mm, duration_s):
@@ -47,27 +51,34 @@ class ExampleStage:
 
     def connect(self):
         self._controller, self._origin_mm = vendor.open_controller(self._link.port), None
-        return TableFacts(vendor.TOP_SPEED_MM_S, 10_000, 1 / vendor.COUNTS_PER_MM, {"firmware": "example"})
+        limits = vendor.TOP_SPEED_MM_S, 10_000, 1 / vendor.COUNTS_PER_MM  # speed, acceleration, resolution
+        return TableFacts(
+            *limits,
+            {"firmware": "example"},
+            z_homes_at="bottom" if "z" in self._link.axes else None,
+            turning=limits if "angle" in self._link.axes else None,
+        )
 
-    def start_homing(self, at_mm=(0, 0)):
+    def start_homing(self, at_mm=()):
+        at_mm = at_mm or self._home_mm
         with self._device() as controller:
             if self._link.homing == "manual":
-                counted = zip(controller.counts(), at_mm, strict=True)
+                counted = zip(controller.read(self._link.axes), at_mm, strict=True)
                 self._origin_mm = tuple(counts / vendor.COUNTS_PER_MM - mm for counts, mm in counted)
             else:
-                controller.seek_index()
-                self._origin_mm = at_mm = (0, 0)
-        self._expect(at_mm, math.hypot(*self._link.travel_mm) / vendor.TOP_SPEED_MM_S)
+                controller.seek_index(self._link.axes)
+                self._origin_mm = at_mm = self._home_mm
+        self._expect(at_mm, math.hypot(*self._link.travel) / vendor.TOP_SPEED_MM_S)
 
     def start_move(self, target_mm, speed_mm_s=None):
-        if not all(0 <= mm <= travel for mm, travel in zip(target_mm, self._link.travel_mm, strict=True)):
-            raise InputError(f"table {self._link.name}: {target_mm} is past travel_mm")
+        self._link.check_target(target_mm)
         speed_mm_s = min(speed_mm_s or math.inf, vendor.TOP_SPEED_MM_S)
-        shifted = zip(target_mm, self._origin(), strict=True)
+        shifted = zip(self._link.axes, target_mm, self._origin(), strict=True)
         with self._device() as controller:
             self._expect(target_mm, math.dist(self._position_mm(controller), target_mm) / speed_mm_s)
             controller.go(
-                tuple(round((mm + origin) * vendor.COUNTS_PER_MM) for mm, origin in shifted), speed_mm_s
+                {axis: round((mm + origin) * vendor.COUNTS_PER_MM) for axis, mm, origin in shifted},
+                speed_mm_s,
             )
 
     def wait_for_stop(self):

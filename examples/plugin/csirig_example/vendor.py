@@ -5,7 +5,9 @@ import time
 
 import numpy as np
 
-COUNTS_PER_MM = 1000
+CHANNELS = ("x", "y", "z", "angle")
+COUNTS_PER_MM = 1000  # and for a degree
+ARM_MM = 100
 TOP_SPEED_MM_S = 400.0
 ANTENNAS, TONES = 16, 32
 SPEED_OF_LIGHT_MM_S = 299_792_458e3
@@ -16,11 +18,11 @@ class VendorError(Exception):
 
 
 class Controller:
-    """A servo stage with encoders."""
+    """A servo controller with an encoder on each of CHANNELS. Its z homes at the bottom."""
 
     def __init__(self):
         self.faulted = self.emergency_stop = False
-        self._from = self._to = (0, 0)
+        self._from = self._to = (0,) * len(CHANNELS)
         self._began_s = self._ends_s = 0.0
 
     def counts(self):
@@ -31,18 +33,24 @@ class Controller:
         share = (time.monotonic() - self._began_s) / (self._ends_s - self._began_s)
         return tuple(round(a + (b - a) * share) for a, b in zip(self._from, self._to, strict=True))
 
+    def read(self, channels):
+        counts = dict(zip(CHANNELS, self.counts(), strict=True))
+        return [counts[channel] for channel in channels]
+
     def busy(self):
         return time.monotonic() < self._ends_s
 
     def go(self, counts, speed_mm_s):
-        self._from, self._to, self._began_s = self.counts(), counts, time.monotonic()
-        self._ends_s = self._began_s + math.dist(self._from, counts) / COUNTS_PER_MM / speed_mm_s
+        """`counts` is by channel. The others stay where they are."""
+        self._from, self._began_s = self.counts(), time.monotonic()
+        self._to = tuple(counts.get(channel, now) for channel, now in zip(CHANNELS, self._from, strict=True))
+        self._ends_s = self._began_s + math.dist(self._from, self._to) / COUNTS_PER_MM / speed_mm_s
 
-    def seek_index(self):
-        self.go((0, 0), TOP_SPEED_MM_S)
+    def seek_index(self, channels):
+        self.go(dict.fromkeys(channels, 0), TOP_SPEED_MM_S)
 
     def halt(self):
-        self.go(self.counts(), TOP_SPEED_MM_S)
+        self.go({}, TOP_SPEED_MM_S)
 
 
 _controllers = {}
@@ -58,10 +66,11 @@ class Sounder:
     def __init__(self, stage_address, centre_hz):
         self.tones_hz = centre_hz + 1e6 * (np.arange(TONES) - TONES / 2)
         self._stage, self._noise = open_controller(stage_address), np.random.default_rng()
-        self._images_mm = np.random.default_rng(0).uniform(-4000, 4000, (6, ANTENNAS, 2))
+        self._images_mm = np.random.default_rng(0).uniform(-4000, 4000, (6, ANTENNAS, 3))
 
     def sound(self):
-        at_mm = np.array(self._stage.counts()) / COUNTS_PER_MM
+        *axis_mm, angle_deg = np.array(self._stage.counts()) / COUNTS_PER_MM
+        at_mm = axis_mm + ARM_MM * np.array([np.cos(np.radians(angle_deg)), np.sin(np.radians(angle_deg)), 0])
         delays_s = np.linalg.norm(self._images_mm - at_mm, axis=-1) / SPEED_OF_LIGHT_MM_S
         channel = np.exp(-2j * np.pi * delays_s[..., None] * self.tones_hz).sum(0)
         return channel + self._noise.normal(0, 0.05, (*channel.shape, 2)) @ [1, 1j]
