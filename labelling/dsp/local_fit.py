@@ -3,6 +3,8 @@
 The channel changes smoothly over a fraction of a wavelength, so the neighbours' CSI can be interpolated to
 any point among them. The fit finds the point where that interpolation best matches the sample. It compares
 only the shape of each antenna's response across the band, never its gain or phase, which drift.
+
+It works along any number of axes. Along a direction in which the neighbours do not spread, it cannot tell.
 """
 
 from dataclasses import dataclass
@@ -20,7 +22,7 @@ TREND = 100.0  # weight of the plane through the neighbours, which is all but fr
 DRIFT = 6e-4  # share of the power by which a still room's shapes wander, as measured at KU Leuven
 ECHOES_PER_ANTENNA = 2.7  # what is not noise averages out as if over this many values,
 MOST_ECHOES = 100  # up to a room's limit
-LINE = 0.15  # neighbours with less width than this, against their length, lie on a line
+LINE = 0.15  # neighbours with less width than this, against their length, lie on a line or in a plane
 ROUGHER = 3  # a channel with no direct path curves this many times more than SMOOTHNESS says
 # Shapes have length 1, so they lie on a sphere. Interpolating between distant ones errs by up to this times
 # the square of their difference.
@@ -32,15 +34,16 @@ LONGEST_STEP = 0.3  # of SMOOTHNESS
 class Fit:
     """One row per sample."""
 
-    displacement_mm: Array  # (samples, 2), from the origin of the offsets
+    displacement_mm: Array  # (samples, axes), from the origin of the offsets
     sigma_mm: Array  # in the least certain direction; inf where the CSI says nothing about position
-    spread: Array  # (samples, 2, 2): the estimate's covariance, over sigma squared
+    spread: Array  # (samples, axes, axes): the estimate's covariance, over sigma squared
     mismatch: Array  # what position does not explain, over what noise, drift and interpolation leave
     misfit: Array  # all that differs at the origin, over what noise and drift leave
     blur_mm: Array  # the error of interpolation at the origin, as a distance
     bias_mm: Array  # what the estimate may be off by, always the same way, if the neighbours lie to one side
     chance: Array  # the share of the slopes that the unexplained part would give by itself, were it noise
-    on_line: Array  # the neighbours lie on a line, so the estimate does too, and sigma holds along it
+    on_line: Array  # the neighbours lie on a line or in a plane, so the estimate does, and sigma holds there
+    held: Array  # (samples, axes, axes): the projection across that line or plane; else zero
     weights: Array  # (samples, neighbours): each one's share in the interpolation at the origin
 
 
@@ -49,7 +52,7 @@ def wavelength_mm(carrier_hz: float) -> float:
 
 
 class _Interpolation:
-    """Kriging among (samples, neighbours, 2) places, in units of SMOOTHNESS."""
+    """Kriging among (samples, neighbours, axes) places, in units of SMOOTHNESS."""
 
     def __init__(self, places: Array, usable: Array) -> None:
         self._places, self._usable = places, usable
@@ -60,9 +63,9 @@ class _Interpolation:
         self._inverse = np.linalg.inv(kernel + NUGGET * np.eye(places.shape[1]))
 
     def at(self, point: Array) -> Array:
-        """Weights (samples, neighbours, 3) for the value and its two slopes."""
+        """Weights (samples, neighbours, 1 + axes) for the value and its slopes."""
         towards = self._places - point[:, None]
-        bump = np.exp(-(towards[..., :1] ** 2 + towards[..., 1:] ** 2) / 2)
+        bump = np.exp(-np.vecdot(towards, towards)[..., None] / 2)
         value = bump + TREND * (10 + self._places @ point[:, :, None])
         kernel = np.concatenate([value, bump * towards + TREND * self._places], -1)
         return self._inverse @ (kernel * self._usable[..., None])
@@ -76,26 +79,25 @@ class _Interpolation:
         gram = self._bumps**ROUGHER - to_point[:, None] - to_point[:, :, None] + 1
         products = weights.swapaxes(1, 2) @ gram @ weights
         steepest = _eigenvalues(products[:, 1:, 1:])[1] + TINY
-        return np.sqrt(np.abs(products[:, 0, 0]) / ROUGHER), np.hypot(*products[:, 1:, 0].T) / steepest
+        as_shift = np.linalg.norm(products[:, 1:, 0], axis=1) / steepest
+        return np.sqrt(np.abs(products[:, 0, 0]) / ROUGHER), as_shift
 
 
 def _eigenvalues(matrices: Array) -> tuple[Array, Array]:
-    """The smaller and the larger, of symmetric (samples, 2, 2)."""
-    mean = (matrices[:, 0, 0] + matrices[:, 1, 1]) / 2
-    radius = np.hypot(matrices[:, 0, 0] - mean, matrices[:, 0, 1])
-    return mean - radius, mean + radius
+    """The smallest and the largest, of symmetric (samples, axes, axes)."""
+    values = np.linalg.eigvalsh(matrices)
+    return values[:, 0], values[:, -1]
 
 
-def _line_through(places: Array, usable: Array) -> tuple[Array, Array, Array]:
-    """Whether the places lie on a line, the projection across it (or zero), and their centre."""
+def _extent(places: Array, usable: Array) -> tuple[Array, Array, Array]:
+    """In how many directions the places spread, the projection across those (or zero), and their centre."""
     share = (usable / np.maximum(usable.sum(1, keepdims=True), 1))[..., None]
     centre = (places * share).sum(1)
     centred = places - centre[:, None]
-    spread = (centred * share).swapaxes(1, 2) @ centred
-    width, length = _eigenvalues(spread)
-    on_line = width <= LINE**2 * length
-    across = (length[:, None, None] * np.eye(2) - spread) / (length - width + TINY)[:, None, None]
-    return on_line, across * on_line[:, None, None], centre
+    widths, ways = np.linalg.eigh((centred * share).swapaxes(1, 2) @ centred)
+    thin = widths <= LINE**2 * widths[:, -1:]
+    across = (ways * (thin & (widths[:, -1:] > TINY))[:, None]) @ ways.swapaxes(1, 2)
+    return np.maximum((~thin).sum(1), 1), across, centre
 
 
 def solve(
@@ -116,8 +118,9 @@ def solve(
     """
     scale_mm = SMOOTHNESS * wavelength_mm(carrier_hz)
     places = np.where(usable[..., None], offsets_mm, 0) / scale_mm
-    on_line, held, centre = _line_through(places, usable)
-    free, directions = np.eye(2) - held, 2 - on_line
+    directions, held, centre = _extent(places, usable)
+    identity = np.eye(places.shape[-1])
+    free = identity - held
     point = (held @ centre[..., None])[..., 0]
     interpolation = _Interpolation(places, usable)
     # The neighbours' own noise would pull the estimate towards their middle, where it averages out.
@@ -137,7 +140,7 @@ def solve(
     weakest = _eigenvalues(stiffness)[0]
     informative = weakest > 5 * slope_noise / np.sqrt(found.values) + 1e-6
     weakest = np.where(informative, weakest, 1)
-    inverse = np.linalg.inv(np.where(informative[:, None, None], stiffness, np.eye(2)))
+    inverse = np.linalg.inv(np.where(informative[:, None, None], stiffness, identity))
 
     weights, at_origin = first, products[:, 0, 0] + (found.noise * first[..., 0] ** 2).sum(1)
     for _ in range(steps):
@@ -164,7 +167,8 @@ def solve(
         blur * scale_mm,
         bias * scale_mm,
         chance,
-        on_line,
+        directions < len(identity),
+        held,
         first[..., 0],
     )
 
@@ -174,7 +178,7 @@ def fit_positions(
 ) -> Fit:
     """Places each sample of `query` among its neighbours `known[nearest]`.
 
-    `nearest` is (samples, neighbours), with -1 for none. `offsets_mm` (samples, neighbours, 2) are their
+    `nearest` is (samples, neighbours), with -1 for none. `offsets_mm` (samples, neighbours, axes) are their
     positions from a first guess, which should be within a twentieth of a wavelength.
     """
     return solve(differences(query, known, nearest, band), offsets_mm, nearest >= 0, carrier_hz)
