@@ -10,12 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...common.arrays import Array
+from ...common.arrays import Array, Place
 from ...labelling.dsp.fingerprint import CAPTURES, SIGMAS_FOR_95, STENCIL_STEP
 from ...labelling.dsp.local_fit import wavelength_mm
 from ...labelling.dsp.short_term_shift import ShiftGauge
 from ..engine.events import Event
 from ..engine.run import Run
+from ..stage import Stage
+from .baseline import on_all_axes
 from .by_limit_switch import SwitchGauge
 
 NEGLIGIBLE_MM = 0.15  # less is stated as uncertainty, since taking it up lengthens half of all moves
@@ -42,18 +44,17 @@ class Bounds:
 
 
 def take_up_backlash(run: Run, switches: SwitchGauge, near_mm: Array) -> dict[int, float]:
-    """Measures near these (tables, 2), and tells the fleet. Gives by how much labels may still be off."""
+    """Measures near these (tables, width), and tells the fleet. Gives by how much labels may still be off."""
     fleet = run.fleet
     with run.watch.phase("measuring backlash"):
         plays_mm = fleet.measure_plays_mm(list(filter(switches.serves, fleet.active)))
-        most_mm = {t: np.add(plays_mm.get(t) or (math.inf, math.inf), SWITCH_STEP_MM) for t in fleet.active}
-        bounds = {table: [Bounds(0, mm) for mm in most_mm[table].tolist()] for table in fleet.active}
-        travels_mm = np.array([floor.travel_mm for floor in fleet.floors])
-        inside_mm = np.minimum(near_mm.clip(min=RUN_MM), travels_mm - RUN_MM).tolist()
+        bounds = {table: _by_switches(fleet.stages[table], plays_mm.get(table)) for table in fleet.active}
+        runs_mm, travels_mm = on_all_axes(run, RUN_MM), np.array([floor.travel_mm for floor in fleet.floors])
+        inside_mm = np.minimum(near_mm.clip(min=runs_mm), travels_mm - runs_mm).clip(min=0).tolist()
         place_mm = np.array(
-            [floor.nearest((x, y), RUN_MM + 1) for (x, y), floor in zip(inside_mm, fleet.floors, strict=True)]
+            [floor.nearest(tuple(mm), RUN_MM + 1) for mm, floor in zip(inside_mm, fleet.floors, strict=True)]
         )
-        for axis in range(2):
+        for axis in range(place_mm.shape[1]):
             if doubted := [table for table in fleet.active if bounds[table][axis].most_mm > NEGLIGIBLE_MM]:
                 for table, (backlash_mm, sigma_mm) in _by_csi(run, doubted, place_mm, axis).items():
                     most = min(bounds[table][axis].most_mm, max(backlash_mm, 0) + SIGMAS_FOR_95 * sigma_mm)
@@ -63,24 +64,34 @@ def take_up_backlash(run: Run, switches: SwitchGauge, near_mm: Array) -> dict[in
     return {table: _assume(run, table, bounds[table]) for table in fleet.active}
 
 
+def _by_switches(stage: Stage, plays_mm: Place | None) -> list[Bounds]:
+    """For each column of a place. An axis that the table lacks has no backlash."""
+    most_mm = np.zeros(stage.width)
+    most_mm[stage.axes] = np.array(plays_mm)[stage.axes] + SWITCH_STEP_MM if plays_mm else math.inf
+    return [Bounds(0, mm) for mm in most_mm.tolist()]
+
+
 def _assume(run: Run, table: int, bounds: list[Bounds]) -> float:
-    entry = run.rig.tables[table]
+    entry, stage = run.rig.tables[table], run.fleet.stages[table]
     stated_mm = entry.backlash_mm if "backlash_mm" in entry.model_fields_set else None
-    (x_mm, x_doubt_mm), (y_mm, y_doubt_mm) = (each.choose(stated_mm, run.checks.limit_mm) for each in bounds)
-    run.fleet.assume_backlash(table, (x_mm, y_mm))
-    if (x_mm and x_doubt_mm) or (y_mm and y_doubt_mm):
-        found = " and ".join(f"{each.least_mm:.2f} to {each.most_mm:.2f} mm" for each in bounds)
-        message = f"table {entry.name} has a backlash of {found} in x and y; points are approached from below"
+    taken_mm, doubts_mm = np.zeros((2, stage.width))
+    for axis in stage.axes:
+        taken_mm[axis], doubts_mm[axis] = bounds[axis].choose(stated_mm, run.checks.limit_mm)
+    run.fleet.assume_backlash(table, tuple(taken_mm.tolist()))
+    if np.logical_and(taken_mm, doubts_mm).any():
+        found = " and ".join(f"{bounds[n].least_mm:.2f} to {bounds[n].most_mm:.2f} mm" for n in stage.axes)
+        found += f" in {' and '.join(entry.axes)}"
+        message = f"table {entry.name} has a backlash of {found}; points are approached from below"
         run.log(Event.SURVEYED, message, table)
-    return math.hypot(x_doubt_mm, y_doubt_mm)
+    return math.hypot(*doubts_mm)
 
 
 def _by_csi(run: Run, tables: list[int], place_mm: Array, axis: int) -> dict[int, tuple[float, float]]:
     """Each table's backlash on this axis and its sigma, where the CSI can tell. They end from below."""
-    fleet, along = run.fleet, np.eye(2)[axis]
+    fleet, along = run.fleet, np.eye(place_mm.shape[1])[axis]
     step_mm = min(round(STENCIL_STEP * wavelength_mm(run.rig.station.carrier_hz), 2), RUN_MM)
 
-    def go(offset_mm: Array | float) -> None:
+    def go(offset_mm: Array) -> None:
         targets_mm = fleet.everyone(place_mm + offset_mm)
         fleet.move({t: targets_mm[t] for t in tables if fleet.floors[t].reaches(targets_mm[t])})
 
@@ -89,8 +100,8 @@ def _by_csi(run: Run, tables: list[int], place_mm: Array, axis: int) -> dict[int
         return run.instrument.burst({}, 2 * CAPTURES, one_sided=False)
 
     for table in tables:
-        fleet.assume_backlash(table, (0, 0))
-    go(-RUN_MM)
+        fleet.assume_backlash(table, fleet.stages[table].home_mm)
+    go(on_all_axes(run, -RUN_MM))
     below = captures(0)
     readings: dict[int, list[tuple[float, float]]] = {table: [] for table in tables}
     for count in range(1, MOST_ROUNDS + 1):

@@ -5,12 +5,14 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...common import clock
 from ...common.arrays import Array
 from ...common.errors import DeviceError
 from ...labelling.dsp.fingerprint import CAPTURES, CHANGED, Comparison, Fingerprint, Slip, stencil_mm
 from ...labelling.dsp.room_drift import RoomDrift
+from ...rig.table import AXES
 from ..engine.events import Event
 from ..engine.run import Run
 from ..engine.startup_checks import WARM_DEG, radio_drift_deg
@@ -22,40 +24,63 @@ EDGE_MM = 2  # room for the run-up of a one-sided approach
 TRIES = 6
 GOOD_SHARE = 0.7  # of the points must repeat
 FEWEST_WITHOUT_SWITCHES = 5  # reference points, where their CSI is all the evidence
+# From the first reference point to others beside the plan, along a table's first two axes:
+WAYS = (1, 0), (0, 1), (-1, 0), (0, -1), (1, 1), (-1, -1), (1, -1), (-1, 1), (2, 0), (0, 2)
+WAYS_ON_A_LINE = (1, 0), (-1, 0), (2, 0), (-2, 0), (3, 0), (-3, 0), (4, 0), (-4, 0)
 
 
 @dataclass(frozen=True)
 class Site:
     """The CSI at and around one place."""
 
-    centre_mm: Array  # (tables, 2), as commanded
-    readback_mm: Array  # (points, tables, 2); the first is the centre's
+    centre_mm: Array  # (tables, width), as commanded
+    readback_mm: Array  # (points, tables, width); the first is the centre's
     csi: Array  # (points, tables, antennas, subcarriers)
 
     @classmethod
     def measure(cls, run: Run, centre_mm: Array) -> Self:
         taken = [
-            run.instrument.observe(run.fleet.everyone(beside(run, centre_mm, offset_mm)), captures=CAPTURES)
-            for offset_mm in stencil_mm(run.rig.station.carrier_hz)
+            run.instrument.observe(run.fleet.everyone(places_mm), captures=CAPTURES)
+            for places_mm in stencil_around(run, centre_mm)
         ]
         return cls(centre_mm, np.array([t.carriages_mm for t in taken]), np.array([t.csi for t in taken]))
 
     def fingerprint(self, run: Run, table: int, corrections: Array | None = None) -> Fingerprint:
         csi = self.csi[:, table] if corrections is None else self.csi[:, table] * corrections[:, None]
-        offsets_mm = self.readback_mm[:, table] - self.readback_mm[0, table]
+        offsets_mm = (self.readback_mm[:, table] - self.readback_mm[0, table])[:, run.fleet.stages[table].axes]
         return Fingerprint.fit(csi, offsets_mm, run.rig.station.carrier_hz, run.instrument.bands[table])
 
 
-def beside(run: Run, centre_mm: Array, offset_mm: Array) -> Array:
-    """(tables, 2) at that offset or, at an edge, at its mirror image."""
-    return first_allowed(run, centre_mm + np.array([1, -1, 0])[:, None, None] * offset_mm)
+def stencil_around(run: Run, centre_mm: Array) -> Array:
+    """(points, tables, width): there, a step along each axis, and there again. At an edge the step is back."""
+    axes = max(len(stage.axes) for stage in run.fleet.stages)
+    return np.array(
+        [
+            first_allowed(run, centre_mm + np.array([1, -1, 0])[:, None, None] * along_axes(run, offset_mm))
+            for offset_mm in stencil_mm(run.rig.station.carrier_hz, axes)
+        ]
+    )
+
+
+def along_axes(run: Run, lengths_mm: ArrayLike) -> Array:
+    """(tables, width): so far along each table's first axis, its second and so on, as far as it has them."""
+    padded_mm, stages = np.append(lengths_mm, np.zeros(len(AXES))), run.fleet.stages
+    places_mm = np.zeros((len(stages), stages[0].width))
+    for place_mm, stage in zip(places_mm, stages, strict=True):
+        place_mm[stage.axes] = padded_mm[: len(stage.axes)]
+    return places_mm
+
+
+def on_all_axes(run: Run, length_mm: float) -> Array:
+    """(tables, width): so far along every axis that each table has."""
+    return along_axes(run, np.full(len(AXES), length_mm))
 
 
 def first_allowed(run: Run, choices_mm: Array) -> Array:
-    """(choices, tables, 2) to (tables, 2). Every table may go to the last choice."""
+    """(choices, tables, width) to (tables, width). Every table may go to the last choice."""
     return np.array(
         [
-            next(mm for mm in choices_mm[:, table] if floor.reaches((mm[0], mm[1])))
+            next(mm for mm in choices_mm[:, table] if floor.reaches(tuple(mm.tolist())))
             for table, floor in enumerate(run.fleet.floors)
         ]
     )
@@ -72,7 +97,7 @@ class Baseline:
         self._tables = run.fleet.active
         self.epoch: int | None = None  # in which this run took it
         self.points: list[int] = stored["stops"].tolist()  # of the plan; negative for one beside the plan
-        self.centres_mm: Array = stored["centres_mm"]  # (references, tables, 2)
+        self.centres_mm: Array = stored["centres_mm"]  # (references, tables, width)
         self.drift = RoomDrift(stored["changes"])
         self.history = RoomHistory(stored.get("room_changes", np.empty((0, 3))).tolist())
         # When it was taken, on the UTC clock. Version 0.1 did not store this or the two below.
@@ -155,16 +180,19 @@ def take_baseline(
 
 
 def _places_mm(run: Run, plan: Plan, switches: SwitchGauge) -> dict[int, Array]:
+    edges_mm = on_all_axes(run, EDGE_MM)
     places_mm = {
         point: first_allowed(
-            run, np.array([plan.targets_mm[point].clip(min=EDGE_MM), plan.targets_mm[point]])
+            run, np.array([plan.targets_mm[point].clip(min=edges_mm), plan.targets_mm[point]])
         )
         for point in choose_references(plan)
     }
     if not all(map(switches.serves, run.fleet.active)):  # a small plan has too few of its own
         centre_mm = next(iter(places_mm.values()))
-        for way in (1, 0), (0, 1), (-1, 0), (0, -1), (1, 1), (-1, -1), (1, -1), (-1, 1), (2, 0), (0, 2):
-            place_mm = first_allowed(run, np.array([centre_mm + APART_MM * np.array(way), centre_mm]))
+        one_axis = any(len(stage.axes) == 1 for stage in run.fleet.stages)
+        for way in WAYS_ON_A_LINE if one_axis else WAYS:
+            aside_mm = centre_mm + APART_MM * along_axes(run, way)
+            place_mm = first_allowed(run, np.array([aside_mm, centre_mm]))
             apart_mm = np.abs(np.array(list(places_mm.values())) - place_mm).max(2).min()
             if len(places_mm) < FEWEST_WITHOUT_SWITCHES and apart_mm >= 0.9 * APART_MM:
                 places_mm[-len(places_mm)] = place_mm

@@ -10,10 +10,10 @@ from collections import defaultdict
 import numpy as np
 
 from ...common.arrays import Array
-from ...labelling.dsp.fingerprint import Slip, stencil_mm
+from ...labelling.dsp.fingerprint import Slip
 from ...labelling.dsp.short_term_shift import ShiftGauge
 from ..engine.run import Run
-from .baseline import EDGE_MM, beside, first_allowed
+from .baseline import EDGE_MM, first_allowed, on_all_axes, stencil_around
 from .references import SIGMAS_TO_SHOW
 
 CAPTURES = 32
@@ -34,7 +34,7 @@ class HomingGauge:
     def measure(self, tables: list[int]) -> dict[int, Slip]:
         """Homes them, and gives how far that moved each."""
         run = self._run
-        place_mm = first_allowed(run, np.multiply.outer(PLACES_MM, np.ones((len(run.rig.tables), 2))))
+        place_mm = first_allowed(run, np.array([on_all_axes(run, mm) for mm in PLACES_MM]))
         with run.watch.phase("comparing across homing"):
             before = self._home_after_capturing(tables, place_mm)
             gauges = self._gauges(tables, place_mm)
@@ -55,7 +55,7 @@ class HomingGauge:
         return {table: gauge.slip(csi, self._doubt(table)) for table, (gauge, csi) in slips.items()}
 
     def _doubt(self, table: int) -> Array:
-        scores = self._nulls[table] or [np.full(2, math.inf)]
+        scores = self._nulls[table] or [np.full(1, math.inf)]
         return (NULL_MARGIN * np.sqrt(np.mean(np.square(scores), axis=0))).clip(min=1)
 
     def _home_after_capturing(self, tables: list[int], place_mm: Array) -> Array:
@@ -65,9 +65,13 @@ class HomingGauge:
 
     def _gauges(self, tables: list[int], place_mm: Array) -> dict[int, ShiftGauge]:
         run = self._run
-        places_mm = np.array([beside(run, place_mm, mm) for mm in stencil_mm(run.rig.station.carrier_hz)[:3]])
+        places_mm = stencil_around(run, place_mm)[:-1]
         csi, offsets_mm = np.array([self._captures(mm) for mm in places_mm]), places_mm[1:] - places_mm[0]
-        return {t: ShiftGauge(csi[:, :, t], offsets_mm[:, t], run.instrument.bands[t]) for t in tables}
+        axes = {table: run.fleet.stages[table].axes for table in tables}
+        return {
+            t: ShiftGauge(csi[: 1 + len(own), :, t], offsets_mm[: len(own), t, own], run.instrument.bands[t])
+            for t, own in axes.items()
+        }
 
     def _captures(self, place_mm: Array) -> Array:
         """(captures, tables, antennas, subcarriers)."""

@@ -3,16 +3,26 @@
 They need nothing of the radio, but each reading costs the way to the corner and back.
 """
 
+import math
+
 import numpy as np
 
 from ...common.arrays import Array
 from ...labelling.dsp.fingerprint import Slip
 from ...rig.motion import move_time_s
 from ..engine.run import Run
+from ..stage import ANGLE, Stage
 
 SIGMA_MM = 0.05
+SIGMA_DEG = 0.02
+SIGMAS_TO_RULE_OUT = 4
 NEAR_MM = 3
 TOUCHING_S = 9
+
+
+def switch_sigma_mm(stage: Stage, step_deg: float = 0) -> float:
+    """Of a reading. A long arm magnifies a turntable's, and so does a motor with steps of `step_deg`."""
+    return max(SIGMA_MM, max(SIGMA_DEG, step_deg / 2) * stage.mm_per_deg * (ANGLE in stage.axes))
 
 
 class SwitchGauge:
@@ -21,13 +31,17 @@ class SwitchGauge:
         self._run = run
         self._zeros_mm = self._read(list(filter(run.fleet.touches_switches, run.fleet.active)), near=True)
         # A slip just now would otherwise pass for the switch's place.
-        if offset := [table for table, mm in self._zeros_mm.items() if np.hypot(*mm) > SIGMA_MM]:
+        if offset := [t for t, mm in self._zeros_mm.items() if np.hypot.reduce(np.abs(mm)) > self._sigma_mm(t)]:
             run.home(offset)
             self._zeros_mm |= self._read(offset, near=True)
         self._zeros_mm = {table: mm for table, mm in self._zeros_mm.items() if np.isfinite(mm).all()}
 
     def serves(self, table: int) -> bool:
         return table in self._zeros_mm
+
+    def finest_mm(self, table: int) -> float:
+        """The smallest slip that it rules out."""
+        return SIGMAS_TO_RULE_OUT * self._sigma_mm(table) if self.serves(table) else math.inf
 
     def cost_s(self) -> float:
         """Of a reading, and of the way back to where the tables are."""
@@ -44,7 +58,12 @@ class SwitchGauge:
         readings_mm = self._read(tables, near=near)
         for table in set(tables) - readings_mm.keys():  # its board no longer allows it
             del self._zeros_mm[table]
-        return {table: Slip(mm - self._zeros_mm[table], SIGMA_MM) for table, mm in readings_mm.items()}
+        return {t: Slip(mm - self._zeros_mm[t], self._sigma_mm(t)) for t, mm in readings_mm.items()}
+
+    def _sigma_mm(self, table: int) -> float:
+        fleet = self._run.fleet
+        turning = fleet.facts[table].turning
+        return switch_sigma_mm(fleet.stages[table], turning[2] if turning else 0)
 
     def _read(self, tables: list[int], *, near: bool) -> dict[int, Array]:
         if not tables:
@@ -52,4 +71,5 @@ class SwitchGauge:
         self._run.checkpoint(TOUCHING_S)
         with self._run.watch.phase("touching the switches"):
             readings_mm = self._run.fleet.measure_slips_mm(tables, near=near)
-        return {table: np.array(mm) for table, mm in readings_mm.items() if mm is not None}
+        stages = self._run.fleet.stages
+        return {t: np.array(mm)[stages[t].axes] for t, mm in readings_mm.items() if mm is not None}

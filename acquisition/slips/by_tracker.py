@@ -1,29 +1,31 @@
 """A tracker as a gauge: markers on the carriage show where it is, with no trip and no help from the radio.
 
-Just after homing, the table visits nine places, which ties its coordinates to what the tracker sees. So the
-tracker's frame need not be known, nor where on the carriage the markers are.
+Just after homing, the table visits nine places, or a gantry 27, which ties its coordinates to what the tracker
+sees. So the tracker's frame need not be known, nor where on the carriage the markers are.
 """
 
 import math
 from collections import Counter
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
 from ...common import clock
-from ...common.arrays import Array
+from ...common.arrays import Array, Place
 from ...labelling.dsp.fingerprint import Slip
 from ...labelling.tracker.track import Track
 from ..devices.live_tracker import NO_LEVER
 from ..engine.events import Event
 from ..engine.run import Run
 from ..planning.plan import Plan
+from ..stage import ANGLE
 from .provisional import Provisional, Unconfirmed
 from .references import SIGMAS_TO_SHOW
 
 SHORTEST_SIDE_MM, MARGIN_MM = 50, 5
 LEAST_SIGMA_MM = 0.03
-FEWEST_PLACES = 7
+FEWEST_PLACES = 7 / 9  # as a share
 MOST_TRIES = 4
 # A sample's rest is looked for at these times after it, as the tracker's latency is not known.
 AFTER_S = np.arange(-0.06, 0.3, 0.01)
@@ -35,12 +37,12 @@ SEEN_ELSEWHERE = "the tracker saw its table elsewhere"
 class _Mapping:
     """From a table's coordinates to where the tracker sees its markers."""
 
-    axes: Array  # (2, 3)
+    axes: Array  # (the table's axes, 3)
     origin_mm: Array
     sigma_mm: float
 
     def miss_mm(self, seen_mm: Array, carriage_mm: Array) -> Array:
-        """(..., 2): the carriage minus its counter."""
+        """(..., axes): the carriage minus its counter."""
         return (seen_mm - self.origin_mm) @ np.linalg.pinv(self.axes) - carriage_mm
 
 
@@ -51,6 +53,9 @@ class TrackerGauge:
         self._mappings: dict[int, _Mapping] = {}
         self._screened_id = -1
         self._tries = Counter[tuple[int, int]]()  # by table and point
+        for table in self._bodies:
+            if ANGLE in run.fleet.stages[table].axes:
+                raise run.rig.error(f"tables[{table}].body", "a tracker cannot watch a turntable; leave it out")
         if self._tracker and self._bodies:
             self._tracker.follow(list(self._bodies.values()), run.watch.sleep)
             with run.watch.phase("matching the tracker"):
@@ -63,10 +68,9 @@ class TrackerGauge:
     def measure(self, tables: list[int]) -> dict[int, Slip]:
         """Of those that it sees now, where they stand."""
         seen_mm = self._seen_mm([table for table in tables if table in self._mappings])
-        carriages_mm = self._run.fleet.carriages_mm()
         return {
             table: Slip(
-                self._mappings[table].miss_mm(mm, carriages_mm[table]), self._mappings[table].sigma_mm
+                self._mappings[table].miss_mm(mm, self._carriage_mm(table)), self._mappings[table].sigma_mm
             )
             for table, mm in seen_mm.items()
         }
@@ -93,6 +97,10 @@ class TrackerGauge:
         self._tracker.forget(now_ns)
         return all_stand
 
+    def _carriage_mm(self, table: int) -> Array:
+        fleet = self._run.fleet
+        return fleet.stages[table].own(fleet.carriages_mm()[table])
+
     def _reject(self, samples: Provisional, table: int, entries: list[Unconfirmed]) -> None:
         """A point at which something always pulls the carriage aside is left empty in the end."""
         self._tries.update({(table, entry.point) for entry in entries})
@@ -103,8 +111,9 @@ class TrackerGauge:
 
     def _off_mm(self, table: int, track: Track, labels: Array, zero_utc_ns: int) -> Array:
         """How near to each label the carriage rested. NaN if it was not seen at rest, or was flown."""
-        entry, time_s = self._run.rig.tables[table], (labels["time_ns"] - zero_utc_ns) / 1e9
-        labelled_mm = (labels["position_mm"] - entry.origin_mm)[:, :2] @ np.linalg.inv(entry.matrix).T
+        stage, time_s = self._run.fleet.stages[table], (labels["time_ns"] - zero_utc_ns) / 1e9
+        home_mm, *ends_mm = stage.to_room(stage.place(np.eye(len(stage.axes) + 1, len(stage.axes), -1)))
+        labelled_mm = (labels["position_mm"] - home_mm) @ np.linalg.pinv(np.array(ends_mm) - home_mm)
         misses_mm = self._mappings[table].miss_mm(
             track.positions_at(time_s[:, None] + AFTER_S), labelled_mm[:, None]
         )
@@ -132,40 +141,40 @@ class TrackerGauge:
             return
         run.home(tables)
         visits: dict[int, list[Array]] = {table: [] for table in tables}
-        for shares in np.ndindex(3, 3):
+        tours_mm = {table: self._tour_mm(plan, table) for table in tables}
+        for stop in range(max(map(len, tours_mm.values()))):
             run.checkpoint(fleet.crossing_s())
-            fleet.move(
-                {table: self._place_mm(plan, table, np.divide(shares, 2)) for table in tables}, one_sided=True
-            )
-            for table, seen_mm in self._seen_mm(tables).items():
-                visits[table].append(np.append(fleet.carriages_mm()[table], seen_mm))
+            going = {table: tour_mm[stop] for table, tour_mm in tours_mm.items() if stop < len(tour_mm)}
+            fleet.move(going, one_sided=True)
+            for table, seen_mm in self._seen_mm(list(going)).items():
+                visits[table].append(np.append(self._carriage_mm(table), seen_mm))
         for table, own in visits.items():
-            if len(own) < FEWEST_PLACES:
-                problem = (
-                    f"the tracker saw it at only {len(own)} of 9 places; free the view, or leave body out"
-                )
-                raise run.rig.error(f"tables[{table}].body", problem)
-            self._mappings[table] = mapping = self._fit(table, *np.split(np.array(own), [2], axis=1))
+            if len(own) < round(FEWEST_PLACES * (places := len(tours_mm[table]))):
+                seen = f"the tracker saw it at only {len(own)} of {places} places"
+                raise run.rig.error(f"tables[{table}].body", f"{seen}; free the view, or leave body out")
+            self._mappings[table] = mapping = self._fit(table, *np.split(np.array(own), [-3], axis=1))
             run.store.put_arrays(f"tracker-mapping/{table}", vars(mapping))
             message = (
                 f"the tracker shows slips of table {run.name_of(table)} from {self.finest_mm(table):.2g} mm"
             )
             run.log(Event.TRACKED, message, table)
 
-    def _place_mm(self, plan: Plan, table: int, shares: Array) -> tuple[float, float]:
+    def _tour_mm(self, plan: Plan, table: int) -> list[Place]:
         """In the box around the table's points."""
-        floor, points_mm = self._run.fleet.floors[table], plan.targets_mm[:, table]
-        farthest_mm = np.subtract(floor.travel_mm, MARGIN_MM)
+        floor, stage = self._run.fleet.floors[table], self._run.fleet.stages[table]
+        points_mm, axes = stage.own(plan.targets_mm[:, table]), len(stage.axes)
+        farthest_mm = stage.own(floor.travel_mm) - MARGIN_MM
         high_mm = np.minimum(np.maximum(points_mm.max(axis=0), MARGIN_MM + SHORTEST_SIDE_MM), farthest_mm)
         low_mm = np.maximum(np.minimum(points_mm.min(axis=0), high_mm - SHORTEST_SIDE_MM), MARGIN_MM / 2)
-        x_mm, y_mm = (low_mm + shares * (high_mm - low_mm)).round(2).tolist()
-        return floor.nearest((x_mm, y_mm), MARGIN_MM) if floor.zones else (x_mm, y_mm)
+        shares = np.array(list(product(np.linspace(0, 1, 9 if axes == 1 else 3), repeat=axes)))
+        tour_mm = map(tuple, stage.place(low_mm + shares * (high_mm - low_mm)).round(2).tolist())
+        return [floor.nearest(place_mm, MARGIN_MM) if floor.zones else place_mm for place_mm in tour_mm]
 
     def _fit(self, table: int, carriages_mm: Array, seen_mm: Array) -> _Mapping:
         """Raises if the markers did not move as the rig file says that the table does."""
-        run, entry = self._run, self._run.rig.tables[table]
+        run, entry, stage = self._run, self._run.rig.tables[table], self._run.fleet.stages[table]
         assert self._tracker
-        seen_ways, said_ways = (mm[:, None] - mm for mm in (seen_mm, entry.to_room(carriages_mm)))
+        seen_ways, said_ways = (mm[:, None] - mm for mm in (seen_mm, stage.to_room(stage.place(carriages_mm))))
         if self._tracker.entry.residual_mm is None:  # with an unknown frame, only lengths can be compared
             seen_ways, said_ways = (
                 np.linalg.norm(ways, axis=2, keepdims=True) for ways in (seen_ways, said_ways)
@@ -179,7 +188,7 @@ class TrackerGauge:
             )
         design = np.column_stack([carriages_mm, np.ones(len(carriages_mm))])
         fitted = np.linalg.lstsq(design, seen_mm)[0]
-        misses_mm = _Mapping(fitted[:2], fitted[2], 0).miss_mm(seen_mm, carriages_mm)
+        misses_mm = _Mapping(fitted[:-1], fitted[-1], 0).miss_mm(seen_mm, carriages_mm)
         # The fit has an error of its own, which is greatest at the corners.
-        sigma_mm = 1.2 * math.sqrt(np.sum(misses_mm**2) / (2 * len(misses_mm) - 6))
-        return _Mapping(fitted[:2], fitted[2], max(sigma_mm, LEAST_SIGMA_MM))
+        sigma_mm = 1.2 * math.sqrt(np.sum(misses_mm**2) / (misses_mm.size - len(fitted) * len(stage.axes)))
+        return _Mapping(fitted[:-1], fitted[-1], max(sigma_mm, LEAST_SIGMA_MM))

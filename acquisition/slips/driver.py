@@ -15,6 +15,7 @@ from ..engine.events import Event
 from ..engine.run import Run
 from ..engine.startup_checks import prove_users
 from ..engine.status_thread import WindDown
+from ..stage import ANGLE
 from .by_homing import HomingGauge
 from .by_limit_switch import NEAR_MM, SwitchGauge
 from .by_tracker import TrackerGauge
@@ -30,7 +31,7 @@ GROWTH = 3  # at most so many times the time since the start or a slip is left u
 LONGEST_UNCONFIRMED_S = 1800
 VISITS_BEFORE_A_GAUGE = 5
 RESTS, REST_S = 3, 20  # the room's drift is another after each
-UNKNOWN = Slip(np.zeros(2), math.inf)
+UNKNOWN = Slip(np.zeros(1), math.inf)
 _OPEN_TO_A_GAUGE = (Observation.IN_PLACE, Observation.CANNOT_TELL, Observation.SUSPECT)
 _CHANGES = (Observation.OTHER_CHANNEL, Observation.ROOM_DIFFERS, Observation.RADIO_DIFFERS)
 
@@ -406,6 +407,9 @@ class Driver:
         run, visit, slip = self._run, check.references.round[-1], slip or check.tables[table].slip
         point, mismatch = check.references.baseline.points[visit.reference], visit.found[table].mismatch
         time_ns = run.instrument.utc_ns(clock.monotonic_ns())
+        stage, displacement = run.fleet.stages[table], np.array([0, 0, np.nan, np.nan])
+        displacement[stage.axes] = slip.displacement_mm
+        displacement[ANGLE] /= stage.mm_per_deg
         run.store.add_reference(
-            time_ns, run.epoch, table, point, slip.displacement_mm, slip.sigma_mm, mismatch, verdict
+            time_ns, run.epoch, table, point, displacement, slip.sigma_mm, mismatch, verdict
         )

@@ -39,8 +39,10 @@ def keep_those_in_place(
         site, csi = site_at(sample.point), run.store.read_csi([sample.sample_id])[0]
         found = references.compare(table, site.fingerprint(run, table, references.corrections), csi)
         if not found.mismatch <= CHANGED:
-            return Slip(np.full(2, math.inf), 0)
-        return Slip(found.displacement_mm - sample.readback_mm + site.readback_mm[0, table], found.sigma_mm)
+            return Slip(np.full(1, math.inf), 0)
+        axes = run.fleet.stages[table].axes
+        displacement_mm = found.displacement_mm - sample.readback_mm[axes] + site.readback_mm[0, table, axes]
+        return Slip(displacement_mm, found.sigma_mm)
 
     def count_kept(table: int, limit_mm: float) -> int:
         count = len(samples.unconfirmed[table])

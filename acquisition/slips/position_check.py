@@ -47,7 +47,7 @@ class PositionCheck:
 
     @property
     def references_mm(self) -> Array:
-        """(references, tables, 2)."""
+        """(references, tables, width)."""
         assert self._references
         return self._references.baseline.centres_mm
 

@@ -10,7 +10,7 @@ from ..planning.campaign_file import MOST_SLIP_MM
 from .by_homing import HomingGauge
 from .by_limit_switch import SwitchGauge
 from .by_tracker import TrackerGauge
-from .forecast import BETTER_RADIO, FIT_ENCODER, FIT_SWITCHES, SWITCHES_MM
+from .forecast import BETTER_RADIO, FIT_ENCODER, FIT_SWITCHES
 from .references import References
 
 LEAST_SHARE = 0.6  # of checks.slip_mm that is left for slips, whatever else a label may be off by
@@ -149,7 +149,7 @@ class Sensitivity:
         )
 
     def _finest_mm(self, table: int, references: References) -> float:
-        by_switches_mm = SWITCHES_MM if self._switches.serves(table) else math.inf
+        by_switches_mm = self._switches.finest_mm(table)
         by_homing_mm = self._homing.finest_mm.get(table, math.inf)
         return min(references.finest_mm(table), by_switches_mm, by_homing_mm, self._tracker.finest_mm(table))
 
@@ -175,6 +175,9 @@ class Sensitivity:
             ),
             "backlash_mm in the rig file, measured with a dial gauge": any(
                 self._backlash_mm[table] > run.checks.limit_mm / 2 for table in tables
+            ),
+            "a shorter arm, on which the same angle is fewer mm": any(
+                run.fleet.stages[table].mm_per_deg > 1 for table in tables
             ),
             BETTER_RADIO: True,
             "a tracker that watches the table (docs/live-tracking.md), or csirig import --trajectory": True,

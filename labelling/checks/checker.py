@@ -121,7 +121,7 @@ class SampleChecker:
         ]
 
     def judge(self, csi: Array, positions_mm: Array, overload: bool = False) -> list[Finding]:
-        """Of (tables, antennas, subcarriers) taken at (tables, 2). A table at NaN is skipped."""
+        """Of (tables, antennas, subcarriers) taken at (tables, 2 or more). A table at NaN is skipped."""
         band = self._band or Band.even(csi.shape[-1])
         csi, users, places_mm = np.ascontiguousarray(csi, np.complex64), self._users, positions_mm.tolist()
         captures = reduce_frame(csi, band, overload)
@@ -130,8 +130,8 @@ class SampleChecker:
             captures = [user.with_steady_delay(capture, own, at, band) for user, capture, own, at in each]
         screened = {
             table: user.screen(capture)
-            for table, (user, capture, (x, y)) in enumerate(zip(users, captures, places_mm, strict=True))
-            if not math.isnan(x + y)
+            for table, (user, capture, at) in enumerate(zip(users, captures, places_mm, strict=True))
+            if not math.isnan(sum(at))
         }
         steps = {
             table: (users[table].track, found.capture, places_mm[table])

@@ -7,8 +7,8 @@ more or less than the commanded distance should.
 """
 
 # pyright: reportUnknownVariableType=false, reportUnknownArgumentType=false
-import cmath
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...common.arrays import XY, Array
+from ...common.arrays import Array
 from ..dsp.features import TINY, AntennaSets, squared
 from ..findings import GOOD, Finding
 from .adaptive_limits import SIGMAS, Learned
@@ -46,20 +46,27 @@ class _Kind(NamedTuple):
     history: int
     step: int  # its length, on a log scale
     even_steps: int  # how many before it were as long: none, one or two, or more
-    heading: int  # in eighths of a turn, either way; a channel can change far faster along one axis
+    heading: int  # a channel can change far faster along one axis
 
     @classmethod
-    def of(cls, steps: list[float], last_step: complex) -> "_Kind":
+    def of(cls, steps: list[float], last_step: list[float]) -> "_Kind":
         """From the lengths of the steps, newest first."""
         if steps[0] < SAME_PLACE:
             return cls(len(steps), -99, 0, 0)
         even = next((n for n, step in enumerate(steps[1:4]) if abs(step / steps[0] - 1) > 0.35), 3)
-        heading = round(4 * cmath.phase(last_step) / math.pi) % 4
-        return cls(len(steps), round(1.5 * math.log2(steps[0] / REACH)), (even + 1) // 2, heading)
+        return cls(len(steps), round(1.5 * math.log2(steps[0] / REACH)), (even + 1) // 2, _heading(last_step))
+
+
+def _heading(step: list[float]) -> int:
+    """In x and y, eighths of a turn, either way. A step that is mostly along another axis has that axis's."""
+    for axis in range(2, len(step)):
+        if abs(step[axis]) >= max(map(abs, step)):
+            return 2 + axis
+    return round(4 * math.atan2(step[1], step[0]) / math.pi) % 4
 
 
 class _Stop(NamedTuple):
-    position: complex  # in wavelengths
+    position: list[float]  # in wavelengths
     shapes: Array  # complex128 (tracked shapes, antennas)
     energy: float
 
@@ -111,7 +118,7 @@ def _beyond_noise(change: float, log_excess: float, noise: float, shapes: Array)
     return abs(change - expected) > SIGMAS * math.sqrt(of_noise + of_jitter)
 
 
-def judge_tracks(steps: Sequence[tuple["Continuity", Capture, XY]]) -> list[Finding]:
+def judge_tracks(steps: Sequence[tuple["Continuity", Capture, Sequence[float]]]) -> list[Finding]:
     """Each track's verdict on its capture at that position."""
     runs = [track.run_up_to(capture, position_mm) for track, capture, position_mm in steps]
     findings = [GOOD] * len(steps)
@@ -142,26 +149,27 @@ class Continuity:
         self._stays = 0
         self._judged: _Judged | None = None
 
-    def _neighbours(self, position: complex) -> list[_Stop]:
+    def _neighbours(self, position: list[float]) -> list[_Stop]:
         """The stops that lead straight up to this position, oldest first."""
         stops = self._stops
-        if stops and abs(position - stops[-1].position) < SAME_PLACE:
-            here = [stop for stop in stops if abs(position - stop.position) < SAME_PLACE]
+        if stops and math.dist(position, stops[-1].position) < SAME_PLACE:
+            here = [stop for stop in stops if math.dist(position, stop.position) < SAME_PLACE]
             if len(here) > 1 or len(stops) == 1 or self._stays >= RETAKES:
                 return here
             stops = stops[:-1]
-        step = position - stops[-1].position if stops else math.inf
-        if not SAME_PLACE <= abs(step) <= REACH:
+        step = math.dist(position, stops[-1].position) if stops else math.inf
+        if not SAME_PLACE <= step <= REACH:
             return []
-        back, kept, reached = -abs(step) / step, 0, 0.0
+        last, kept, reached = stops[-1].position, 0, 0.0
         for stop in reversed(stops):
-            offset = (stop.position - position) * back
-            if offset.real < reached + SAME_PLACE or abs(offset.imag) > OFF_THE_LINE:
+            away = math.dist(stop.position, position)
+            back = (away**2 + step**2 - math.dist(stop.position, last) ** 2) / (2 * step)  # the cosine rule
+            if back < reached + SAME_PLACE or away**2 - back**2 > OFF_THE_LINE**2:
                 break
-            kept, reached = kept + 1, offset.real
+            kept, reached = kept + 1, back
         return stops[-kept:]
 
-    def run_up_to(self, capture: Capture, position_mm: XY) -> list[_Stop]:
+    def run_up_to(self, capture: Capture, position_mm: Sequence[float]) -> list[_Stop]:
         """The stops from which to predict this capture, and then its own. Empty if there are none."""
         tracked = capture.shapes[:TRACKED_SHAPES] if capture.shapes.shape[1] >= 8 else capture.shapes
         shapes = tracked.astype(complex)
@@ -169,7 +177,8 @@ class Continuity:
             shapes *= np.exp(
                 -1j * np.angle(self._groups.total(np.vecdot(self._stops[-1].shapes.T, shapes.T)))
             )
-        stop = _Stop(complex(*position_mm) / self._wavelength_mm, shapes, float(np.vdot(shapes, shapes).real))
+        position = [mm / self._wavelength_mm for mm in position_mm]
+        stop = _Stop(position, shapes, float(np.vdot(shapes, shapes).real))
         before = self._neighbours(stop.position)
         self._judged = _Judged(stop, before)
         if not before or shapes.size < 2:
@@ -181,9 +190,9 @@ class Continuity:
         assert self._judged
         stop, energies = run[-1], fit.energies
         log_residual = math.log(fit.residual + LEAST_RESIDUAL * energies[-1])
-        steps = [abs(later.position - earlier.position) for earlier, later in pairwise(run)][::-1]
+        steps = [math.dist(later.position, earlier.position) for earlier, later in pairwise(run)][::-1]
         step, all_noise = steps[0], noise * stop.shapes.size
-        kind = _Kind.of(steps, stop.position - run[-2].position)
+        kind = _Kind.of(steps, list(map(operator.sub, stop.position, run[-2].position)))
         # The squared sine of each sample's angle to the last good one.
         apart = [
             1 - overlap / (energy * energies[-2])
@@ -246,7 +255,7 @@ class Continuity:
         if judged is None:
             return
         self._judged = None
-        stayed = self._stops and abs(judged.stop.position - self._stops[-1].position) < SAME_PLACE
+        stayed = self._stops and math.dist(judged.stop.position, self._stops[-1].position) < SAME_PLACE
         self._stays = self._stays + 1 if stayed else 0
         self._stops = [judged.stop] if broken else [*judged.before[-HISTORY:], judged.stop]
         self._usual_energy += 0.05 * (judged.stop.energy - self._usual_energy)

@@ -13,7 +13,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from ...common.arrays import XY, Array
+from ...common.arrays import Array
 from ..dsp.features import TINY, Band, squared
 from .channel_distance import ChannelDistance, Signature
 
@@ -85,15 +85,20 @@ def repeated_users(band: Band, before: Array, after: Array) -> Array:
         return (as_given < aligned * (1 + by_chance) + TINY) & (aligned < power / 2)
 
 
+def excursion_directions(axes: Sequence[int], width: int) -> Array:
+    """(directions, width) for a table that moves in these columns: two diagonals, then each axis alone."""
+    each = np.eye(width)[list(axes)]
+    return np.vstack([each[0] + each[1], each[0] - each[1], each]) if len(axes) > 1 else each
+
+
 class ExcursionWays:
     """For each table and direction, how long an excursion must be to show well. Arrays are by table."""
 
-    DIRECTIONS = ((1, 1), (1, -1), (1, 0), (0, 1))
     AIM = 5 * CLEARLY
 
-    def __init__(self, tables: int, wavelength_mm: float) -> None:
-        self._wavelength_mm = wavelength_mm
-        self._lengths_mm = np.full((tables, len(self.DIRECTIONS)), wavelength_mm / 4)
+    def __init__(self, directions: Sequence[Array], wavelength_mm: float) -> None:
+        self._directions, self._wavelength_mm, tables = directions, wavelength_mm, len(directions)
+        self._lengths_mm = np.full((tables, max(map(len, directions), default=0)), wavelength_mm / 4)
         self._measured = np.zeros(self._lengths_mm.shape, bool)  # the others are guesses
         self._noise = np.ones(tables)  # when an excursion last showed
         self.seen = np.zeros(tables, bool)
@@ -111,17 +116,18 @@ class ExcursionWays:
         """A channel that is faint here, or hardly moves at all, proves nothing by staying as it is."""
         return (self.best_mm <= self._wavelength_mm / 2) & (noise < 4 * self._noise + 1e-3)
 
-    def choose(self, table: int, attempt: int, longest: bool) -> tuple[list[XY], float]:
+    def choose(self, table: int, attempt: int, longest: bool) -> tuple[Array, float]:
         """Directions, the best first, and a length in mm. Each further attempt takes another, and farther."""
-        ways = np.roll(self._lengths_mm[table].argsort(kind="stable"), -attempt).tolist()
+        directions = self._directions[table]
+        ways = np.roll(self._lengths_mm[table, : len(directions)].argsort(kind="stable"), -attempt)
         length_mm = np.inf if longest else self._lengths_mm[table, ways[0]] * 2 ** min(attempt, 4)
-        return [self.DIRECTIONS[way] for way in ways], float(min(length_mm, self._wavelength_mm))
+        return directions[ways], float(min(length_mm, self._wavelength_mm))
 
     def learn(self, table: int, moved_mm: Array, found: Excursion) -> None:
         """A small move's change grows with its square; a long one's may have stopped growing."""
         if not moved_mm.any():
             return
-        directions, change = np.array(self.DIRECTIONS), found.change[table]
+        directions, change = self._directions[table], found.change[table]
         way = table, (np.abs(directions @ moved_mm) / np.linalg.norm(directions, axis=1)).argmax()
         length_mm = np.abs(moved_mm).max() * np.clip(np.sqrt(self.AIM / (change + TINY)), 1 / 2, 4)
         self._measured[way] = change > CLEARLY
@@ -194,7 +200,7 @@ class PlaceMemory:
         self._places: deque[tuple[Array, Signature]] = deque(maxlen=PLACES)
 
     def remember(self, places_mm: Array, signature: Signature) -> None:
-        """`places_mm` is (tables, 2), NaN for a table that is lost."""
+        """`places_mm` is (tables, width), NaN for a table that is lost."""
         if self._places and np.array_equal(self._places[-1][0], places_mm, equal_nan=True):
             self._places.pop()
         self._places.append((places_mm, signature))

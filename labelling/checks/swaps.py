@@ -19,7 +19,7 @@ class SwapCheck:
         self._seen: dict[bytes, Signature] = {}
 
     def swapped(self, places_mm: Array, now: Signature) -> list[int]:
-        """Of a capture with the tables at (tables, 2)."""
+        """Of a capture with the tables at (tables, width)."""
         key = places_mm.round(1).tobytes()
         before = self._seen.pop(key, now)
         apart = self._distance.between(before[:, None], now)  # (users then, users now)

@@ -21,16 +21,16 @@ CHANGED = 4.0  # a mismatch above this is a changed room or a far slip, not drif
 STENCIL_STEP = 1 / 24  # wavelengths
 CAPTURES = 8  # to average at each visit: once drift is discounted, noise is what limits the precision
 MOST_CHANCE = 0.4  # of the slopes that may be noise, where too few tones show the noise itself
-FEWEST_VALUES = 8  # real ones; with fewer, the fit leaves nothing by which to judge its own error
+SPARE_VALUES = 6  # real ones beyond the axes; with fewer, the fit has nothing by which to judge its own error
 SIGMAS_FOR_95 = 2.45  # in two dimensions
 SIGMAS_TO_CLEAR = 3.0
 SIGMAS_TO_BLAME = 5.0
 MOST_SEEN = 0.75  # of a limit: backlash may add to a slip in full, and creep goes on
 
 
-def stencil_mm(carrier_hz: float) -> Array:
-    """(points, 2) offsets to measure at. The point itself comes first and last, so steady drift cancels."""
-    return np.array([[0, 0], [1, 0], [0, 1], [0, 0]]) * round(STENCIL_STEP * wavelength_mm(carrier_hz), 2)
+def stencil_mm(carrier_hz: float, axes: int = 2) -> Array:
+    """(points, axes) offsets to measure at. The point itself is first and last, so steady drift cancels."""
+    return np.eye(axes + 2, axes, -1) * round(STENCIL_STEP * wavelength_mm(carrier_hz), 2)
 
 
 def average(csi: Array, band: Band | Array | None = None) -> Array:
@@ -40,7 +40,7 @@ def average(csi: Array, band: Band | Array | None = None) -> Array:
 
 @dataclass(frozen=True)
 class Comparison:
-    displacement_mm: Array  # (2,): where the table is, from the reference point
+    displacement_mm: Array  # (axes,): where the table is, from the reference point
     sigma_mm: float  # per axis, at most; inf where the CSI says nothing about position
     mismatch: float  # about 1 or less if only the position differs, and by little; see CHANGED
     room_change: float  # the share of the power that neither position, noise nor learned drift explains
@@ -63,7 +63,7 @@ class Fingerprint:
 
     @classmethod
     def fit(cls, csi: Array, offsets_mm: Array, carrier_hz: float, band: Band | None = None) -> Self:
-        """From (points, antennas, subcarriers) taken at (points, 2) offsets, of which the first is (0, 0)."""
+        """From (points, antennas, subcarriers) taken at (points, axes) offsets, of which the first is 0."""
         band = band or Band.even(csi.shape[-1])
         return cls(band.features(csi), np.asarray(offsets_mm, float), carrier_hz, band)
 
@@ -103,7 +103,8 @@ class Fingerprint:
         everything = np.arange(len(self.baseline))[None]
         found = differences(now, self.baseline, everything, self.band, patterns)
         fit = solve(found, self.offsets_mm[None], everything >= 0, self.carrier_hz, drift=drift)
-        if (found.values[0] < FEWEST_VALUES and patterns is None) or (
+        fewest = SPARE_VALUES + max(self.offsets_mm.shape[1], 2)
+        if (found.values[0] < fewest and patterns is None) or (
             self.band.steady_gains and fit.chance[0] > MOST_CHANCE
         ):
             fit = replace(fit, sigma_mm=np.array([math.inf]))
@@ -121,7 +122,7 @@ def clock_groups(band: Band, antennas: int) -> AntennaSets:
 class Slip:
     """What visits to several references say about one table."""
 
-    displacement_mm: Array  # (2,)
+    displacement_mm: Array  # along each of the table's axes; one number may stand for all
     sigma_mm: float
 
     @classmethod
@@ -129,7 +130,7 @@ class Slip:
         """The references must differ, by half a wavelength or more: drift repeats itself at one."""
         weights = np.array([1 / max(found.sigma_mm, 1e-3) ** 2 for found in comparisons])
         if not weights.any():
-            return cls(np.zeros(2), math.inf)
+            return cls(np.zeros(1), math.inf)
         displacements_mm = [found.displacement_mm for found in comparisons]
         return cls(np.average(displacements_mm, 0, weights), float(weights.sum() ** -0.5))
 

@@ -37,7 +37,7 @@ class ShiftGauge:
         along = self._axes.T @ np.array([noise, products]) @ self._axes
         seen = information > SIGMAS_TO_USE * math.sqrt(2 * values + 2) * along[0].diagonal()
         self._gains = np.divide(1, information, out=np.zeros(len(seen)), where=seen)
-        # Along the worse axis first; inf where a move changes nothing.
+        # Along the worst axis first; inf where a move changes nothing.
         self.sigmas_mm: Array = np.where(seen, np.sqrt(along[1].diagonal()) * self._gains, math.inf)
 
     def along_mm(self, csi: Array) -> Array:
@@ -49,12 +49,13 @@ class ShiftGauge:
         return self._axes @ self.along_mm(csi)
 
     def slip(self, csi: Array, doubt: Array) -> Slip:
-        """On two axes. `doubt` widens each of `sigmas_mm`. A clear shift along the better counts alone."""
-        along_mm = self.along_mm(csi)
-        worse_mm, better_mm = (self.sigmas_mm * doubt).tolist()
-        if abs(along_mm[1]) > max(SIGMAS_TO_BLAME * better_mm, CLEAR_MM):
-            return Slip(self._axes @ (along_mm * (abs(along_mm[0]) > 3 * worse_mm, 1)), better_mm)
-        return Slip(self._axes @ along_mm, max(worse_mm, better_mm))
+        """`doubt` widens each of `sigmas_mm`. A clear shift counts whatever the worse axes leave open."""
+        along_mm, sigmas_mm = self.along_mm(csi), self.sigmas_mm * doubt
+        clear = np.abs(along_mm) > np.maximum(SIGMAS_TO_BLAME * sigmas_mm, CLEAR_MM)
+        if clear[1:].any():
+            shown = np.abs(along_mm) > 3 * sigmas_mm
+            return Slip(self._axes @ (along_mm * shown), float(sigmas_mm[1:][clear[1:]].max()))
+        return Slip(self._axes @ along_mm, float(sigmas_mm.max()))
 
     def _values(self, csi: Array) -> list[Array]:
         """Each kind as (captures, values), scaled so that noise is about even within it."""
