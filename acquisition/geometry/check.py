@@ -12,7 +12,7 @@ from ..engine.instrument import Instrument
 from ..engine.run import Run
 from ..rig_file import TableEntry
 from .evidence import Verdict
-from .loops import Ground
+from .ground import Ground
 from .trial import Trial, Walk
 
 SURVEY = "a survey would show it: see `csirig survey`"
@@ -20,7 +20,7 @@ REPLAYED = "a replay does not follow the tables"
 
 
 def prove_geometry(run: Run, places_mm: Array | None) -> None:
-    """Raises if a table is not as the rig file says. The job visits (points, tables, 2), or else anywhere."""
+    """Raises if a table is not as the rig file says. The job visits (points, tables, width), or anywhere."""
     instrument, tables = run.instrument, run.fleet.active
     if not run.follows_tables:
         for table in tables:
@@ -51,7 +51,7 @@ def with_survey(verdict: Verdict, entry: TableEntry) -> Verdict:
 
 def _ground(instrument: Instrument, table: int, places_mm: Array | None) -> Ground:
     floor = instrument.fleet.floors[table]
-    own_mm = np.array([(0, 0), floor.travel_mm]) if places_mm is None else places_mm[:, table]
+    own_mm = np.array([floor.home_mm, floor.travel_mm]) if places_mm is None else places_mm[:, table]
     return Ground.around(own_mm, floor, instrument.wavelength_mm)
 
 
@@ -61,7 +61,7 @@ def try_tables(
     """Leaves the tables where they stood."""
     rig, fleet = instrument.rig, instrument.fleet
     stood_mm = {table: fleet.target_mm[table] for table in grounds}
-    trials = {t: Trial(rig.tables[t], rig.array, instrument.radios[t], grounds[t]) for t in grounds}
+    trials = {t: Trial(fleet.stages[t], rig.array, instrument.radios[t], grounds[t]) for t in grounds}
     dialogues = {table: trial.walks(thorough=thorough) for table, trial in trials.items()}
     walks = {table: walk for table, each in dialogues.items() if (walk := next(each, None))}
     while walks:
@@ -79,7 +79,7 @@ def _walk(instrument: Instrument, trials: Mapping[int, Trial], walks: Mapping[in
     captures = max(walk.captures for walk in walks.values())
     for stop in range(max(len(walk.places_mm) for walk in walks.values())):
         going = {table: walk.places_mm[stop] for table, walk in walks.items() if stop < len(walk.places_mm)}
-        targets_mm = {table: (float(x_mm), float(y_mm)) for table, (x_mm, y_mm) in going.items()}
+        targets_mm = {table: tuple(place_mm.tolist()) for table, place_mm in going.items()}
         csi = np.array([each for _, each in instrument.unchecked_burst(targets_mm, captures)])
         for table in going:
             heard[table].append(trials[table].select(csi[: walks[table].captures, table]))

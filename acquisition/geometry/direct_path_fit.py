@@ -10,8 +10,8 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...labelling.dsp.features import TINY, AntennaSets, squared
-from ..rig_file import TableEntry
 from .mistakes import Mistake
+from .parts import Part
 from .wave import Wave
 
 USABLE_SHARE = 0.35  # of an antenna's power, below which its strongest wave may be any echo
@@ -38,8 +38,11 @@ class Bearings:
     weights: Array  # (antennas,)
     patterns: Array  # (patterns, antennas)
     relative: Array  # bool (patterns,): whether it compares antennas with each other
-    slopes: Array  # (patterns, 2), in wavenumbers
+    slopes: Array  # (patterns, the loop's directions), in wavenumbers
     sigmas: Array
+    aside_mm: Array  # as Part.aside_mm
+    centre_mm: Array  # these two as the loop's
+    directions: Array
 
 
 def _less_mean(values: Array, weights: Array, sets: AntennaSets) -> Array:
@@ -48,7 +51,7 @@ def _less_mean(values: Array, weights: Array, sets: AntennaSets) -> Array:
 
 
 def bearings_of(
-    wave: Wave, entry: TableEntry, antennas_mm: Array, groups: AntennaSets, wavenumber: float
+    wave: Wave, part: Part, antennas_mm: Array, groups: AntennaSets, wavenumber: float
 ) -> Bearings | None:
     errors, sides_mm = squared(wave.misfits).sum(1), wave.loop.sides_mm
     usable = wave.shares > USABLE_SHARE
@@ -56,8 +59,9 @@ def bearings_of(
         return None
     weights = usable / (errors + np.median(errors[usable]) + TINY)
     sets = AntennaSets((tuple(range(len(errors))),)) if wave.locked else groups
-    rays = antennas_mm - entry.to_room(wave.loop.centre_mm)
-    spread = _less_mean(rays / (np.linalg.norm(rays, axis=1, keepdims=True) + TINY), weights, sets)
+    rays = antennas_mm - part.user_mm(wave.loop)
+    distances_mm = np.linalg.norm(rays, axis=1, keepdims=True) + TINY
+    spread = _less_mean(rays / distances_mm, weights, sets)
     roots = np.sqrt(weights / weights.sum())
     shapes, sizes, _ = np.linalg.svd(spread * roots[:, None], full_matrices=False)
     kept = sizes > max(0.1 * sizes[0], 1e-4)
@@ -70,14 +74,16 @@ def bearings_of(
     misfit = np.maximum(squared(patterns @ wave.misfits).sum(1), patterns**2 @ errors)
     tilts = _less_mean(wave.level_slopes, weights, sets)
     tilted = np.maximum((patterns @ wave.level_slopes) ** 2, patterns**2 @ tilts**2)
-    tilted = np.maximum(tilted, (tilted @ sides_mm**2)[:, None] / 2 / sides_mm.max() ** 2)
+    tilted = np.maximum(tilted, (tilted @ sides_mm**2)[:, None] / len(sides_mm) / sides_mm.max() ** 2)
     variances = np.maximum(np.outer(misfit, wave.error_per_mm**2), tilted) * (CAUTION / wavenumber) ** 2
     echoes = 1 - float(np.median(wave.shares[usable]))
     echoes = echoes if echoes < NO_ECHOES else max(echoes, USUAL_ECHOES)
     bent = FLOOR_ECHO**2 * echoes * squared(patterns).sum(1) * min(1, 15 / wavenumber / sides_mm.max()) ** 2
     floors = bent + np.where(relative, BEARING_ERROR * sizes[0], MEAN_ERROR) ** 2
-    slopes = patterns @ wave.slopes / wavenumber
-    return Bearings(wave, sets, weights, patterns, relative, slopes, np.sqrt(variances + floors[:, None]))
+    curved = np.outer(np.where(relative, sizes[0], 1), wave.loop.bending_mm()) / distances_mm.mean()
+    slopes, sigmas = patterns @ wave.slopes / wavenumber, np.sqrt(variances + floors[:, None] + curved**2)
+    where = part.aside_mm(wave.loop), wave.loop.centre_mm, wave.loop.directions
+    return Bearings(wave, sets, weights, patterns, relative, slopes, sigmas, *where)
 
 
 @dataclass(frozen=True)
@@ -85,35 +91,34 @@ class Stands:
     """Many ways in which a table might stand, on the leading axes."""
 
     origins_mm: Array  # (..., 3)
-    axes: Array  # (..., 2, 2): from commanded mm to the room's x and y
+    axes: Array  # (..., 3, 2): from a part's coordinates to the room
     array_sizes: Array  # (...): as a share of what the rig file says
 
     @classmethod
-    def near(cls, entry: TableEntry, homes_mm: Array, matrices: Array, shifts: Array) -> "Stands":
-        """(..., 2) homes and (..., 2, 2) matrices are in table coordinates. `shifts` is as ROUGH."""
-        cos, sin = np.cos(shifts[..., 3]), np.sin(shifts[..., 3])
-        turns = np.stack([cos, -sin, sin, cos], -1).reshape(*cos.shape, 2, 2)
-        origins_mm = entry.to_room(homes_mm) + shifts[..., :3]
-        return cls(origins_mm, turns @ entry.matrix @ matrices, 1 + shifts[..., 4])
+    def near(cls, part: Part, homes_mm: Array, matrices: Array, shifts: Array) -> "Stands":
+        """(..., 2) homes and (..., 2, 2) matrices are in the part's coordinates. `shifts` is as ROUGH."""
+        cos, sin, none = np.cos(shifts[..., 3]), np.sin(shifts[..., 3]), 0 * shifts[..., 3]
+        turns = np.stack([cos, -sin, none, sin, cos, none, none, none, none + 1], -1).reshape(*cos.shape, 3, 3)
+        origins_mm = homes_mm @ part.frame.T + part.origin_mm + shifts[..., :3]
+        return cls(origins_mm, turns @ part.frame @ matrices, 1 + shifts[..., 4])
 
-    def slopes(self, place_mm: Array, antennas_mm: Array, patterns: Array) -> Array:
-        """(..., patterns, 2): the direct path's, in wavenumbers. Summing early spares an array of rays."""
-        users_mm = self.origins_mm.copy()
-        users_mm[..., :2] += self.axes @ place_mm
+    def slopes(self, heard: Bearings, antennas_mm: Array, patterns: Array) -> Array:
+        """(..., patterns, directions): the direct path's, in wavenumbers. Summing early spares the rays."""
+        users_mm = self.origins_mm + heard.aside_mm + self.axes @ heard.centre_mm
         squares = squared(users_mm).sum(-1, keepdims=True) + squared(antennas_mm).sum(1)
         nearness = 1 / np.sqrt((squares - 2 * users_mm @ antennas_mm.T).clip(min=1))
         towards = [
             nearness @ (patterns * antennas_mm[:, axis]).T - nearness @ patterns.T * users_mm[..., axis, None]
-            for axis in range(2)
+            for axis in range(3)
         ]
-        return np.stack(towards, -1) @ self.axes
+        return np.stack(towards, -1) @ (self.axes @ heard.directions)
 
 
 @dataclass(frozen=True)
 class TableFit:
-    """What was heard of one table, and what the rig file says."""
+    """What was heard of one part of a table, and what the rig file says."""
 
-    entry: TableEntry
+    part: Part
     antennas_mm: Array
     wavenumber: float
     heard: Sequence[Bearings]
@@ -130,20 +135,20 @@ class TableFit:
         """(..., readings), in sigmas."""
         found: list[Array] = []
         for each in self.heard:
-            slopes = stands.slopes(each.wave.loop.centre_mm, self.antennas_mm, each.patterns)
+            slopes = stands.slopes(each, self.antennas_mm, each.patterns)
             slopes *= np.where(each.relative, stands.array_sizes[..., None], 1)[..., None]
             found.append(((slopes - each.slopes) / each.sigmas).reshape(*slopes.shape[:-2], -1))
         return np.concatenate(found, -1)
 
     def costs(self, mistakes: Sequence[Mistake]) -> tuple[Array, Array]:
         """The least chi-squared of each, with that of the rig file's roughness, and the shifts for it."""
-        homes_mm = np.array([mistake.home_mm(self.entry) for mistake in mistakes])[:, None]
+        homes_mm = np.array([mistake.home_mm(self.part.stage.entry) for mistake in mistakes])[:, None]
         matrices = np.array([mistake.matrix for mistake in mistakes])[:, None]
 
         def residuals(shares: Array) -> Array:
             squares = shares**2
             squares[..., :2] = squares[..., :2].sum(-1, keepdims=True)  # one distance, whichever way
-            misses = self.misses(Stands.near(self.entry, homes_mm, matrices, shares * ROUGH))
+            misses = self.misses(Stands.near(self.part, homes_mm, matrices, shares * ROUGH))
             return np.concatenate([misses, shares * np.sqrt(0.5 + squares)], -1)
 
         shares, costs, _ = least_squares(residuals, np.zeros((len(mistakes), len(ROUGH))), ITERATIONS)
@@ -154,10 +159,10 @@ class TableFit:
 
         Each antenna's own strongest wave would flatter it: in any room, some wave is the strongest.
         """
-        stands = Stands.near(self.entry, mistake.home_mm(self.entry), mistake.matrix, shifts)
+        stands = Stands.near(self.part, mistake.home_mm(self.part.stage.entry), mistake.matrix, shifts)
         latest, every = self.heard[-1], np.eye(len(self.antennas_mm))
         wave, sets = latest.wave, latest.sets
-        slopes = self.wavenumber * stands.slopes(wave.loop.centre_mm, self.antennas_mm, every)
+        slopes = self.wavenumber * stands.slopes(latest, self.antennas_mm, every)
         slopes = wave.slopes - _less_mean(wave.slopes - slopes, latest.weights, sets)
         return float(np.median(wave.shares_at(slopes)[wave.locked | (sets.sizes[sets.of_antenna] > 1)]))
 

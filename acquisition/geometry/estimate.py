@@ -45,7 +45,7 @@ class Estimate:
         pairs = (
             ("origin_mm", self.origin_mm, entry.origin_mm[:2]),
             ("rotation_deg", self.rotation_deg, entry.rotation_deg),
-            ("scale", self.scale, entry.scale),
+            ("scale", self.scale, entry.scale[:2]),
             ("origin_mm", self.rotation_at_origin_deg, entry.rotation_deg),
             ("rotation_deg", self.rotation_at_origin_deg, entry.rotation_deg),
         )
@@ -72,14 +72,14 @@ class Estimate:
 
 def estimate_placement(fit: TableFit) -> Estimate:
     """Turning a table about the antennas hardly shows, so the rotation is far surer once the origin is."""
-    entry, degrees = fit.entry, math.degrees(1)
+    entry, degrees = fit.part.stage.entry, math.degrees(1)
     free, pinned = _Posterior(fit, ASSUMED), _Posterior(fit, np.r_[[MEASURED_MM] * 3, ASSUMED[3:]])
     rotation = slice(3, 4), np.array([entry.rotation_deg]), degrees
     origin_fits = pinned.cost < free.cost + ORIGIN_FITS
     return Estimate(
         free.figure(slice(0, 2), np.array(entry.origin_mm[:2]), 1, ALONG_AN_ARC),
         free.figure(*rotation, ALONG_AN_ARC),
-        free.figure(slice(5, 7), np.array(entry.scale), np.array(entry.scale)),
+        free.figure(slice(5, 7), np.array(entry.scale[:2]), np.array(entry.scale[:2])),
         pinned.figure(*rotation) if origin_fits else None,
         origin_fits,
     )
@@ -89,7 +89,7 @@ class _Posterior:
     def __init__(self, fit: TableFit, assumed: Array) -> None:
         def residuals(shares: Array) -> Array:
             shifts = shares * assumed
-            stands = Stands.near(fit.entry, np.zeros(2), np.eye(2) * (1 + shifts[..., None, 5:]), shifts)
+            stands = Stands.near(fit.part, np.zeros(2), np.eye(2) * (1 + shifts[..., None, 5:]), shifts)
             return np.concatenate([fit.misses(stands), shares], -1)
 
         (shares,), (cost,), (covariance,) = least_squares(residuals, np.zeros((1, len(assumed))), ITERATIONS)

@@ -1,4 +1,4 @@
-"""What the loops have shown of one table so far, and the verdict on it. Nothing here moves or measures."""
+"""What the loops have shown of one part of a table, and the verdict on it. Nothing here moves or measures."""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,11 +12,12 @@ from ...labelling.dsp.local_fit import wavelength_mm
 from ...labelling.evidence import Result
 from ...labelling.geometry import AntennaArray
 from ...labelling.radio_traits import RadioTraits
-from ..rig_file import TableEntry
 from .direct_path_fit import NO_ECHOES, Bearings, TableFit, bearings_of
 from .fading import block_powers, excess, noise_of
-from .loops import FIRST_SIDE, SECOND_SIDE, STEPS, Loop
-from .mistakes import MISTAKES, Mistake
+from .ground import FIRST_SIDE, SECOND_SIDE
+from .loops import STEPS, Loop
+from .mistakes import Mistake
+from .parts import Part
 from .wave import strongest_wave
 
 HALF_BAND_HZ = 25e6  # over a wider band, a wave's slope would differ from tone to tone
@@ -32,6 +33,7 @@ AHEAD = 14  # by which the rig file must beat every mistake
 BEHIND = 22  # and by which a mistake must at least beat it; a rough origin of 0.6 m costs less
 PER_FAULT = 4  # since one thing is more often wrong than two
 MOST_NAMED = 3
+SHOWS = "the direct path to the antennas shows that"
 TOO_SMALL = "its area is too small for the radio to show a direction"
 
 
@@ -73,8 +75,8 @@ def lead_needed(share: float, mistake: Mistake, *, locked: bool, antennas: int) 
     """
     least = BEHIND * (2 if 1 < antennas < MANY_ANTENNAS and share < 1 - NO_ECHOES else 1)
     share -= 0.08 * (mistake.faults - 1) + 0.04 * mistake.in_place
-    if antennas == 1:  # the wall behind a table sends back a wave that looks like both axes mirrored
-        share -= 0.045 + 0.08 * (mistake.signs == (-1, -1))
+    if antennas == 1:
+        share -= 0.045 + 0.08 * mistake.like_an_echo
     if share < (0.67 if antennas == 1 else 0.6):
         return math.inf
     beyond_doubt = 0.75 if not locked else 0.87 if antennas < MANY_ANTENNAS else 0.82
@@ -83,8 +85,8 @@ def lead_needed(share: float, mistake: Mistake, *, locked: bool, antennas: int) 
 
 
 class Evidence:
-    def __init__(self, entry: TableEntry, array: AntennaArray, radio: RadioTraits) -> None:
-        self._entry, self._blind = entry, why_no_direct_path(array)
+    def __init__(self, part: Part, array: AntennaArray, radio: RadioTraits) -> None:
+        self._part, self._entry, self._blind = part, part.stage.entry, why_no_direct_path(array)
         if not radio.has_phase:
             self._blind = "the radio gives no phase, so it cannot show which way the table moves"
         offsets_hz = np.abs(radio.frequencies_hz - np.median(radio.frequencies_hz))
@@ -98,7 +100,7 @@ class Evidence:
         self._groups, self._band = AntennaSets(groups), Band(tones_hz, groups, radio.has_phase)
         self.compares_antennas = not self._blind and bool(self._groups.sizes.max() > 1)
         self._heard: list[Bearings] = []
-        self.fit = TableFit(entry, array.positions_mm()[self._antennas], self._wavenumber, self._heard)
+        self.fit = TableFit(part, array.positions_mm()[self._antennas], self._wavenumber, self._heard)
         self.powers: list[Array] = []  # of each loop
         self._locked = False
         self._share: float | None = None  # of the strongest wave, on the latest loop that could show it
@@ -110,12 +112,13 @@ class Evidence:
 
     def suited(self, loop: Loop) -> Loop:
         """A radio that shows no direction has only the fading to go by, which needs short steps."""
-        if not self.powers or self._locked or self.compares_antennas or self._within(loop, FIRST_SIDE):
+        shows_direction = not self.powers or self._locked or self.compares_antennas
+        if shows_direction or not loop.runs or self._within(loop, FIRST_SIDE):
             return loop
         return replace(loop, steps=2 * STEPS)
 
     def _within(self, loop: Loop, wavelengths: float) -> bool:
-        return bool(loop.sides_mm.max() * self._wavenumber < 2 * np.pi * wavelengths * 1.05)
+        return bool(loop.size_mm * self._wavenumber < 2 * np.pi * wavelengths * 1.05)
 
     def add(self, loop: Loop, csi: Array, earlier: "Evidence | None" = None) -> None:
         """Selected (places, captures, antennas, subcarriers). `earlier` has been round the same loops."""
@@ -123,7 +126,7 @@ class Evidence:
         powers = block_powers(csi)
         noise = noise_of(powers, earlier.powers[len(self.powers)] if earlier else None)
         self.powers.append(powers)
-        wavenumbers = self._wavenumber * np.array(self._entry.scale)
+        wavenumbers = self._wavenumber * np.linalg.norm(self._part.frame, axis=0)
         self._excess = np.maximum(self._excess, excess(loop, powers, noise, wavenumbers))
         if self._blind or loop.steps > STEPS:
             return
@@ -144,7 +147,7 @@ class Evidence:
         self._share = float(np.median(wave.shares[telling]))
         if self._share < STANDS_OUT:
             return False
-        if found := bearings_of(wave, self._entry, self.fit.antennas_mm, self._groups, self._wavenumber):
+        if found := bearings_of(wave, self._part, self.fit.antennas_mm, self._groups, self._wavenumber):
             self._heard.append(found)
         return bool(found)
 
@@ -161,7 +164,7 @@ class Evidence:
         if self._excess.max() < SUSPICIOUS or (by_wave.result is Result.FAILED and by_wave.overshoots):
             return by_wave
         x_scale, y_scale = (2 if each > SUSPICIOUS else 1 for each in self._excess.tolist())
-        doubled = Mistake((x_scale, y_scale))
+        doubled = replace(self._part.mistakes[0], scales=(x_scale, y_scale))
         vouched_for = by_wave.result is Result.PASSED or self._entry.survey_accuracy_mm is not None
         if self._excess.max() > (SURELY_TOO_FAST if vouched_for else TOO_FAST):
             text = f"{doubled.describe()}, or farther: its channel changes faster than any wave could"
@@ -172,34 +175,35 @@ class Evidence:
         return by_wave
 
     def _by_wave(self) -> Verdict:
-        costs, shifts = self.fit.costs(MISTAKES)
+        known = self._part.mistakes
+        costs, shifts = self.fit.costs(known)
         most = 10 + 1.5 * self.fit.readings  # that still fits
-        ranks = costs + PER_FAULT * np.array([each.faults for each in MISTAKES])
-        halved = np.array([each.scales for each in MISTAKES]) < 1
+        ranks = costs + PER_FAULT * np.array([each.faults for each in known])
+        halved = np.array([each.scales for each in known]) < 1
         order: list[int] = [
             n for n in np.argsort(ranks).tolist() if n and not (halved[n] & self._not_halved).any()
         ]
-        best, lead = MISTAKES[order[0]], costs[0] - costs[order[0]]
+        best, lead = known[order[0]], costs[0] - costs[order[0]]
         if costs[order[0]] < most and lead > AHEAD:
             share, locked = (
                 self.fit.direct_share(best, shifts[order[0]]) - self._like_an_echo(),
                 self.fit.locked,
             )
             needed = partial(lead_needed, mistake=best, locked=locked, antennas=len(self._antennas))
-            mistakes = tuple(MISTAKES[n] for n in order if ranks[n] < ranks[order[0]] + 2 * PER_FAULT)
+            mistakes = tuple(known[n] for n in order if ranks[n] < ranks[order[0]] + 2 * PER_FAULT)
             if lead > needed(share):
                 return self._refusal(mistakes)
             if lead > needed(share + SECOND_TRY_GAIN) / 2:
                 return Verdict.suspicion(mistakes)
-        if costs[0] > most or lead > AHEAD or self.fit.direct_share(MISTAKES[0], shifts[0]) < STANDS_OUT:
+        if costs[0] > most or lead > AHEAD or self.fit.direct_share(known[0], shifts[0]) < STANDS_OUT:
             text = "the strongest wave does not come straight from the antennas, as the rig file places them"
             return Verdict(
                 Result.CANNOT_TELL, text, "check origin_mm, rotation_deg and [array], or survey it"
             )
         if rivals := [n for n in order if costs[n] < costs[0] + AHEAD]:
-            text = f"the radio agrees with the rig file, but would also if {MISTAKES[rivals[0]].describe()}"
+            text = f"the radio agrees with the rig file, but would also if {known[rivals[0]].describe()}"
             return Verdict(Result.CANNOT_TELL, text, agrees=True)
-        text = "the direct path to the antennas shows that no axis is mirrored, exchanged, halved or doubled"
+        text = f"{SHOWS} {known[0].RULED_OUT}"
         return Verdict(Result.PASSED, text, agrees=True)
 
     def _like_an_echo(self) -> float:
@@ -211,14 +215,14 @@ class Evidence:
 
     def _refusal(self, mistakes: tuple[Mistake, ...]) -> Verdict:
         first, *others = list(dict.fromkeys(each.describe() for each in mistakes))[:MOST_NAMED]
-        text = f"the direct path to the antennas shows that {first}"
+        text = f"{SHOWS} {first}"
         if others:
             text += f" (or else {'; or else '.join(others)}: `csirig jog` shows which)"
         fix = (
             f"{mistakes[0].cure(self._entry)}. If the table is right, correct [array], "
             "or add line_of_sight = false there if something hides the antennas"
         )
-        if mistakes[0] == Mistake(signs=(-1, -1)):
+        if np.array_equal(mistakes[0].matrix, -np.eye(2)) and not mistakes[0].in_place:
             fix += ". A station that gives the CSI's complex conjugate looks the same"
         return Verdict(Result.FAILED, text, fix, mistakes)
 

@@ -39,10 +39,10 @@ def noise_of(powers: Array, earlier: Array | None) -> float:
 
 
 def excess(loop: Loop, powers: Array, noise: float, wavenumbers: Array) -> Array:
-    """(axes,): how many times more the power changes than waves of these radians per mm, and noise, allow."""
+    """(2,): how many times more the power changes than waves of these radians per mm, and noise, allow."""
     found, steps = np.zeros(2), loop.steps
-    for axis, step_mm in enumerate((loop.sides_mm / steps).tolist()):
-        sides = np.array([powers[side * steps :][: steps + 1].mean(1) for side in (axis, axis + 2)])
+    for axis, (starts, step_mm) in enumerate(loop.runs):
+        sides = np.array([powers[start:][: steps + 1].mean(1) for start in starts])
         play = float(np.mean(np.diff(sides, axis=1) ** 2)) * (BACKLASH_MM / step_mm) ** 2
         found[axis] = _excess(sides, 2 * MARGIN * wavenumbers[axis] * step_mm, noise, play)
     return found

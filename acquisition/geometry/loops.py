@@ -1,119 +1,125 @@
-"""Where the tables go to be tested: round a few rectangles, the smallest first."""
+"""The ways along which a table is tested. Each ends where it began.
+
+`places_mm` is what the table is told. The rest is in the two coordinates of the part that is tested.
+"""
 
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 
-from ...common.arrays import XY, Array
-from ...labelling.geometry import AntennaArray
-from ..devices.keep_out import FreeArea
-from ..rig_file import TableEntry
+from ...common.arrays import Array
+from ...labelling.geometry import rotation
+from ..stage import X, Y
 
 STEPS = 8  # along each side
-# The longest sides, in wavelengths. The first's steps can follow the power of a doubled axis, and the
-# second's its phase.
-FIRST_SIDE, SECOND_SIDE = 1, 1.8
-WIDE_SHARE = 1 / 3  # of the distance to the array
-GROWTH = 1.4  # a loop that is no larger than this, beside the last, adds too little
-SHORTEST_SIDE = 1 / 16  # wavelengths
-END_MM = 20  # kept from the end of a travel that no ruler has confirmed yet
+STRETCH = 1.5  # a line counts as a rectangle whose sides are so many times shorter
 CORNERS = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)])
 
 
 @dataclass(frozen=True)
 class Loop:
-    """A rectangle in table coordinates."""
+    """A rectangle on two axes. On one it is a line, whose way back stops between the stops of the way out."""
 
-    low_mm: Array
-    sides_mm: Array
+    low_mm: Array  # a place
+    lengths_mm: Array  # along each of `axes`
     steps: int = STEPS
+    axes: tuple[int, ...] = (X, Y)
 
     @property
-    def centre_mm(self) -> Array:
-        return self.low_mm + self.sides_mm / 2
+    def is_line(self) -> bool:
+        return len(self.axes) == 1
 
     @property
     def places_mm(self) -> Array:
-        """(4 * steps + 1, 2): along x first, and back to the start."""
+        """(4 * steps + 1, width): along the first axis first, and back to the start."""
         along = np.arange(4 * self.steps + 1) / self.steps
-        shares = np.column_stack([np.interp(along, range(5), CORNERS[:, axis]) for axis in range(2)])
-        return self.low_mm + shares * self.sides_mm
+        if self.is_line:
+            shares = np.where(along <= 2, along, (4 - along + 0.5 / self.steps) * (along < 4))[:, None] / 2
+        else:
+            shares = np.column_stack([np.interp(along, range(5), CORNERS[:, axis]) for axis in range(2)])
+        places_mm = np.tile(self.low_mm.astype(float), (len(along), 1))
+        places_mm[:, self.axes] += shares * self.lengths_mm
+        return places_mm
 
-    def lies_in(self, floor: FreeArea) -> bool:
-        corners_mm = self.low_mm + CORNERS * self.sides_mm
-        if not floor.allows(corners_mm).all() or floor.blocks(corners_mm[:-1], corners_mm[1:]).any():
-            return False
-        return floor.reaches((float(self.low_mm[0]), float(self.low_mm[1])))
+    @property
+    def centre_mm(self) -> Array:
+        """(2,)."""
+        return self.directions @ (self.low_mm[list(self.axes)] + self.lengths_mm / 2)
+
+    @property
+    def directions(self) -> Array:
+        """(2, slopes): those along which a wave's slopes show."""
+        return np.eye(2, len(self.axes))
+
+    @property
+    def points_mm(self) -> Array:
+        """(4 * steps, slopes): the stops, from the centre along `directions`."""
+        return self.places_mm[:-1, self.axes] - self.centre_mm @ self.directions
+
+    @property
+    def sides_mm(self) -> Array:
+        """(slopes,): the extent of `points_mm`."""
+        return self.lengths_mm
+
+    @property
+    def size_mm(self) -> float:
+        """The longest side of the rectangle that it counts as."""
+        return float(self.sides_mm.max()) / (STRETCH if self.is_line else 1)
+
+    @property
+    def spacing_mm(self) -> Array:
+        """Between neighbouring stops, along each axis."""
+        return self.lengths_mm / self.steps / (4 if self.is_line else 1)
+
+    @property
+    def runs(self) -> list[tuple[list[int], float]]:
+        """For each axis: the stops from which `steps` even steps go straight along it, and their length."""
+        steps, steps_mm = self.steps, (self.lengths_mm / self.steps).tolist()
+        if self.is_line:
+            return [([0, steps, 2 * steps + 1, 3 * steps - 1], steps_mm[0] / 2)]
+        return [([axis * steps, (axis + 2) * steps], step_mm) for axis, step_mm in enumerate(steps_mm)]
+
+    def bending_mm(self) -> Array:
+        """(slopes,): the error of a slope times the distance to the antennas, as a wave is not quite flat."""
+        return np.zeros(len(self.axes))  # symmetry cancels it
 
 
 @dataclass(frozen=True)
-class Ground:
-    """What one table may use: a rectangle, less the keep-out zones."""
+class Arc(Loop):
+    """A line along a turntable's angle. Its slopes are along the chord, and across it."""
 
-    floor: FreeArea
-    low_mm: Array
-    high_mm: Array
+    radius_mm: float = 0
+    mm_per_deg: float = 1
 
-    @classmethod
-    def around(cls, places_mm: Array, floor: FreeArea, wavelength_mm: float) -> "Ground":
-        """Of a job's (points, 2). A narrow one widens towards home, over ground that the carriage crosses."""
-        high_mm = np.minimum(np.maximum(places_mm.max(0), wavelength_mm / 4), floor.travel_mm)
-        return cls(floor, np.minimum(places_mm.min(0), high_mm - wavelength_mm).clip(min=0), high_mm)
+    @property
+    def centre_mm(self) -> Array:
+        return self._tips_mm.mean(0)
 
-    def largest_loop(self, longest_mm: float, shortest_mm: float) -> Loop | None:
-        """As near to the low corner as the zones allow."""
-        room_mm = self.high_mm - self.low_mm
-        shrunk = sorted(product(0.7 ** np.arange(6), repeat=2), key=lambda shares: -np.prod(shares))
-        for shares, corner in product(shrunk, product((0, 0.5, 1), repeat=2)):
-            sides_mm = _rounded_down(np.minimum(room_mm, longest_mm) * shares)
-            loop = Loop(_rounded_down(self.low_mm + (room_mm - sides_mm) * corner), sides_mm)
-            if sides_mm.min() >= shortest_mm and loop.lies_in(self.floor):
-                return loop
-        return None
+    @property
+    def directions(self) -> Array:
+        return rotation(float(self.low_mm[self.axes[0]] + self.lengths_mm[0] / 2) / self.mm_per_deg + 90)
 
+    @property
+    def points_mm(self) -> Array:
+        return (self._tips_mm - self.centre_mm) @ self.directions
 
-def far_loops(floor: FreeArea, wavelength_mm: float) -> list[Loop]:
-    """At the far end of each axis: bearings from several places give the distance to the array."""
-    travel_mm, side_mm = np.array(floor.travel_mm), SECOND_SIDE * wavelength_mm
-    lows_mm = np.eye(2) * (travel_mm - side_mm - END_MM).clip(min=0)
-    grounds = (Ground(floor, low_mm, np.minimum(low_mm + side_mm, travel_mm)) for low_mm in lows_mm)
-    return [loop for each in grounds if (loop := each.largest_loop(side_mm, wavelength_mm / 2))]
+    @property
+    def sides_mm(self) -> Array:
+        return np.ptp(self.points_mm, axis=0)
 
+    @property
+    def spacing_mm(self) -> Array:
+        return np.full(2, np.linalg.norm(self._tips_mm[1] - self._tips_mm[0]) / 2)
 
-def _rounded_down(lengths_mm: Array) -> Array:
-    """To eighths, which add up exactly, so that no corner falls a hair past the travel."""
-    return np.floor(lengths_mm * 8) / 8
+    @property
+    def runs(self) -> list[tuple[list[int], float]]:
+        """None: an antenna's pattern turns with it, and may change the power faster than any echo."""
+        return []
 
+    def bending_mm(self) -> Array:
+        points_mm = self.points_mm
+        return np.abs(np.linalg.lstsq(points_mm, points_mm**2 / 2)[0]).sum(1)
 
-def choose_loops(ground: Ground, wavelength_mm: float, wide_mm: float | None) -> list[Loop]:
-    """Without `wide_mm` there is no wide loop, which only shows the bearing from an array.
-
-    The first lies at home, and would stay on free ground even if its axes went twice as far.
-    """
-    shortest_mm = SHORTEST_SIDE * wavelength_mm
-    half = FreeArea(ground.floor.travel_mm, _grown(ground.floor))
-    at_home = Ground(half, np.zeros(2), np.minimum(ground.high_mm / 2, FIRST_SIDE * wavelength_mm))
-    loops = [at_home.largest_loop(np.inf, shortest_mm)]
-    loops.append(ground.largest_loop(SECOND_SIDE * wavelength_mm, shortest_mm))
-    if wide_mm:
-        loops.append(ground.largest_loop(wide_mm, shortest_mm))
-    chosen: list[Loop] = []
-    for loop in filter(None, loops):
-        if not chosen or (loop.sides_mm > GROWTH * chosen[-1].sides_mm).any():
-            chosen.append(loop)
-    return chosen
-
-
-def _grown(floor: FreeArea) -> list[tuple[XY, XY]]:
-    """Each zone, grown to hold the places from which one or two doubled axes would reach it."""
-    return [((x_mm / 2, y_mm / 2), high_mm) for (x_mm, y_mm), high_mm in floor.zones]
-
-
-def widest_side_mm(entry: TableEntry, ground: Ground, array: AntennaArray, wavelength_mm: float) -> float:
-    """Over which the wave is nearly flat, and the steps can still follow the phases between the antennas."""
-    rays_mm = array.positions_mm() - entry.to_room(ground.low_mm)
-    distances_mm = np.linalg.norm(rays_mm, axis=1).clip(min=1)
-    directions = rays_mm[:, :2] / distances_mm[:, None]
-    spread = float(np.linalg.norm(directions - directions.mean(0), axis=1).max()) + 1e-9
-    return min(WIDE_SHARE * float(distances_mm.mean()), STEPS * wavelength_mm / 5 / spread)
+    @property
+    def _tips_mm(self) -> Array:
+        return rotation(self.places_mm[:-1, self.axes[0]] / self.mm_per_deg)[..., 0] * self.radius_mm

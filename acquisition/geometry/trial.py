@@ -9,10 +9,12 @@ from ...labelling.dsp.local_fit import wavelength_mm
 from ...labelling.evidence import Result
 from ...labelling.geometry import AntennaArray
 from ...labelling.radio_traits import RadioTraits
-from ..rig_file import TableEntry
+from ..stage import Stage, Z
 from .estimate import Estimate, estimate_placement
-from .evidence import TOO_SMALL, Evidence, Verdict
-from .loops import STEPS, Ground, Loop, choose_loops, far_loops, widest_side_mm
+from .evidence import SHOWS, TOO_SMALL, Evidence, Verdict
+from .ground import Ground, choose_loops, far_loops, widest_side_mm
+from .loops import STEPS, Loop
+from .parts import PLANE, Part, parts_of, why_untestable
 
 SECOND_CAPTURES = 4  # at each place, when a loop is walked again
 
@@ -26,21 +28,55 @@ class Walk:
 
 
 class Trial:
-    def __init__(self, entry: TableEntry, array: AntennaArray, radio: RadioTraits, ground: Ground) -> None:
-        self._new_evidence = partial(Evidence, entry, array, radio)
+    """Of a whole table, which passes only if each of its parts does."""
+
+    def __init__(self, stage: Stage, array: AntennaArray, radio: RadioTraits, ground: Ground) -> None:
+        parts = [part for part in parts_of(stage) if ground.changes_height or Z not in part.axes]
+        self._parts = [_PartTrial(part, array, radio, ground) for part in parts]
+        self.select = self._parts[0].evidence.select
+
+    def walks(self, *, thorough: bool = False) -> Generator[Walk, Array]:
+        """Ends at a mistake, which would mislead the test of the next part."""
+        for trial in self._parts:
+            yield from trial.walks(thorough=thorough and trial.part.axes == PLANE)
+            if trial.verdict.mistakes:
+                return
+
+    @property
+    def verdict(self) -> Verdict:
+        for trial in self._parts:
+            if trial.verdict.mistakes:
+                return trial.verdict
+        for trial in self._parts:
+            if (verdict := trial.verdict).result is not Result.PASSED:
+                named = f"for {trial.part.name}, " * bool(trial.part.name)
+                return replace(verdict, text=named + verdict.text)
+        shown = ", and that ".join(trial.part.mistakes[0].RULED_OUT for trial in self._parts)
+        return Verdict(Result.PASSED, f"{SHOWS} {shown}", agrees=True)
+
+    def estimate(self) -> Estimate | None:
+        """Of x and y. None unless a user rides on them, whose direct path agrees with the rig file."""
+        first = self._parts[0]
+        able = first.verdict.agrees and first.part.axes == PLANE and not first.part.stage.entry.user_at_mm
+        return estimate_placement(first.evidence.fit) if able else None
+
+
+class _PartTrial:
+    def __init__(self, part: Part, array: AntennaArray, radio: RadioTraits, ground: Ground) -> None:
+        self.part, self._new_evidence = part, partial(Evidence, part, array, radio)
         self.evidence = self._new_evidence()
-        self.select = self.evidence.select
         self._wavelength_mm, self._floor = wavelength_mm(float(radio.frequencies_hz.mean())), ground.floor
         wide_mm = (
-            widest_side_mm(entry, ground, array, self._wavelength_mm)
+            widest_side_mm(part, ground, array, self._wavelength_mm)
             if self.evidence.compares_antennas
             else None
         )
-        self.loops = choose_loops(ground, self._wavelength_mm, wide_mm)
-        self.verdict = Verdict(Result.CANNOT_TELL, TOO_SMALL)
+        untestable = why_untestable(part)
+        self.loops = [] if untestable else choose_loops(part, ground, self._wavelength_mm, wide_mm)
+        self.verdict = Verdict(Result.CANNOT_TELL, untestable or TOO_SMALL)
         self._doubt: Verdict | None = None  # that a second try has not laid to rest
 
-    def walks(self, *, thorough: bool = False) -> Generator[Walk, Array]:
+    def walks(self, *, thorough: bool) -> Generator[Walk, Array]:
         """Ends as soon as the verdict is clear. If `thorough`, a pass goes on, over the whole travel."""
         walked: list[Loop] = []
         for loop in map(self.evidence.suited, self.loops):
@@ -58,13 +94,9 @@ class Trial:
                     return
             if self.verdict.result is Result.PASSED and not thorough:
                 return
-        if self.verdict.result is Result.PASSED:
-            for loop in far_loops(self._floor, self._wavelength_mm):
+        if thorough and self.verdict.result is Result.PASSED:
+            for loop in far_loops(self.part, self._floor, self._wavelength_mm):
                 self.evidence.add(loop, (yield Walk(loop.places_mm)))
-
-    def estimate(self) -> Estimate | None:
-        """None unless the direct path is heard, and agrees with the rig file."""
-        return estimate_placement(self.evidence.fit) if self.verdict.agrees else None
 
     def _confirm(self, loops: list[Loop]) -> Generator[Walk, Array]:
         """Backwards, so that a late station, a drifting phase or a passer-by cannot give the same again."""

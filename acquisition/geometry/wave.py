@@ -32,7 +32,7 @@ class Wave:
     def __init__(self, loop: Loop, shapes: Array, rooms: Sequence[Room], slopes: Array, locked: bool) -> None:
         self.loop, self._shapes = loop, shapes
         self.locked = locked  # if not, each clock group's slopes share an unknown offset
-        self._places_mm = _centred(loop)
+        self._places_mm = loop.points_mm
         self._whitener, self._floor = _whitener(shapes, rooms)
         longest_step = np.pi / loop.sides_mm
         for _ in range(2):  # the second time, the echoes are known without the wave
@@ -40,11 +40,11 @@ class Wave:
                 slopes = self._fit(slopes).better(longest_step)
             self._whitener, self._floor = _whitener(self._echoes(slopes, self._fit(slopes)), rooms)
         fit = self._fit(slopes)
-        self.slopes = slopes  # (antennas, 2): radians per commanded mm
+        self.slopes = slopes  # (antennas, the loop's directions): radians per commanded mm
         self.shares = self.shares_at(slopes)
         # What the slopes' errors follow from:
         self.misfits = fit.misfits  # (antennas, places): whitened and relative
-        spread = np.median(fit.inverse[:, [0, 1], [0, 1]], 0)
+        spread = np.median(fit.inverse.diagonal(0, 1, 2), 0)
         self.error_per_mm = np.sqrt(spread / (2 * SPARE))  # (axes,): for a misfit of norm 1
         self.level_slopes = np.real(
             fit.steps
@@ -77,15 +77,15 @@ def strongest_wave(
     loop: Loop, csi: Array, band: Band, groups: AntennaSets, wavenumber: float, *, locked: bool
 ) -> Wave | None:
     """Of (places, antennas, subcarriers), without the return to the start. None if the loop is too small."""
-    places_mm = _centred(loop)
+    places_mm = loop.points_mm
     apart_mm = np.linalg.norm(places_mm[:, None] - places_mm, axis=-1)
     rooms = [np.linalg.eigh(np.sinc(apart_mm * each * wavenumber / np.pi)) for each in BANDS]
     if np.sum(rooms[0][0] > FLOORS[1]) < LEAST_FREEDOM:
         return None
     shapes = (band.project_like(csi, csi[:1]) if locked else band.project(csi))[0].transpose(2, 0, 1)
     shapes = shapes / np.sqrt(squared(shapes).mean((1, 2), keepdims=True) + TINY)
-    widest = np.minimum(np.pi * STEPS / loop.sides_mm, BANDS[-1] * wavenumber)
-    grid = np.stack(np.meshgrid(*np.outer(widest, SEARCH)), -1).reshape(-1, 2)
+    widest = np.minimum(np.pi / loop.spacing_mm, BANDS[-1] * wavenumber)
+    grid = np.stack(np.meshgrid(*np.outer(widest, SEARCH)), -1).reshape(-1, len(widest))
     if locked:
         slopes = _search(places_mm, shapes, _whitener(shapes, rooms)[0], grid)
     else:
@@ -96,10 +96,6 @@ def strongest_wave(
 def _tilt(shapes: Array) -> float:
     """Of (..., shapes): how the phase leans across the band, which is a delay."""
     return float(np.vdot(shapes[..., 0], shapes[..., 1]).imag / (squared(shapes).sum() + TINY))
-
-
-def _centred(loop: Loop) -> Array:
-    return loop.places_mm[:-1] - loop.centre_mm
 
 
 class _Fit:
@@ -113,7 +109,7 @@ class _Fit:
         powers = squared(gains).sum(1, keepdims=True) + TINY
         self.unexplained = squared(white).sum((1, 2)) - (powers * norms)[:, 0]
         self.misfits = (white @ gains.conj()[..., None])[..., 0] / powers - waves
-        tilts = (flat[:, None] * places_mm.T) @ whitener.T  # (antennas, 2, places)
+        tilts = (flat[:, None] * places_mm.T) @ whitener.T  # (antennas, slopes, places)
         tilts -= (tilts @ waves.conj()[..., None]) * (waves / norms)[:, None]
         curvature: Array = tilts.conj() @ tilts.swapaxes(1, 2)
         self.inverse: Array = np.linalg.inv(np.real(curvature))
@@ -152,7 +148,7 @@ def _relock(places_mm: Array, shapes: Array, groups: AntennaSets, grid: Array) -
     levels = np.linalg.norm(shapes, axis=2)
     steadiness = levels.mean(1) * (groups.of_antenna == np.arange(groups.count)[:, None])
     phases = shapes[steadiness.argmax(1), :, 0]  # (groups, places)
-    plain, slopes = np.eye(len(places_mm), dtype=np.complex64), np.zeros((len(shapes), 2))
+    plain, slopes = np.eye(len(places_mm), dtype=np.complex64), np.zeros((len(shapes), grid.shape[1]))
     for count in range(4):
         shapes = shapes * np.exp(-1j * np.angle(phases))[groups.of_antenna, :, None].astype(np.complex64)
         if count < 2:
