@@ -60,12 +60,12 @@ class FreshFrames:
         self.distance = ChannelDistance(instrument.bands[0])
         self._memory = PlaceMemory(self.distance)
         self._swaps = SwapCheck(self.distance)
-        self.directions = [excursion_directions(each.axes, each.width) for each in self._fleet.stages]
-        self._tables = tables = len(self.directions)
+        tables = len(instrument.users)
         self.started = False
         self.lapses = 0  # how often frames proved to be stale
         self.own_user = np.ones(tables, bool)  # as the user check found
-        self._ways = ExcursionWays(self.directions, instrument.wavelength_mm)
+        directions = [excursion_directions(stage.axes, stage.width) for stage in self._fleet.stages]
+        self._ways = ExcursionWays(directions, instrument.wavelength_mm)
         self._unbroken = np.zeros(tables, bool)  # every capture since the last excursion was shown to be new
         self._never_repeats = np.zeros(tables, bool)  # each capture has a new phase
         self._latest: tuple[Array, Signature] | None = None
@@ -88,20 +88,16 @@ class FreshFrames:
         guarded = self._unbroken & (self._ways.short | self._false_doubts.rare[:, Doubt.LAST_PLACE])
         return not guarded[self._fleet.active].all()
 
-    def signature(self, csi: Array) -> Signature:
-        """Of the tables' own users, which come first among all."""
-        return self.distance.signature(csi[: self._tables])
-
     def forget_doubts(self) -> None:
         """After a fault, such as a stalled motor, that may have caused them."""
         self._just_checked = False
-        self._false_doubts = FalseDoubts(self._tables)
+        self._false_doubts = FalseDoubts(len(self.own_user))
 
     def start(self) -> None:
         """Learns how this radio's captures differ at rest, and sees that it is on time."""
         taken = self._instrument.unchecked_burst({}, REST_CAPTURES)[REST_CAPTURES // 3 :]
         at_rest = [csi for _, csi in taken]
-        self.distance.learn([self.signature(csi) for csi in at_rest])
+        self.distance.learn([self.distance.signature(csi) for csi in at_rest])
         self._never_repeats = np.mean(list(map(self._repeated, at_rest, at_rest[1:])), axis=0) < 0.25
         self.check()
         for _ in range(LONG_TRIES):
@@ -119,7 +115,7 @@ class FreshFrames:
         """
         if not self.started:
             return True
-        places_mm, signature = self._fleet.readback_mm, self.signature(csi)
+        places_mm, signature = self._fleet.readback_mm, self.distance.signature(csi)
         doubts = self._doubts(places_mm, signature)
         just_checked, self._just_checked = self._just_checked, False
         if just_checked and self._latest:  # it must show what the excursion ended on
@@ -141,7 +137,7 @@ class FreshFrames:
 
     def accepts_in_flight(self, places_mm: Array, csi: Array) -> bool:
         """As `accepts`, of a capture whose place is passed, so that a doubt cannot be settled."""
-        signature = self.signature(csi)
+        signature = self.distance.signature(csi)
         doubts = self._doubts(places_mm, signature)
         self._unbroken &= doubts[:, Doubt.LAST_PLACE] == 0
         self._keep(places_mm, signature)
@@ -150,7 +146,7 @@ class FreshFrames:
     def remember(self, csi: Array) -> None:
         """A later capture at the same place."""
         if self.started:
-            self._keep(self._fleet.readback_mm, self.signature(csi))
+            self._keep(self._fleet.readback_mm, self.distance.signature(csi))
 
     def swapped(self) -> list[int]:
         """The tables whose last captures hold each other's channel, as it was at an earlier visit there."""
@@ -171,7 +167,7 @@ class FreshFrames:
         if not np.array_equal(places_mm, self._fleet.readback_mm, equal_nan=True):
             return True
         _, csi = self._instrument.capture(clock.monotonic_ns() + round(min(move_s, LONGEST_DWELL_S) * 1e9))
-        return not self._differ(before, self.signature(csi), CLEARLY)[self._fleet.active].any()
+        return not self._differ(before, self.distance.signature(csi), CLEARLY)[self._fleet.active].any()
 
     def check(self, one_sided: bool = False, here: Signature | None = None, longest: bool = False) -> bool:
         """Makes excursions until the station is on time. False if that cannot be told, as in a restless room.
@@ -207,16 +203,16 @@ class FreshFrames:
             raise problem
         self._ways = ways if self.lapses == lapses and tally.steady else self._ways
         self._unbroken[:] = False
-        self._false_doubts.count(np.ones((self._tables, len(Doubt))))  # so as not to try again at once
+        self._false_doubts.count(np.ones((len(self.own_user), len(Doubt))))  # so as not to try again at once
         return False
 
     def _still_moving(self, just_before: Array, now: Signature) -> Array:
         """A slight difference is mostly jitter or sway, and one more capture shows that for less time."""
-        before = self.signature(just_before)
+        before = self.distance.signature(just_before)
         if not (differs := self._differ(before, now)).any():
             return differs
         _, csi = self._instrument.capture(clock.monotonic_ns() + round(self._instrument.settle_s * 1e9 / 2))
-        later, so_far = self.signature(csi), self.distance.between(before, now)
+        later, so_far = self.distance.signature(csi), self.distance.between(before, now)
         # A braking carriage may add too little to show by itself, but it gets farther from where it was.
         goes_on = self._differ(now, later) | (self.distance.between(before, later) > FARTHER * so_far)
         return differs & (goes_on | (so_far > 4 * CLEARLY))
@@ -258,7 +254,8 @@ class FreshFrames:
 
     def _aside_mm(self, table: int, attempt: int, longest: bool) -> Place:
         """In the chosen direction, unless the table has next to no room there."""
-        directions, length_mm = self._ways.choose(table, attempt, longest)
+        ways, length_mm = self._ways.choose(table, attempt, longest)
+        directions = list(map(tuple, ways.tolist()))
         aside_mm = self._instrument.beside(table, directions[:1], length_mm)
         room_mm = np.abs(np.subtract(aside_mm, self._fleet.target_mm[table])).max()
         if room_mm < min(0.9 * length_mm, self._instrument.wavelength_mm / 8):
@@ -269,7 +266,7 @@ class FreshFrames:
         self, targets_mm: Mapping[int, Place], captures: int, dwell_s: float, one_sided: bool = False
     ) -> list[Signature]:
         taken = self._instrument.unchecked_burst(targets_mm, captures, one_sided, dwell_s)
-        signatures = [self.signature(csi) for _, csi in taken]
+        signatures = [self.distance.signature(csi) for _, csi in taken]
         self._keep(self._fleet.readback_mm, signatures[-1])
         return signatures
 
@@ -281,7 +278,7 @@ class FreshFrames:
         return (self.distance.between(first, second) > limit) & first.heard & second.heard
 
     def _repeated(self, before: Array, after: Array) -> Array:
-        return repeated_users(self._instrument.bands[0], before[: self._tables], after[: self._tables])
+        return repeated_users(self._instrument.bands[0], before, after)
 
     def _doubts(self, places_mm: Array, signature: Signature) -> Array:
         """(tables, kinds of doubt): 0 where there is none."""

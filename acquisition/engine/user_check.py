@@ -4,18 +4,19 @@ It finds exchanged ports and users, a transmitter that is not on its table, and 
 """
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
-from ...common.arrays import XY, Array
+from ...common.arrays import Array, Place
 from ...labelling.checks.channel_distance import ChannelDistance, Signature
 from ...labelling.checks.direct_path import direct_path_csi
 from ...labelling.checks.freshness import CLEARLY
 from ...labelling.evidence import Result
 from ..rig_file import RigFile
+from ..stage import Z
 from .instrument import Instrument
 
-AXES = "xy"
 LENGTHS = (0.25, 0.6, 1)  # of a move, in wavelengths
 REST_CAPTURES = 12
 MARGIN = 4  # by which the user that moved must stand out
@@ -56,14 +57,14 @@ class UserCheck:
             found.append(rider)
         return found[-1]
 
-    def _observe(self, targets_mm: dict[int, XY], captures: int = 1) -> list[Signature]:
+    def _observe(self, targets_mm: dict[int, Place], captures: int = 1) -> list[Signature]:
         taken = self._instrument.unchecked_burst(targets_mm, captures)
         self._instrument.fresh.remember(taken[-1][1])
         return [self._distance.signature(frame.csi()) for frame, _ in taken]
 
     def _try_each_length(self, table: int) -> Rider:
         """A small array may need a longer move, and one length may happen to give the same channel again."""
-        seen_so_far, riders = np.zeros(len(AXES)), list[Rider]()
+        seen_so_far, riders = np.zeros(len(self._instrument.rig.tables[table].axes)), list[Rider]()
         for wavelengths in LENGTHS:
             riders.append(self._try(table, wavelengths * self._instrument.wavelength_mm, seen_so_far))
             if riders[-1].result == Result.PASSED:
@@ -74,15 +75,17 @@ class UserCheck:
         """`seen_so_far` is the most that each axis has changed its own user's channel, and is updated."""
         instrument, entry = self._instrument, self._instrument.rig.tables[table]
         places_mm, seen = [instrument.fleet.target_mm[table]], self._observe({})
-        for direction in ((1, 0), (0, 1)):
-            places_mm.append(instrument.beside(table, [direction], distance_mm))
+        rig, stage = instrument.rig, instrument.fleet.stages[table]
+        for direction in np.eye(stage.width)[stage.axes].tolist():
+            places_mm.append(instrument.beside(table, [tuple(direction)], distance_mm))
             seen += self._observe({table: places_mm[-1]})
         # What differs after the way back is noise or a passer-by. A station's idle users are all noise.
         by_itself = self._distance.between(seen[0], self._observe({table: places_mm[0]})[0])
-        changes = np.array([self._distance.between(seen[axis], seen[axis + 1]) for axis in range(2)])
+        changes = np.array([self._distance.between(*pair) for pair in pairwise(seen)])
         changes *= changes > np.maximum(CLEARLY, MARGIN * by_itself)  # (axes, users)
         own, others = changes[:, entry.user], changes.sum(0)
-        others[entry.user] = 0
+        mates = [rig.riders[rider].user for rider in rig.moving_with(table)]
+        others[slice(None) if rig.station_moves else mates] = 0
         if others.max() > max(MARGIN * own.sum(), MUST_SHOW):
             other = int(others.argmax())
             fix = f"set user = {other} if the table at its origin_mm moved, or else correct its port"
@@ -93,16 +96,18 @@ class UserCheck:
             )
         own = np.maximum(own, seen_so_far, out=seen_so_far)
         if own.all():
-            return Rider(
-                Result.PASSED, f"carries user {entry.user}, and both of its axes move it", identified=True
-            )
-        expected = self._expected(table, np.array(places_mm), seen[0])
+            moves = {1: "moves it", 2: "both of its axes move it"}.get(len(own), "each of its axes moves it")
+            return Rider(Result.PASSED, f"carries user {entry.user}, and {moves}", identified=True)
+        users_mm = instrument.mounts[table].seen_mm(np.array(places_mm))
+        expected = self._expected(table, users_mm, seen[0])
         restless = bool(by_itself[entry.user] > CLEARLY)
         echoes = (own > np.maximum(ECHOES_SHOW, 10 * expected)).any()
-        lengths_mm = np.linalg.norm(np.diff(places_mm, axis=0), axis=1)
-        dead = (own == 0) & ((expected > MUST_SHOW) | (echoes & (lengths_mm >= lengths_mm.max() / 2)))
+        lengths_mm = np.linalg.norm(np.diff(users_mm, axis=0), axis=1)
+        # Echoes from walls alone show no change of height.
+        in_echoes = echoes & (lengths_mm > lengths_mm.max() / 2 - 1e-9) & (lengths_mm > 0) & np.not_equal(stage.axes, Z)
+        dead = (own == 0) & ((expected > MUST_SHOW) | in_echoes)
         if own.any() and dead.any():
-            axis = AXES[dead.argmax()]
+            axis = entry.axes[dead.argmax()]
             text = f"does not move its user along its {axis} axis"
             return Rider(
                 Result.FAILED, text, f"check the {axis} motor's power, cable and belt", restless=restless
@@ -113,18 +118,18 @@ class UserCheck:
                 "that the station measures anew for each capture, and that the room is still"
             )
             return Rider(Result.FAILED, "changed no single user's channel", fix, restless=restless)
-        unseen = " or ".join(axis for axis, change in zip(AXES, own, strict=True) if not change)
+        unseen = " or ".join(axis for axis, change in zip(entry.axes, own, strict=True) if not change)
         text = f"moves along {unseen} without this radio being able to see it"
         return Rider(
             Result.CANNOT_TELL, text, "more antennas, or a phase-locked user, would", bool(own.any())
         )
 
-    def _expected(self, table: int, places_mm: Array, heard: Signature) -> Array:
+    def _expected(self, table: int, users_mm: Array, heard: Signature) -> Array:
         """(axes,): the change in the direct path alone, at the noise that was heard. Echoes add to it."""
         instrument, entry = self._instrument, self._instrument.rig.tables[table]
         antennas_mm, tones_hz = instrument.rig.array.positions_mm(), instrument.radios[table].frequencies_hz
         modelled = [
             replace(self._distance.signature(csi[None]), noise=heard.noise)
-            for csi in direct_path_csi(entry.to_room(places_mm), antennas_mm, tones_hz)
+            for csi in direct_path_csi(users_mm, antennas_mm, tones_hz)
         ]
-        return np.array([self._distance.between(*modelled[axis : axis + 2])[entry.user] for axis in range(2)])
+        return np.array([self._distance.between(*pair)[entry.user] for pair in pairwise(modelled)])

@@ -61,5 +61,5 @@ def keep_those_in_place(
             message = f"table {run.name_of(table)}: retaking {retaken} of {len(entries)} unconfirmed samples"
             run.log(Event.RETAKE, message, table, first_sample_id=entries[kept].sample_id)
             run.watch.status.retaken += retaken
-            samples.reject(table, entries[kept].sample_id, "not shown to be in place after a fault")
+        samples.keep_first(table, kept, "not shown to be in place after a fault")
     return off_mm

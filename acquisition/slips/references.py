@@ -27,6 +27,7 @@ from ...labelling.dsp.fingerprint import (
     phase_steps_rad,
 )
 from ..engine.run import Run
+from ..planning.plan import APART_MM
 from . import room_and_radio
 from .baseline import Baseline
 from .decision import Observation
@@ -62,7 +63,11 @@ class References:
         self.room_limit = math.inf  # the least share of the power that the last visit would call a change
         values = run.instrument.radios[0].antennas * run.instrument.bands[0].shapes
         self.few_antennas = values < MANY_ANTENNAS * SHAPES  # or so few tones that it comes to the same
-        self._pools: defaultdict[int, dict[int, Visit]] = defaultdict(dict)  # by table and reference
+        self._pools: defaultdict[int, dict[int, Visit]] = defaultdict(dict)  # by table and site
+        # (references, tables): the first reference at which the table stands about there. In a rig of mixed
+        # kinds it may not move between two, whose visits would then share their errors.
+        apart_mm = np.abs(baseline.centres_mm[:, None] - baseline.centres_mm).max(3)
+        self._sites: Array = (apart_mm < APART_MM / 2).argmax(0)
         self._unlearned: defaultdict[int, deque[Visit]] = defaultdict(lambda: deque(maxlen=4 * MOST_POOLED))
         self._doubt: defaultdict[int, float] = defaultdict(lambda: 1.0)  # true errors over stated sigmas
         self._phases: defaultdict[int, PhaseHistory] = defaultdict(PhaseHistory)
@@ -101,8 +106,9 @@ class References:
         if not changes:
             self._accept(visit)
         for table in found.keys() - changes.keys():
-            self._pools[table].pop(reference, None)
-            self._pools[table][reference] = visit
+            site = int(self._sites[reference, table])
+            self._pools[table].pop(site, None)
+            self._pools[table][site] = visit
             self._unlearned[table].append(visit)
         return changes
 
@@ -113,9 +119,7 @@ class References:
         slip = _consensus(fresh)
         if slip.is_within(limit_mm):
             return Observation.IN_PLACE, slip
-        agreed = (
-            _agree(fresh[:2]) or len(self.baseline.points) == 1
-        )  # where users stand still, it is their place
+        agreed = _agree(fresh[:2]) or self._site_count(table) == 1  # parked users have only their own place
         if agreed and slip.size_mm > max(DRIFT_REACH * limit_mm, SIGMAS_TO_BLAME * slip.sigma_mm):
             return Observation.SHIFTED, slip
         for count in range(len(fresh), len(pool) + 1):
@@ -138,7 +142,7 @@ class References:
 
     def finest_mm(self, table: int, points: int = MOST_POOLED) -> float:
         """The smallest slip that visits to so many points could usually rule out."""
-        points = min(points, len(self.baseline.points))
+        points = min(points, self._site_count(table))
         return SIGMAS_TO_SHOW * self._doubt[table] * self.usual_sigma_mm(table) / math.sqrt(points)
 
     def compare(self, table: int, fingerprint: Fingerprint, csi: Array) -> Comparison:
@@ -171,6 +175,9 @@ class References:
         """After homing, earlier visits say nothing of where it is."""
         self._pools[table].clear()
         self._unlearned[table].clear()
+
+    def _site_count(self, table: int) -> int:
+        return len(set(self._sites[:, table].tolist()))
 
     def _room_limit(self, visit: Visit) -> float:
         """The share of the power by which the room may seem to differ from the baseline."""

@@ -6,9 +6,10 @@ import numpy as np
 from still_room import StillRoom
 
 from csirig.acquisition.devices.keep_out import FreeArea
-from csirig.acquisition.geometry.loops import Ground
+from csirig.acquisition.geometry.ground import Ground
 from csirig.acquisition.geometry.trial import Trial
 from csirig.acquisition.rig_file import TableEntry
+from csirig.acquisition.stage import Stage
 from csirig.acquisition.stage import Stage
 from csirig.labelling.geometry import AntennaArray
 from csirig.labelling.radio_traits import RadioTraits
