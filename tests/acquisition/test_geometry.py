@@ -24,9 +24,12 @@ from csirig.acquisition.geometry.check import with_survey
 from csirig.acquisition.geometry.evidence import SUSPICIOUS, Verdict
 from csirig.acquisition.geometry.fading import block_powers, excess
 from csirig.acquisition.geometry.forecast import forecast_geometry
-from csirig.acquisition.geometry.loops import STEPS, Ground, Loop, choose_loops
+from csirig.acquisition.geometry.ground import Ground, choose_loops
+from csirig.acquisition.geometry.loops import STEPS, Loop
 from csirig.acquisition.geometry.mistakes import MISTAKES, Mistake
+from csirig.acquisition.geometry.parts import parts_of
 from csirig.acquisition.rig_file import TableEntry
+from csirig.acquisition.stage import Stage
 from csirig.labelling.evidence import Result
 from csirig.labelling.geometry import AntennaArray
 
@@ -186,7 +189,8 @@ def test_loops_keep_to_the_ground_and_out_of_zones():
         corners_mm = rng.uniform(5, 500, (rng.integers(4), 1, 2))
         floor = FreeArea((600.3, 500.1), (corners_mm + [[0], [1]] * rng.uniform(5, 150, 2)).tolist())
         area_mm = np.sort(rng.uniform(0, 700, (2, 2)).clip(max=floor.travel_mm), axis=0)
-        first, *others = choose_loops(Ground.around(area_mm, floor, WAVELENGTH_MM), WAVELENGTH_MM, 600)
+        ground = Ground.around(area_mm, floor, WAVELENGTH_MM)
+        first, *others = choose_loops(*parts_of(Stage.alone(entry_with())), ground, WAVELENGTH_MM, 600)
         for places_mm in (first.places_mm, 2 * first.places_mm, *(loop.places_mm for loop in others)):
             assert floor.allows(places_mm).all()
             assert not floor.blocks(places_mm[:-1], places_mm[1:]).any()

@@ -158,7 +158,7 @@ def test_real_samples_are_placed_between_their_neighbours(reference_data):
         found = Fingerprint.fit(csi[[n - 1, n + 1, n + 2]], [[0], [10], [15]], CARRIER_HZ).compare(
             csi[n]
         )
-        assert found.displacement_mm == pytest.approx((0, 5), abs=0.7)
+        assert found.displacement_mm == pytest.approx([5], abs=0.7)
 
 
 @pytest.mark.parametrize("user", range(4))

@@ -90,8 +90,9 @@ def try_table(radio, *, true=(), said=(), area_mm=(400, 400), array=None, thorou
     """`true` holds a Stand's keys, and `said` a rig file's. `spoil` may change each walk's CSI."""
     entry = TableEntry(name="t1", user=0, **{"origin_mm": ORIGIN_MM, "travel_mm": (1250, 1250)} | dict(said))
     stand = TablePlacement([Stand(**{"origin_mm": ORIGIN_MM} | dict(true))])
-    ground = Ground.around(np.array([(0, 0), area_mm], float), FreeArea.of(Stage.alone(entry)), WAVELENGTH_MM)
-    trial = Trial(entry, array or radio.array, radio.traits, ground)
+    stage = Stage.alone(entry)
+    ground = Ground.around(np.array([stage.home_mm, stage.place(area_mm)]), FreeArea.of(stage), WAVELENGTH_MM)
+    trial = Trial(stage, array or radio.array, radio.traits, ground)
     trial.walked_mm, dialogue, csi = [], trial.walks(thorough=thorough), None
     try:
         while True:

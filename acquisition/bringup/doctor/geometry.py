@@ -7,7 +7,7 @@ import numpy as np
 from ....labelling.evidence import Result
 from ...engine.instrument import Instrument
 from ...geometry.check import try_tables, with_survey
-from ...geometry.loops import Ground
+from ...geometry.ground import Ground
 from .findings import VERDICTS, Diagnosis
 
 
