@@ -98,7 +98,9 @@ class Stands:
     def near(cls, part: Part, homes_mm: Array, matrices: Array, shifts: Array) -> "Stands":
         """(..., 2) homes and (..., 2, 2) matrices are in the part's coordinates. `shifts` is as ROUGH."""
         cos, sin, none = np.cos(shifts[..., 3]), np.sin(shifts[..., 3]), 0 * shifts[..., 3]
-        turns = np.stack([cos, -sin, none, sin, cos, none, none, none, none + 1], -1).reshape(*cos.shape, 3, 3)
+        turns = np.stack([cos, -sin, none, sin, cos, none, none, none, none + 1], -1).reshape(
+            *cos.shape, 3, 3
+        )
         origins_mm = homes_mm @ part.frame.T + part.origin_mm + shifts[..., :3]
         return cls(origins_mm, turns @ part.frame @ matrices, 1 + shifts[..., 4])
 

@@ -33,7 +33,7 @@ class Ground:
 
     @classmethod
     def around(cls, places_mm: Array, floor: FreeArea, wavelength_mm: float) -> "Ground":
-        """Of a job's (points, width). A narrow one widens towards home, over ground that is crossed anyway."""
+        """Of a job's (points, width). A narrow one widens towards home, over ground that it crosses."""
         high_mm = np.minimum(np.maximum(places_mm.max(0), wavelength_mm / 4), floor.travel_mm)
         low_mm = np.minimum(places_mm.min(0), high_mm - wavelength_mm).clip(min=0)
         return cls(floor, low_mm, high_mm, bool(places_mm[:, Z:ANGLE].any()))
@@ -58,7 +58,7 @@ class Ground:
 
 
 def _length_mm(part: Part, side_mm: float) -> float:
-    """Along each axis, of the loop that counts as a square with these sides. An arc is a whole turn at most."""
+    """Along each axis, of the loop that counts as a square with these sides. An arc is a turn at most."""
     length_mm = side_mm * (STRETCH if len(part.axes) == 1 else 1)
     if not part.turns:
         return length_mm

@@ -84,7 +84,10 @@ class Mistake:
 
     def _keys(self, entry: TableEntry) -> list[str]:
         mirrored = entry.mirrored != (np.linalg.det(self.turn) < 0)
-        return [f"rotation_deg = {_degrees(entry.matrix @ self.turn):g}", f"mirrored = {str(mirrored).lower()}"]
+        return [
+            f"rotation_deg = {_degrees(entry.matrix @ self.turn):g}",
+            f"mirrored = {str(mirrored).lower()}",
+        ]
 
     def _true_origin_mm(self, entry: TableEntry) -> Array:
         return entry.to_room(self.home_mm(entry))
@@ -137,9 +140,7 @@ class TurnMistake(Mistake):
     """Of a turntable, in the x and y of its arm's tip: x is where the arm points at home."""
 
     SOUGHT = "a turntable that turns the other way or has a wrong arm"
-    RULED_OUT = (
-        "its turntable turns the way that the rig file says, and its arm is not half or twice as long"
-    )
+    RULED_OUT = "its turntable turns the way that the rig file says, and its arm is not half or twice as long"
 
     @property
     def reversed(self) -> bool:
@@ -154,7 +155,9 @@ class TurnMistake(Mistake):
         if off_deg := abs(_degrees(self.turn)):
             parts.append(f"at home its arm points about {off_deg:g} degrees from where the rig file says")
         if self.scales[0] != 1:
-            parts.append(f"its antenna swings about {'half' if self.scales[0] < 1 else 'twice'} as far as told")
+            parts.append(
+                f"its antenna swings about {'half' if self.scales[0] < 1 else 'twice'} as far as told"
+            )
         return ", and ".join(parts)
 
     def cure(self, entry: TableEntry) -> str:

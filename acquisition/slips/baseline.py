@@ -47,12 +47,14 @@ class Site:
 
     def fingerprint(self, run: Run, table: int, corrections: Array | None = None) -> Fingerprint:
         csi = self.csi[:, table] if corrections is None else self.csi[:, table] * corrections[:, None]
-        offsets_mm = (self.readback_mm[:, table] - self.readback_mm[0, table])[:, run.fleet.stages[table].axes]
+        offsets_mm = (self.readback_mm[:, table] - self.readback_mm[0, table])[
+            :, run.fleet.stages[table].axes
+        ]
         return Fingerprint.fit(csi, offsets_mm, run.rig.station.carrier_hz, run.instrument.bands[table])
 
 
 def stencil_around(run: Run, centre_mm: Array) -> Array:
-    """(points, tables, width): there, a step along each axis, and there again. At an edge the step is back."""
+    """(points, tables, width): there, a step along each axis, and there again. At an edge it steps back."""
     axes = max(len(stage.axes) for stage in run.fleet.stages)
     return np.array(
         [

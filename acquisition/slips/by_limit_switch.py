@@ -31,7 +31,9 @@ class SwitchGauge:
         self._run = run
         self._zeros_mm = self._read(list(filter(run.fleet.touches_switches, run.fleet.active)), near=True)
         # A slip just now would otherwise pass for the switch's place.
-        if offset := [t for t, mm in self._zeros_mm.items() if np.hypot.reduce(np.abs(mm)) > self._sigma_mm(t)]:
+        if offset := [
+            t for t, mm in self._zeros_mm.items() if np.hypot.reduce(np.abs(mm)) > self._sigma_mm(t)
+        ]:
             run.home(offset)
             self._zeros_mm |= self._read(offset, near=True)
         self._zeros_mm = {table: mm for table, mm in self._zeros_mm.items() if np.isfinite(mm).all()}

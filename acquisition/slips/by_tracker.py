@@ -1,7 +1,7 @@
 """A tracker as a gauge: markers on the carriage show where it is, with no trip and no help from the radio.
 
-Just after homing, the table visits nine places, or a gantry 27, which ties its coordinates to what the tracker
-sees. So the tracker's frame need not be known, nor where on the carriage the markers are.
+Just after homing, the table visits nine places, or a gantry 27, which ties its coordinates to what the
+tracker sees. So its frame need not be known, nor where on the carriage the markers are.
 """
 
 import math
@@ -55,7 +55,9 @@ class TrackerGauge:
         self._tries = Counter[tuple[int, int]]()  # by table and point
         for table in self._bodies:
             if ANGLE in run.fleet.stages[table].axes:
-                raise run.rig.error(f"tables[{table}].body", "a tracker cannot watch a turntable; leave it out")
+                raise run.rig.error(
+                    f"tables[{table}].body", "a tracker cannot watch a turntable; leave it out"
+                )
         if self._tracker and self._bodies:
             self._tracker.follow(list(self._bodies.values()), run.watch.sleep)
             with run.watch.phase("matching the tracker"):
@@ -174,7 +176,9 @@ class TrackerGauge:
         """Raises if the markers did not move as the rig file says that the table does."""
         run, entry, stage = self._run, self._run.rig.tables[table], self._run.fleet.stages[table]
         assert self._tracker
-        seen_ways, said_ways = (mm[:, None] - mm for mm in (seen_mm, stage.to_room(stage.place(carriages_mm))))
+        seen_ways, said_ways = (
+            mm[:, None] - mm for mm in (seen_mm, stage.to_room(stage.place(carriages_mm)))
+        )
         if self._tracker.entry.residual_mm is None:  # with an unknown frame, only lengths can be compared
             seen_ways, said_ways = (
                 np.linalg.norm(ways, axis=2, keepdims=True) for ways in (seen_ways, said_ways)

@@ -105,10 +105,10 @@ class Fingerprint:
         fit = solve(found, self.offsets_mm[None], everything >= 0, self.carrier_hz, drift=drift)
         fewest = SPARE_VALUES + max(self.offsets_mm.shape[1], 2)
         if (
- (found.values[0] < fewest and patterns is None)
- or (self.band.steady_gains and fit.chance[0] > MOST_CHANCE)
- or not self.offsets_mm.any(0).all()  # an axis had no room for a step
-):
+            (found.values[0] < fewest and patterns is None)
+            or (self.band.steady_gains and fit.chance[0] > MOST_CHANCE)
+            or not self.offsets_mm.any(0).all()  # an axis had no room for a step
+        ):
             fit = replace(fit, sigma_mm=np.array([math.inf]))
         shares = fit.weights[0] ** 2
         noise = float(found.own_noise[0] + found.noise[0] @ shares)

@@ -155,9 +155,7 @@ def test_the_local_fit_places_samples_among_irregular_neighbours():
 def test_real_samples_are_placed_between_their_neighbours(reference_data):
     csi = real_line(reference_data, "ULA")
     for n in range(1, 9):
-        found = Fingerprint.fit(csi[[n - 1, n + 1, n + 2]], [[0], [10], [15]], CARRIER_HZ).compare(
-            csi[n]
-        )
+        found = Fingerprint.fit(csi[[n - 1, n + 1, n + 2]], [[0], [10], [15]], CARRIER_HZ).compare(csi[n])
         assert found.displacement_mm == pytest.approx([5], abs=0.7)
 
 

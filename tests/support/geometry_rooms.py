@@ -10,7 +10,6 @@ from csirig.acquisition.geometry.ground import Ground
 from csirig.acquisition.geometry.trial import Trial
 from csirig.acquisition.rig_file import TableEntry
 from csirig.acquisition.stage import Stage
-from csirig.acquisition.stage import Stage
 from csirig.labelling.geometry import AntennaArray
 from csirig.labelling.radio_traits import RadioTraits
 from csirig.rig.twin.placement import Stand, TablePlacement

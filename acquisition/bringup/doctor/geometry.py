@@ -14,7 +14,9 @@ from .findings import VERDICTS, Diagnosis
 def examine_geometry(instrument: Instrument, tables: list[int]) -> Iterator[Diagnosis]:
     """Keeps to half of each travel until the radio has shown that no axis is doubled."""
     floors = instrument.fleet.floors
-    grounds = {t: Ground(floors[t], np.zeros(2), np.array(floors[t].travel_mm) / 2) for t in tables}
+    grounds = {
+        t: Ground(floors[t], np.array(floors[t].home_mm), np.array(floors[t].travel_mm) / 2) for t in tables
+    }
     for table, trial in try_tables(instrument, grounds, thorough=True).items():
         entry = instrument.rig.tables[table]
         verdict = with_survey(trial.verdict, entry)
