@@ -104,12 +104,8 @@ class UserCheck:
         echoes = (own > np.maximum(ECHOES_SHOW, 10 * expected)).any()
         lengths_mm = np.linalg.norm(np.diff(users_mm, axis=0), axis=1)
         # Echoes from walls alone show no change of height.
-        in_echoes = (
-            echoes
-            & (lengths_mm > lengths_mm.max() / 2 - 1e-9)
-            & (lengths_mm > 0)
-            & np.not_equal(stage.axes, Z)
-        )
+        as_far = lengths_mm > max(lengths_mm.max() / 2 - 1e-9, 0)
+        in_echoes = echoes & as_far & np.not_equal(stage.axes, Z)
         dead = (own == 0) & ((expected > MUST_SHOW) | in_echoes)
         if own.any() and dead.any():
             axis = entry.axes[dead.argmax()]
