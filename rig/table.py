@@ -160,7 +160,10 @@ class Table(Protocol):
         ...
 
     def start_homing(self, at_mm: Place = ...) -> None:
-        """Seek the switches or, with manual homing, take the present position as `at_mm`."""
+        """Seek the switches or, with manual homing, take the present position as `at_mm`.
+
+        A gantry homes z before x and y, since keep-out zones with heights rely on that.
+        """
         ...
 
     def start_move(self, target_mm: Place, speed_mm_s: float | None = None) -> None:

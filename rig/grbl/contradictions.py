@@ -89,6 +89,10 @@ def _homing(machine: Machine) -> Iterator[str]:
         # An XY table may be a milling machine, whose Z has a switch and is best out of the way.
         elif (others := sorted(set(homed) - set(link.letters))) and not is_xy_table(link):
             yield f"it also homes {' and '.join(others)}, which this table lacks; {fix}"
+        elif "z" in link.axes:
+            first = next(cycle for cycle in machine.homing_cycles or () if set(cycle) & set("XYZ"))
+            if set(first) & set("XY"):
+                yield f"it does not home Z before X and Y, as the way home must go; {fix}"
     most_deg = 360 - CAM_DEG - machine.number("$27")
     if (link.travel_deg or 0) > most_deg and not link.switch_closes_once:
         yield (

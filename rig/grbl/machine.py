@@ -96,15 +96,16 @@ class Machine:
         return math.sqrt(2) if self.firmware == "Grbl" and self.built_with("C") else 1
 
     @property
-    def homed_axes(self) -> str | None:
-        """Which axes `$H` homes, if the board says."""
+    def homing_cycles(self) -> list[str] | None:
+        """The axes that `$H` homes, in turn, if the board says."""
         if self.firmware != "grblHAL" or "$44" not in self.settings:
             return None
-        return "".join(
-            letter
-            for bit, letter in enumerate(BOARD_AXES)
-            if any(self.has_bit(key, bit) for key in HOMING_CYCLES)
-        )
+        axes = list(enumerate(BOARD_AXES))
+        return ["".join(letter for bit, letter in axes if self.has_bit(key, bit)) for key in HOMING_CYCLES]
+
+    @property
+    def homed_axes(self) -> str | None:
+        return None if (cycles := self.homing_cycles) is None else "".join(cycles)
 
     @property
     def homing_commands(self) -> list[bytes]:

@@ -1,6 +1,7 @@
 """Real firmware: GRBL on a simulated chip, and grblHAL in its maker's simulator.
 
-Tests skip unless CSIRIG_GRBL_IMAGE or CSIRIG_GRBLHAL names a build; docs/tables.md says how to make each.
+Tests skip unless CSIRIG_GRBL_IMAGE, CSIRIG_GRBL_IMAGE_STOCK or CSIRIG_GRBLHAL names a build; docs/tables.md
+says how to make each.
 """
 
 import os
@@ -13,6 +14,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 FAST_HOMING = ("$24=1000", "$25=3000", "$26=10")
@@ -27,7 +29,7 @@ class RealBoard:
     def truth_mm(self):
         """The carriage, from where homing leaves it."""
         time.sleep(0.01)
-        return struct.unpack("2d", self.truth_file.read_bytes())
+        return tuple(np.fromfile(self.truth_file).tolist())
 
     def reboot(self):
         self.process.send_signal(signal.SIGUSR1)
@@ -38,14 +40,19 @@ class RealBoard:
 
 
 @contextmanager
-def real_board(reference_data, folder, *settings, seconds=600):
-    """`settings` are GRBL's, such as "$13=1". For switches at the + end, give "$23=0" and "$3=3"."""
-    image = os.environ.get("CSIRIG_GRBL_IMAGE")
+def real_board(reference_data, folder, *settings, seconds=600, stock=False, xyz=False):
+    """`settings` are GRBL's, such as "$13=1". For switches at the + end, give "$23=0" and "$3=3".
+
+    The `stock` build homes Z too. With `xyz` the board has the settings of a gantry, and its truth has z.
+    """
+    variable = "CSIRIG_GRBL_IMAGE_STOCK" if stock else "CSIRIG_GRBL_IMAGE"
+    image = os.environ.get(variable)
     if not image:
-        pytest.skip("CSIRIG_GRBL_IMAGE does not name a GRBL image; see docs/tables.md")
+        pytest.skip(f"{variable} does not name a GRBL image; see docs/tables.md")
     link = Path(folder, f"board-{time.monotonic_ns()}")
     serve = reference_data / "grbl" / "board" / "serve"
-    with subprocess.Popen([sys.executable, serve, image, link, *settings, f"--seconds={seconds}"]) as process:
+    options = [f"--seconds={seconds}", *["--xyz"] * xyz]
+    with subprocess.Popen([sys.executable, serve, image, link, *settings, *options]) as process:
         try:
             board, deadline = RealBoard(process, link), time.monotonic() + 120
             while not (link.exists() and board.truth_file.stat().st_size):

@@ -92,6 +92,43 @@ def test_a_chip_held_in_reset_is_a_safety_stop(reference_data, tmp_path):
             release.join()
 
 
+GANTRY = {"travel_mm": (400, 400, 300)}
+Z_HOMES_AT_THE_TOP = ("$23=3", "$3=4")  # the switch is at the board's +Z
+
+
+@pytest.mark.parametrize(("end", "settings"), [("bottom", ()), ("top", (*Z_HOMES_AT_THE_TOP, "$13=1"))])
+def test_the_stock_build_drives_a_gantry(reference_data, tmp_path, end, settings):
+    slow_z = "$112=1500", "$122=200"
+    with (
+        real_board(reference_data, tmp_path, *FAST_HOMING, *slow_z, *settings, stock=True, xyz=True) as board,
+        driver(board, **GANTRY) as table,
+    ):
+        facts = home(table)
+        assert (facts.z_homes_at, facts.limits("z")[:2]) == (end, (25, 200))
+        for target_mm in [(0, 0, 12.5), (10, 5, 3.3), (0, 0, 0)]:
+            assert visit(table, target_mm) == pytest.approx(target_mm, abs=0.02)
+            assert board.truth_mm() == pytest.approx(target_mm, abs=0.05)
+
+
+def test_a_build_that_leaves_z_unhomed_is_refused_for_a_gantry(reference_data, tmp_path):
+    with (
+        real_board(reference_data, tmp_path, *FAST_HOMING, xyz=True) as board,
+        driver(board, **GANTRY) as table,
+        pytest.raises(InputError, match="homing leaves out Z; flash GRBL's stock build"),
+    ):
+        home(table)
+
+
+def test_a_rail_with_a_turntable_on_the_boards_y(reference_data, tmp_path):
+    keys = {"travel_mm": 400, "travel_deg": 350, "turntable_axis": "y"}
+    with real_board(reference_data, tmp_path, *FAST_HOMING) as board, driver(board, **keys) as table:
+        assert home(table).turning == pytest.approx((5000 / 60, 500, 1 / 57.143))
+        board.lose_steps()
+        visit(table, (4, 3))
+        assert board.truth_mm() == pytest.approx((3, 3), abs=0.05)
+        assert table.measure_slip_mm() == pytest.approx((-1, 0), abs=0.06)
+
+
 def corners_match(board, table):
     home(table)
     home_mm = board.truth_mm()  # grblHAL's simulator sees a switch late when the computer is busy
