@@ -10,17 +10,17 @@ from contextlib import contextmanager, suppress
 
 from ..common.errors import InputError
 
-# Waits up to so many seconds. Gives a lower-case character, "up", "down", "left" or "right", or None.
+# Waits up to so many seconds. Gives a lower-case character, an arrow such as "up", "pageup", or None.
 # Of keys that were typed ahead it gives only the first, so that a held key never queues up.
 ReadKey = Callable[[float], str | None]
 
-_ARROW = re.compile(r"\x1b[\[O]([A-D])")
-_ARROWS = {"A": "up", "B": "down", "C": "right", "D": "left"}
-_WINDOWS_ARROWS = {"H": "up", "P": "down", "M": "right", "K": "left"}
+_ESCAPE = re.compile(r"\x1b[\[O]([A-D]|[56]~)")
+_ESCAPES = {"A": "up", "B": "down", "C": "right", "D": "left", "5~": "pageup", "6~": "pagedown"}
+_WINDOWS_KEYS = {"H": "up", "P": "down", "M": "right", "K": "left", "I": "pageup", "Q": "pagedown"}
 
 
 def key_named(typed: str) -> str:
-    return _ARROWS[arrow[1]] if (arrow := _ARROW.match(typed)) else typed[0].lower()
+    return _ESCAPES[found[1]] if (found := _ESCAPE.match(typed)) else typed[0].lower()
 
 
 if sys.platform == "win32":
@@ -35,7 +35,7 @@ if sys.platform == "win32":
         typed = ""
         while msvcrt.kbhit():
             typed += msvcrt.getwch()
-        return _WINDOWS_ARROWS.get(typed[1:2]) if typed[0] in "\x00\xe0" else key_named(typed)
+        return _WINDOWS_KEYS.get(typed[1:2]) if typed[0] in "\x00\xe0" else key_named(typed)
 
     @contextmanager
     def _unbuffered() -> Generator[None]:

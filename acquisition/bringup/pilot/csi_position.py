@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ....common import clock
-from ....common.arrays import XY, Array
+from ....common.arrays import Array, Place
 from ....common.errors import DeviceError
 from ....labelling.dsp.features import Features
 from ....labelling.dsp.local_fit import fit_positions, wavelength_mm
 from ...engine.instrument import Instrument
 
-STENCIL = np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)])
 STENCIL_WAVELENGTHS = 1 / 40
 SURVEY_CAPTURES = 3
 BURST_CAPTURES = 16
@@ -24,18 +24,26 @@ def stencil_step_mm(carrier_hz: float) -> float:
 
 
 class Gauge:
-    """`sites_mm` is (tables, 2). Call `survey` before `read`."""
+    """`sites_mm` is (tables, width). Call `survey` before `read`.
 
-    def __init__(self, instrument: Instrument, sites_mm: Array) -> None:
+    It moves and reads each table along the axes that `along` marks, which is shaped alike.
+    """
+
+    def __init__(self, instrument: Instrument, sites_mm: Array, along: Array) -> None:
         self.instrument, self.fleet, self.sites_mm = instrument, instrument.fleet, sites_mm
+        self.along = along
+        self.directions = np.eye(self.fleet.width)[along.any(0)]  # of each axis that some table is read along
         self.rest_s = 0.5  # after a move, before a reading
         self.capture_s = 0.0  # how long the station took over the last frame
         self._rig, self._bands = instrument.rig, instrument.bands
         self._known: list[Features] = []
         self._offsets_mm = np.empty(0)
 
-    def go(self, offset_mm: Array | XY = (0, 0), *, one_sided: bool = False) -> None:
-        self.fleet.move(self.fleet.everyone(self.sites_mm + offset_mm), one_sided=one_sided)
+    def go(self, offset_mm: ArrayLike = 0, *, one_sided: bool = False) -> None:
+        self.fleet.move(self._targets_mm(offset_mm), one_sided=one_sided)
+
+    def _targets_mm(self, offset_mm: ArrayLike) -> dict[int, Place]:
+        return self.fleet.everyone(self.sites_mm + self.along * offset_mm)
 
     def capture(self, after_s: float) -> tuple[float, Array]:
         """Seconds since the tables stopped, no fewer than `after_s`, and the CSI by table."""
@@ -50,10 +58,9 @@ class Gauge:
         self.instrument.settle_s = self.rest_s
         captures: list[Array] = []
         offsets_mm: list[Array] = []
-        for offset_mm in STENCIL * stencil_step_mm(self._rig.station.carrier_hz):
-            captures += list(
-                self.instrument.burst(self.fleet.everyone(self.sites_mm + offset_mm), SURVEY_CAPTURES)
-            )
+        steps_mm = self.directions * stencil_step_mm(self._rig.station.carrier_hz)
+        for offset_mm in (0, *(sign * step_mm for step_mm in steps_mm for sign in (1, -1))):
+            captures += list(self.instrument.burst(self._targets_mm(offset_mm), SURVEY_CAPTURES))
             offsets_mm += [self.fleet.readback_mm - self.sites_mm] * SURVEY_CAPTURES
         self._known, self._offsets_mm = self._features(captures), np.stack(offsets_mm, axis=1)
         self.go(one_sided=True)
@@ -65,7 +72,7 @@ class Gauge:
                 )
 
     def read(self, captures: Iterable[Array]) -> Array:
-        """(captures, tables, 2): how far each antenna is from its site."""
+        """(captures, tables, width): how far each antenna is from its site."""
         return self._fit(captures)[0]
 
     def read_at_rest(self) -> Array:
@@ -88,13 +95,15 @@ class Gauge:
         return [Features.join(list(parts)) for parts in zip(*each, strict=True)]
 
     def _fit(self, captures: Iterable[Array]) -> tuple[Array, Array]:
-        places: list[Array] = []
-        sigmas: list[Array] = []
-        for table, query in enumerate(self._features(captures)):
-            known, band = self._known[table], self._bands[table]
+        queries = self._features(captures)
+        places_mm = np.zeros((len(queries[0]), *self.along.shape))
+        sigmas_mm = np.zeros(places_mm.shape[:2])
+        for table in np.flatnonzero(self.along.any(1)).tolist():
+            query, known, axes = queries[table], self._known[table], self.along[table]
             everything = np.tile(np.arange(len(known)), (len(query), 1))
-            offsets_mm = np.tile(self._offsets_mm[table], (len(query), 1, 1))
-            fit = fit_positions(query, known, everything, offsets_mm, band, self._rig.station.carrier_hz)
-            places.append(fit.displacement_mm)
-            sigmas.append(fit.sigma_mm)
-        return np.stack(places, axis=1), np.stack(sigmas, axis=1)
+            offsets_mm = np.tile(self._offsets_mm[table][:, axes], (len(query), 1, 1))
+            fit = fit_positions(
+                query, known, everything, offsets_mm, self._bands[table], self._rig.station.carrier_hz
+            )
+            places_mm[:, table, axes], sigmas_mm[:, table] = fit.displacement_mm, fit.sigma_mm
+        return places_mm, sigmas_mm

@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ import numpy as np
 from ....common.arrays import Array
 from ....common.errors import InputError
 from ....labelling.dsp.local_fit import wavelength_mm
+from ....rig.table import AXES
 from ...devices.carriage import RUN_UP_MM
 from ...devices.hooks import Hooks
 from ...devices.open_rig import Hardware, open_hardware
@@ -21,13 +22,15 @@ from ...planning.campaign_file import CampaignFile
 from ...planning.estimate import estimate
 from ...planning.plan import Plan, make_plan
 from ...rig_file import RigFile
+from ...stage import ANGLE, Stage, stages
 from ..edit_toml import rewrite
 from . import trials
 from .csi_position import Gauge, stencil_step_mm
-from .ringing_fit import RESTED, WINDOWS_S
+from .ringing_fit import RESTED, WINDOWS_S, Ringing
 
 BACKLASH_RUN_UP_MM = 5.0
 MAX_REACH_MM = 40.0
+SITES_TRIED = (41, 41, 11, 5)  # along each axis
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class TableResult:
     settle_s: float
     sway_mm: float
     ringing_hz: float | None
-    backlash_mm: float  # of the worse axis
+    backlash_mm: float  # of the worst axis
     one_sided: bool
     backlash_xy_mm: list[float]
     backlash_error_mm: float
@@ -44,6 +47,7 @@ class TableResult:
     gauge_noise_mm: float
     gantry_shift_mm: float  # the most that another table's move makes this one seem to shift
     gantry_change: float  # as a share of its channel's power
+    backlash_by_axis_mm: dict[str, float | None]  # the angle's as arc; None if it could not be measured
 
 
 @dataclass(frozen=True)
@@ -79,9 +83,12 @@ def run_pilot(
             hooks.call("on_start", Path(folder))  # it may be what switches the transmitters on
             say("Homing")
             hardware.tables.home()
-            gauge = Gauge(Instrument(hardware, hooks), sites_mm)
+            instrument = Instrument(hardware, hooks)
+            gauges = [
+                Gauge(instrument, sites_mm, along) for along in _axes_read_together(hardware.tables.stages)
+            ]
             tables, settle_s, exchange_s = _measure(
-                hardware, gauge, campaign, reach_mm, tolerance_mm, seconds, say
+                hardware, gauges, campaign, reach_mm, tolerance_mm, seconds, say
             )
             hardware.tables.park()
         finally:
@@ -92,28 +99,44 @@ def run_pilot(
     return PilotResult(tables, tolerance_mm, settle_s, exchange_s, len(plan), duration_s, simulated)
 
 
+def _axes_read_together(each: Sequence[Stage]) -> list[Array]:
+    """Marks shaped (tables, width). The last holds each table's linear axes, or a lone turntable's angle.
+
+    A short turn looks like a move in x and y, so a turntable on linear axes is read by itself. That needs an
+    arm on which a degree is a mm or more.
+    """
+    first, turns = np.zeros((2, len(each), each[0].width), bool)
+    for table, stage in enumerate(each):
+        linear = stage.axes[: len(stage.entry.travel_mm)]
+        first[table, linear or stage.axes] = True
+        turns[table, ANGLE:] = bool(linear) and ANGLE in stage.axes and math.radians(stage.entry.arm_mm) >= 1
+    return [turns, first] if turns.any() else [first]
+
+
 def _choose_sites(campaign: CampaignFile, rig: RigFile, plan: Plan) -> tuple[Array, float]:
-    """For each table, the free square nearest the middle of its points; and half the squares' side."""
+    """For each table, the free box nearest the middle of its points; and half the boxes' side."""
     least_mm = max(BACKLASH_RUN_UP_MM, stencil_step_mm(rig.station.carrier_hz) + RUN_UP_MM)
     wanted_mm = max(least_mm, min(wavelength_mm(rig.station.carrier_hz) / 4, MAX_REACH_MM))
-    reach_mm = round(
-        min(max(wanted_mm, campaign.grid.step_mm), min(min(t.travel_mm) for t in rig.tables) / 3), 1
-    )
+    shortest_mm = min(stage.travel_mm[axis] for stage in stages(rig) for axis in stage.axes)
+    reach_mm = round(min(max(wanted_mm, campaign.grid.step_mm), shortest_mm / 3), 1)
     sites_mm: list[Array] = []
     for table, floor in enumerate(plan.floors):
         middle_mm = np.median(plan.targets_mm[:, table], axis=0)
-        axes = [np.linspace(reach_mm + 1, length_mm - reach_mm - 1, 41) for length_mm in floor.travel_mm]
-        places_mm = np.stack(np.meshgrid(*axes), -1).reshape(-1, 2).round(1)
+        axes = [
+            np.linspace(reach_mm + 1, length_mm - reach_mm - 1, count) if length_mm else np.zeros(1)
+            for length_mm, count in zip(floor.travel_mm, SITES_TRIED, strict=False)
+        ]
+        places_mm = np.stack(np.meshgrid(*axes), -1).reshape(-1, len(axes)).round(1)
         for low_mm, high_mm in floor.zones_mm:
             places_mm = places_mm[
                 ((places_mm < low_mm - reach_mm - 1) | (places_mm > high_mm + reach_mm + 1)).any(1)
             ]
         places_mm = places_mm[np.linalg.norm(places_mm - middle_mm, axis=1).argsort(kind="stable")]
-        site_mm = next((place for place in places_mm if floor.reaches((place[0], place[1]))), None)
+        site_mm = next((place for place in places_mm if floor.reaches(tuple(place))), None)
         if reach_mm < least_mm or site_mm is None:
             side_mm = 2 * max(reach_mm, least_mm) + 2
             raise InputError(
-                f"table {rig.tables[table].name} has no free square of {side_mm:g} mm for the pilot"
+                f"table {rig.tables[table].name} has no free space {side_mm:g} mm across for the pilot"
             )
         sites_mm.append(site_mm)
     return np.array(sites_mm), reach_mm
@@ -121,7 +144,7 @@ def _choose_sites(campaign: CampaignFile, rig: RigFile, plan: Plan) -> tuple[Arr
 
 def _measure(
     hardware: Hardware,
-    gauge: Gauge,
+    gauges: list[Gauge],
     campaign: CampaignFile,
     reach_mm: float,
     tolerance_mm: float,
@@ -129,29 +152,39 @@ def _measure(
     say: Callable[[str], None],
 ) -> tuple[list[TableResult], float, float]:
     step_mm = min(campaign.grid.step_mm, reach_mm)
+    last, each_s = gauges[-1], seconds / len(gauges)
     say("Finding each table's user")
-    gauge.go()
-    gauge.instrument.settle_s = gauge.rest_s
-    _require_users(gauge.instrument)
-    gauge.survey()
+    last.go()
+    last.instrument.settle_s = last.rest_s
+    _require_users(last.instrument)
     say("Settling time")
-    ringing = trials.measure_ringing(gauge, step_mm, tolerance_mm, 0.5 * seconds)
+    by_gauge: list[list[Ringing]] = []
+    for gauge in gauges:
+        gauge.survey()
+        by_gauge.append(trials.measure_ringing(gauge, step_mm, tolerance_mm, 0.5 * each_s))
+    ringing = trials.slowest(by_gauge)
     if any(table.settle_s == math.inf for table in ringing):
         raise InputError(
             f"an antenna sways {tolerance_mm:g} mm after {RESTED * WINDOWS_S[-1]:g} s. Keep the room "
-            "still, stiffen its mast, lower the acceleration ($120, $121), or raise --tolerance-mm"
+            "still, stiffen its mast, lower the acceleration ($120 and the next), or raise --tolerance-mm"
         )
     settle_s = math.ceil(max(table.settle_s for table in ringing) * 200) / 200
-    gauge.rest_s = 1.5 * settle_s
-    gauge.survey()  # afresh: the room has drifted, and the first was made without knowing how long to wait
-    say("Backlash")
-    backlash_mm, error_mm = trials.measure_backlash(gauge, BACKLASH_RUN_UP_MM, 0.3 * seconds)
-    say("Repeatability")
-    scatter_mm, noise_mm = trials.measure_repeatability(gauge, reach_mm, 0.12 * seconds)
+    backlashes: list[tuple[Array, Array]] = []
+    scatters: list[tuple[Array, Array]] = []
+    for gauge in gauges:
+        gauge.rest_s = 1.5 * settle_s
+        gauge.survey()  # afresh: the room has drifted, and the first did not know how long to wait
+        say("Backlash")
+        backlashes.append(trials.measure_backlash(gauge, BACKLASH_RUN_UP_MM, 0.3 * each_s))
+        say("Repeatability")
+        scatters.append(trials.measure_repeatability(gauge, reach_mm, 0.12 * each_s))
+    backlash_mm, error_mm = np.sum(backlashes, axis=0)  # a gauge gives 0 for an axis that it does not read
+    scatter_mm, noise_mm = np.linalg.norm(scatters, axis=0)
+    read = np.any([gauge.along for gauge in gauges], axis=0)
     say("The gantries' effect on each other")
-    shifts_mm, changes = trials.measure_gantries(gauge, reach_mm)
+    shifts_mm, changes = trials.measure_gantries(last, reach_mm)
     say("The time of a stop")
-    exchange_s = trials.measure_exchange_s(gauge, step_mm, settle_s, 0.08 * seconds)
+    exchange_s = trials.measure_exchange_s(last, step_mm, settle_s, 0.08 * seconds)
     worse_mm = backlash_mm.max(1).clip(0).round(3).tolist()
     tables = [
         TableResult(
@@ -161,12 +194,16 @@ def _measure(
             ringing[table].frequency_hz,
             worse_mm[table],
             entry.model_copy(update={"backlash_mm": worse_mm[table]}).one_sided,
-            backlash_mm[table].tolist(),
+            backlash_mm[table, :2].tolist(),
             float(error_mm[table].max()),
             float(scatter_mm[table]),
             float(noise_mm[table]),
             float(shifts_mm[:, table].max()),
             float(changes[:, table].max()),
+            {
+                AXES[axis]: float(backlash_mm[table, axis]) if read[table, axis] else None
+                for axis in hardware.tables.stages[table].axes
+            },
         )
         for table, entry in enumerate(hardware.rig.tables)
     ]
@@ -220,14 +257,17 @@ def describe(result: PilotResult) -> str:
             if table.ringing_hz
             else "no sway seen"
         )
-        x_mm, y_mm = table.backlash_xy_mm
+        by_axis = table.backlash_by_axis_mm
+        backlash = [f"{mm:.3f} mm in {axis}" for axis, mm in by_axis.items() if mm is not None]
         lines += [
             f"Table {table.name}",
             f"  settling       {table.settle_s:.3f} s to {result.tolerance_mm:g} mm ({sway})",
-            f"  backlash       {x_mm:.3f} mm in x, {y_mm:.3f} mm in y, +/- {table.backlash_error_mm:.3f}",
+            f"  backlash       {', '.join(backlash)}, +/- {table.backlash_error_mm:.3f}",
             f"  repeatability  {table.repeatability_mm:.3f} mm RMS or better "
             f"(the CSI's noise alone gives {table.gauge_noise_mm:.3f})",
         ]
+        if None in by_axis.values():
+            lines.append("  turning        not measured, as its arm is too short for the CSI to show a turn")
         if len(result.tables) > 1:
             lines.append(
                 f"  other gantries change {table.gantry_change:.3%} of its channel, "

@@ -19,6 +19,7 @@ from .ringing_fit import RESTED, WINDOWS_S, Ringing, fit_ringing
 
 SAMPLING = 0.01  # captures are this share of the time since the stop apart, or of the first window
 GANTRY_ROUNDS = 3
+CORNERS = np.array([(1, 1, 1, 1), (-1, 1, -1, -1), (-1, -1, 1, 1), (1, -1, -1, -1)])
 
 
 def _rounds(seconds: float, least: int) -> Iterator[int]:
@@ -33,7 +34,7 @@ def _against_neighbours(series: Array) -> Array:
 
 
 def measure_ringing(gauge: Gauge, step_mm: float, tolerance_mm: float, seconds: float) -> list[Ringing]:
-    """Each table's worse axis after a move of one step. A first look tells how long each stop is watched."""
+    """Each table's worst axis after a move of one step. A first look tells how long each stop is watched."""
     for window_s in WINDOWS_S[:-1]:
         if all(
             table.settle_s < math.inf for table in _ring(gauge, step_mm, tolerance_mm, window_s, seconds / 15)
@@ -49,17 +50,28 @@ def _ring(
 ) -> list[Ringing]:
     rng = np.random.default_rng(0)
     by_axis: list[list[Ringing]] = []
-    for axis in range(2):
+    for direction in gauge.directions:
+        axis = int(direction.argmax())
         traces: list[tuple[Array, Array]] = []
-        for count in _rounds(seconds / 2, least=2):
+        for count in _rounds(seconds / len(gauge.directions), least=2):
             sign = 1 if count % 2 else -1
-            gauge.go(-sign * step_mm * np.eye(2)[axis])
+            gauge.go(-sign * step_mm * direction)
             clock.sleep(window_s / 2)
             gauge.go()
             times_s, places_mm = _trace(gauge, window_s, rng)
             traces.append((times_s, sign * places_mm[..., axis]))
         times_s, sway_mm = map(np.concatenate, zip(*traces, strict=True))
-        by_axis.append([fit_ringing(times_s, table_mm, tolerance_mm, window_s) for table_mm in sway_mm.T])
+        by_axis.append(
+            [
+                fit_ringing(times_s, table_mm, tolerance_mm, window_s) if read else Ringing(-math.inf)
+                for table_mm, read in zip(sway_mm.T, gauge.along[:, axis], strict=True)
+            ]
+        )
+    return slowest(by_axis)
+
+
+def slowest(by_axis: list[list[Ringing]]) -> list[Ringing]:
+    """For each table."""
     return [max(axes, key=lambda ringing: ringing.settle_s) for axes in zip(*by_axis, strict=True)]
 
 
@@ -82,10 +94,10 @@ def _trace(gauge: Gauge, window_s: float, rng: np.random.Generator) -> tuple[Arr
 
 
 def measure_backlash(gauge: Gauge, run_up_mm: float, seconds: float) -> tuple[Array, Array]:
-    """(tables, 2) and its standard error: how much further out an antenna stops when it comes from above."""
+    """(tables, width) and its standard error: how much further out an antenna stops, coming from above."""
     series: list[Array] = []
     for count in _rounds(seconds, least=6):
-        gauge.go(np.full(2, run_up_mm if count % 2 else -run_up_mm))
+        gauge.go(run_up_mm if count % 2 else -run_up_mm)
         gauge.go()
         series.append(gauge.read_at_rest().mean(0))
     gaps_mm = _against_neighbours(np.array(series))
@@ -98,7 +110,7 @@ def measure_repeatability(gauge: Gauge, reach_mm: float, seconds: float) -> tupl
     """(tables,) twice: the RMS scatter of returns that end from below, and the gauge's noise."""
     bursts: list[Array] = []
     for count in _rounds(seconds, least=5):
-        gauge.go(reach_mm * np.array([(1, 1), (-1, 1), (-1, -1), (1, -1)][count % 4]))
+        gauge.go(reach_mm * CORNERS[count % 4, : gauge.fleet.width])
         gauge.go(one_sided=True)
         bursts.append(gauge.read_at_rest())
     scatter = (_against_neighbours(np.array([burst.mean(0) for burst in bursts])) ** 2).sum(-1).mean(0) / 1.5
@@ -114,7 +126,7 @@ def measure_gantries(gauge: Gauge, reach_mm: float) -> tuple[Array, Array]:
         places: list[Array] = []
         captures: list[Array] = []
         for count in range(2 * GANTRY_ROUNDS + 1):
-            offsets_mm = np.zeros((tables, 2))
+            offsets_mm = np.zeros(gauge.along.shape)
             offsets_mm[moved] = reach_mm * (count % 2)
             gauge.go(offsets_mm)
             places.append(gauge.read_at_rest().mean(0))
@@ -134,10 +146,11 @@ def measure_exchange_s(gauge: Gauge, step_mm: float, settle_s: float, seconds: f
     move_s = max(
         float(move_time_s(step_mm, f.speed_mm_s, f.acceleration_mm_s2)) for f in fleet.facts.values()
     )
+    first_axis = np.eye(fleet.width)[gauge.along.argmax(1)]
     gauge.go()
     for count in _rounds(seconds, least=4):
         began_s = clock.monotonic()
-        gauge.go((0 if count % 2 else step_mm, 0))
+        gauge.go(first_axis * (0 if count % 2 else step_mm))
         gauge.capture(settle_s)
         fleet.check_still()
         extra_s.append(clock.monotonic() - began_s - move_s - settle_s)
