@@ -1,6 +1,6 @@
 """Boxes on a table as files give them: areas to measure, and keep-out zones."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from pydantic import AfterValidator, BeforeValidator
 
@@ -16,8 +16,9 @@ HOW_TO_WRITE = {
 }
 
 
-def _listed(given: Any) -> Any:
-    return [given] if isinstance(given, int | float) else given
+def as_list(given: Any) -> Any:
+    """One number may stand without its brackets."""
+    return cast(Any, given) if isinstance(given, list | tuple) else [given]
 
 
 def _ordered(corners: Corners) -> Corners:
@@ -29,7 +30,7 @@ def _ordered(corners: Corners) -> Corners:
     return corners
 
 
-_Corner = Annotated[Place, BeforeValidator(_listed)]
+_Corner = Annotated[Place, BeforeValidator(as_list)]
 Area = Annotated[tuple[XY, XY], AfterValidator(_ordered)]
 Box = Annotated[tuple[_Corner, _Corner], AfterValidator(_ordered)]
 

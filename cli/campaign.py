@@ -100,7 +100,7 @@ def plan(
     if campaign_file.grid.points:
         audit += ", where the list has some close enough"
     else:
-        audit = why_not_auditable(campaign_file.grid.step_mm, rig_file.station.carrier_hz) or audit
+        audit = why_not_auditable(campaign_file.grid.steps_mm[0], rig_file.station.carrier_hz) or audit
     growing, most_s = "", None
     if planned.growth:
         most_s = estimate(campaign_file, rig_file, planned.growth.whole, *per_capture).duration_s

@@ -67,20 +67,15 @@ def run_campaign(
 
 
 def _describe(campaign: CampaignFile, rig: RigFile, plan: Plan, hardware: Hardware) -> Setup:
-    grid = campaign.grid
     # The keys are there to name a difference; the digest is what decides.
-    unused = {"step_mm", "order"} if grid.points else set[str]()
-    keys = grid.model_dump(mode="json", exclude={"points", "until_db", *unused})
-    if plan.growth:  # its value may change between runs
-        keys["until_db"] = "given"
     return describe_dataset(
         rig,
         hardware,
         plan.wanted.sum(0).tolist(),
-        {"grid": keys, "plan": plan.digest()},
+        {"grid": campaign.grid.identity(), "plan": plan.digest()},
         name=campaign.name,
         kind="grid",
-        step_mm=None if grid.points or plan.growth else grid.step_mm,  # no check may count on close rows
+        step_mm=plan.step_mm,
         coarse_points=plan.coarse_stops,
         scene=campaign.scene,
     )

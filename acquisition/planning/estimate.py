@@ -56,7 +56,7 @@ def stop_times_s(
             own_s[stop] = _moves_s(table, np.diff(way_mm, axis=0)).sum()
         moves_s = np.maximum(moves_s, own_s)
     times_s = moves_s + campaign.motion.settle_s + exchange_s
-    fine = not campaign.grid.points and campaign.grid.step_mm <= largest_step_mm(rig.station.carrier_hz)
+    fine = not campaign.grid.points and campaign.grid.steps_mm[0] <= largest_step_mm(rig.station.carrier_hz)
     if fine and not plan.flown and len(rig.array.positions_mm()) < MANY_ANTENNAS:
         times_s += min(CAPTURES - 1, MORE_CAPTURES_S // max(exchange_s, 1e-6)) * exchange_s
     if plan.flown:
@@ -66,7 +66,11 @@ def stop_times_s(
             rate_limit_mm_s(campaign, exchange_s),
             tolerance_limit_mm_s(campaign, capture_s),
         )
-        step_mm, speed_mm_s, tables = campaign.grid.step_mm, min(limits_mm_s), list(range(len(rig.tables)))
+        step_mm, speed_mm_s, tables = (
+            campaign.grid.steps_mm[0],
+            min(limits_mm_s),
+            list(range(len(rig.tables))),
+        )
         for line in find_lines(plan, np.arange(len(plan)), tables, step_mm, speed_mm_s):
             flight_s = move_time_s((len(line) - 1) * step_mm, speed_mm_s, slowest.acceleration_mm_s2)
             times_s[line[1:]] = (flight_s + exchange_s) / (len(line) - 1)
@@ -103,7 +107,7 @@ def other_mode_s(
 def _excursion_s(campaign: CampaignFile, rig: RigFile, plan: Plan, exchange_s: float) -> float:
     """Of a move aside and back, which a small array may need at each stop of a fine grid; else 0."""
     aside_mm = wavelength_mm(rig.station.carrier_hz) / 8
-    fine = not campaign.grid.points and campaign.grid.step_mm <= aside_mm
+    fine = not campaign.grid.points and campaign.grid.steps_mm[0] <= aside_mm
     if plan.flown or not fine or len(rig.array.positions_mm()) >= MANY_ANTENNAS:
         return 0
     move_s = max(float(_straight_s(table, aside_mm)) for table in rig.tables)

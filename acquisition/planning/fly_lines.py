@@ -19,9 +19,9 @@ def find_lines(plan: Plan, stops: Array, tables: list[int], step_mm: float, spee
     headings, even = np.zeros((max(len(stops) - 1, 0), len(tables)), np.int8), np.diff(stops) == 1
     for column, table in enumerate(tables):
         places_mm = plan.targets_mm[stops, table]
-        along, across = np.diff(places_mm, axis=0).T / step_mm
+        along, *across = np.diff(places_mm, axis=0).T / step_mm
         headings[:, column] = np.rint(along).clip(-1, 1)
-        even &= np.abs(along - headings[:, column]) + np.abs(across) < 1e-4
+        even &= np.abs(along - headings[:, column]) + np.abs(across).sum(0) < 1e-4
         if plan.floors[table].zones:
             even &= ~plan.floors[table].blocks(places_mm[:-1], places_mm[1:])
     headings *= even[:, None]

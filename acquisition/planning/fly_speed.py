@@ -16,20 +16,20 @@ TIMING_SHARE = 0.7  # of the tolerance; the rest is for the mechanics
 
 
 def off_grid_mm(campaign: CampaignFile) -> float:
-    return campaign.motion.off_grid_mm or min(campaign.grid.step_mm / 3, 2)
+    return campaign.motion.off_grid_mm or min(campaign.grid.steps_mm[0] / 3, 2)
 
 
 def stepping_mm_s(
     campaign: CampaignFile, speed_mm_s: float, acceleration_mm_s2: float, exchange_s: float
 ) -> float:
-    move_s = float(move_time_s(campaign.grid.step_mm, speed_mm_s, acceleration_mm_s2))
-    return campaign.grid.step_mm / (move_s + campaign.motion.settle_s + exchange_s)
+    move_s = float(move_time_s(campaign.grid.steps_mm[0], speed_mm_s, acceleration_mm_s2))
+    return campaign.grid.steps_mm[0] / (move_s + campaign.motion.settle_s + exchange_s)
 
 
 def rate_limit_mm_s(campaign: CampaignFile, exchange_s: float, jitter_s: float = 0) -> float:
     """One capture must fit between two crossings, and begin near its own."""
     in_time_mm_s = off_grid_mm(campaign) / (HEADROOM * jitter_s) if jitter_s else math.inf
-    return min(campaign.grid.step_mm / (HEADROOM * exchange_s), in_time_mm_s)
+    return min(campaign.grid.steps_mm[0] / (HEADROOM * exchange_s), in_time_mm_s)
 
 
 def tolerance_limit_mm_s(campaign: CampaignFile, capture_s: float = 0, doubt_s: float = 0) -> float:

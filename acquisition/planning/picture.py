@@ -39,7 +39,9 @@ def draw_plan(campaign: CampaignFile, rig: RigFile, plan: Plan, path: Path) -> N
     references, cells = choose_references(plan), grid[1].subgridspec(rows, columns)
     for number, table in enumerate(shown):
         axes = figure.add_subplot(cells[divmod(number, columns)])
-        _draw_close_up(axes, plan, table, references, None if campaign.grid.points else campaign.grid.step_mm)
+        _draw_close_up(
+            axes, plan, table, references, None if campaign.grid.points else campaign.grid.steps_mm[0]
+        )
         axes.set_title(**_text("label", rig.tables[table].name, f"table {table + 1}"), fontsize=10)
         axes.set_xlabel("x on the table (mm)" * (number + columns >= len(shown)), fontsize=9)
         axes.set_ylabel("y on the table (mm)" * (number % columns == 0), fontsize=9)

@@ -118,7 +118,7 @@ def _choose_sites(campaign: CampaignFile, rig: RigFile, plan: Plan) -> tuple[Arr
     least_mm = max(BACKLASH_RUN_UP_MM, stencil_step_mm(rig.station.carrier_hz) + RUN_UP_MM)
     wanted_mm = max(least_mm, min(wavelength_mm(rig.station.carrier_hz) / 4, MAX_REACH_MM))
     shortest_mm = min(stage.travel_mm[axis] for stage in stages(rig) for axis in stage.axes)
-    reach_mm = round(min(max(wanted_mm, campaign.grid.step_mm), shortest_mm / 3), 1)
+    reach_mm = round(min(max(wanted_mm, campaign.grid.steps_mm[0]), shortest_mm / 3), 1)
     sites_mm: list[Array] = []
     for table, floor in enumerate(plan.floors):
         middle_mm = np.median(plan.targets_mm[:, table], axis=0)
@@ -151,7 +151,7 @@ def _measure(
     seconds: float,
     say: Callable[[str], None],
 ) -> tuple[list[TableResult], float, float]:
-    step_mm = min(campaign.grid.step_mm, reach_mm)
+    step_mm = min(campaign.grid.steps_mm[0], reach_mm)
     last, each_s = gauges[-1], seconds / len(gauges)
     say("Finding each table's user")
     last.go()

@@ -100,7 +100,7 @@ class Flyer:
             self._epoch, self._timings = run.epoch, {}
         flyable = np.array(points)[self._flights[points] < FLIGHTS]
         speed_mm_s = min(self._speeds_mm_s(tables).values())
-        lines = find_lines(self._plan, flyable, tables, self._campaign.grid.step_mm, speed_mm_s)
+        lines = find_lines(self._plan, flyable, tables, self._campaign.grid.steps_mm[0], speed_mm_s)
         for line in sorted(lines, key=len, reverse=True):
             if set(self._moving(line)) - set(self._timings):
                 self._calibrate(self._from_nearer_end(line))
@@ -124,7 +124,7 @@ class Flyer:
         """Its start is taken at rest. A crossing that was missed, or is too uncertain, gives none."""
         run, fleet, line = self._run, self._run.fleet, self._from_nearer_end(line)
         places_mm, speeds_mm_s = self._plan.targets_mm[line], self._speeds_mm_s(self._moving(line))
-        length_mm = (len(line) - 1) * self._campaign.grid.step_mm
+        length_mm = (len(line) - 1) * self._campaign.grid.steps_mm[0]
         run.checkpoint(fleet.crossing_s() + length_mm / min(speeds_mm_s.values()))
         fleet.move(fleet.everyone(places_mm[0]))
         first = run.instrument.measure(int(line[0]), before_flight=True)
