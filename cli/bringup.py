@@ -3,8 +3,9 @@
 import sys
 from contextlib import nullcontext
 from dataclasses import asdict
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,25 +14,86 @@ from .shared import Json, Rig, report
 app = typer.Typer()
 
 
+class Stage(StrEnum):
+    TABLE = "table"
+    RAIL = "rail"
+    GANTRY = "gantry"
+    TURNTABLE = "turntable"
+
+
+class Radio(StrEnum):
+    ARRAY = "array"
+    VNA = "vna"
+    SDR = "sdr"
+    WIFI = "wifi"
+
+
+STAGE_HELP = "an XY table, a rail, an XYZ gantry or a turntable"
+RADIO_HELP = "a testbed with an antenna array, a network analyser, a 2 x 2 SDR or Wi-Fi boards"
+
+
+def _ask_what_the_lab_has() -> dict[str, Any]:
+    from ..acquisition.bringup.first_files import RADIOS
+
+    def choose(question: str, kinds: type[StrEnum]) -> Any:
+        words = [kind.value for kind in kinds]
+        while (
+            word := typer.prompt(f"{question}\n  {', '.join(words)}", words[0]).strip().lower()
+        ) not in words:
+            typer.echo("Type one of those words.")
+        return word
+
+    stage = choose(f"What moves the antenna: {STAGE_HELP}?", Stage)
+    radio = choose(f"What measures the channel: {RADIO_HELP}?", Radio)
+    return {
+        "stage": stage,
+        "radio": radio,
+        "receivers": typer.prompt("How many such receivers?", 1),
+        "carrier_hz": 1e9 * typer.prompt("At which frequency, in GHz?", RADIOS[radio].carrier_hz / 1e9),
+        "twin": typer.confirm("Simulate this lab, to try it without hardware?"),
+    }
+
+
 @app.command()
 def init(
     file: Annotated[Path, typer.Argument(help="The new rig file.")] = Path("rig.toml"),
-    only_list: Annotated[bool, typer.Option("--list", help="Only list the ports.")] = False,
+    stage: Annotated[
+        Stage | None, typer.Option(case_sensitive=False, help=f"What moves the antenna: {STAGE_HELP}.")
+    ] = None,
+    radio: Annotated[
+        Radio | None, typer.Option(case_sensitive=False, help=f"What measures the channel: {RADIO_HELP}.")
+    ] = None,
+    receivers: Annotated[int | None, typer.Option(help="How many such radios receive.")] = None,
+    carrier_hz: Annotated[float | None, typer.Option(help="By default, one that suits the radio.")] = None,
+    twin: Annotated[bool | None, typer.Option(help="Simulate the lab, to try it without hardware.")] = None,
+    only_list: Annotated[bool, typer.Option("--list", help="Only list the USB serial ports.")] = False,
     as_json: Json = False,
 ) -> None:
-    """List the USB serial ports, and write a first rig file for them and a small campaign."""
-    from ..acquisition.bringup.init import list_ports, write_campaign_file, write_rig_file
+    """Ask what your lab has, and write a first rig file and a small campaign for it.
 
-    ports = list_ports()
+    With any option, or without a terminal, it asks nothing. The rest is then an XY table and one array.
+    """
+    from ..acquisition.bringup.first_files import Lab
+    from ..acquisition.bringup.init import list_ports, require_new, write_campaign_file, write_rig_file
+
+    given = {"stage": stage, "radio": radio, "receivers": receivers, "carrier_hz": carrier_hz, "twin": twin}
+    answers: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    if not (answers or only_list or as_json) and sys.stdin.isatty() and sys.stdout.isatty():
+        require_new(file)
+        answers = _ask_what_the_lab_has()
+    lab, campaign = Lab(**answers), None
+    ports = [] if lab.twin and not only_list else list_ports()
     lines = [f"{port.port}\n    {port.about}" for port in ports] or ["No USB serial port was found."]
-    campaign = None
     if not only_list:
-        write_rig_file(file, ports)
-        lines.append(f"Wrote {file}. Correct the lines marked EDIT, then run `csirig doctor --rig {file}`.")
-        if campaign := write_campaign_file(file):
-            lines.append(
-                f"Wrote {campaign}, a small campaign. See it with `csirig plan {campaign} --rig {file}`."
-            )
+        write_rig_file(file, ports, lab)
+        edit = f"Wrote {file}. Correct the lines marked EDIT, then run `csirig doctor --rig {file}`."
+        lines = [f"Wrote {file}, a simulated lab."] if lab.twin else [*lines, edit]
+        campaign = write_campaign_file(file, lab)
+        lines.append(
+            f"Wrote {campaign}, a small campaign. See it with `csirig plan {campaign} --rig {file}`."
+            if campaign
+            else "There is a campaign.toml already, which is left as it is."
+        )
     result = {"ports": list(map(asdict, ports)), "file": None if only_list else file, "campaign": campaign}
     report(result, "\n".join(lines), as_json)
 
