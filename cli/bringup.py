@@ -3,31 +3,16 @@
 import sys
 from contextlib import nullcontext
 from dataclasses import asdict
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args
 
 import typer
 
 from .shared import Json, Rig, report
 
 app = typer.Typer()
-
-
-class Stage(StrEnum):
-    TABLE = "table"
-    RAIL = "rail"
-    GANTRY = "gantry"
-    TURNTABLE = "turntable"
-
-
-class Radio(StrEnum):
-    ARRAY = "array"
-    VNA = "vna"
-    SDR = "sdr"
-    WIFI = "wifi"
-
-
+Stage = Literal["table", "rail", "gantry", "turntable"]
+Radio = Literal["array", "vna", "sdr", "wifi"]
 STAGE_HELP = "an XY table, a rail, an XYZ gantry or a turntable"
 RADIO_HELP = "a testbed with an antenna array, a network analyser, a 2 x 2 SDR or Wi-Fi boards"
 
@@ -35,16 +20,15 @@ RADIO_HELP = "a testbed with an antenna array, a network analyser, a 2 x 2 SDR o
 def _ask_what_the_lab_has() -> dict[str, Any]:
     from ..acquisition.bringup.first_files import RADIOS
 
-    def choose(question: str, kinds: type[StrEnum]) -> Any:
-        words = [kind.value for kind in kinds]
+    def choose(question: str, words: tuple[str, ...]) -> Any:
         while (
             word := typer.prompt(f"{question}\n  {', '.join(words)}", words[0]).strip().lower()
         ) not in words:
             typer.echo("Type one of those words.")
         return word
 
-    stage = choose(f"What moves the antenna: {STAGE_HELP}?", Stage)
-    radio = choose(f"What measures the channel: {RADIO_HELP}?", Radio)
+    stage = choose(f"What moves the antenna: {STAGE_HELP}?", get_args(Stage))
+    radio = choose(f"What measures the channel: {RADIO_HELP}?", get_args(Radio))
     return {
         "stage": stage,
         "radio": radio,
