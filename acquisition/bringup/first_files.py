@@ -226,7 +226,7 @@ def campaign_text(lab: Lab) -> str:
         end_deg = min(60 * step_deg, TRAVEL_DEG)
         grid = f"step_deg = {step_deg:g}  # {why}\n"
         return CAMPAIGN.format(
-            grid=f"{grid}area_deg = [0, {end_deg:g}]  # delete this line for every angle\n"
+            grid=f"{grid}range_deg = [0, {end_deg:g}]  # delete this line for every angle\n"
         )
     step_mm = min(_round_down(longest_mm), 10)
     side = 20 if lab.radio == "array" else 8

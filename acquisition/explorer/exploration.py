@@ -1,5 +1,6 @@
 """One dataset, as the explorer's page asks about it. It only reads, and sees the dataset as it was opened."""
 
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -32,14 +33,15 @@ class Exploration:
         self._estimates_mm = _given_estimates_mm(estimates, data) if estimates else _stored_estimates_mm(data)
         self._layers = layers_of(data, self._source, self._estimates_mm)
         self._angles = AngleViews(self._source, is_calibrated)
-        spread = data.labels[self.places.rows[: self.places.first]]  # enough to frame the room
+        firsts = [self.places.rows[level.start : level.first] for level in self.places.levels]
+        spread = data.labels[np.concatenate(firsts)]  # enough to frame the room
         self.room = RoomMap(data.setup, lambda: [spread], spread[:0], np.empty(0, bool), None)
 
     def page(self) -> str:
         origin, step = self.room.place(np.array([(0, 0), (1, 0)]))
         facts = {
             "places": len(self.places.rows),
-            "first": self.places.first,
+            "levels": list(map(asdict, self.places.levels)),
             "columns": list(self._columns),
             "size_mm": self.places.size_mm,
             "on_grid": self.places.on_grid,

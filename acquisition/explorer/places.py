@@ -1,7 +1,8 @@
 """The samples that the map draws, in the order in which the page asks for their values.
 
 Reading all the CSI of a large dataset takes seconds. So a few places from all over the room come first, and
-each stands in for its neighbours until they have their own value.
+each stands in for its neighbours until they have their own value. Samples that would hide each other, such as
+the heights of a volume, are drawn one level at a time.
 """
 
 from dataclasses import dataclass
@@ -11,18 +12,31 @@ import numpy as np
 from ...common.arrays import Array
 from ...labelling.analysis.source import some_of
 from ...labelling.reading.dataset import Dataset
+from ..monitoring.cells import Slices, span
 
 MOST_PLACES = 400_000  # a phone draws so many at once
 FIRST_PLACES = 5000
 SPACING_PROBES = 32
 SAME_PLACE_MM = 0.01
+MOST_SLICES = 64  # by height, and by angle
+
+
+@dataclass(frozen=True)
+class Level:
+    """A run of places."""
+
+    name: str
+    start: int
+    first: int  # those before this cover all of its ground
+    stop: int
 
 
 @dataclass(frozen=True)
 class Places:
     rows: Array  # into the dataset
     stand_ins: Array  # an earlier place for each, or itself
-    first: int  # so many cover all the ground
+    levels: list[Level]
+    level_of: Array  # each row of the dataset
     size_mm: float  # of the ground that one place stands for
     on_grid: bool
     thinned: bool = False  # there were too many places, or slots, to draw each
@@ -38,31 +52,70 @@ def _slots(data: Dataset, rows: Array) -> Places:
     stride = -(-len(rows) // MOST_PLACES)
     rows = rows[data.point[rows] % stride == 0]
     rows = rows[np.lexsort((data.table[rows], data.point[rows], data.scenario[rows]))]
-    return Places(rows, np.arange(len(rows)), len(rows), 0, False, stride > 1)
+    whole = Level("", 0, len(rows), len(rows))
+    return Places(rows, np.arange(len(rows)), [whole], np.zeros(len(data), int), 0, False, stride > 1)
 
 
 def _ground(data: Dataset, rows: Array) -> Places:
-    """Of several samples above one another or at one place, the first scenario's lowest is drawn."""
+    """Of several samples of one level that hide each other, the first scenario's lowest is drawn."""
     floor_mm = np.ascontiguousarray(data.positions_mm[:, :2].T)
-    size_mm, on_grid = (data.setup.step_mm, True) if data.setup.step_mm else _spacing(floor_mm[:, rows])
+    moving = [table.axes for table in data.setup.tables if table.moves]
+    step_mm = data.setup.step_mm if all("x" in axes for axes in moving) else None
     rows = rows[np.lexsort((data.positions_mm[rows, 2].round(), data.scenario[rows]))]
+    level_of, named_rows = _levels(data, rows)
+    size_mm, on_grid = (step_mm, True) if step_mm else _spacing(floor_mm[:, np.sort(named_rows[0][1])])
     # Half a step, so that no two points of a turned grid fall into one cell.
-    rows, thinned = np.sort(_one_in_each(floor_mm, rows, size_mm / 2)[0]), False
-    while len(rows) > MOST_PLACES:
+    drawn, thinned = [np.sort(_one_in_each(floor_mm, own, size_mm / 2)[0]) for _, own in named_rows], False
+    while sum(map(len, drawn)) > max(MOST_PLACES, 4 * len(drawn)):
         size_mm, thinned = 2 * size_mm, True
-        rows = np.sort(_one_in_each(floor_mm, rows, size_mm)[0])
+        drawn = [np.sort(_one_in_each(floor_mm, own, size_mm)[0]) for own in drawn]
 
-    stand_ins, rounds = np.arange(len(data)), np.zeros(len(data), int)
-    kept, cell_mm = rows, 4 * size_mm
-    while len(kept) > FIRST_PLACES:
-        chosen, cells = _one_in_each(floor_mm, kept, cell_mm)
-        stand_ins[kept] = chosen[cells]
-        rounds[chosen] -= 1
-        kept, cell_mm = chosen, 2 * cell_mm
-    rows = rows[np.argsort(rounds[rows], kind="stable")]  # within a round, as they lie on the disk
+    stand_ins, rounds, levels = np.arange(len(data)), np.zeros(len(data), int), list[Level]()
+    for (name, _), own in zip(named_rows, drawn, strict=True):
+        kept, cell_mm, start = own, 4 * size_mm, levels[-1].stop if levels else 0
+        while len(kept) > FIRST_PLACES:
+            chosen, cells = _one_in_each(floor_mm, kept, cell_mm)
+            stand_ins[kept] = chosen[cells]
+            rounds[chosen] -= 1
+            kept, cell_mm = chosen, 2 * cell_mm
+        levels.append(Level(name, start, start + len(kept), start + len(own)))
+    # Within a round, as they lie on the disk.
+    rows = np.concatenate([own[np.argsort(rounds[own], kind="stable")] for own in drawn])
     place_of = np.zeros(len(data), int)
     place_of[rows] = np.arange(len(rows))
-    return Places(rows, place_of[stand_ins[rows]], len(kept), size_mm, on_grid, thinned)
+    on_grid &= all("y" in axes for axes in moving)
+    return Places(rows, place_of[stand_ins[rows]], levels, level_of, size_mm, on_grid, thinned)
+
+
+def _levels(data: Dataset, rows: Array) -> tuple[Array, list[tuple[str, Array]]]:
+    """The level of every sample, and each level's name and its share of `rows`, in their order.
+
+    A further user on a carriage has levels of its own. A turntable's angles have, if it also travels.
+    """
+    tables, owners = data.setup.tables, data.table[rows]
+    further = np.array([n if table.follows and table.moves else 0 for n, table in enumerate(tables)])
+    keys, sliced = further[owners], list[str]()
+    for column, axes in ("commanded_z_mm", {"z"}), ("commanded_deg", {"x", "angle"}):
+        if (has := np.array([axes <= set(table.axes) for table in tables])).any():
+            values = np.where(has[owners], data.labels[column][rows], np.nan)
+            slices = Slices.of(column, values, MOST_SLICES)
+            keys = keys * MOST_SLICES + slices.numbers(np.nan_to_num(values))
+            sliced += [column] * (len(slices.runs) > 1)
+    level_of = np.zeros(len(data), int)
+    if not keys.any():
+        return level_of, [("", rows)]
+    _, level_of[rows], counts = np.unique(keys, return_inverse=True, return_counts=True)
+    named: list[tuple[str, Array]] = []
+    for own in np.split(rows[np.argsort(keys, kind="stable")], counts.cumsum()[:-1]):
+        parts = [", ".join(tables[n].name for n in np.unique(data.table[own])[:3])] * bool(further.any())
+        for column in sliced:
+            if len(with_axis := own[np.isfinite(data.labels[column][own])]):
+                heights_mm, angles_deg = data.positions_mm[with_axis, 2], data.labels[column][with_axis]
+                parts.append(
+                    span(angles_deg, "\u00b0") if "deg" in column else "z " + span(heights_mm, " mm")
+                )
+        named.append((" \u00b7 ".join(parts), own))
+    return level_of, named
 
 
 def _one_in_each(floor_mm: Array, rows: Array, cell_mm: float) -> tuple[Array, Array]:
@@ -86,7 +139,7 @@ def _spacing(floor_mm: Array) -> tuple[float, bool]:
 def rows_at(data: Dataset, places: Places, place: int) -> Array:
     """Every sample that this place stands for, the one that is drawn first."""
     row = places.rows[place]
-    near = np.ones(len(data), bool)
+    near = places.level_of == places.level_of[row]
     for axis_mm in data.positions_mm.T[:2]:
         near &= np.abs(axis_mm - axis_mm[row]) < places.size_mm * (1 if places.thinned else 0.5)
     near[row] = False

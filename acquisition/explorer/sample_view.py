@@ -50,6 +50,7 @@ def sample_view(data: Dataset, source: Source, row: int, estimate_mm: Array) -> 
     facts: list[str] = [
         *([setup.tables[label["table"]].name] if len(setup.tables) > 1 else []),
         *([setup.scenarios[label["scenario"]].name] if len(setup.scenarios) > 1 else []),
+        *([f"turned {label['commanded_deg']:g}\u00b0"] if math.isfinite(label["commanded_deg"]) else []),
         f"epoch {label['epoch']}",
     ]
     if label["time_ns"] > YEAR_NS:

@@ -1,9 +1,8 @@
 """The room from above: what is measured on each table, and where samples are flagged, suspect or rejected.
 
-Each table's ground is divided into square cells. An area that is small in the room also gets a close-up.
+An area that is small in the room also gets a close-up, and a volume one for each slice.
 """
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -13,18 +12,19 @@ from rich.cells import cell_len
 
 from ...common.arrays import XY, Array
 from ...labelling.records import Setup
+from .cells import SPOT_MM, Cells, Ring, box, pitch, planned_cells
 from .charts import round_up
 from .rendering import shortened
 
 WIDTH, MOST_HEIGHT, MARGIN = 1000, 700, 50  # in the picture's own units, as all that has no unit here
 LETTER_WIDTH, LINE_HEIGHT = 22, 36  # of a table's name, on a phone
 FEWEST_LETTERS = 9  # that a name is shortened to; below this the tables are numbered
+SPOT_GROUND = np.array([(-20, -10), (12 * LETTER_WIDTH, -10)])
 SMALL = 450  # an area of less than this gets a close-up
-SPOT_MM = 1  # a user whose samples lie within this stood still
-CELLS = 64  # along an area
 # A cell that lacks even one sample is plainly paler than a full one.
 SHARES, OPACITIES = (1e-9, 0.2, 0.6, 1), (0.22, 0.38, 0.58, 0.92)
 MARKS = ("unconfirmed", "flagged", "retaken", "rejected", "suspect")  # each is drawn over those before it
+COUNTED = ("measured", *MARKS)
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class Area:
     layers: list[tuple[float, str]]  # opacity, path
     marks: dict[str, str]  # paths, by name in MARKS
     view_box: str  # the part of the picture that it takes
-    size_mm: XY  # from its first point to its last
+    caption: str  # its size from its first point to its last, or which slice it is
+    is_round: bool
     is_small: bool
     is_whole: bool
 
@@ -47,38 +48,8 @@ class TableMap:
     outline: str
     label: tuple[str, float, float] | None  # its text, x and y
     area: Area | None
-    spot: XY | None  # in place of an area, where the user stood still
-
-
-class _Cells:
-    """Of one table: in its own coordinates if it has a plan and an outline, and else in the room's."""
-
-    def __init__(self, box_mm: Array, step_mm: float | None, outline_mm: Array | None) -> None:
-        self.column = "position_mm" if outline_mm is None else "commanded_mm"
-        self._origin_mm, self.axes = np.zeros(2), np.eye(2)
-        if outline_mm is not None:
-            edges_mm = outline_mm[[1, 3]] - outline_mm[0]
-            self._origin_mm = outline_mm[0]
-            self.axes = edges_mm / np.linalg.norm(edges_mm, axis=1, keepdims=True)
-        low_mm, high_mm = box_mm if len(box_mm) else np.zeros((2, 2))
-        self.extent_mm: Array = high_mm - low_mm
-        side_mm = float(self.extent_mm.max())
-        step_mm = step_mm or max(side_mm, SPOT_MM) / CELLS
-        self.size_mm: float = step_mm * max(1, math.ceil(side_mm / CELLS / step_mm - 1e-6))
-        self._low_mm: Array = low_mm - step_mm / 2
-        filled_mm = ((high_mm - self._low_mm) // self.size_mm + 1) * self.size_mm
-        corners_mm = self._low_mm + filled_mm * [(0, 0), (1, 0), (1, 1), (0, 1)]
-        self.corners_mm = self.in_room(corners_mm) if len(box_mm) else np.empty((0, 2))
-        self.counts = {name: self.count(np.empty((0, 2))) for name in ("measured", *MARKS)}
-
-    def in_room(self, own_mm: Array) -> Array:
-        return self._origin_mm + own_mm @ self.axes
-
-    def count(self, points_mm: Array) -> Array:
-        """Of the points in each cell. Those outside all cells are left out."""
-        side, cells = CELLS + 1, (points_mm[:, :2] - self._low_mm) / self.size_mm
-        column, row = cells[((cells >= 0) & (cells < side)).all(1)].astype(int).T
-        return np.bincount(row * side + column, minlength=side**2).reshape(side, side)
+    slices: list[Area]  # of the area, if it has several
+    spot: XY | None  # where the user stood still
 
 
 class RoomMap:
@@ -93,43 +64,59 @@ class RoomMap:
     ) -> None:
         """Each call of `live` gives LABELS in blocks, and `retaken` is a mask of the `rejected` LABELS.
 
-        `plan` holds a Plan's `targets_mm` and `wanted`. Without it, only what was measured is drawn.
+        `plan` holds the stored arrays of a Plan. Without it, only what was measured is drawn.
         `marked_ids` has the "unconfirmed" and the "suspect" samples.
         """
         outlines_mm = [np.reshape(table.outline_mm, (-1, 2)) for table in setup.tables]
         tables = range(len(outlines_mm))
         if plan and all(map(len, outlines_mm)):
-            planned_mm = [plan["targets_mm"][plan["wanted"][:, table], table] for table in tables]
-            cells = [
-                _Cells(_box(planned_mm[t]), setup.step_mm or _pitch_mm(planned_mm[t]), outlines_mm[t])
-                for t in tables
-            ]
-            planned = [cells[table].count(planned_mm[table]) for table in tables]
+            found = [planned_cells(setup, t, plan) if setup.tables[t].moves else _no_cells() for t in tables]
+            cells, planned = [each for each, _ in found], [counts for _, counts in found]
         else:
-            cells = _cells_around(live(), setup)
-            planned = [each.counts["measured"] for each in cells]
+            cells, planned = _cells_around(live(), setup), None
+        counts = [{name: each.count_labels(rejected[:0], retaken[:0]) for name in COUNTED} for each in cells]
+
+        def count(name: str, labels: Array) -> None:
+            owners = labels["table"].copy()
+            for table in np.flatnonzero(np.bincount(owners)).tolist():
+                counts[table][name] += cells[table].count_labels(labels, owners == table)
+
         for labels in live():
-            _count(cells, "measured", labels)
-            _count(cells, "flagged", labels[labels["flags"] > 0])
+            count("measured", labels)
+            count("flagged", labels[labels["flags"] > 0])
             for mark, ids in (marked_ids or {}).items():
-                _count(cells, mark, labels[np.isin(labels["sample_id"], ids)])
-        _count(cells, "retaken", rejected[retaken])
-        _count(cells, "rejected", rejected[~retaken])
+                count(mark, labels[np.isin(labels["sample_id"], ids)])
+        count("retaken", rejected[retaken])
+        count("rejected", rejected[~retaken])
+        planned = planned or [each["measured"] for each in counts]
 
         made_up = not setup.antennas_known
         antennas_mm = np.empty((0, 2)) if made_up else setup.antenna_positions_mm[:, :2]
         walks_mm = {each.name: np.array(each.path_mm) for each in setup.scenarios if each.path_mm}
-        self._fit(np.vstack([antennas_mm, *outlines_mm, *walks_mm.values(), *(c.corners_mm for c in cells)]))
+        still_mm = [np.reshape(table.still_mm or (), (-1, 3))[:, :2] for table in setup.tables]
+        drawn_mm = [antennas_mm, *outlines_mm, *still_mm, *walks_mm.values(), *(c.corners_mm for c in cells)]
+        self._fit(np.vstack(drawn_mm))
         self.antennas = self._distinct(antennas_mm, 4)
         self.walks = {name: self._points(path_mm) for name, path_mm in walks_mm.items()}
         names = [table.name for table in setup.tables]
         grounds = [self.place(np.vstack([outlines_mm[t], cells[t].corners_mm])) for t in tables]
+        for t, table in enumerate(setup.tables):
+            if table.still_mm and table.follows:  # its name stands over its spot, with room to be read
+                grounds[t] = self.place(still_mm[t]) + SPOT_GROUND
         texts = _fitting(names, grounds)
         self.numbered = texts is None  # the tables carry numbers from 1, as their names do not fit
         labels = _set_apart(texts or [str(table + 1) for table in tables], grounds, inside=self.numbered)
-        self.tables = [
-            TableMap(names[t], self._points(outlines_mm[t]), labels[t], *self._measured(cells[t], planned[t]))
-            for t in tables
+        self.tables: list[TableMap] = []
+        for t in tables:
+            area, slices, spot = self._measured(cells[t], planned[t], counts[t])
+            spot = tuple(self.place(still_mm[t][0]).round(1).tolist()) if len(still_mm[t]) else spot
+            self.tables.append(
+                TableMap(names[t], self._points(outlines_mm[t]), labels[t], area, slices, spot)
+            )
+        self.stations = [
+            (shortened(each.name, 12), *self.place(antennas_mm[list(each.antennas)]).mean(0).round().tolist())
+            for each in setup.stations
+            if not made_up
         ]
 
     @property
@@ -137,10 +124,15 @@ class RoomMap:
         return [table.area for table in self.tables if table.area]
 
     @property
-    def close_ups(self) -> list[tuple[int, TableMap]]:
-        """With each table's index. All areas have one if any is small."""
-        needed = any(area.is_small for area in self.areas)
-        return [(index, table) for index, table in enumerate(self.tables) if needed and table.area]
+    def close_ups(self) -> list[tuple[int, str, Area]]:
+        """With each table's index and name. All areas have one if any is small or has slices."""
+        needed = any(area.is_small for area in self.areas) or any(table.slices for table in self.tables)
+        return [
+            (index, table.name, area)
+            for index, table in enumerate(self.tables)
+            if needed and table.area
+            for area in table.slices or [table.area]
+        ]
 
     @property
     def marks(self) -> list[str]:
@@ -171,52 +163,48 @@ class RoomMap:
         placed = self.place(room_mm[np.isfinite(room_mm).all(1)])
         return placed[np.unique(placed // apart @ (1, WIDTH), return_index=True)[1]].round(1).tolist()
 
-    def _measured(self, cells: _Cells, planned: Array) -> tuple[Area | None, XY | None]:
+    def _measured(
+        self, cells: Cells, planned: Array, counts: dict[str, Array]
+    ) -> tuple[Area | None, list[Area], XY | None]:
+        """The whole area and its slices, or else a spot."""
         if not planned.any():
-            return None, None
+            return None, [], None
         corners = self.place(cells.corners_mm)
         if cells.column == "position_mm" and cells.extent_mm.max() < SPOT_MM:
-            return None, tuple(corners.mean(0).round(1).tolist())
-        level = np.searchsorted(SHARES, cells.counts["measured"] / planned.clip(min=1), "right")
-        matrix = [*(cells.axes * cells.size_mm * (self._zoom, -self._zoom)).ravel(), *corners[0]]
+            return None, [], tuple(corners.mean(0).round(1).tolist())
+        matrix = [*(cells.unit_mm * (self._zoom, -self._zoom)).ravel(), *self.place(cells.anchor_mm)]
         size = np.ptp(corners, axis=0)
-        area = Area(
-            transform=f"matrix({_numbers(matrix)})",
-            planned=_runs(planned > 0),
-            layers=[(o, path) for index, o in enumerate(OPACITIES, 1) if (path := _runs(level == index))],
-            marks={
-                mark: path
-                for mark in MARKS
-                if (path := (_dots if mark == "retaken" else _runs)(cells.counts[mark] > 0))
-            },
-            view_box=_numbers([*corners.min(0), *size]),
-            size_mm=tuple(cells.extent_mm.round(1).tolist()),
-            is_small=bool(size.max() < SMALL),
-            is_whole=bool((cells.counts["measured"] >= planned).all()),
-        )
-        return area, None
+
+        def area(part: slice, caption: str) -> Area:
+            wanted, found = planned[part].sum(0), {name: each[part].sum(0) for name, each in counts.items()}
+            level = np.searchsorted(SHARES, found["measured"] / wanted.clip(min=1), "right")
+            return Area(
+                transform=f"matrix({_numbers(matrix)})",
+                planned=cells.cover(wanted > 0),
+                layers=[(o, path) for n, o in enumerate(OPACITIES, 1) if (path := cells.cover(level == n))],
+                marks={
+                    mark: path
+                    for mark in MARKS
+                    if (path := (cells.dots if mark == "retaken" else cells.cover)(found[mark] > 0))
+                },
+                view_box=_numbers([*corners.min(0), *size]),
+                caption=caption,
+                is_round=isinstance(cells, Ring),
+                is_small=bool(size.max() < SMALL),
+                is_whole=bool((found["measured"] >= wanted).all()),
+            )
+
+        names = cells.slice_names
+        slices = [area(slice(n, n + 1), name) for n, name in enumerate(names) if len(names) > 1]
+        return area(slice(None), cells.size), slices, None
 
 
-def _count(cells: list[_Cells], name: str, labels: Array) -> None:
-    tables = labels["table"].copy()
-    for table in np.flatnonzero(np.bincount(tables)).tolist():
-        own = cells[table]
-        own.counts[name] += own.count(labels[own.column][tables == table])
+def _no_cells() -> tuple[Cells, Array]:
+    cells = Cells(np.empty((0, 2)), None)
+    return cells, cells.count(np.empty((0, 2)))
 
 
-def _box(points_mm: Array) -> Array:
-    """The low and the high corner; none if there is no point."""
-    x_mm, y_mm = points_mm[np.isfinite(points_mm[:, 0] + points_mm[:, 1])].T
-    return np.array([(end(x_mm), end(y_mm)) for end in (np.min, np.max) if len(x_mm)]).reshape(-1, 2)
-
-
-def _pitch_mm(points_mm: Array) -> float | None:
-    """Of points on a square grid that nobody has declared, as in an import. None if they are not."""
-    gaps_mm: Array = np.concatenate([np.diff(np.unique(each.round(2))) for each in points_mm.T])
-    return float(gaps_mm.mean()) if len(gaps_mm) > 2 and gaps_mm.max() - gaps_mm.min() < 0.02 else None
-
-
-def _cells_around(blocks: Iterable[Array], setup: Setup) -> list[_Cells]:
+def _cells_around(blocks: Iterable[Array], setup: Setup) -> list[Cells]:
     """For each table, in the room's coordinates."""
     tables = range(len(setup.tables))
     boxes_mm, steps_mm = [np.empty((0, 2)) for _ in tables], [setup.step_mm for _ in tables]
@@ -224,9 +212,9 @@ def _cells_around(blocks: Iterable[Array], setup: Setup) -> list[_Cells]:
         for table in tables:
             own_mm = labels["position_mm"][labels["table"] == table, :2]
             if not len(boxes_mm[table]):
-                steps_mm[table] = setup.step_mm or _pitch_mm(own_mm)
-            boxes_mm[table] = _box(np.vstack([boxes_mm[table], own_mm]))
-    return [_Cells(boxes_mm[table], steps_mm[table], None) for table in tables]
+                steps_mm[table] = setup.step_mm or pitch(own_mm)
+            boxes_mm[table] = box(np.vstack([boxes_mm[table], own_mm]))
+    return [Cells(boxes_mm[table], steps_mm[table]) for table in tables]
 
 
 def _fitting(names: list[str], grounds: list[Array]) -> list[str] | None:
@@ -260,18 +248,3 @@ def _set_apart(
 
 def _numbers(values: Iterable[float]) -> str:
     return " ".join(f"{value:.7g}" for value in values)
-
-
-def _rows(cells: Array) -> list[list[int]]:
-    """For each run of true cells along a row: the row, its start, the row again, and its end."""
-    return np.argwhere(np.diff(cells, prepend=False, append=False)).reshape(-1, 4).tolist()
-
-
-def _runs(cells: Array) -> str:
-    """A path that covers the true cells."""
-    return "".join(f"M{start} {row}H{end}v1H{start}z" for row, start, _, end in _rows(cells))
-
-
-def _dots(cells: Array) -> str:
-    """A path through the centres of the true cells. Dashed once a cell, it puts a dot on each."""
-    return "".join(f"M{start}.5 {row}.5H{end}" for row, start, _, end in _rows(cells))

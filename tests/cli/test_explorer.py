@@ -127,10 +127,11 @@ def test_each_point_of_a_grid_is_drawn_once_and_the_first_cover_it(tmp_path, mon
     data = dataset(tmp_path, np.ones((1800, 1, 1)), positions_mm, tones_hz=TONES_HZ[:1], step_mm=step_mm)
     places = places_of(data)
     assert sorted(places.rows) == list(range(900, 1800)) and places.on_grid and not places.thinned
-    assert places.size_mm == pytest.approx(5) and places.first <= 40
+    first = places.levels[0].first
+    assert places.size_mm == pytest.approx(5) and first <= 40
     assert rows_at(data, places, 77).tolist() == [places.rows[77], places.rows[77] - 900]
     drawn_mm, stand_ins = positions_mm[places.rows], places.stand_ins
-    assert (stand_ins[places.first :] < np.arange(places.first, 900)).all()
-    assert np.linalg.norm(drawn_mm[:, None] - drawn_mm[: places.first], axis=2).min(1).max() < 50
+    assert (stand_ins[first:] < np.arange(first, 900)).all()
+    assert np.linalg.norm(drawn_mm[:, None] - drawn_mm[: first], axis=2).min(1).max() < 50
     monkeypatch.setattr("csirig.acquisition.explorer.places.MOST_PLACES", 300)
     assert 150 < len((fewer := places_of(data)).rows) <= 300 and fewer.thinned

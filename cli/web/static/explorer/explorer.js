@@ -25,7 +25,8 @@ let loading = new AbortController();
 const room = new Room(find("stage"), facts, places, { chosen: choose, pointed: (place) => ((pointed = place), readOut()) });
 const inspector = new Inspector(offerActions);
 const timeline = facts.takes.length ? new Timeline(facts, places, { took: () => (followSlot(), showLayer(layer)), moved: followSlot }) : null;
-const shownPlaces = () => timeline?.slot ?? [0, facts.places];
+const level = () => facts.levels[find("level").selectedIndex];
+const shownPlaces = () => timeline?.slot ?? [level().start, level().stop];
 
 function choose(place) {
   chosen = place;
@@ -114,7 +115,7 @@ function note(reason) {
 // It waits for the map, from which it would take the processor.
 function chooseFirstSample() {
   if (chosen !== null) return;
-  const [x, y] = [places.x, places.y].map((axis) => quantiles(axis, 0.3)[0]);
+  const [x, y] = [places.x, places.y].map((axis) => quantiles(axis.subarray(level().start, level().stop), 0.3)[0]);
   choose(timeline ? timeline.slot[0] : room.nearest(x, y));
   room.showArea(SMALL_AREA);
 }
@@ -142,9 +143,9 @@ async function showLayer(name) {
   for (const update of [drawMarks, drawTrace, readOut, offerActions]) update();
   if (facts.layers[name].lacking) return refuse(facts.layers[name].lacking);
 
-  const { start, stop } = timeline?.take ?? { start: 0, stop: facts.places };
+  const { start, stop } = timeline?.take ?? level();
   const id = [name, start, ...mark].join();
-  current = kept.get(id) ?? new Values({ layer: name, mark }, start, Math.min(facts.first, stop), stop);
+  current = kept.get(id) ?? new Values({ layer: name, mark }, start, Math.min(level().first, stop), stop);
   kept.delete(id);
   kept.set(id, current);
   if (kept.size > KEPT_LAYERS) kept.delete(kept.keys().next().value);
@@ -188,6 +189,12 @@ async function showJudgement() {
 }
 
 for (const button of find("layers").children) button.onclick = () => showLayer(button.dataset.layer);
+// The marks stay, so that a focus can be seen from another height.
+find("level").onchange = () => {
+  pointed = null;
+  showLayer(layer);
+  if (chosen !== null) choose(room.nearest(places.x[chosen], places.y[chosen]));
+};
 find("compare-here").onclick = () => mark("correlation", [inspector.sample]);
 if (find("focus-here")) {
   find("focus-here").onclick = () => mark("focus", [inspector.sample]);
