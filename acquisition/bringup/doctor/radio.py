@@ -1,7 +1,8 @@
-"""The station, its antennas, and which user rides on which table."""
+"""Each station, its antennas, and which user rides on which table."""
 
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,7 +36,18 @@ FIXES = {
 }
 
 
-def examine_station(rig: RigFile) -> tuple[list[Diagnosis], StationFacts | None]:
+def examine_stations(rig: RigFile) -> tuple[list[Diagnosis], list[StationFacts]]:
+    """Each by itself, so that one that is off does not hide the others. Gives facts only if all answer."""
+    found, radios = list[Diagnosis](), list[StationFacts]()
+    for index, alone in enumerate(rig.each_station):
+        own, facts = _examine_station(alone)
+        lead = f"{rig.stations[index].name}: " if rig.stations else ""
+        found += [replace(each, text=lead + each.text) for each in own]
+        radios += [facts] if facts else []
+    return found, radios if len(radios) == len(rig.each_station) else []
+
+
+def _examine_station(rig: RigFile) -> tuple[list[Diagnosis], StationFacts | None]:
     try:
         with closing(open_station(rig.station)) as station:
             facts = describe_station(rig, station, len(rig.array.positions_mm()))
@@ -75,7 +87,7 @@ def _signals(rig: RigFile, facts: StationFacts, frames: list[Frame]) -> Iterator
             yield Diagnosis("warn", entry.name, text, "raise its power or the gain, or small slips go unseen")
         else:
             yield Diagnosis("ok", entry.name, text)
-    if heard:
+    if heard and facts.antennas > 1:  # one antenna is its own median
         yield _antennas(np.array([np.mean([c.antenna_energy for c in captures], 0) for captures in heard]))
 
 
