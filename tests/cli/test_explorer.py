@@ -132,6 +132,6 @@ def test_each_point_of_a_grid_is_drawn_once_and_the_first_cover_it(tmp_path, mon
     assert rows_at(data, places, 77).tolist() == [places.rows[77], places.rows[77] - 900]
     drawn_mm, stand_ins = positions_mm[places.rows], places.stand_ins
     assert (stand_ins[first:] < np.arange(first, 900)).all()
-    assert np.linalg.norm(drawn_mm[:, None] - drawn_mm[: first], axis=2).min(1).max() < 50
+    assert np.linalg.norm(drawn_mm[:, None] - drawn_mm[:first], axis=2).min(1).max() < 50
     monkeypatch.setattr("csirig.acquisition.explorer.places.MOST_PLACES", 300)
     assert 150 < len((fewer := places_of(data)).rows) <= 300 and fewer.thinned
