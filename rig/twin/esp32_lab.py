@@ -22,6 +22,8 @@ from .fault_schedule import Spell
 from .lab import Lab
 from .lab_spec import Layout
 from .propagation.receiver import NOISE_RMS, SCALE
+from .station import TwinRadio
+from .tracker.spec import TRACKER_FAULTS
 
 BOARDS_APART_US = 1_234_567  # their clocks
 LONGEST_SLEEP_S = 0.05
@@ -41,14 +43,16 @@ class Esp32Lab(Lab):
             "bandwidth_hz": BINS * SPACING_HZ,
             "subcarriers": BINS,
             "synchronised": False,
+            "dtype": "int16",
             "clock_groups": "each",
             "capture_s": 0,
             "readout_s": 0,
             "time_uncertainty_s": 0,
         }
-        settings = layout.settings.model_copy(update=every_bin)
+        own = layout.radios[0].settings.model_copy(update=every_bin)
+        radios = [layout.radios[0].model_copy(update={"settings": own})]
         super().__init__(
-            layout.model_copy(update={"settings": settings, "carrier_hz": layout.carrier_hz - SPACING_HZ / 2})
+            layout.model_copy(update={"radios": radios, "carrier_hz": layout.carrier_hz - SPACING_HZ / 2})
         )
 
     @property
@@ -114,8 +118,8 @@ class Esp32Lab(Lab):
                 clock_us = (made.time_ns + order * PACKET_NS) // 1000 + number * BOARDS_APART_US
                 board.hear(now_ns + order * PACKET_NS, clock_us, sender, channel[number])
 
-    def _open_radio(self, stack: ExitStack) -> None:
-        super()._open_radio(stack)
+    def _open_radio(self, radio: TwinRadio, stack: ExitStack) -> None:
+        super()._open_radio(radio, stack)
         self._rng = np.random.default_rng([self._layout.settings.seed, 6])
         count = len(self._layout.antennas_mm)
         links = self._esp32.ports or [self._layout.scratch / f"esp32-{number + 1}" for number in range(count)]
@@ -137,6 +141,8 @@ class Esp32Lab(Lab):
     def _begin(self, spell: Spell, time_s: float) -> None:
         if spell.kind == "restart":  # which the bridge has to notice by itself
             self._reboot()
+        elif spell.kind in TRACKER_FAULTS:
+            super()._begin(spell, time_s)
 
     def _reboot(self) -> None:
         self._set_clock(0)

@@ -78,6 +78,10 @@ class Swap(Settings):
     users: tuple[int, int] = (0, 1)
 
 
+class Knock(Settings):
+    by_mm: tuple[float, float, float] = (2, 0, 0)  # in the room
+
+
 class Backlog(Settings):
     delay_s: float = Field(default=2.0, ge=0, le=60)
 
@@ -110,6 +114,7 @@ RADIO_FAULTS: dict[str, tuple[type[Settings], float | None]] = {
     "jumping_antenna": (Jump, None),
     "lost_lock": (LostLock, None),
     "swapped_users": (Swap, math.inf),
+    "knocked_user": (Knock, math.inf),
     "person": (Walk, 10),
     "room_door": (Door, math.inf),
     "backlog": (Backlog, 10),
@@ -117,6 +122,7 @@ RADIO_FAULTS: dict[str, tuple[type[Settings], float | None]] = {
     "unplug": (_Plain, 2),
     **TRACKER_FAULTS,
 }
+OF_NO_STATION = {"knocked_user", "person", "room_door", *TRACKER_FAULTS, *TABLE_FAULTS}
 ONLY_WITH_ESP32 = {"backlog", "cut_lines", "unplug"}
 NOT_WITH_ESP32 = {  # faults of a station's frames, which its lines cannot have
     *("error_reply", "short_frame", "stale_frames", "frozen_frame", "clock_step", "new_phases"),
@@ -130,7 +136,8 @@ class Fault(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow", ser_json_inf_nan="constants", defer_build=True)
 
     kind: str
-    table: str | int = 0  # a name or an index; for table faults, silent_user and leaked_pilot
+    table: str | int = 0  # a name or an index; for table faults, and those of one user
+    station: str | None = None  # one of several, by name; else a radio's fault strikes them all
     at_capture: int | None = Field(default=None, ge=0)  # just before this capture, counted from 0
     at_s: float | None = Field(default=None, ge=0)  # since the twin started
     duration_captures: int | None = Field(default=None, ge=1)

@@ -1,21 +1,18 @@
-"""The whole simulated laboratory: tables on serial ports, a station on ZeroMQ, and faults."""
+"""The whole simulated laboratory: tables on serial ports, stations on ZeroMQ, and faults."""
 
-import struct
-import threading
-from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import Any
+
+import numpy as np
 
 from ...common import clock
 from ...common.arrays import Array
-from ..radio import StationFacts
-from ..station.protocol import Measurement
-from ..station.server import StationServer
+from .boards.faults import TABLE_FAULTS
 from .boards.server import TwinTables
-from .fault_schedule import FaultSchedule, Spell
-from .faults import RADIO_FAULTS, Fault
+from .fault_schedule import Spell
+from .faults import Fault
 from .lab_spec import Layout
+from .lab_station import LabStation
 from .station import TwinRadio
 from .tracker.bodies import Bodies
 from .tracker.cameras import Cameras
@@ -23,19 +20,15 @@ from .tracker.server import VrpnServer
 from .tracker.spec import TRACKER_FAULTS
 from .truth import PathLog
 
-TICK_S = 0.02  # how late a fault that is due at a time may start
 
-
-class Lab:
-    """One thread calls `serve`; any other may call `inject` and `mend`."""
+class Lab(LabStation):
+    """It is its own first station, by whose captures the faults of tables and tracker fall due."""
 
     def __init__(self, layout: Layout) -> None:
-        self._layout, settings = layout, layout.settings
-        self._lock = threading.RLock()
-        self._schedule = FaultSchedule()
-        self._captures: int = 0
-        self._last_spells: Sequence[Spell] = ()
+        super().__init__(layout, self._time_s)
+        settings = layout.settings
         self._started_ns = clock.monotonic_ns()
+        self.stations = [self, *(LabStation(layout, self._time_s) for _ in layout.radios[1:])]
         with ExitStack() as stack:
             paths = settings.path_log and stack.enter_context(closing(PathLog(settings.path_log)))
             specs = [table.spec for table in layout.tables]
@@ -46,96 +39,48 @@ class Lab:
                 for index, table in enumerate(self.tables.tables):
                     table.board.carriage.watch = partial(paths.write, index)
             self.bodies = Bodies(layout, self.carriages_mm)
-            self._open_radio(stack)
-            server = StationServer(self, "tcp://127.0.0.1:*", reply_delays_s=self._reply_delays_s)
-            self.server = stack.enter_context(server)
+            for unit, station in enumerate(self.stations):
+                station.open(TwinRadio(layout, self.carriages_mm, self._time_s, self.bodies, unit), stack)
             self.cameras = Cameras(layout.tracker, layout.bodies, self.bodies.sight, settings.seed)
             self.tracker = stack.enter_context(closing(VrpnServer(self.cameras))) if layout.bodies else None
             self.close = stack.pop_all().close
         for fault in settings.faults:
             self.inject(fault)
 
-    @property
-    def endpoint(self) -> str:
-        """Empty if the station is not the twin's own."""
-        return self.server.endpoint
-
-    def serve(self, until: threading.Event) -> None:
-        while not until.is_set():
-            self.server.serve_once(TICK_S)
-            self.start_due()
-
     def inject(self, fault: Fault) -> None:
-        with self._lock:
-            self._schedule.add(fault)
-            self.start_due()
+        for station, own in self._layout.by_station(fault).items():
+            self.stations[station].expect(own)
 
     def mend(self, kind: str | None) -> None:
-        with self._lock:
-            self._schedule.end(kind)
+        for station in self.stations:
+            station.end_faults(kind)
 
     def carriages_mm(self, monotonic_ns: int) -> Array:
         carriages_mm = self.tables.carriages_mm(monotonic_ns)
         for index, table in enumerate(self._layout.tables):
             if table.position_file:
-                carriages_mm[index] = struct.unpack("2d", table.position_file.read_bytes())
+                axes = len(table.spec.axis_names)
+                carriages_mm[index, :axes] = np.frombuffer(table.position_file.read_bytes(), count=axes)
         return carriages_mm
 
-    def describe(self) -> StationFacts:
-        return self._radio.describe()
+    def misuses(self) -> list[str]:
+        """Each command along an axis that a table lacks, and each time that one wound its cable too far."""
+        return [
+            f"{each.spec.name}: {text}" for each in self.tables.tables for text in each.board.carriage.misuses
+        ]
 
-    def clock(self) -> int:
-        return self._radio.clock(clock.monotonic_ns())
-
-    def capture(self, context: dict[str, Any]) -> Measurement:
-        with self._lock:
-            number = self._captures
-            self.start_due(number)
-            self._last_spells = self._spells()
-            self._captures += 1
-            return self._radio.capture(number, context, self._last_spells)
-
-    def _open_radio(self, stack: ExitStack) -> None:
-        self._radio = TwinRadio(self._layout, self.carriages_mm, self._lab_time_s, self.bodies)
-        stack.callback(self._radio.close)
-
-    def _lab_time_s(self, monotonic_ns: int) -> float:
+    def _time_s(self, monotonic_ns: int) -> float:
         """Instant moves take no time on the wall, but the lab drifts as if they had."""
         return (monotonic_ns - self._started_ns) / 1e9 + self.tables.skipped_s
 
-    def _spells(self) -> list[Spell]:
-        with self._lock:
-            return list(self._schedule.in_force(self._lab_time_s(clock.monotonic_ns()), self._captures))
-
-    def start_due(self, capture: int = -1) -> None:
-        with self._lock:
-            time_s = self._lab_time_s(clock.monotonic_ns())
-            for fault in self._schedule.take_due(time_s, capture):
-                table = self._layout.table_index(fault)
-                if fault.kind not in RADIO_FAULTS:
-                    self.tables.inject(fault.kind, table, **fault.table_parameters())
-                    continue
-                spell = self._schedule.begin(fault, self._layout.moved_users[table], time_s, self._captures)
-                if spell.kind in TRACKER_FAULTS:
-                    self.cameras.suffer(spell)
-                else:
-                    self._begin(spell, time_s)
+    def _start(self, fault: Fault, time_s: float) -> None:
+        if fault.kind in TABLE_FAULTS:
+            self.tables.inject(fault.kind, self._layout.table_index(fault), **fault.table_parameters())
+        else:
+            super()._start(fault, time_s)
 
     def _begin(self, spell: Spell, time_s: float) -> None:
-        if spell.kind == "clock_step":
-            self._radio.step_clock(spell.parameters.step_s)
-        elif spell.kind == "new_phases":
-            self._radio.relock()
-        elif spell.kind == "restart":
-            self._radio.restart(time_s)
-            if spell.parameters.announced:
-                self.server.restart()
-
-    def _reply_delays_s(self, op: str) -> Sequence[float]:
-        if any(spell.kind in ("hang", "restart") for spell in self._spells()):
-            return ()
-        faults = {spell.kind: spell.parameters for spell in self._last_spells if op == "capture"}
-        if "drop_reply" in faults:
-            return ()
-        delay_s = faults["late_reply"].delay_s if "late_reply" in faults else 0
-        return (delay_s,) * (2 if "repeat_reply" in faults else 1)
+        if spell.kind in TRACKER_FAULTS:
+            self.cameras.suffer(spell)
+        else:
+            super()._begin(spell, time_s)

@@ -20,16 +20,19 @@ class RunningLab:
             self._lab = Esp32Lab(layout) if layout.settings.esp32 else Lab(layout)
             stack.callback(self._lab.close)
             done = threading.Event()
-            station = threading.Thread(target=self._lab.serve, args=(done,), name="twin station", daemon=True)
-            station.start()
-            stack.callback(station.join)
-            stack.callback(done.set)
+            for station in self._lab.stations:
+                thread = threading.Thread(
+                    target=station.serve, args=(done,), name="twin station", daemon=True
+                )
+                thread.start()
+                stack.callback(thread.join)
+                stack.callback(done.set)
             self.close = stack.pop_all().close
-        self.inject, self.mend = self._lab.inject, self._lab.mend
+        self.inject, self.mend, self.misuses = self._lab.inject, self._lab.mend, self._lab.misuses
 
-    def links(self) -> tuple[list[str], str]:
-        """The tables' ports and the station's endpoint."""
-        return list(self._lab.tables.ports), self._lab.endpoint
+    def links(self) -> tuple[list[str], list[str]]:
+        """The tables' ports and the stations' endpoints."""
+        return list(self._lab.tables.ports), [station.endpoint for station in self._lab.stations]
 
     def tracker_address(self) -> str:
         return self._lab.tracker.address if self._lab.tracker else ""

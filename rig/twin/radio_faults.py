@@ -6,7 +6,7 @@ import numpy as np
 
 from ...common.arrays import Array
 from .fault_schedule import Spell
-from .propagation.receiver import SCALE, Receiver
+from .propagation.receiver import Receiver
 
 _OF_ALL_USERS = {"nan", "empty", "clipping", "low_snr", "dead_antenna", "jumping_antenna", "lost_lock"}
 
@@ -42,7 +42,7 @@ def digitise(
                 limit = raw.dtype.type(spell.parameters.level * np.nanmax(np.abs(raw)))
                 raw = raw.clip(-limit, limit)
             case "nan":  # int16 has no NaN, so this frame travels as float32
-                raw = raw * np.float32(SCALE) if raw.dtype == np.int16 else raw
+                raw = raw.astype(np.float32)
                 raw[:, spell.parameters.antenna] = np.nan
             case _:
                 pass

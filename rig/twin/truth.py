@@ -5,11 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from ...common.arrays import XY, Array
+from ...common.arrays import Array, Place
 from ...common.errors import InputError
 
 
-def truth_dtype(users: int, tables: int) -> np.dtype[Any]:
+def truth_dtype(users: int, tables: int, axes: int = 0) -> np.dtype[Any]:
+    """With no `axes`, of a rig with only tables of x and y, each with one user that has no orientation."""
+    posed = [
+        ("orientation", "<f8", (users, 4)),  # of each user's antenna: x, y, z, w
+        ("array_mm", "<f8", 3),  # the mean of this station's antennas
+        ("array_turned_deg", "<f8"),  # from home, if it rides on a turntable
+    ]
     return np.dtype(
         [
             ("capture", "<i8"),  # as at_capture counts
@@ -22,20 +28,21 @@ def truth_dtype(users: int, tables: int) -> np.dtype[Any]:
                 "<f8",
                 (users, 3),
             ),  # where each user's CSI really comes from; NaN without a table
-            ("carriage_mm", "<f8", (tables, 2)),
+            ("carriage_mm", "<f8", (tables, axes or 2)),
             ("person_mm", "<f8", 2),  # NaN in an empty room
             ("door_opened", "<f8"),
             ("damaged", "?", (users,)),  # by a fault of the radio
+            *(posed if axes else []),
         ]
     )
 
 
 class TruthLog:
-    """Two int64, the counts of users and tables, and then the records. A later twin appends."""
+    """Four int32: the counts of users, axes and tables, and 0. Then the records. A later twin appends."""
 
-    def __init__(self, path: Path, users: int, tables: int) -> None:
-        self.dtype = truth_dtype(users, tables)
-        header = np.array([users, tables], "<i8").tobytes()
+    def __init__(self, path: Path, users: int, tables: int, axes: int) -> None:
+        self.dtype = truth_dtype(users, tables, axes)
+        header = np.array([users, axes, tables, 0], "<i4").tobytes()
         self._file = path.open("a+b", buffering=0)
         self._file.seek(0)
         if not (found := self._file.read(len(header))):
@@ -53,19 +60,20 @@ class TruthLog:
 
 def read_truth(path: Path) -> Array:
     with path.open("rb") as file:
-        dtype = truth_dtype(*np.frombuffer(file.read(16), "<i8").tolist())
+        users, axes, tables, _ = np.frombuffer(file.read(16), "<i4").tolist()
+        dtype = truth_dtype(users, tables, axes)
         content = file.read()
     return np.frombuffer(content, dtype, len(content) // dtype.itemsize)
 
 
 class PathLog:
-    """Lines of `table,x_mm,y_mm`: a carriage went straight from each of its lines to its next."""
+    """Lines of the table and its own numbers: a carriage went straight from each of its lines to its next."""
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("a", buffering=1, encoding="ascii")
 
-    def write(self, table: int, at_mm: XY) -> None:
-        self._file.write(f"{table},{at_mm[0]:.4f},{at_mm[1]:.4f}\n")
+    def write(self, table: int, at_mm: Place) -> None:
+        self._file.write(f"{table},{','.join(f'{mm:.4f}' for mm in at_mm)}\n")
 
     def close(self) -> None:
         self._file.close()

@@ -72,7 +72,7 @@ def test_a_slipped_table_runs_into_its_switch():
         rig.inject("slip", x_mm=-10)
         with pytest.raises(LimitAlarmError):
             visit(rig.table, (0, 0))
-        assert rig.truth_mm()[0] == pytest.approx(rig.board.carriage.switch_mm, abs=0.001)
+        assert rig.truth_mm()[0] == pytest.approx(rig.board.carriage.switch_mm[0], abs=0.001)
 
 
 def test_instant_moves_count_the_time_that_they_save():

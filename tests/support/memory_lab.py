@@ -18,7 +18,6 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-import numpy as np
 import serial
 
 from csirig.acquisition.rig_file import RigFile
@@ -27,9 +26,9 @@ from csirig.common import clock
 from csirig.rig.radio import StationError
 from csirig.rig.station.protocol import decode, encode
 from csirig.rig.twin.boards.faults import inject_table_fault
+from csirig.rig.twin.boards.server import carriages_mm
 from csirig.rig.twin.boards.table import TwinTable
 from csirig.rig.twin.lab import Lab
-from csirig.rig.twin.placement import TablePlacement
 from csirig.rig.twin.truth import read_truth
 
 READING_NS = 2000  # what a look at the clock costs, so that a loop which only looks comes to an end
@@ -178,7 +177,7 @@ class _Tables:
 
     def carriages_mm(self, monotonic_ns):
         self.catch_up()
-        return np.array([table.carriage_mm(monotonic_ns / 1e9) for table in self.tables])
+        return carriages_mm(self.tables, monotonic_ns)
 
     def inject(self, kind, table_index, **parameters):
         self._serve()
@@ -192,14 +191,15 @@ class _Tables:
 
 
 class _StationWire:
-    def __init__(self, lab):
-        self._lab, self._id = lab, 0
+    def __init__(self, lab, station):
+        self._lab, self._station, self._id = lab, station, 0
 
     def ask(self, request, timeout_s):
         self._id += 1
-        server = self._lab.server
+        server = self._station.server
         clock.sleep(ONE_WAY_S)
-        self._lab.start_due()
+        for station in self._lab.stations:
+            station.start_due()
         server._answer([b"host", b"", encode({**request, "id": self._id})])
         replies, server._delayed = server._delayed, []
         if not replies or (wait_s := replies[0][0] - clock.monotonic() + ONE_WAY_S) > timeout_s:
@@ -218,7 +218,8 @@ class MemoryLab:
 
     def __init__(self, lab, layout, simulated):
         self._lab, self.layout, self.clock, self.tables = lab, layout, simulated, lab.tables.tables
-        self.floor = TablePlacement([table.stand for table in layout.tables])
+        self.floor = layout.floor()
+        self.misuses = lab.misuses
         self.mend = lambda kind=None: lab.mend(kind)
 
     def inject(self, fault):
@@ -228,8 +229,8 @@ class MemoryLab:
     def carriages_mm(self):
         return self._lab.carriages_mm(clock.monotonic_ns())
 
-    def truth(self):
-        return read_truth(self.layout.truth_log)
+    def truth(self, station=0):
+        return read_truth(self.layout.truth_log(station))
 
 
 @contextmanager
@@ -243,23 +244,41 @@ def memory_lab(rig, **twin_keys):
         with mock.patch("csirig.rig.twin.lab.TwinTables", _Tables):
             lab = stack.enter_context(closing(Lab(layout)))
 
+        stations = {f"tcp://memory:{n + 1}": station for n, station in enumerate(lab.stations)}
+
+        def open_wire(endpoint, *_):
+            return _StationWire(lab, stations.get(endpoint, lab))
+
         def open_port(url, *_, timeout=0, **__):
             return _Serial(lab.tables, url, timeout)
 
         stack.enter_context(mock.patch("serial.serial_for_url", open_port))
         stack.enter_context(mock.patch("csirig.rig.grbl.port.select", SimpleNamespace(select=_select)))
-        stack.enter_context(mock.patch("csirig.rig.station.client.Wire", lambda *_: _StationWire(lab)))
-        yield wired_rig(rig, layout, lab.tables.ports, "tcp://memory:1"), MemoryLab(lab, layout, simulated)
+        stack.enter_context(mock.patch("csirig.rig.station.client.Wire", open_wire))
+        yield wired_rig(rig, layout, lab.tables.ports, list(stations)), MemoryLab(lab, layout, simulated)
 
 
-def small_rig(tables=2, antennas=64, *, travel_mm=(400, 400), table=(), **twin_keys):
-    """Tables before a square array, in the paper's places. `table` holds keys for every table."""
+def small_rig(tables=2, antennas=64, *, travel_mm=(400, 400), table=(), users=(), stations=1, **twin_keys):
+    """Tables before a square array, in the paper's places. `table` holds keys for every table.
+
+    A turntable is `travel_mm=(), table={"travel_deg": 350, "arm_mm": 100}`. `users` is `[[users]]`. With
+    several `stations`, named a, b and so on, each has such an array; `twin_stations` is `[twin.stations]`.
+    """
     side = round(antennas**0.5)
+    arrays = [
+        {"rows": side, "columns": antennas // side, "centre_mm": centre_mm}
+        for centre_mm in [(70, 0, 1035), (-1900, 100, 1400), (1800, -200, 800)][:stations]
+    ]
+    several = [{"name": "abc"[n], "carrier_hz": 2.61e9, "array": array} for n, array in enumerate(arrays)]
+    radios = (
+        {"stations": several} if stations > 1 else {"station": {"carrier_hz": 2.61e9}, "array": arrays[0]}
+    )
+    twin_keys = {key.removeprefix("twin_"): value for key, value in twin_keys.items()}
     origins_mm = [(-1437, 1155, 400), (107, 1155, 400), (-1437, 2779, 400), (107, 2779, 400)]
     return RigFile(
         name="memory",
-        station={"carrier_hz": 2.61e9},
-        array={"rows": side, "columns": antennas // side, "centre_mm": (70, 0, 1035)},
+        **radios,
+        **({"users": users} if users else {}),
         tables=[
             {
                 "name": f"t{n + 1}",

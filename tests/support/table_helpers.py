@@ -48,6 +48,11 @@ def bench(*, realtime=False, homed=True, rig_keys=(), seed=0, **options):
     spec = TwinTableSpec(**options)
     with TwinTables([spec], realtime, seed) as twin:
         keys = {"name": "t1", "port": twin.ports[0], "homing": spec.homing, "travel_mm": spec.travel_mm}
+        keys |= (
+            {"travel_deg": spec.travel_deg, "turntable_axis": spec.axes()[-1].letter.lower()}
+            if spec.travel_deg
+            else {}
+        )
         table = open_table(TableLink(**keys | dict(rig_keys)))
         try:
             if homed:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from .carriage import Carriage
 from .commands import UNTIL_A_CHANGE, Interpreter, Waits
-from .firmware import BANNERS, FACTORY, Firmware, Reporter
+from .firmware import BANNERS, Firmware, Reporter
 from .spec import TwinTableSpec
 from .steppers import PLANNER_SLOTS, Steppers
 from .stroke import Stroke
@@ -243,7 +243,7 @@ class Board:
 
     def reboot(self, bootloader_s: float | None = None) -> None:
         self._stop_dead()
-        self.steppers.set_position((0, 0))
+        self.steppers.set_position(self.carriage.zero)
         self._deaf, self._awaits_reset, self.state = True, False, "Alarm"
         self.homed, self._in_bootloader = False, not self._resets_held
         if bootloader_s is None:
@@ -256,7 +256,7 @@ class Board:
         firmware, self._in_bootloader = self.firmware, False
         damaged, firmware.damaged = firmware.damaged, False
         if damaged:
-            firmware.settings = dict(FACTORY)
+            firmware.forget()
             self.say("error:7", *firmware.listing())
         self._deaf, self.state = False, "Alarm" if firmware.settings[22] else "Idle"
         yield from self._restart(interrupted=False)

@@ -1,114 +1,167 @@
-"""Where a table's antenna truly is, in table coordinates. The board only knows the steps that it sent."""
+"""Where a table's antenna truly is, on each of its axes. The board only knows the steps that it sent."""
 
 import math
 import random
 from collections import deque
 from collections.abc import Callable
+from operator import add, sub
 from typing import NamedTuple
 
-from ....common.arrays import XY
+from ....common.arrays import Place
 from .spec import TwinTableSpec
 from .stroke import Stroke
 
-PULL_OFF_MM = 5.0  # from the switches to table (0, 0)
+PULL_OFF_MM = 5.0  # from the switches to the table's zero
 OVERTRAVEL_MM = 8.0  # from each end of the travel to the frame
+POWER_ON_MM = (5.0, 3.5, 2.0, 4.0)
+CABLE_SLACK_DEG = 0.1
+CAM_DEG = 10.0  # a turntable's switch is closed for so much of a turn
 REMEMBERED_STROKES = 64
 
 
 class Leg(NamedTuple):
     stroke: Stroke
-    motor_mm: XY  # at its start
-    belt_mm: XY  # likewise: the motor's position plus the play that is taken up
-    powered: XY = (1, 1)  # 0 for a motor that does not turn
+    motor_mm: Place  # at its start
+    belt_mm: Place  # likewise: the motor's position plus the play that is taken up
+    heading: list[float]  # the stroke's, but 0 for a motor that does not turn
 
 
 class Carriage:
     def __init__(self, spec: TwinTableSpec, scatter: random.Random) -> None:
-        self._spec = spec
-        self._scatter = scatter
+        self._spec, self._scatter = spec, scatter
+        self.axes = axes = spec.axes()
+        self.zero: Place = (0.0,) * len(axes)
         self.homings = 0
-        self.watch: Callable[[XY], None] | None = None  # told each end of each straight move
+        self.watch: Callable[[Place], None] | None = None  # told each end of each straight move
+        self.misuses: list[str] = []  # what would have harmed a real table
         self._closed = ""
-        self.powered: XY = (1, 1)
-        self.pulls: list[tuple[XY, float, XY]] = []  # a spot, its radius, and how far the mast bends there
-        self.switch_mm = spec.backlash_mm - PULL_OFF_MM  # that much of the pull-off moves nothing
-        start_mm = spec.start_mm or ((5.0, 3.5) if spec.homing == "switches" else (0.0, 0.0))
-        self._legs = deque([Leg(Stroke(0, (0, 0), 1, 1), start_mm, start_mm)], REMEMBERED_STROKES)
-        self._slips = deque([(-math.inf, 0.0, 0.0)], REMEMBERED_STROKES)  # since when, and the net slip
+        self.powered = [True] * len(axes)
+        self.pulls: list[
+            tuple[Place, float, Place]
+        ] = []  # a spot, its radius, and how far the mast bends there
+        self._play_mm = [axis.backlash_mm for axis in axes]
+        self.switch_mm = [
+            play - PULL_OFF_MM for play in self._play_mm
+        ]  # that much of the pull-off moves nothing
+        self._frame_mm = [  # nothing stops a turntable
+            (-math.inf, math.inf)
+            if axis.name == "angle"
+            else (-OVERTRAVEL_MM, axis.travel_mm + OVERTRAVEL_MM)
+            for axis in axes
+        ]
+        start_mm = spec.start_mm or (POWER_ON_MM[: len(axes)] if spec.homing == "switches" else self.zero)
+        self._legs = deque([self._rest(0, start_mm)], REMEMBERED_STROKES)
+        self._slips = deque([(-math.inf, self.zero)], REMEMBERED_STROKES)  # since when, and the net slip
+        self._slip_when_homed_mm = self.zero
 
-    def _driven_mm(self, leg: Leg, time_s: float) -> tuple[XY, XY]:
+    def _rest(self, time_s: float, at_mm: Place) -> Leg:
+        return Leg(Stroke(time_s, self.zero, 1, 1), at_mm, at_mm, list(self.zero))
+
+    def _driven_mm(self, leg: Leg, time_s: float) -> tuple[Place, Place]:
         """The motor, and the belt, which follows it at once outwards and after the backlash inwards."""
-        (dx, dy), play_mm = leg.stroke.shift_mm(time_s), self._spec.backlash_mm
-        x, y = leg.motor_mm[0] + dx * leg.powered[0], leg.motor_mm[1] + dy * leg.powered[1]
-        return (x, y), (min(max(leg.belt_mm[0], x), x + play_mm), min(max(leg.belt_mm[1], y), y + play_mm))
+        covered_mm = leg.stroke.progress(time_s)[0]
+        motors_mm: list[float] = []
+        belts_mm: list[float] = []
+        for axis, belt_mm in enumerate(leg.belt_mm):
+            motor_mm = leg.motor_mm[axis] + leg.heading[axis] * covered_mm
+            slack_mm = motor_mm + self._play_mm[axis]
+            motors_mm.append(motor_mm)
+            belts_mm.append(motor_mm if belt_mm < motor_mm else slack_mm if belt_mm > slack_mm else belt_mm)
+        return tuple(motors_mm), tuple(belts_mm)
 
     def follow(self, stroke: Stroke) -> None:
         start_mm = self._driven_mm(self._legs[-1], stroke.phases[0].start_s)
-        self._legs.append(Leg(stroke, *start_mm, self.powered))
+        heading = [share * powered for share, powered in zip(stroke.heading, self.powered, strict=True)]
+        self._legs.append(Leg(stroke, *start_mm, heading))
         self._tell_watch(stroke.phases[0].start_s)
 
     def _tell_watch(self, time_s: float) -> None:
         if self.watch:
             self.watch(self.steady_mm(time_s))
 
-    def slip(self, time_s: float, x_mm: float, y_mm: float) -> None:
-        _, net_x_mm, net_y_mm = self._slips[-1]
-        self._slips.append((time_s, net_x_mm + x_mm, net_y_mm + y_mm))
+    def slip(self, time_s: float, *by_mm: float) -> None:
+        self._slips.append((time_s, tuple(map(add, self._slips[-1][1], by_mm))))
 
-    def unbounded_mm(self, time_s: float) -> XY:
-        leg = next(
-            (leg for leg in reversed(self._legs) if leg.stroke.phases[0].start_s <= time_s), self._legs[0]
-        )
-        _, x_mm, y_mm = next((slip for slip in reversed(self._slips) if slip[0] <= time_s), self._slips[0])
-        belt_mm = self._driven_mm(leg, time_s)[1]
-        return belt_mm[0] + x_mm, belt_mm[1] + y_mm
+    def unbounded_mm(self, time_s: float) -> Place:
+        leg, slip_mm = self._legs[0], self._slips[0][1]
+        for leg in reversed(self._legs):
+            if leg.stroke.phases[0].start_s <= time_s:
+                break
+        for since_s, slip_mm in reversed(self._slips):  # noqa: B007
+            if since_s <= time_s:
+                break
+        return tuple(map(add, self._driven_mm(leg, time_s)[1], slip_mm))
 
-    def steady_mm(self, time_s: float) -> XY:
+    def steady_mm(self, time_s: float) -> Place:
         """Without lag and ringing."""
-        (x_mm, y_mm), (x_travel_mm, y_travel_mm) = self.unbounded_mm(time_s), self._spec.travel_mm
-        return (
-            min(max(x_mm, -OVERTRAVEL_MM), x_travel_mm + OVERTRAVEL_MM),
-            min(max(y_mm, -OVERTRAVEL_MM), y_travel_mm + OVERTRAVEL_MM),
-        )
+        ranges = zip(self.unbounded_mm(time_s), self._frame_mm, strict=True)
+        return tuple([low if mm < low else high if mm > high else mm for mm, (low, high) in ranges])
 
-    def place(self, time_s: float, at_mm: XY) -> None:
+    def place(self, time_s: float, at_mm: Place) -> None:
         now_mm = self.unbounded_mm(time_s)
         if now_mm != at_mm:
-            self.slip(time_s, at_mm[0] - now_mm[0], at_mm[1] - now_mm[1])
+            self.slip(time_s, *map(sub, at_mm, now_mm))
 
     def come_to_rest(self, time_s: float) -> None:
         """Steps made against the frame are lost."""
-        self.place(time_s, self.steady_mm(time_s))
+        self.place(time_s, at_mm := self.steady_mm(time_s))
         self._tell_watch(time_s)
+        if self._spec.travel_deg:
+            self._mind_cable(at_mm[-1], self._spec.travel_deg)
 
-    def finish_homing(self, time_s: float) -> None:
+    def _mind_cable(self, angle_deg: float, travel_deg: float) -> None:
+        """A slip since the last homing is excused, if it is small, and so is a search for the switch."""
+        slipped_deg = abs(self._slips[-1][1][-1] - self._slip_when_homed_mm[-1])
+        spare_deg = CABLE_SLACK_DEG + self._play_mm[-1] + min(slipped_deg, OVERTRAVEL_MM)
+        least_deg = -OVERTRAVEL_MM if self._spec.homing == "switches" else 0
+        if not least_deg - spare_deg <= angle_deg <= travel_deg + spare_deg:
+            self.misuses.append(f"wound to {angle_deg:.2f} degrees, past its travel of {travel_deg:g}")
+
+    def finish_homing(self, time_s: float, letters: str) -> None:
         self.homings += 1
-        motor_mm = self._driven_mm(self._legs[-1], time_s)[0]  # the pull-off has taken up the play
-        self._legs.append(Leg(Stroke(time_s, (0, 0), 1, 1), motor_mm, motor_mm))
-        scatter_mm = self._spec.homing_scatter_mm
-        self.place(time_s, (self._scatter.gauss(0, scatter_mm), self._scatter.gauss(0, scatter_mm)))
+        homed = [axis.letter in letters for axis in self.axes]
+        motor_mm, belt_mm = self._driven_mm(self._legs[-1], time_s)
+        # The pull-off has taken up the play.
+        belt_mm = tuple(motor_mm[axis] if homed[axis] else mm for axis, mm in enumerate(belt_mm))
+        self._legs.append(self._rest(time_s, motor_mm)._replace(belt_mm=belt_mm))
+        scatter_mm, homes_mm = self._spec.homing_scatter_mm, self.homes_mm(time_s)
+        axes = zip(homed, homes_mm, self.steady_mm(time_s), strict=True)
+        self.place(
+            time_s,
+            tuple(self._scatter.gauss(home_mm, scatter_mm) if moved else mm for moved, home_mm, mm in axes),
+        )
+        self._slip_when_homed_mm = self._slips[-1][1]
+
+    def homes_mm(self, time_s: float) -> Place:
+        """Where homing from here ends: a turn too far, if a platter's switch is about to close again."""
+        if not self._spec.travel_deg or self._spec.switch_closes_once:
+            return self.zero
+        turns = (self.steady_mm(time_s)[-1] - self.switch_mm[-1] + CAM_DEG) // 360
+        return (*self.zero[1:], 360 * turns)
 
     def closed_switches(self, time_s: float) -> str:
         if self._spec.homing == "manual":
             return ""
-        self._closed = "".join(
-            axis
-            for axis, at_mm in zip("XY", self.steady_mm(time_s), strict=True)
-            if at_mm <= self.switch_mm + self._spec.switch_hysteresis_mm * (axis in self._closed)
-        )
+        from_home_mm = map(sub, self.steady_mm(time_s), self.homes_mm(time_s))
+        closed = [
+            axis.letter
+            for axis, at_mm, switch_mm in zip(self.axes, from_home_mm, self.switch_mm, strict=True)
+            if at_mm <= switch_mm + self._spec.switch_hysteresis_mm * (axis.letter in self._closed)
+        ]
+        self._closed = "".join(closed)
         return self._closed
 
-    def pulled_mm(self, at_mm: XY) -> XY:
+    def pulled_mm(self, at_mm: Place) -> Place:
         """Where the antenna is when the carriage is there. The switches feel nothing of it."""
-        for spot_mm, radius_mm, (x_mm, y_mm) in self.pulls:
+        for spot_mm, radius_mm, bend_mm in self.pulls:
             if math.dist(at_mm, spot_mm) <= radius_mm:
-                return at_mm[0] + x_mm, at_mm[1] + y_mm
+                return tuple(map(add, at_mm, bend_mm))
         return at_mm
 
-    def swaying_mm(self, time_s: float) -> XY:
+    def swaying_mm(self, time_s: float) -> Place:
         """With the belt's lag, and the antenna's response to each recent change of acceleration."""
         time_s -= self._spec.belt_lag_s
-        x_mm, y_mm = self.steady_mm(time_s)
+        at_mm = list(self.steady_mm(time_s))
         natural = 2 * math.pi * self._spec.ringing_hz
         decay = natural * self._spec.ringing_damping
         ringing = math.sqrt(natural**2 - decay**2)
@@ -123,6 +176,6 @@ class Carriage:
                 step_mm = (phase.acceleration_mm_s2 - before_mm_s2) / natural**2
                 sway_mm -= step_mm * (1 - math.exp(-decay * age_s) * swing)
                 before_mm_s2 = phase.acceleration_mm_s2
-            x_mm += sway_mm * leg.stroke.heading[0] * leg.powered[0]
-            y_mm += sway_mm * leg.stroke.heading[1] * leg.powered[1]
-        return x_mm, y_mm
+            for axis, share in enumerate(leg.heading):
+                at_mm[axis] += sway_mm * share
+        return tuple(at_mm)

@@ -3,12 +3,14 @@
 import math
 import re
 from collections.abc import Iterator
+from operator import add, mul, sub
 from typing import TYPE_CHECKING
 
-from ....common.arrays import XY
+from ....common.arrays import Place
 from .carriage import PULL_OFF_MM
 from .firmware import BUILD_INFO
-from .gcode import START_MODES, RefusedError, parse_block
+from .gcode import START_MODES, Block, RefusedError, parse_block
+from .spec import LETTERS
 from .steppers import PLANNER_SLOTS
 
 if TYPE_CHECKING:
@@ -28,14 +30,13 @@ class Interpreter:
         self._board = board
         self._modes = dict(START_MODES)
         self._feed_mm_min = 0.0
-        self._temporary_offset_mm: XY = (0, 0)
+        self._temporary_offset_mm = board.carriage.zero
         self._planned_mm = board.steppers.position_mm(board.now_s)
         self._repeating_error = 0
 
     @property
-    def offset_mm(self) -> XY:
-        (x, y), (dx, dy) = self._board.firmware.stored_offset_mm, self._temporary_offset_mm
-        return x + dx, y + dy
+    def offset_mm(self) -> Place:
+        return tuple(map(add, self._board.firmware.stored_offset_mm, self._temporary_offset_mm))
 
     def run(self, typed: str, echo: str = "") -> Waits:
         board, line, error = self._board, _IGNORED.sub("", typed).upper(), 0
@@ -97,57 +98,95 @@ class Interpreter:
                 board.reporter.until_offset = 0
             board.lose_input()  # interrupts are off while the EEPROM is written
 
-    def _home(self, axes: str) -> Waits:
-        board, steppers, settings = self._board, self._board.steppers, self._board.firmware.settings
-        if not settings[22]:
+    def _home(self, letters: str) -> Waits:
+        board, firmware = self._board, self._board.firmware
+        if not firmware.settings[22]:
             raise RefusedError(5)
-        board.state = "Home"
-        if axes:
-            raise RefusedError(3)  # and the state stays Home, as Grbl's does
-        board.answers_reports = board.firmware.dialect == "fluidnc"
-        if board.firmware.homes_z_first:
-            yield board.now_s + 1.5 * settings[132] / (settings[25] / 60)
-            board.alarm(9)
-            yield UNTIL_A_CHANGE
-        x_mm, y_mm = board.carriage.steady_mm(board.now_s)
-        to_switches = -max(x_mm + PULL_OFF_MM, 0), -max(y_mm + PULL_OFF_MM, 0)
-        back, forth = (-PULL_OFF_MM, -PULL_OFF_MM), (PULL_OFF_MM, PULL_OFF_MM)
-        for leg, (shift_mm, rate) in enumerate(((to_switches, 25), (forth, 25), (back, 24), (forth, 25))):
-            steppers.set_position((0, 0))
-            target_mm = steppers.outwards * shift_mm[0], steppers.outwards * shift_mm[1]
-            both_axes = math.hypot(*shift_mm) / (max(map(abs, shift_mm)) or 1)
-            yield steppers.start(board.now_s, target_mm, both_axes * settings[rate] / 60 or 1).end_s
-            steppers.halt(board.now_s)
-            if leg == 1 and (board.homing_failures or board.stuck_switches):
-                board.alarm(board.homing_failures.pop() if board.homing_failures else 8)
-                yield UNTIL_A_CHANGE
-            yield board.now_s + settings[26] / 1000
-        board.carriage.finish_homing(board.now_s)
-        steppers.set_position((board.firmware.home_mm(0), board.firmware.home_mm(1)))
+        if firmware.dialect == "grbl":
+            board.state = "Home"  # and it stays so, if the letters are refused
+        cycles = firmware.homing_cycles(letters)
+        board.state, board.answers_reports = "Home", firmware.dialect == "fluidnc"
+        board.carriage.misuses += [
+            f"sent $H{letters}, but has no {a} axis" for a in letters if a not in firmware.wired
+        ]
+        before_mm = board.steppers.position_mm(board.now_s)
+        for cycle in cycles:
+            yield from self._seek(cycle)
+        homed = "".join(cycles)
+        board.carriage.finish_homing(board.now_s, homed)
+        axes = zip(firmware.wired, before_mm, strict=True)
+        board.steppers.set_position(
+            tuple(firmware.home_mm(axis) if axis in homed else mm for axis, mm in axes)
+        )
         board.homed = True
-        self._planned_mm = steppers.position_mm(board.now_s)
+        self._planned_mm = board.steppers.position_mm(board.now_s)
         board.answer_reports()
         board.state = "Idle"
         yield from self.run_startup_lines()
+
+    def _seek(self, cycle: str) -> Waits:
+        """Find the switches of these axes, fast and then slowly, and pull off."""
+        board, steppers, settings = self._board, self._board.steppers, self._board.firmware.settings
+        if missing := set(cycle) - set(board.firmware.wired):
+            longest_mm = max(settings.get(130 + LETTERS.index(letter), 0) for letter in missing)
+            yield board.now_s + 1.5 * longest_mm / (settings[25] / 60)
+            board.alarm(9)
+            yield UNTIL_A_CHANGE
+        signs = [
+            sign * (axis in cycle) for sign, axis in zip(steppers.outwards, board.firmware.wired, strict=True)
+        ]
+        from_home_mm = map(sub, board.carriage.steady_mm(board.now_s), board.carriage.homes_mm(board.now_s))
+        to_switches = [-max(mm + PULL_OFF_MM, 0) for mm in from_home_mm]
+        back, forth = [-PULL_OFF_MM] * len(signs), [PULL_OFF_MM] * len(signs)
+        for leg, (shift_mm, rate) in enumerate(((to_switches, 25), (forth, 25), (back, 24), (forth, 25))):
+            steppers.set_position(board.carriage.zero)
+            target_mm: Place = tuple(map(mul, signs, shift_mm))
+            all_axes = math.hypot(*target_mm) / (max(map(abs, target_mm)) or 1)
+            yield steppers.start(board.now_s, target_mm, all_axes * settings[rate] / 60 or 1).end_s
+            steppers.halt(board.now_s)
+            if leg == 1 and (code := self._homing_failure(cycle)):
+                board.alarm(code)
+                yield UNTIL_A_CHANGE
+            yield board.now_s + settings[26] / 1000
+
+    def _homing_failure(self, cycle: str) -> int | None:
+        board = self._board
+        if board.homing_failures:
+            return board.homing_failures.pop()
+        if any(
+            axis in cycle and not on
+            for axis, on in zip(board.firmware.wired, board.carriage.powered, strict=True)
+        ):
+            return 9
+        return 8 if set(cycle) & set(board.stuck_switches) else None
 
     def _drain(self) -> Waits:
         while self._board.steppers.queue or self._board.state in ("Run", "Hold", "Door"):
             yield UNTIL_A_CHANGE
 
-    def _target_mm(self, words: dict[str, float], modes: dict[str, int], once: int | None) -> XY:
-        base_mm = (0, 0) if once == 53 else self._planned_mm if modes["distance"] == 91 else self.offset_mm
-        per_unit_mm = 25.4 if modes["units"] == 20 else 1
-        return (
-            base_mm[0] + words["X"] * per_unit_mm if "X" in words else self._planned_mm[0],
-            base_mm[1] + words["Y"] * per_unit_mm if "Y" in words else self._planned_mm[1],
-        )
-
-    def _breaks_soft_limits(self, target_mm: XY) -> bool:
+    def _parse(self, line: str) -> Block:
         firmware = self._board.firmware
-        return bool(firmware.settings[20]) and not all(map(firmware.allows, (0, 1), target_mm))
+        block = parse_block(line, firmware.letters)
+        for letter in firmware.letters:
+            if letter in block.words and letter not in firmware.wired:
+                self._board.carriage.misuses.append(f"sent {line}, but has no {letter} axis")
+        return block
+
+    def _target_mm(self, words: dict[str, float], modes: dict[str, int], once: int | None) -> Place:
+        zero, target_mm = self._board.carriage.zero, list(self._planned_mm)
+        base_mm = zero if once == 53 else self._planned_mm if modes["distance"] == 91 else self.offset_mm
+        per_unit_mm = 25.4 if modes["units"] == 20 else 1
+        for axis, letter in enumerate(self._board.firmware.wired):
+            if letter in words:
+                target_mm[axis] = base_mm[axis] + words[letter] * per_unit_mm
+        return tuple(target_mm)
+
+    def _breaks_soft_limits(self, target_mm: Place) -> bool:
+        firmware = self._board.firmware
+        return bool(firmware.settings[20]) and not all(map(firmware.allows, firmware.wired, target_mm))
 
     def _jog(self, line: str) -> Waits:
-        block = parse_block(line)
+        block = self._parse(line)
         target_mm = self._target_mm(block.words, self._modes | block.codes, block.codes.get("once"))
         if not block.words.get("F"):
             raise RefusedError(22)
@@ -156,13 +195,13 @@ class Interpreter:
         yield from self._queue(target_mm, block.words["F"] / 60)
 
     def _block(self, line: str) -> Waits:
-        block = parse_block(line)
+        block = self._parse(line)
         words, once = block.words, block.codes.pop("once", None)
         modes = self._modes | block.codes
         feed_mm_min = (
             words["F"] * (25.4 if modes["units"] == 20 else 1) if "F" in words else self._feed_mm_min
         )
-        moves = once not in (10, 92) and ("X" in words or "Y" in words)
+        moves = once not in (10, 92) and not words.keys().isdisjoint(LETTERS)
         if modes["motion"] == 1 and (moves or "motion" in block.codes) and not feed_mm_min:
             raise RefusedError(22)
         self._modes, self._feed_mm_min = modes, feed_mm_min
@@ -184,18 +223,18 @@ class Interpreter:
         firmware = self._board.firmware
         old_mm = self._temporary_offset_mm if once == 92 else firmware.stored_offset_mm
         new_mm = list(old_mm)
-        for axis, letter in enumerate("XY"):
+        for axis, letter in enumerate(firmware.wired):
             if letter in words:
                 here_mm = self._planned_mm[axis] - self.offset_mm[axis] + old_mm[axis]
                 new_mm[axis] = words[letter] if words.get("L") == 2 else here_mm - words[letter]
         if once == 92:
-            self._temporary_offset_mm = new_mm[0], new_mm[1]
+            self._temporary_offset_mm = tuple(new_mm)
         else:
-            firmware.stored_offset_mm = new_mm[0], new_mm[1]
+            firmware.stored_offset_mm = tuple(new_mm)
             firmware.writes += 1
         self._board.reporter.until_offset = 0
 
-    def _queue(self, target_mm: XY, speed_mm_s: float) -> Waits:
+    def _queue(self, target_mm: Place, speed_mm_s: float) -> Waits:
         board = self._board
         if self._breaks_soft_limits(target_mm):
             yield from self._drain()

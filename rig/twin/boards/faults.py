@@ -1,7 +1,8 @@
 """What can go wrong with a twin's table. Each fault is a function, whose arguments are its parameters.
 
 Any fault also takes `during_move = true`, which holds it back until the middle of the next move.
-Durations are in real seconds, also with instant moves.
+Durations are in real seconds, also with instant moves. An argument that has a number for each axis is given
+by the keys in PER_AXIS. `axis` counts the table's own axes from 0.
 """
 
 import inspect
@@ -10,10 +11,13 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ....common.arrays import Place
 from .stroke import Stroke
 from .table import TwinTable
 
 TABLE_FAULTS: dict[str, Callable[..., None]] = {}
+_SHIFTS = {"x": "x_mm", "y": "y_mm", "z": "z_mm", "angle": "angle_deg"}
+PER_AXIS = {"by": _SHIFTS, "at": {axis: f"at_{key}" for axis, key in _SHIFTS.items()}}
 _WHOLE_PART = re.compile(r"\d+(?=\.)")
 
 
@@ -44,58 +48,51 @@ def _damage_replies(table: TwinTable, prefix: str, times: int, damage: Callable[
 
 
 def _damage_move(table: TwinTable, damage: Callable[[str], str]) -> None:
-    table.command_damage.append(lambda sent: damage(sent) if "X" in sent and "$" not in sent else None)
+    move = re.compile(rf"[^$]*[{table.board.firmware.wired}][^$]*")
+    table.command_damage.append(lambda sent: damage(sent) if move.fullmatch(sent) else None)
+
+
+def _slip(table: TwinTable, by: Place, share: float = 1) -> None:
+    table.board.carriage.slip(table.board.now_s, *(amount * share for amount in by))
 
 
 @_fault
-def slip(table: TwinTable, x_mm: float = 1, y_mm: float = 0) -> None:
+def slip(table: TwinTable, by: Place = (1,)) -> None:
     """The carriage shifts and the step counter does not."""
-    table.board.carriage.slip(table.board.now_s, x_mm, y_mm)
+    _slip(table, by)
 
 
 @_fault
-def creep(table: TwinTable, x_mm: float = 1.5, y_mm: float = 0, moves: int = 200) -> None:
+def creep(table: TwinTable, by: Place = (1.5,), moves: int = 200) -> None:
     """That much slip in all, spread over the next moves."""
-    _at_moves(table, 1, 1, moves, lambda: slip(table, x_mm / max(moves, 1), y_mm / max(moves, 1)))
+    _at_moves(table, 1, 1, moves, lambda: _slip(table, tuple(amount / max(moves, 1) for amount in by)))
 
 
 @_fault
-def cancelling_slips(table: TwinTable, x_mm: float = 2, y_mm: float = 0, moves: int = 20) -> None:
+def cancelling_slips(table: TwinTable, by: Place = (2,), moves: int = 20) -> None:
     """A slip that is undone some moves later, unless the table was homed in between."""
-    slip(table, x_mm, y_mm)
+    _slip(table, by)
     homings = table.board.carriage.homings
-    _at_moves(
-        table, moves, 1, 1, lambda: table.board.carriage.homings == homings and slip(table, -x_mm, -y_mm)
-    )
+    _at_moves(table, moves, 1, 1, lambda: table.board.carriage.homings == homings and _slip(table, by, -1))
 
 
 @_fault
-def snag(
-    table: TwinTable, x_mm: float = 2, y_mm: float = 0, every: int = 40, times: float = math.inf
-) -> None:
+def snag(table: TwinTable, by: Place = (2,), every: int = 40, times: float = math.inf) -> None:
     """A cable that keeps catching: a slip after every so many moves. Homing is no cure."""
-    _at_moves(table, 1, every, times, lambda: slip(table, x_mm, y_mm))
+    _at_moves(table, 1, every, times, lambda: _slip(table, by))
 
 
 @_fault
-def pulled_aside(
-    table: TwinTable,
-    at_x_mm: float = 20,
-    at_y_mm: float = 20,
-    radius_mm: float = 3,
-    x_mm: float = 3,
-    y_mm: float = 0,
-) -> None:
+def pulled_aside(table: TwinTable, at: Place = (20, 20), radius_mm: float = 3, by: Place = (3,)) -> None:
     """A cable bends the mast at one spot, on every visit. No step is lost."""
-    table.board.carriage.pulls.append(((at_x_mm, at_y_mm), radius_mm, (x_mm, y_mm)))
+    table.board.carriage.pulls.append((at, radius_mm, by))
 
 
 @_fault
 def dead_motor(table: TwinTable, axis: int = 1) -> None:
-    """The motor of axis 0 (x) or 1 (y) stops for good. The board counts on, and homing finds no switch."""
-    x, y = table.board.carriage.powered
-    table.board.carriage.powered = (x, 0) if axis else (0, y)
-    table.board.homing_failures += [9] * 1000
+    """The motor of one axis stops for good. The board counts on, and homing finds no switch."""
+    powered = table.board.carriage.powered
+    powered[min(axis, len(powered) - 1)] = False
 
 
 @_fault
@@ -159,8 +156,8 @@ def reset_pin(table: TwinTable, duration_s: float = 3) -> None:
 
 @_fault
 def stuck_switch(table: TwinTable, axis: int = 0) -> None:
-    """The limit switch of axis 0 (x) or 1 (y) reads closed for good, as with a broken wire."""
-    table.board.stuck_switches += "Y" if axis else "X"
+    """The limit switch of one axis reads closed for good, as with a broken wire."""
+    table.board.stuck_switches += table.board.firmware.wired[axis]
     if table.board.firmware.settings[21]:
         table.board.alarm(1)
 
@@ -241,9 +238,10 @@ def frozen_position(table: TwinTable, duration_s: float = 0.5) -> None:
 
 
 @_fault
-def dropped_digit(table: TwinTable) -> None:
-    """The next move loses the first digit of its x, and is still valid G-code."""
-    _damage_move(table, lambda sent: re.sub(r"(?<=X)(-?)\d", r"\1", sent, count=1))
+def dropped_digit(table: TwinTable, axis: int = 0) -> None:
+    """The next move loses the first digit of one number, and is still valid G-code."""
+    letter = table.board.firmware.wired[axis]
+    _damage_move(table, lambda sent: re.sub(rf"(?<={letter})(-?)\d", r"\1", sent, count=1))
 
 
 @_fault
@@ -294,7 +292,8 @@ def check_table_fault(kind: str, parameters: dict[str, Any]) -> None:
     """Raises ValueError, saying what is known."""
     if kind not in TABLE_FAULTS:
         raise ValueError(f"no table fault {kind!r}; there are: {', '.join(TABLE_FAULTS)}")
-    known = [*list(inspect.signature(TABLE_FAULTS[kind]).parameters)[1:], "during_move"]
+    arguments = [*list(inspect.signature(TABLE_FAULTS[kind]).parameters)[1:], "during_move"]
+    known = [key for name in arguments for key in PER_AXIS.get(name, {name: name}).values()]
     for key, value in parameters.items():
         if key not in known:
             raise ValueError(f"the fault {kind!r} has no parameter {key!r}; it takes {', '.join(known)}")
@@ -302,12 +301,32 @@ def check_table_fault(kind: str, parameters: dict[str, Any]) -> None:
             raise ValueError(f"{key} of the fault {kind!r} must be a number, not {value!r}")
 
 
+def check_axes(parameters: dict[str, Any], axes: Sequence[str]) -> None:
+    """Raises ValueError if a fault is along an axis that its table lacks."""
+    lacking = [key for keys in PER_AXIS.values() for axis, key in keys.items() if axis not in axes]
+    for key, value in parameters.items():
+        if value not in range(len(axes)) if key == "axis" else value and key in lacking:
+            raise ValueError(f"{key} = {value:g}, but the table's axes are {', '.join(axes)}")
+
+
+def _per_axis(keys: dict[str, str], default: Place, axes: Sequence[str], given: dict[str, Any]) -> Place:
+    """The default is along the table's first axes. It gives way to a height or an angle."""
+    if keys["z"] in given or keys["angle"] in given:
+        default = ()
+    return tuple(given.get(keys[axis], (*default, 0, 0, 0, 0)[index]) for index, axis in enumerate(axes))
+
+
 def inject_table_fault(
     kind: str, table: TwinTable, tables: Sequence[TwinTable], given: dict[str, Any]
 ) -> None:
     check_table_fault(kind, given)
     parameters = {key: value for key, value in given.items() if key != "during_move"}
-    for key in parameters.keys() & {"times", "size", "code"}:
+    check_axes(given, axes := table.spec.axis_names)
+    for name, argument in inspect.signature(TABLE_FAULTS[kind]).parameters.items():
+        if keys := PER_AXIS.get(name):
+            parameters = {key: value for key, value in parameters.items() if key not in keys.values()}
+            parameters[name] = _per_axis(keys, argument.default, axes, given)
+    for key in parameters.keys() & {"times", "size", "code", "axis"}:
         parameters[key] = int(parameters[key]) if math.isfinite(parameters[key]) else parameters[key]
     if kind == "swap_ports":
         parameters["other"] = tables[int(parameters.get("other", tables.index(table) + 1)) % len(tables)]

@@ -29,8 +29,8 @@ class Block:
     words: dict[str, float]
 
 
-def parse_block(line: str) -> Block:
-    """`line` is in upper case, without spaces and comments."""
+def parse_block(line: str, axes: str) -> Block:
+    """`line` is in upper case, without spaces and comments. `axes` are the build's letters."""
     codes: dict[str, int] = {}
     words: dict[str, float] = {}
     for letter, number in _WORD.findall(line):
@@ -45,7 +45,7 @@ def parse_block(line: str) -> Block:
             if _GROUP_OF[value] in codes:
                 raise RefusedError(21)
             codes[_GROUP_OF[value]] = int(value)
-        elif letter not in "FLPXYZ":
+        elif letter not in "FLP" + axes:
             raise RefusedError(20)
         elif letter in words:
             raise RefusedError(25)

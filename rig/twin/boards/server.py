@@ -21,6 +21,13 @@ from .table import TwinTable
 LONGEST_SLEEP_S = 1.0
 
 
+def carriages_mm(tables: Sequence[TwinTable], monotonic_ns: int) -> Array:
+    """(tables, axes): each one's true own numbers. Zeros fill the row of one with fewer axes."""
+    places = [table.carriage_mm(monotonic_ns / 1e9) for table in tables]
+    axes = max(map(len, places), default=2)
+    return np.array([place + (0.0,) * (axes - len(place)) for place in places])
+
+
 class TwinTables:
     """Any thread may call any method."""
 
@@ -67,9 +74,9 @@ class TwinTables:
                 ready = []
 
     def carriages_mm(self, monotonic_ns: int) -> Array:
-        """(tables, 2): where the antennas truly are. With instant moves there is only the present."""
+        """With instant moves there is only the present."""
         with self._lock:
-            return np.array([table.carriage_mm(monotonic_ns / 1e9) for table in self.tables])
+            return carriages_mm(self.tables, monotonic_ns)
 
     @property
     def skipped_s(self) -> float:

@@ -2,8 +2,9 @@
 
 import math
 from collections import deque
+from operator import add, mul, sub, truediv
 
-from ....common.arrays import XY
+from ....common.arrays import Place
 from .carriage import Carriage
 from .firmware import Firmware
 from .spec import TwinTableSpec
@@ -13,50 +14,58 @@ PLANNER_SLOTS = 15
 
 
 class Steppers:
-    """Every move starts and ends at rest: corners are not blended."""
+    """Every move starts and ends at rest: corners are not blended. Only wired axes are counted."""
 
     def __init__(self, spec: TwinTableSpec, firmware: Firmware, carriage: Carriage) -> None:
         self._firmware, self._carriage = firmware, carriage
-        self._true_steps_per_mm = spec.steps_per_mm
         self._clock_rate = 1 + spec.clock_error_ppm / 1e6
-        self._feeds_motors = spec.corexy and spec.dialect == "grbl"  # the other firmwares convert the feed
+        # The other firmwares convert the feed.
+        self._feeds_motors = spec.corexy and spec.dialect == "grbl" and len(spec.travel_mm) > 1
         self._has_switches = spec.homing == "switches"
-        self.outwards = -1 if firmware.settings[22] and spec.switches == "positive" else 1
-        self.queue: deque[tuple[XY, float]] = deque()  # targets and speeds; the first may be under way
+        self.outwards = [  # the sign of the board's steps along each axis's travel
+            -1 if axis.switch_is_positive and (firmware.settings[22] or axis.name == "z") else 1
+            for axis in carriage.axes
+        ]
+        self._true_per_mm = [
+            sign * axis.steps_per_mm for sign, axis in zip(self.outwards, carriage.axes, strict=True)
+        ]
+        self.queue: deque[tuple[Place, float]] = deque()  # targets and speeds; the first may be under way
         self.stroke: Stroke | None = None
-        self._steps = (0, 0)  # at the start of the stroke
+        self._steps = [0] * len(carriage.axes)  # at the start of the stroke
 
-    def _steps_for(self, at_mm: XY) -> tuple[int, int]:
-        x_per_mm, y_per_mm = self._firmware.pair(100)
-        return round(at_mm[0] * x_per_mm), round(at_mm[1] * y_per_mm)
+    def _steps_for(self, at_mm: Place) -> list[int]:
+        return [round(steps) for steps in map(mul, at_mm, self._firmware.each(100))]
 
-    def _steps_at(self, time_s: float) -> tuple[int, int]:
+    def _steps_at(self, time_s: float) -> list[int]:
         if not self.stroke:
             return self._steps
-        (x_mm, y_mm), per_mm = self.stroke.shift_mm(time_s), self.outwards * self._true_steps_per_mm
-        return self._steps[0] + round(x_mm * per_mm), self._steps[1] + round(y_mm * per_mm)
+        covered_mm, axes = (
+            self.stroke.progress(time_s)[0],
+            zip(self.stroke.heading, self._true_per_mm, strict=True),
+        )
+        return list(map(add, self._steps, [round(share * covered_mm * per_mm) for share, per_mm in axes]))
 
-    def position_mm(self, time_s: float) -> XY:
-        (x, y), (x_per_mm, y_per_mm) = self._steps_at(time_s), self._firmware.pair(100)
-        return x / x_per_mm, y / y_per_mm
+    def position_mm(self, time_s: float) -> Place:
+        return tuple(map(truediv, self._steps_at(time_s), self._firmware.each(100)))
 
-    def set_position(self, at_mm: XY) -> None:
+    def set_position(self, at_mm: Place) -> None:
         self._steps = self._steps_for(at_mm)
 
-    def start(self, time_s: float, target_mm: XY, speed_mm_s: float) -> Stroke:
-        settings, (x, y) = self._firmware.settings, self._steps_for(target_mm)
-        dx, dy = x - self._steps[0], y - self._steps[1]
-        believed_mm = abs(dx) / settings[100], abs(dy) / settings[101]
+    def start(self, time_s: float, target_mm: Place, speed_mm_s: float) -> Stroke:
+        each = self._firmware.each
+        steps: list[int] = list(map(sub, self._steps_for(target_mm), self._steps))
+        believed_mm: list[float] = list(map(truediv, map(abs, steps), each(100)))
         length_mm, acceleration_mm_s2 = math.hypot(*believed_mm), math.inf
         if self._feeds_motors:  # each motor turns by x + y or x - y
-            speed_mm_s /= math.sqrt(2)
-            believed_mm = abs(dx + dy) / settings[100], abs(dx - dy) / settings[101]
-        for axis, along_mm in enumerate(believed_mm):
+            believed_mm[:2] = map(truediv, (abs(steps[0] + steps[1]), abs(steps[0] - steps[1])), each(100))
+            speed_mm_s /= math.sqrt(2 - (math.hypot(*believed_mm[2:]) / (length_mm or 1)) ** 2)
+        for along_mm, rate_mm_min, most_mm_s2 in zip(believed_mm, each(110), each(120), strict=True):
             if along_mm:
-                speed_mm_s = min(speed_mm_s, settings[110 + axis] / 60 * length_mm / along_mm)
-                acceleration_mm_s2 = min(acceleration_mm_s2, settings[120 + axis] * length_mm / along_mm)
-        per_step_mm = self.outwards / self._true_steps_per_mm
-        shift_mm = dx * per_step_mm, dy * per_step_mm
+                speed_mm_s = min(speed_mm_s, rate_mm_min / 60 * length_mm / along_mm)
+                acceleration_mm_s2 = min(acceleration_mm_s2, most_mm_s2 * length_mm / along_mm)
+        shift_mm = tuple(
+            [count * (1 / per_mm) for count, per_mm in zip(steps, self._true_per_mm, strict=True)]
+        )
         if length_mm:
             scale = math.hypot(*shift_mm) / length_mm  # 1, unless the board has the wrong steps/mm
             rate = self._clock_rate
@@ -64,7 +73,7 @@ class Steppers:
                 time_s, shift_mm, speed_mm_s * scale * rate, acceleration_mm_s2 * scale * rate**2
             )
         else:
-            self.stroke = Stroke(time_s, (0, 0), 1, 1)
+            self.stroke = Stroke(time_s, self._carriage.zero, 1, 1)
         self._carriage.follow(self.stroke)
         return self.stroke
 
@@ -74,13 +83,12 @@ class Steppers:
         if not stroke or not self._has_switches:
             return math.inf
         carriage = self._carriage
-        axes = zip(
-            carriage.steady_mm(time_s), carriage.unbounded_mm(stroke.end_s), stroke.heading, strict=True
-        )
+        ends_mm = carriage.steady_mm(time_s), carriage.unbounded_mm(stroke.end_s)
+        switches_mm = map(add, carriage.switch_mm, carriage.homes_mm(time_s))
         overruns_mm = [
-            (to_mm - carriage.switch_mm) / heading
-            for from_mm, to_mm, heading in axes
-            if heading < 0 and to_mm < carriage.switch_mm < from_mm
+            (to_mm - switch_mm) / heading
+            for from_mm, to_mm, switch_mm, heading in zip(*ends_mm, switches_mm, stroke.heading, strict=True)
+            if heading < 0 and to_mm < switch_mm < from_mm
         ]
         if not overruns_mm:
             return math.inf

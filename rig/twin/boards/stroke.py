@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ....common.arrays import XY
+from ....common.arrays import Place
 
 
 class Phase(NamedTuple):
@@ -16,9 +16,9 @@ class Phase(NamedTuple):
 class Stroke:
     """From rest to rest. The last phase is the rest at its end."""
 
-    def __init__(self, start_s: float, shift_mm: XY, speed_mm_s: float, acceleration_mm_s2: float) -> None:
+    def __init__(self, start_s: float, shift_mm: Place, speed_mm_s: float, acceleration_mm_s2: float) -> None:
         length_mm = math.hypot(*shift_mm)
-        self.heading: XY = (shift_mm[0] / length_mm, shift_mm[1] / length_mm) if length_mm else (0, 0)
+        self.heading = [along_mm / (length_mm or 1) for along_mm in shift_mm]
         self._acceleration_mm_s2 = acceleration_mm_s2
         peak_mm_s = min(speed_mm_s, math.sqrt(length_mm * acceleration_mm_s2))
         ramp_s = peak_mm_s / acceleration_mm_s2
@@ -42,10 +42,6 @@ class Stroke:
                 gained_mm_s = acceleration_mm_s2 * elapsed_s
                 return covered_mm + (speed_mm_s + gained_mm_s / 2) * elapsed_s, speed_mm_s + gained_mm_s
         return 0, 0
-
-    def shift_mm(self, time_s: float) -> XY:
-        covered_mm = self.progress(time_s)[0]
-        return self.heading[0] * covered_mm, self.heading[1] * covered_mm
 
     def time_at(self, covered_mm: float) -> float:
         phase = next(phase for phase in reversed(self.phases[:-1]) if phase.covered_mm <= covered_mm)

@@ -11,7 +11,7 @@ import random
 from collections import deque
 from collections.abc import Callable
 
-from ....common.arrays import XY
+from ....common.arrays import Place
 from .board import Board
 from .pty import SerialWire
 from .spec import TwinTableSpec
@@ -57,7 +57,7 @@ class TwinTable:
         """In real seconds, also with instant moves."""
         heapq.heappush(self._timers, (self.now_s + delay_s, next(self._order), action))
 
-    def carriage_mm(self, time_s: float) -> XY:
+    def carriage_mm(self, time_s: float) -> Place:
         carriage = self.board.carriage
         at_mm = carriage.swaying_mm(time_s) if self._realtime else carriage.steady_mm(self.board.now_s)
         return carriage.pulled_mm(at_mm)

@@ -4,6 +4,7 @@ It sums the direct path, wall images, furniture and things that move, each with 
 antenna. Indoor delays are short, so the sum is taken at a dozen frequencies and interpolated to the rest.
 """
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,10 +14,11 @@ import numpy as np
 from ....common.arrays import XY, Array
 from .diffraction import Obstacle, Person
 from .drift import Drift
+from .pattern import Pattern, patch_gain
 from .room import LIGHT_MM_S, Room, RoomName
 from .traced import TracedPaths, trace
 
-BACK_LOBE = 0.3  # of an array element, in amplitude
+MAX_NODES = 300  # fitting more would take longer than to sum at every frequency
 NEAR_MM = 250.0  # no scatterer is a point: its field stops growing at about this distance
 GANTRY_STRENGTH_MM = 18.0  # about the cross-section of a resonant dipole
 PERSON_STRENGTH_MM = 110.0
@@ -33,10 +35,15 @@ class Scene:
     """Where everything is at one moment, in room coordinates."""
 
     users_mm: Array  # (users, 3)
-    gantries_mm: Array | None = None  # (users, points, 3): what moves with each user and scatters the others
+    gantries_mm: Array | None = None  # (tables, points, 3): what scatters all users but that table's own
     time_s: float = 0.0
     person_mm: XY | None = None
     door_opened: float = 0.0  # 0 to 1
+    tables: Array | None = None  # (users,): which each rides on, or -1; by default user n is on table n
+    pattern: Pattern | None = None  # of the users' antennas, unless they send alike every way
+    array: tuple[Array, float] | None = (
+        None  # if it moves: its (antennas, 3), and the degrees that it has turned
+    )
 
 
 def subcarrier_frequencies_hz(carrier_hz: float, bandwidth_hz: float, count: int) -> Array:
@@ -57,7 +64,7 @@ def _lengths(rays: Array) -> Array:
 class Channel:
     """`extent_mm` (points, 3), the tables' corners, is what the room must hold besides the antennas.
 
-    `seed` sets only its drift.
+    `seed` sets only its drift. `heard` picks one station's antennas out of all those in the room.
     """
 
     def __init__(
@@ -68,11 +75,13 @@ class Channel:
         extent_mm: Array,
         seed: int = 0,
         drift_sources: int = DRIFT_SOURCES,
+        heard: slice = slice(None),
     ) -> None:
         self.room = Room(room, antennas_mm, extent_mm)
+        antennas_mm = antennas_mm[heard]
         self.antennas_mm, self.frequencies_hz = antennas_mm, frequencies_hz
         self._antennas = antennas_mm.T.astype(np.float32)
-        self._facing = self.room.facing.astype(np.float32)
+        self._facing = self.room.facing[:, heard].astype(np.float32)
         self._wavelength_mm = LIGHT_MM_S / float(frequencies_hz.mean())
         self._signs, self._shifts, self._reflection = (a.astype(np.float32) for a in self.room.images())
         self._choose_nodes(2.5 * float(np.linalg.norm(self.room.high_mm - self.room.low_mm)) + 6000)
@@ -89,39 +98,58 @@ class Channel:
         self._exits = np.hstack([fixed.exit_mm, restless.exit_mm]).astype(np.float32)
         detours = np.hstack([fixed.detour_mm, restless.detour_mm]).astype(np.float32)
         strengths = np.hstack([fixed.strength_mm, restless.strength_mm]).astype(np.complex64)
-        onward = strengths * _phasors(self._nodes[:, None] * detours)
-        arriving = self._to_antennas(self._exits, self.room.blockers)
-        for plate in self.room.blockers:  # what it keeps from its far side, it reflects
-            mirrored = plate.mirror(self._exits)
-            arriving -= self._to_antennas(mirrored, []) - self._to_antennas(mirrored, [plate])
-        self._from_furniture = arriving * onward[:, :, None]
+        self._onward = strengths * _phasors(self._nodes[:, None] * detours)
+        self._from_furniture = self._furniture_to_antennas()
         self._wandering = slice(self.room.design.scatterers, None)
         if drift_sources:
             wandering = self._from_furniture[:, self._wandering]
             levels = np.linalg.norm(wandering, axis=(0, 2))
             level = np.median(levels) * math.sqrt(DRIFT_SOURCES / drift_sources)
             wandering *= (level / levels)[:, None]  # no single one leads the drift
+            self._onward[:, self._wandering] *= level / levels
         rng = np.random.default_rng([seed, 1])
         self._restless = Drift(rng, 2 * drift_sources, RESTLESS_MINUTES, RESTLESS_HOURS)
 
     def response(self, scene: Scene) -> Array:
         """complex64 (users, antennas, subcarriers). A free path of d mm has the amplitude 1 / d."""
+        channel = self._with_array_at(*scene.array) if scene.array else self
+        at_nodes = channel._at_nodes(scene)
+        if self._interpolation is None:
+            return np.ascontiguousarray(np.moveaxis(at_nodes, 0, -1))
+        flat = np.matmul(at_nodes.reshape(len(self._nodes), -1).T, self._interpolation)
+        return flat.reshape(*at_nodes.shape[1:], -1)
+
+    def _at_nodes(self, scene: Scene) -> Array:
         users = scene.users_mm.T.astype(np.float32)
         people = [Person(scene.person_mm)] if scene.person_mm else []
         if self._traced:
-            at_nodes = self._along_traced(self._traced, users, people)
+            at_nodes = self._along_traced(self._traced, users, people, scene.pattern)
         else:
-            at_nodes = self._specular(users, [*self.room.blockers, *people])
-        at_nodes += self._furniture(users, people, scene.time_s) + self._movers(users, scene)
-        flat = np.matmul(at_nodes.reshape(len(self._nodes), -1).T, self._interpolation)
-        return flat.reshape(*at_nodes.shape[1:], -1)
+            at_nodes = self._specular(users, [*self.room.blockers, *people], scene.pattern)
+        at_nodes += self._furniture(users, people, scene) + self._movers(users, scene)
+        return at_nodes
+
+    def _with_array_at(self, antennas_mm: Array, turned_deg: float) -> "Channel":
+        moved = copy.copy(self)
+        facing = (self._facing[0] + 1j * self._facing[1]) * np.exp(1j * np.radians(turned_deg))
+        moved._antennas = antennas_mm.T.astype(np.float32)
+        moved._facing = np.array([facing.real, facing.imag], np.float32)
+        moved._from_furniture = moved._furniture_to_antennas()
+        return moved
+
+    def _furniture_to_antennas(self) -> Array:
+        arriving = self._to_antennas(self._exits, self.room.blockers)
+        for plate in self.room.blockers:  # what it keeps from its far side, it reflects
+            mirrored = plate.mirror(self._exits)
+            arriving -= self._to_antennas(mirrored, []) - self._to_antennas(mirrored, [plate])
+        return arriving * self._onward[:, :, None]
 
     def _choose_nodes(self, longest_mm: float) -> None:
         """Frequencies, as rad/mm, and the matrix that interpolates any path up to `longest_mm` from them."""
         wanted = -2 * np.pi * self.frequencies_hz / LIGHT_MM_S
         count = int(np.ptp(wanted) * longest_mm / (2 * np.pi) * 1.15) + 6
-        if count >= len(wanted):
-            self._nodes, self._interpolation = wanted.astype(np.float32), np.eye(len(wanted), dtype="c8")
+        if count >= min(len(wanted), MAX_NODES):
+            self._nodes, self._interpolation = wanted.astype(np.float32), None
             return
         even = np.linspace(-1, 1, count)
         spread = 0.5 * even + 0.5 * np.sin(even * np.pi / 2)  # denser at the band's edges
@@ -139,8 +167,8 @@ class Channel:
         antennas = self._antennas.reshape(3, *[1] * (sources.ndim - 1), -1)
         rays = sources[..., None] - antennas
         lengths = _lengths(rays)
-        ahead = (1 + (rays[0] * self._facing[0] + rays[1] * self._facing[1]) / lengths) / 2
-        amplitudes = (BACK_LOBE + (1 - BACK_LOBE) * ahead**2) / np.sqrt(lengths**2 + NEAR_MM**2)
+        ahead = (rays[0] * self._facing[0] + rays[1] * self._facing[1]) / lengths
+        amplitudes = patch_gain(ahead) / np.sqrt(lengths**2 + NEAR_MM**2)
         return lengths, amplitudes * self._passed(sources[..., None], antennas, obstacles)
 
     def _to_antennas(self, sources: Array, obstacles: Sequence[Obstacle]) -> Array:
@@ -148,16 +176,24 @@ class Channel:
         lengths, amplitudes = self._arrivals(sources, obstacles)
         return _phasors(self._nodes[:, None, None] * lengths) * amplitudes
 
-    def _from_users(self, users: Array, targets: Array, obstacles: Sequence[Obstacle]) -> Array:
+    def _from_users(
+        self, users: Array, targets: Array, obstacles: Sequence[Obstacle], pattern: Pattern | None
+    ) -> Array:
         """(nodes, users, targets)."""
         start, end = users[:, :, None], targets[:, None]
         lengths = _lengths(end - start)
         amplitudes = self._passed(start, end, obstacles) / np.sqrt(lengths**2 + NEAR_MM**2)
+        if pattern:
+            amplitudes *= pattern.gains(end - start)
         return _phasors(self._nodes[:, None, None] * lengths) * amplitudes
 
-    def _specular(self, users: Array, obstacles: Sequence[Obstacle]) -> Array:
+    def _specular(self, users: Array, obstacles: Sequence[Obstacle], pattern: Pattern | None) -> Array:
         signs, shifts = self._signs[:, :, None], self._shifts[:, :, None]
-        lengths, amplitudes = self._arrivals(signs * users[:, None] + shifts, obstacles)
+        images = signs * users[:, None] + shifts
+        lengths, amplitudes = self._arrivals(images, obstacles)
+        if pattern:  # a ray leaves the user as the mirror image of how it leaves the user's image
+            leaving = signs[..., None] * (self._antennas[:, None, None] - images[..., None])
+            amplitudes *= pattern.gains(leaving.swapaxes(1, 2)).swapaxes(0, 1)
         amplitudes *= self._reflection[:, None, None]
         phases = self._nodes[:, None, None, None] * lengths
         if obstacles:
@@ -170,16 +206,20 @@ class Channel:
         real, imaginary = (np.einsum("npua,pua->nua", part(phases), amplitudes) for part in (np.cos, np.sin))
         return real + 1j * imaginary
 
-    def _along_traced(self, paths: TracedPaths, users: Array, people: Sequence[Person]) -> Array:
+    def _along_traced(
+        self, paths: TracedPaths, users: Array, people: Sequence[Person], pattern: Pattern | None
+    ) -> Array:
         tables, ends = paths.tables_of(users.T), users[:, :, None, None]
         images = paths.images_mm[:, tables]
         lengths = _lengths(images - ends)
         amplitudes = paths.strengths[tables] / lengths * self._passed(ends, images, people)
+        if pattern:
+            amplitudes *= pattern.gains(images - ends)
         return np.einsum("nupa,upa->nua", _phasors(self._nodes[:, None, None, None] * lengths), amplitudes)
 
-    def _furniture(self, users: Array, people: Sequence[Person], time_s: float) -> Array:
-        incoming = self._from_users(users, self._entries, [*self.room.blockers, *people])
-        incoming[..., self._wandering] *= self._restless.at(time_s).view(complex).astype("c8")
+    def _furniture(self, users: Array, people: Sequence[Person], scene: Scene) -> Array:
+        incoming = self._from_users(users, self._entries, [*self.room.blockers, *people], scene.pattern)
+        incoming[..., self._wandering] *= self._restless.at(scene.time_s).view(complex).astype("c8")
         if not people:
             return incoming @ self._from_furniture
         passed = self._passed(self._exits[:, :, None], self._antennas[:, None], people)
@@ -196,9 +236,11 @@ class Channel:
             strengths.append(np.full((count, len(PERSON_HEIGHTS_MM)), PERSON_STRENGTH_MM))
         if scene.gantries_mm is not None:
             points.append(scene.gantries_mm.reshape(-1, 3).T)
-            strengths.append(np.repeat(1 - np.eye(count), scene.gantries_mm.shape[1], 1) * GANTRY_STRENGTH_MM)
+            tables = np.arange(count) if scene.tables is None else scene.tables
+            foreign = tables[:, None] != np.arange(len(scene.gantries_mm))
+            strengths.append(np.repeat(foreign, scene.gantries_mm.shape[1], 1) * GANTRY_STRENGTH_MM)
         movers = np.hstack(points, dtype=np.float32)
-        incoming = self._from_users(users, movers, self.room.blockers) * np.hstack(
+        incoming = self._from_users(users, movers, self.room.blockers, scene.pattern) * np.hstack(
             strengths, dtype=np.float32
         )
         return incoming @ self._to_antennas(movers, self.room.blockers)

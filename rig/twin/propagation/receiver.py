@@ -31,7 +31,7 @@ class Receiver:
     """Gains, filters, drift, jitter, noise and rounding.
 
     The hardware is the same for every `seed`, which sets noise and drift. Antenna phases follow the boot.
-    `snr_db` is the mean in the middle of the room; a blocker lowers it.
+    `snr_db` is the mean in the middle of the room; a blocker lowers it. Each `unit` is a station of its own.
     """
 
     def __init__(
@@ -44,6 +44,8 @@ class Receiver:
         synchronised: bool = True,
         clock_groups: Sequence[Sequence[int]] = (),
         has_phase: bool = True,
+        unit: int = 0,
+        rounds: bool = True,
     ) -> None:
         antennas, subcarriers = len(channel.antennas_mm), len(channel.frequencies_hz)
         self._users, self._synchronised = users, synchronised and len(clock_groups) < 2
@@ -51,13 +53,14 @@ class Receiver:
         self._group_of = np.zeros(antennas if self._groups > 1 else 1, int)
         for group, members in enumerate(clock_groups[1:], 1):
             self._group_of[list(members)] = group
-        self._rng = np.random.Generator(np.random.SFC64([seed, 2]))
+        self._unit, self._rounds = unit, rounds
+        self._rng = np.random.Generator(np.random.SFC64([seed, 2, unit]))
         self._antenna_phase = Drift(self._rng, antennas, np.radians(0.35), np.radians(2.0))
         self._antenna_level = Drift(self._rng, antennas, 0.002, 0.006)
         self._user_phase = Drift(self._rng, users, np.radians(0.25), np.radians(4.0))
         self._band = np.linspace(-0.5, 0.5, subcarriers)
 
-        hardware = np.random.default_rng(3)
+        hardware = np.random.default_rng([3, 0, unit])
         levels = 10 ** (hardware.normal(0, GAIN_SPREAD_DB, antennas).clip(-5, 5) / 20)
         self._levels = levels / np.sqrt(np.mean(levels**2))
         cable_taps = hardware.normal(0, 0.04, (antennas, 1))
@@ -79,7 +82,7 @@ class Receiver:
 
     def lock(self, number: int) -> np.random.Generator:
         """The oscillators take the phases of that boot. Gives its random numbers, for what else it sets."""
-        rng = np.random.default_rng([number, 4])
+        rng = np.random.default_rng([number, 4, self._unit])
         self._phases = rng.uniform(0, 2 * np.pi, len(self._levels))
         return rng
 
@@ -98,13 +101,15 @@ class Receiver:
         return response
 
     def digitise(self, signal: Array, noise_factor: float = 1.0) -> Array:
-        """int16 (users, antennas, subcarriers, 2), from what `amplify` gave."""
+        """int16 (users, antennas, subcarriers, 2), from what `amplify` gave. Unless it `rounds`, float32."""
         bits = self._rng.bit_generator.random_raw((signal.size + 1) // 2).view(np.uint16)
         values = _normal_quantiles().take(bits[: 2 * signal.size]).reshape(*signal.shape, 2)
         values *= noise_factor * NOISE_RMS / SCALE / 2**0.5
         values += signal[..., None].view(np.float32)
         if not self._has_phase:
             values[..., 0], values[..., 1] = np.hypot(values[..., 0], values[..., 1]), 0
+        if not self._rounds:
+            return values
         return np.rint(values, out=values).clip(-32767, 32767, out=values).astype(np.int16)
 
 

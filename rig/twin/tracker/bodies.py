@@ -7,7 +7,6 @@ import numpy as np
 
 from ....common.arrays import XY, Array
 from ..lab_spec import Layout
-from ..placement import TablePlacement
 from ..propagation.walker import walker_mm
 from .carrier import Carrier
 from .spec import Body
@@ -20,7 +19,7 @@ class Bodies:
 
     def __init__(self, layout: Layout, carriages_mm: Callable[[int], Array]) -> None:
         self._carriages_mm, self._truth = carriages_mm, layout.tracker
-        self._floor = TablePlacement([table.stand for table in layout.tables])
+        self._floor = layout.floor()
         self.carriers = {
             body.user: Carrier(layout.tracker, [layout.settings.seed, 6, body.user])
             for body in layout.bodies
@@ -38,10 +37,10 @@ class Bodies:
         ):
             self._walk = path_mm, began_s
 
-    def carried(self, time_s: float) -> tuple[Array, XY]:
-        """The carried users' antennas (users, 3), and the body of whoever carries the first."""
+    def carried(self, time_s: float) -> tuple[Array, Array, XY]:
+        """The carried antennas (users, 3), their headings in degrees, and where the first's bearer is."""
         states = np.vstack([carrier.states(np.array([time_s])) for carrier in self.carriers.values()])
-        return states[:, :3], (float(states[0, 4]), float(states[0, 5]))
+        return states[:, :3], np.degrees(states[:, 3]), (float(states[0, 4]), float(states[0, 5]))
 
     def corners_mm(self) -> Array:
         """Of the area in which users are carried."""
@@ -54,10 +53,10 @@ class Bodies:
             states = self.carriers[body.user].states(times_s)
             return states[:, :3], states[:, 3]
         if body.table is not None:
-            places_mm = [
-                self._floor.users_mm(self._carriages_mm(round(s * 1e9)))[body.table] for s in times_s
-            ]
-        else:
-            path_mm, began_s = self._walk
-            places_mm = [(*walker_mm(path_mm, s - began_s), HAT_MM) for s in times_s.tolist()]
+            carriages = [self._carriages_mm(round(s * 1e9)) for s in times_s]
+            places_mm = [self._floor.users_mm(each)[body.table] for each in carriages]
+            turned_deg = [self._floor.turned_deg(each)[body.table] for each in carriages]
+            return np.array(places_mm), np.radians(turned_deg)
+        path_mm, began_s = self._walk
+        places_mm = [(*walker_mm(path_mm, s - began_s), HAT_MM) for s in times_s.tolist()]
         return np.array(places_mm), np.zeros(len(times_s))
