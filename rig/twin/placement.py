@@ -1,4 +1,4 @@
-"""Where tables and users really are. The arithmetic is the twin's own, so that it can catch the labeller's."""
+"""Where tables and users really are, by arithmetic of the twin's own that can catch the labeller's."""
 
 import cmath
 import math
