@@ -30,6 +30,7 @@ NAMES = (
     "wifi",
     "twin",
     "bringup",
+    "small_labs",
 )
 
 parser = argparse.ArgumentParser(description=__doc__)
