@@ -15,7 +15,7 @@ from ..rig.table import TableLink
 from ..rig.trackers.tracker import TrackerLink
 from ..rig.twin.settings import TwinSettings
 from .station_entry import MAX_STATIONS, StationEntry, as_one_station
-from .zones import MAX_ZONES, Zone, check_zones
+from .zones import MAX_ZONES, Zone
 
 MAX_TABLES = 32
 XYZ = tuple[float, float, float]
@@ -44,16 +44,12 @@ class TableEntry(TableLink, Placement, Facing):
     # For estimates before any board is connected; a run uses the board's own figures.
     speed_mm_s: float = Field(default=5000 / 60, gt=0)
     acceleration_mm_s2: float = Field(default=500, gt=0)
+    z_speed_mm_s: float | None = Field(default=None, gt=0)  # if z is slower
     speed_deg_s: float = Field(default=30, gt=0)
     acceleration_deg_s2: float = Field(default=100, gt=0)
     keep_out: tuple[Zone, ...] = Field(default=(), max_length=MAX_ZONES)
     way_home_clear: bool = False  # homing can hit nothing, wherever it starts
     body: BodyName | None = None  # on the carriage, if the tracker watches this table
-
-    @model_validator(mode="after")
-    def _zones_fit(self) -> Self:
-        check_zones(self.keep_out, self.travel_mm, self.arm_mm)
-        return self
 
 
 class UserEntry(Facing):
@@ -204,6 +200,14 @@ class RigFile(SettingsFile):
             raise ValueError("tables[0].facing_deg: is for a user; turn the station with array.rotation_deg")
         if self.array.kind != "custom" and "centre_mm" not in self.array.model_fields_set:
             raise ValueError("array.centre_mm: missing; give where the array is when its table is at home")
+        return self
+
+    @model_validator(mode="after")
+    def _zones_fit(self) -> Self:
+        for index, table in enumerate(self.tables):
+            for number, zone in enumerate(table.keep_out):
+                if problem := zone.problem(table.travel_mm, self.radius_mm(index) if table.travel_deg else 0):
+                    raise ValueError(f"tables[{index}]: keep_out[{number}] {problem}")
         return self
 
     @property

@@ -7,7 +7,7 @@ Files, drivers and people have a table's *own* numbers instead: one for each of 
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -26,13 +26,17 @@ X, Y, Z, ANGLE = range(len(AXES))
 class Stage:
     entry: TableEntry
     width: int
-    mm_per_deg: float
+    radius_mm: float = 0  # from a turntable's axis to the furthest antenna on it
 
     @classmethod
     def alone(cls, table: TableEntry) -> "Stage":
-        """As if the rig had no other table."""
-        # A degree counts as a mm at least, or an antenna on the axis could point anywhere.
-        return cls(table, max(2, AXES.index(table.axes[-1]) + 1), max(math.radians(table.arm_mm), 1))
+        """As if the rig had no other table, and no further user."""
+        return cls(table, _width(table), table.arm_mm * bool(table.travel_deg))
+
+    @cached_property
+    def mm_per_deg(self) -> float:
+        """A degree counts as a mm at least, or an antenna on the axis could point anywhere."""
+        return max(math.radians(self.radius_mm), 1)
 
     @cached_property
     def axes(self) -> list[int]:
@@ -70,11 +74,14 @@ class Stage:
     def move_s(self, steps_mm: ArrayLike) -> Array:
         """Of straight moves by (..., width), at the rig file's speeds."""
         entry, steps_mm = self.entry, np.abs(steps_mm)
-        times_s = move_time_s(steps_mm[..., :ANGLE].max(-1), entry.speed_mm_s, entry.acceleration_mm_s2)
-        if ANGLE not in self.axes:
-            return times_s
-        turns_deg = steps_mm[..., ANGLE] / self.mm_per_deg
-        return np.maximum(times_s, move_time_s(turns_deg, entry.speed_deg_s, entry.acceleration_deg_s2))
+        times_s = move_time_s(steps_mm[..., :Z].max(-1), entry.speed_mm_s, entry.acceleration_mm_s2)
+        limits = {
+            Z: (entry.z_speed_mm_s or entry.speed_mm_s, entry.acceleration_mm_s2),
+            ANGLE: (entry.speed_deg_s * self.mm_per_deg, entry.acceleration_deg_s2 * self.mm_per_deg),
+        }
+        for axis in limits.keys() & self.axes:
+            times_s = np.maximum(times_s, move_time_s(steps_mm[..., axis], *limits[axis]))
+        return times_s
 
     def heading_deg(self, place_mm: Array) -> Array:
         """Where the carriage's x axis, and so a turntable's arm, points: from the room's x towards its y."""
@@ -101,5 +108,16 @@ class Stage:
 
 def stages(rig: RigFile) -> tuple[Stage, ...]:
     """One for each table."""
-    alone = [Stage.alone(table) for table in rig.tables]
-    return tuple(replace(stage, width=max(each.width for each in alone)) for stage in alone)
+    width = max(map(_width, rig.tables), default=2)
+    return tuple(
+        Stage(table, width, rig.radius_mm(index) if table.travel_deg else 0)
+        for index, table in enumerate(rig.tables)
+    )
+
+
+def stage_named(rig: RigFile, name: str) -> Stage:
+    return stages(rig)[rig.tables.index(rig.table_named(name))]
+
+
+def _width(table: TableEntry) -> int:
+    return max(2, AXES.index(table.axes[-1]) + 1)

@@ -40,10 +40,10 @@ class Zone(Settings):
 
     area_mm: Box  # table coordinates, edges included; on a gantry, x and y alone cover all heights
 
-    def for_carriage(self, arm_mm: float) -> Corners:
-        """Wider by the arm in x and y, so that it holds at every angle."""
+    def for_carriage(self, radius_mm: float) -> Corners:
+        """Wider in x and y by the reach of a turntable's arm, so that it holds at every angle."""
         low, high = (
-            tuple(mm + sign * arm_mm * (axis < 2) for axis, mm in enumerate(corner))
+            tuple(mm + sign * radius_mm * (axis < 2) for axis, mm in enumerate(corner))
             for sign, corner in zip((-1, 1), self.area_mm, strict=True)
         )
         return low, high
@@ -57,23 +57,20 @@ class Zone(Settings):
             return f"does not fit travel_mm = {list(travel_mm)}; write {HOW_TO_WRITE[axes]}"
         return None
 
-
-def covers_home(arm_mm: float, travel_mm: Place) -> str:
-    """The end of a message about such a zone."""
-    swing = f", once the arm's {arm_mm:g} mm are added all round" * bool(arm_mm)
-    return f"covers ({', '.join('0' * len(travel_mm))}), where homing ends{swing}; keep that corner free"
-
-
-def check_zones(zones: tuple[Zone, ...], travel_mm: Place, arm_mm: float) -> None:
-    """Those of a table in a rig file."""
-    for index, zone in enumerate(zones):
-        if problem := zone.misfit(travel_mm):
-            raise ValueError(f"keep_out[{index}] {problem}")
-        low, high = zone.for_carriage(arm_mm)
+    def problem(self, travel_mm: Place, radius_mm: float) -> str | None:
+        """Why a rig file may not have it, if it may not."""
+        if misfit := self.misfit(travel_mm):
+            return misfit
+        low, high = self.for_carriage(radius_mm)
         if any(a > travel or b < 0 for a, b, travel in zip(low, high, travel_mm, strict=False)):
-            raise ValueError(
-                f"keep_out[{index}] lies outside travel_mm, so it protects nothing; give it in the "
-                "table's coordinates, not the room's"
+            return (
+                "lies outside travel_mm, so it protects nothing; give it in the table's coordinates, not the "
+                "room's"
             )
-        if max(low) <= 0:
-            raise ValueError(f"keep_out[{index}] {covers_home(arm_mm, travel_mm)}")
+        return covers_home(radius_mm, travel_mm) if max(low) <= 0 else None
+
+
+def covers_home(radius_mm: float, travel_mm: Place) -> str:
+    """The end of a message about such a zone."""
+    swing = f", once the arm's {radius_mm:g} mm are added all round" * bool(radius_mm)
+    return f"covers ({', '.join('0' * len(travel_mm))}), where homing ends{swing}; keep that corner free"

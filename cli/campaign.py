@@ -59,14 +59,14 @@ def plan(
 ) -> None:
     """Show a campaign's points, hours, disk and checks. Moves nothing."""
     from ..acquisition.geometry.forecast import forecast_geometry
+    from ..acquisition.planning.advice import on_audit, on_flying, on_steps
     from ..acquisition.planning.campaign_file import load_campaign
-    from ..acquisition.planning.estimate import estimate, other_mode_s
+    from ..acquisition.planning.estimate import estimate
     from ..acquisition.planning.picture import draw_plan
     from ..acquisition.planning.plan import make_plan
     from ..acquisition.planning.station_speed import station_speed
     from ..acquisition.rig_file import load_rig
     from ..acquisition.slips.forecast import forecast_checks
-    from ..labelling.audit.outcome import why_not_auditable
     from ..labelling.curation.wording import counted
 
     campaign_file, rig_file = load_campaign(campaign), load_rig(rig)
@@ -75,15 +75,9 @@ def plan(
     subcarriers = subcarriers or speed.subcarriers
     per_capture = subcarriers, speed.exchange_s, speed.capture_s
     cost = estimate(campaign_file, rig_file, planned, *per_capture)
+    flying = on_flying(campaign_file, rig_file, planned, speed, cost.duration_s)
     picture = picture or Path(f"{Path(campaign).stem}-plan.png")
     draw_plan(campaign_file, rig_file, planned, picture)
-    other_s = other_mode_s(campaign_file, rig_file, speed.exchange_s, speed.capture_s)
-    step_s, fly_s = (other_s, cost.duration_s) if planned.flown else (cost.duration_s, other_s)
-    flying = "is not for a list of points, which is always stepped"
-    if step_s and fly_s:
-        saving = f"{(step_s - fly_s) / 3600:.2f} hours of stepping's {step_s / 3600:.2f}"
-        flying = f"saves {saving}" if planned.flown else f'would save {saving}, with motion.mode = "fly"'
-        flying = flying if fly_s < step_s else "saves no time here"
     forecasts = forecast_checks(rig_file, campaign_file.checks.slip_mm)
     tables_by_text = {each.text: [f.table for f in forecasts if f.text == each.text] for each in forecasts}
     slips = "".join(f"Slips    {', '.join(names)}: {text}\n" for text, names in tables_by_text.items())
@@ -94,13 +88,7 @@ def plan(
         )
     geometry = forecast_geometry(rig_file)
     axes = "".join(f"Geometry {line}\n" for line in geometry)
-    audit = "will compare each sample with its neighbours"
-    if planned.growth:
-        audit += " in its row"
-    if campaign_file.grid.points:
-        audit += ", where the list has some close enough"
-    else:
-        audit = why_not_auditable(campaign_file.grid.steps_mm[0], rig_file.station.carrier_hz) or audit
+    steps, audit = on_steps(campaign_file, rig_file, planned), on_audit(campaign_file, rig_file, planned)
     growing, most_s = "", None
     if planned.growth:
         most_s = estimate(campaign_file, rig_file, planned.growth.whole, *per_capture).duration_s
@@ -114,13 +102,14 @@ def plan(
         f"on {counted(len(rig_file.tables), 'table')}\n"
         f"Time     {cost.duration_s / 3600:.2f} hours, of which {cost.checks_s / 60:.1f} minutes are checks\n"
         f"{growing}Station  {speed}\n"
-        f"Flying   {flying}\n"
+        f"Step     {steps}\n"
+        f"Flying   {flying.text}\n"
         f"Disk     {cost.disk_bytes / 1e9:.2f} GB as float32, about half as int16\n"
         f"{slips}{axes}Audit    {audit}\n"
         f"Picture  {picture}"
     )
-    more = {"hours": cost.duration_s / 3600, "stepping_s": step_s, "flying_s": fly_s, "picture": picture}
-    more["longest_s"] = most_s
+    more = {"hours": cost.duration_s / 3600, "picture": picture, "longest_s": most_s, "step": steps}
+    more |= {"stepping_s": flying.stepping_s, "flying_s": flying.flying_s}
     checks = {"slips": [asdict(each) for each in forecasts], "geometry": geometry, "audit": audit}
     report(asdict(cost) | more | {"checks": checks, "station": asdict(speed)}, text, as_json)
 

@@ -167,9 +167,8 @@ def jog_table(
         show("", "Homing could cross a keep-out zone, so it is driven as a table without switches.")
     # A twin's faults and options name its other tables.
     tables = tuple(driven if table is entry else table for table in rig.tables if rig.twin or table is entry)
-    with open_tables(
-        rig.model_copy(update={"tables": tables, "users": rig.users if rig.twin else ()})
-    ) as fleet:
+    users = tuple(user for user in rig.users if rig.twin or user.on == entry.name)
+    with open_tables(rig.model_copy(update={"tables": tables, "users": users})) as fleet:
         jog = Jog(fleet, tables.index(driven))
         if driven.homing == "manual" and not free and not fleet.needs_person(jog.table):
             fleet.home([jog.table])  # moves nothing: it takes up the position where it was left

@@ -1,4 +1,8 @@
-"""`grid.until_db`: testing the channel map after each round of rows, and asking for more where it is poor."""
+"""A run's plan, which may grow.
+
+With `grid.until_db`, the channel map is tested after each round of rows, and more are asked for where it is
+poor.
+"""
 
 import math
 from dataclasses import replace
@@ -20,31 +24,37 @@ FIRST_DRIFT_DOUBT_DB = 8  # the first rows are so far apart that some of the cha
 LEAST_GAIN_DB = 1  # of a halving that was worth its time
 
 
-class Refinement:
-    def __init__(self, run: Run, growth: Growth, until_db: float) -> None:
-        self._run, self._whole, self._role = run, growth.whole, growth.role
-        if fact := run.store.fact(MAP_FACT):
-            self._target = MapTarget.of_fact(fact)
-        else:
-            planned = [table.planned for table in run.store.setup.tables]
-            self._target = MapTarget(until_db, planned, [0] * (int(self._role["band"].max()) + 1))
-        self._keep(replace(self._target, until_db=until_db, out_of_reach=""))
+class RunPlan:
+    """This one stays as it is."""
 
-    @property
-    def plan(self) -> Plan:
-        """Every point that may come to be measured. Those that are asked for so far are wanted."""
-        return replace(self._whole, wanted=self._wanted(self._target))
-
-    @property
-    def planned(self) -> list[int]:
-        return self._target.planned
+    def __init__(self, run: Run, plan: Plan) -> None:
+        self.plan = plan  # every point that may come to be measured; those asked for so far are wanted
+        self.planned = [table.planned for table in run.store.setup.tables]  # samples, by rider
 
     def grow(self) -> Array | None:
         """Once all that was asked for is recorded and audited. Gives what is wanted besides, if anything."""
+        return None
+
+
+def run_plan(run: Run, plan: Plan) -> RunPlan:
+    return Refinement(run, plan.growth) if plan.growth else RunPlan(run, plan)
+
+
+class Refinement(RunPlan):
+    def __init__(self, run: Run, growth: Growth) -> None:
+        super().__init__(run, growth.whole)
+        self._run, self._whole, self._role, until_db = run, growth.whole, growth.role, growth.until_db
+        if fact := run.store.fact(MAP_FACT):
+            self._target = MapTarget.of_fact(fact)
+        else:
+            self._target = MapTarget(until_db, self.planned, [0] * (int(self._role["band"].max()) + 1))
+        self._keep(replace(self._target, until_db=until_db, out_of_reach=""))
+
+    def grow(self) -> Array | None:
         run = self._run
         run.store.flush()
         with run.watch.phase("testing the map"), open_dataset(run.watch.folder) as data:
-            found = {table.name: self._test(data, index) for index, table in enumerate(data.setup.tables)}
+            found = {table.name: self._test(data, index) for index, table in enumerate(run.rig.tables)}
         tests = {name: test for name, test in found.items() if test}
         target = replace(self._target, rounds=[*self._target.rounds[:-1], tests])
         # A lost table may only lack rows that the others have.
@@ -59,16 +69,17 @@ class Refinement:
         more = self._wanted(grown) & ~self._wanted(target)
         if reason := _why_out_of_reach(target, bool(more[self._role["test"] == NO_TEST].any())):
             return self._keep(replace(target, out_of_reach=reason))
-        self._keep(replace(grown, planned=self._wanted(grown).sum(0).tolist()))
+        self._keep(replace(grown, planned=self._wanted(grown).sum(0)[run.rig.table_of].tolist()))
         worst_db = max(test.error_db for test in failing)
-        added = counted(int(more.sum()), "sample")
+        added = counted(int(more[:, run.rig.table_of].sum()), "sample")
         run.log(
             Event.SURVEYED, f"the channel map is off by {worst_db:.1f} dB; adding {added} where it is poor"
         )
         return more
 
     def _keep(self, target: MapTarget) -> None:
-        self._target = target
+        self._target, self.planned = target, target.planned
+        self.plan = replace(self._whole, wanted=self._wanted(target))
         self._run.store.set_fact(MAP_FACT, target.as_fact())
 
     def _wanted(self, target: MapTarget) -> Array:

@@ -20,7 +20,8 @@ import numpy as np
 
 from ...common import clock
 from ...common.arrays import Array, Place
-from ...common.errors import DeviceError, InputError, SafetyStopError
+from ...common.errors import InputError, SafetyStopError
+from ...rig.motion import move_time_s
 from ...rig.table import (
     AXES,
     CreepsToSwitches,
@@ -36,7 +37,7 @@ from ...rig.table import (
     WatchesStop,
 )
 from ..rig_file import TableEntry
-from ..stage import ANGLE, Stage
+from ..stage import ANGLE, Stage, Z, stage_named
 from ..zones import Corners
 from .interlock import Interlock, Whereabouts
 from .keep_out import FreeArea
@@ -124,6 +125,14 @@ class Carriage:
     def touches_switches(self) -> bool:
         """Whether it can creep up to its limit switches, to measure its slip or its play."""
         return bool(self.facts and self.facts.touches_switches) and not self.area.blocks_switches
+
+    def crossing_s(self) -> float:
+        """From corner to corner; 0 until it is connected."""
+        if not (facts := self.facts):
+            return 0
+        moves = [(max(self.stage.travel_mm), facts.speed_mm_s, facts.acceleration_mm_s2)]
+        moves += [(z_mm, *facts.limits("z")[:2]) for z_mm in self.entry.travel_mm[Z:]]
+        return max(float(move_time_s(*move)) for move in moves)
 
     def measure_at_switches(self, *, play: bool) -> Steps[None]:
         """Leaves its result in `reading_mm`. Step it through `ask`."""
@@ -283,7 +292,7 @@ class Carriage:
 
     def _place(self, own: Place | None) -> Place | None:
         if own is not None and len(own) != len(self.stage.axes):
-            raise DeviceError(
+            raise InputError(
                 f"table {self.entry.name}: its driver gives the position {own}, but the rig file gives it "
                 f"the axes {', '.join(self.entry.axes)}; correct travel_mm or travel_deg"
             )
@@ -348,8 +357,10 @@ def _with_turning(facts: TableFacts, stage: Stage) -> TableFacts:
     """The lowest speed and acceleration, and the coarsest resolution, with the angle counted as arc."""
     if ANGLE not in stage.axes:
         return facts
+    if stage.entry.travel_mm and not facts.turning:
+        raise InputError("its driver does not say how fast and how finely it turns; see docs/plugins.md")
     linear = facts.speed_mm_s, facts.acceleration_mm_s2, facts.resolution_mm
-    arc = [figure * stage.mm_per_deg for figure in facts.turning or linear]
+    arc = [figure * stage.mm_per_deg for figure in facts.limits("angle")]
     speeds, accelerations, resolutions = zip(arc, linear if stage.entry.travel_mm else arc, strict=True)
     return replace(
         facts,
@@ -364,7 +375,7 @@ def why_it_cannot_home(
     entry: TableEntry, interlock: Interlock, more_zones: Sequence[Corners] = ()
 ) -> str | None:
     """Why a table that is not homed cannot find its zero alone, with the fix. None if it can."""
-    stage = Stage.alone(entry)
+    stage = stage_named(interlock.rig, entry.name)
     area = FreeArea.of(stage).with_zones(more_zones)
     left = interlock.whereabouts(entry.name)
     home = ", ".join("0" * len(stage.axes))

@@ -13,7 +13,6 @@ import numpy as np
 from ...common import clock
 from ...common.arrays import Array, Place
 from ...common.errors import DeviceError, InputError
-from ...rig.motion import move_time_s
 from ...rig.table import MotionReport, PositionLostError, Table, TableError, TableFacts
 from ..rig_file import RigFile
 from ..stage import stages
@@ -105,11 +104,7 @@ class Fleet:
 
     def crossing_s(self) -> float:
         """The longest that one table needs from corner to corner."""
-        times_s = [
-            float(move_time_s(max(self.stages[t].travel_mm), facts.speed_mm_s, facts.acceleration_mm_s2))
-            for t, facts in self.facts.items()
-        ]
-        return max(times_s, default=0)
+        return max((each.crossing_s() for each in self.carriages), default=0)
 
     def manual(self, table: int) -> bool:
         return self.carriages[table].manual

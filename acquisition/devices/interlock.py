@@ -41,25 +41,25 @@ class _AccountRecord(BaseModel):
 
 class Interlock:
     def __init__(self, rig: RigFile) -> None:
-        self._rig = rig
+        self.rig = rig
         self._ports = {table.name: "" if rig.twin else lasting_port(table.port) for table in rig.tables}
         self._written: dict[str, Whereabouts] = {}
 
     def command(self, verb: str) -> str:
         """A command on this rig, as a person can paste it in any folder."""
-        path = str(self._rig.path.absolute() if self._rig.path else "RIG")
+        path = str(self.rig.path.absolute() if self.rig.path else "RIG")
         return f"csirig {verb} --rig " + (f'"{path}"' if " " in path else path)
 
     def latch(self, reason: str) -> None:
         reason = self.latched() or reason
-        record = _AccountRecord(latched=reason, rig_file=self._rig.path and self._rig.path.absolute())
-        write_whole(_account_file(self._rig.name), record.model_dump_json().encode())
-        for table in self._rig.tables:
+        record = _AccountRecord(latched=reason, rig_file=self.rig.path and self.rig.path.absolute())
+        write_whole(_account_file(self.rig.name), record.model_dump_json().encode())
+        for table in self.rig.tables:
             self._update(table, latched=reason)
 
     def latched(self) -> str | None:
-        records = [self._read(table) for table in self._rig.tables]
-        own = _account_record(self._rig.name).latched
+        records = [self._read(table) for table in self.rig.tables]
+        own = _account_record(self.rig.name).latched
         if any(record.cleared == own for record in records):
             own = None
         return next((record.latched for record in records if record.latched), own)
@@ -67,37 +67,37 @@ class Interlock:
     def refuse_if_latched(self) -> None:
         if reason := self.latched():
             raise SafetyStopError(
-                f"rig {self._rig.name} is stopped: {reason}. Inspect it, then run `{self.command('clear')}`"
+                f"rig {self.rig.name} is stopped: {reason}. Inspect it, then run `{self.command('clear')}`"
             )
 
     def clear(self) -> str | None:
         """A person has looked at the rig. Gives the reason that was latched."""
         reason = self.latched()
-        _account_file(self._rig.name).unlink(missing_ok=True)
-        for table in self._rig.tables:
+        _account_file(self.rig.name).unlink(missing_ok=True)
+        for table in self.rig.tables:
             if own := self._read(table).latched:
                 self._update(table, latched=None, cleared=own)
         return reason
 
     def whereabouts(self, table_name: str) -> Whereabouts:
-        table = self._rig.table_named(table_name)
+        table = self.rig.table_named(table_name)
         left = self._read(table).whereabouts
         # A rig file with other axes says nothing of where this one's are.
         return Whereabouts() if left.at_mm and len(left.at_mm) != len(table.axes) else left
 
     def note(self, table_name: str, whereabouts: Whereabouts) -> None:
         if self._written.get(table_name) != whereabouts:  # it is called before every move
-            self._update(self._rig.table_named(table_name), whereabouts=whereabouts)
+            self._update(self.rig.table_named(table_name), whereabouts=whereabouts)
             self._written[table_name] = whereabouts
 
     def mark_zeroed(self, table_name: str) -> None:
         """A person has put the carriage at 0 on every axis."""
-        self.note(table_name, Whereabouts(at_mm=(0,) * len(self._rig.table_named(table_name).axes)))
+        self.note(table_name, Whereabouts(at_mm=(0,) * len(self.rig.table_named(table_name).axes)))
 
     def _files(self, table: TableEntry) -> list[Path]:
         """Under the port's name, which lasts, and under its device, which other names lead to."""
-        if self._rig.twin:  # nobody else can reach it
-            return [state_folder("interlocks") / f"twin-{file_stem(f'{self._rig.name} {table.name}')}.json"]
+        if self.rig.twin:  # nobody else can reach it
+            return [state_folder("interlocks") / f"twin-{file_stem(f'{self.rig.name} {table.name}')}.json"]
         port = self._ports[table.name]
         names = {device_of(port)} if port.startswith("/dev/pts/") else {port, device_of(port)}
         return [shared_folder() / f"{file_stem(name)}.json" for name in sorted(names)]

@@ -33,7 +33,7 @@ class FreeArea:
     def of(cls, stage: Stage, more_zones: Sequence[Zone] = ()) -> "FreeArea":
         """With the rig file's zones."""
         zones = [*stage.entry.keep_out, *more_zones]
-        return cls(stage.travel_mm, [zone.for_carriage(stage.entry.arm_mm) for zone in zones])
+        return cls(stage.travel_mm, [zone.for_carriage(stage.radius_mm) for zone in zones])
 
     def with_zones(self, zones_mm: Sequence[Corners]) -> "FreeArea":
         return FreeArea(self.travel_mm, [*self.zones, *zones_mm])

@@ -1,5 +1,6 @@
 """How long a plan takes and how much disk it needs."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +12,12 @@ from ...labelling.dsp.local_fit import wavelength_mm
 from ...labelling.dsp.row_jumps import MANY_ANTENNAS
 from ...rig.motion import move_time_s
 from ..devices.carriage import RUN_UP_MM
-from ..rig_file import RigFile, TableEntry
+from ..rig_file import RigFile
+from ..stage import ANGLE, Stage, stages
 from .campaign_file import CampaignFile
 from .fly_lines import find_lines
 from .fly_speed import rate_limit_mm_s, tolerance_limit_mm_s
+from .grid import DEFAULT_STEP_DEG
 from .plan import Plan, choose_references, make_plan
 from .station_speed import USUAL_EXCHANGE_S, USUAL_SUBCARRIERS
 
@@ -50,13 +53,13 @@ def stop_times_s(
 ) -> Array:
     """(stops,): each stop's move, settling and capture. The slowest table sets the pace."""
     moves_s = np.zeros(len(plan))
-    for index, table in enumerate(rig.tables):
-        own_s = _moves_s(table, np.diff(plan.targets_mm[:, index], axis=0, prepend=0))
+    for index, stage in enumerate(stages(rig)):
+        own_s = _moves_s(stage, np.diff(plan.targets_mm[:, index], axis=0, prepend=0))
         for stop, way_mm in plan.detours(index).items():
-            own_s[stop] = _moves_s(table, np.diff(way_mm, axis=0)).sum()
+            own_s[stop] = _moves_s(stage, np.diff(way_mm, axis=0)).sum()
         moves_s = np.maximum(moves_s, own_s)
     times_s = moves_s + campaign.motion.settle_s + exchange_s
-    fine = not campaign.grid.points and campaign.grid.steps_mm[0] <= largest_step_mm(rig.station.carrier_hz)
+    fine = plan.step_mm is not None and plan.step_mm <= largest_step_mm(rig.station.carrier_hz)
     if fine and not plan.flown and len(rig.array.positions_mm()) < MANY_ANTENNAS:
         times_s += min(CAPTURES - 1, MORE_CAPTURES_S // max(exchange_s, 1e-6)) * exchange_s
     if plan.flown:
@@ -85,7 +88,7 @@ def estimate(
     exchange_s: float = USUAL_EXCHANGE_S,
     capture_s: float = 0,
 ) -> Estimate:
-    samples = int(plan.wanted.sum())
+    samples = int(plan.wanted.sum(0)[rig.table_of].sum())
     checks_s = _checks_s(rig, plan, campaign.motion.settle_s, exchange_s) + plan.flown * CALIBRATION_S
     duration_s = float(stop_times_s(campaign, rig, plan, exchange_s, capture_s).sum()) + checks_s
     disk_bytes = samples * sample_bytes(len(rig.array.positions_mm()), subcarriers)
@@ -104,46 +107,62 @@ def other_mode_s(
     return estimate(other, rig, make_plan(other, rig), USUAL_SUBCARRIERS, exchange_s, capture_s).duration_s
 
 
+def row_step_mm(campaign: CampaignFile, stage: Stage) -> float:
+    """From one point of a grid's row to the next, at the antenna."""
+    return arc_step_mm(campaign, stage) if stage.axes == [ANGLE] else campaign.grid.steps_mm[0]
+
+
+def arc_step_mm(campaign: CampaignFile, stage: Stage) -> float:
+    """By how much a turntable's step moves the antenna that is furthest out."""
+    return math.radians(campaign.grid.step_deg or DEFAULT_STEP_DEG) * stage.radius_mm
+
+
 def _excursion_s(campaign: CampaignFile, rig: RigFile, plan: Plan, exchange_s: float) -> float:
     """Of a move aside and back, which a small array may need at each stop of a fine grid; else 0."""
     aside_mm = wavelength_mm(rig.station.carrier_hz) / 8
-    fine = not campaign.grid.points and campaign.grid.steps_mm[0] <= aside_mm
+    step_mm = min(row_step_mm(campaign, stage) for stage in stages(rig))
+    fine = not campaign.grid.points and step_mm <= aside_mm
     if plan.flown or not fine or len(rig.array.positions_mm()) >= MANY_ANTENNAS:
         return 0
-    move_s = max(float(_straight_s(table, aside_mm)) for table in rig.tables)
+    move_s = _along_rows_s(rig, aside_mm)
     return 2 * (move_s + campaign.motion.settle_s) + EXCURSION_CAPTURES * exchange_s
 
 
-def _straight_s(table: TableEntry, distance_mm: Array | float) -> Array:
-    return np.asarray(move_time_s(distance_mm, table.speed_mm_s, table.acceleration_mm_s2))
+def _along_rows_s(rig: RigFile, distance_mm: float) -> float:
+    """Of a move along each table's first axis."""
+    return max(float(own.move_s(distance_mm * np.eye(own.width)[own.axes[0]])) for own in stages(rig))
 
 
-def _moves_s(table: TableEntry, steps_mm: Array) -> Array:
-    """Of (moves, 2). With backlash, a move that goes down an axis overshoots and comes back."""
-    if not table.one_sided:
-        return _straight_s(table, np.abs(steps_mm).max(1))
-    run_ups_mm = (steps_mm < 0) * (table.backlash_mm + RUN_UP_MM)
-    return _straight_s(table, np.abs(steps_mm - run_ups_mm).max(1)) + _straight_s(table, run_ups_mm.max(1))
+def _together_s(rig: RigFile, steps_mm: Array) -> Array:
+    """Of moves by (..., tables, width)."""
+    return np.max([stage.move_s(steps_mm[..., table, :]) for table, stage in enumerate(stages(rig))], axis=0)
+
+
+def _moves_s(stage: Stage, steps_mm: Array) -> Array:
+    """Of (moves, width). With backlash, a move that goes down an axis overshoots and comes back."""
+    if not stage.entry.one_sided:
+        return stage.move_s(steps_mm)
+    run_ups_mm = (steps_mm < 0) * (stage.entry.backlash_mm + RUN_UP_MM)
+    return stage.move_s(steps_mm - run_ups_mm) + stage.move_s(run_ups_mm)
 
 
 def _checks_s(rig: RigFile, plan: Plan, settle_s: float, exchange_s: float) -> float:
     capture_s = settle_s + exchange_s
-    table = min(rig.tables, key=lambda table: table.speed_mm_s)
     references_mm = plan.targets_mm[choose_references(plan)]
-    visit_s = capture_s + (CAPTURES - 1) * exchange_s + float(_straight_s(table, RUN_UP_MM))
-    stencil = stencil_mm(rig.station.carrier_hz)
-    site_s = len(stencil) * visit_s + (len(stencil) - 1) * _straight_s(table, np.abs(stencil).max())
-    tour_mm = np.abs(np.diff(references_mm, axis=0, prepend=0)).max((1, 2))
-    survey_s = 2 * _straight_s(table, tour_mm).sum() + len(references_mm) * (site_s + visit_s)
+    visit_s = capture_s + (CAPTURES - 1) * exchange_s + _along_rows_s(rig, RUN_UP_MM)
+    stencil = stencil_mm(rig.station.carrier_hz, max(len(table.axes) for table in rig.tables))
+    site_s = len(stencil) * visit_s + (len(stencil) - 1) * _along_rows_s(rig, stencil.max())
+    tour_s = _together_s(rig, np.diff(references_mm, axis=0, prepend=0)).sum()
+    survey_s = 2 * tour_s + len(references_mm) * (site_s + visit_s)
     home_s = (
         2 * HOMING_S
         + SWITCHES_S * any(each.homing == "switches" for each in rig.tables)
-        + _straight_s(table, references_mm[-1].max())
-        + _straight_s(table, plan.targets_mm[-1].max())
+        + _together_s(rig, references_mm[-1])
+        + _together_s(rig, plan.targets_mm[-1])
     )
-    proof_s = len(rig.tables) * (3 * capture_s + 2 * _straight_s(table, 6 * np.abs(stencil).max()))
+    proof_s = len(rig.tables) * (3 * capture_s + 2 * _along_rows_s(rig, 6 * stencil.max()))
     ends_mm, next_mm = (plan.targets_mm[(plan.leg_ends + n).clip(max=len(plan) - 1)] for n in (-1, 0))
     nearest_mm = references_mm[np.abs(ends_mm[:, None] - references_mm).max((2, 3)).argmin(1)]
-    ways_mm = np.abs([nearest_mm - ends_mm, next_mm - nearest_mm, next_mm - ends_mm]).max((2, 3))
-    there_s, onward_s, direct_s = _straight_s(table, ways_mm)
+    ways_mm = np.array([nearest_mm - ends_mm, next_mm - nearest_mm, next_mm - ends_mm])
+    there_s, onward_s, direct_s = _together_s(rig, ways_mm)
     return float(survey_s + home_s + proof_s + GEOMETRY_S + (there_s + visit_s + onward_s - direct_s).sum())

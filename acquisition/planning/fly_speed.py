@@ -1,8 +1,8 @@
 """Whether a rig can fly, and how fast."""
 
 import math
+from dataclasses import dataclass
 
-from ...common.errors import InputError
 from ...rig.drivers import open_table
 from ...rig.motion import move_time_s
 from ...rig.radio import StationFacts
@@ -13,6 +13,19 @@ from .campaign_file import CampaignFile
 HEADROOM = 1.5  # a capture may take this much longer than most, and still leave time for the next
 REPORT_DOUBT_S = 0.001  # one USB frame
 TIMING_SHARE = 0.7  # of the tolerance; the rest is for the mechanics
+
+
+@dataclass(frozen=True)
+class StatedTiming:
+    """What a station says of itself that decides whether it can fly."""
+
+    capture_ns: int | None
+    time_uncertainty_ns: int | None
+    replayed: bool = False
+
+    @classmethod
+    def of(cls, radio: StationFacts) -> "StatedTiming":
+        return cls(radio.capture_ns, radio.time_uncertainty_ns, radio.source == "replayed")
 
 
 def off_grid_mm(campaign: CampaignFile) -> float:
@@ -37,20 +50,29 @@ def tolerance_limit_mm_s(campaign: CampaignFile, capture_s: float = 0, doubt_s: 
     return campaign.motion.tolerance_mm / max(capture_s, (doubt_s + REPORT_DOUBT_S) / TIMING_SHARE)
 
 
-def refuse_unless_able(campaign: CampaignFile, rig: RigFile, radio: StationFacts) -> None:
-    """From what the devices say of themselves, so before anything moves."""
+def refuse_unless_able(campaign: CampaignFile, rig: RigFile, radio: StatedTiming | None) -> None:
+    if hindrance := why_it_cannot_fly(campaign, rig, radio):
+        problem, cure = hindrance
+        raise campaign.error("motion.mode", f'is "fly", but {problem}; {cure}set mode = "step"')
 
-    def refusal(problem: str, cure: str = "") -> InputError:
-        return campaign.error("motion.mode", f'is "fly", but {problem}; {cure}set mode = "step"')
 
-    if radio.source == "replayed":
-        raise refusal("a replay's CSI does not follow the tables, so their lag cannot be measured")
-    for entry in () if rig.twin else rig.tables:  # a twin's boards are all GRBL's
-        if not isinstance(open_table(entry), ReportsMotion):  # which does not connect
-            raise refusal(f"table {entry.name}'s driver cannot report its motion")
+def why_it_cannot_fly(
+    campaign: CampaignFile, rig: RigFile, radio: StatedTiming | None
+) -> tuple[str, str] | None:
+    """The problem and its cure, from what the devices say of themselves, so before anything moves."""
+    for entry in rig.tables:
+        if not entry.travel_mm:
+            return f"rows are flown along x, and table {entry.name} only turns", ""
+        # A twin's boards are all GRBL's. Opening a driver does not connect it.
+        if not rig.twin and not isinstance(open_table(entry), ReportsMotion):
+            return f"table {entry.name}'s driver cannot report its motion", ""
+    if radio is None:
+        return None
+    if radio.replayed:
+        return "a replay's CSI does not follow the tables, so their lag cannot be measured", ""
     if radio.capture_ns is None or radio.time_uncertainty_ns is None:
         key = "capture_ns" if radio.capture_ns is None else "time_uncertainty_ns"
-        raise refusal(f"the station does not state its {key}", "add that to its `describe` reply, or ")
+        return f"the station does not state its {key}", "add that to its `describe` reply, or "
     capture_s, doubt_s = radio.capture_ns / 1e9, radio.time_uncertainty_ns / 1e9
     limit_mm_s = tolerance_limit_mm_s(campaign, capture_s, doubt_s)
     stepping = min(
@@ -58,8 +80,9 @@ def refuse_unless_able(campaign: CampaignFile, rig: RigFile, radio: StationFacts
         for entry in rig.tables
     )
     if limit_mm_s < stepping:
-        raise refusal(
+        return (
             f"a capture_ns of {1e3 * capture_s:g} ms and a time_uncertainty_ns of {1e3 * doubt_s:g} ms "
             f"allow only {limit_mm_s:.2g} mm/s, and stepping makes {stepping:.2g}",
             f"lower them, raise motion.tolerance_mm from {campaign.motion.tolerance_mm:g}, or ",
         )
+    return None

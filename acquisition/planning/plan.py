@@ -67,6 +67,7 @@ class Plan:
 class Growth:
     whole: Plan  # every point that may come to be measured
     role: Array  # growth.ROLE, for each of them
+    until_db: float
 
 
 def make_plan(campaign: CampaignFile, rig: RigFile) -> Plan:
@@ -100,7 +101,7 @@ def make_plan(campaign: CampaignFile, rig: RigFile) -> Plan:
             plan.detours(table)
         except InputError as error:
             raise _zones_error(campaign, f"on table {entry.name} are in the way: {error}") from error
-    if points.role is None:
+    if points.role is None or grid.until_db is None:
         return plan
     role = points.role[kept]
     if (
@@ -108,7 +109,7 @@ def make_plan(campaign: CampaignFile, rig: RigFile) -> Plan:
         < growth.FEWEST_COUNTED
     ):
         raise _zones_error(campaign, "cover a diagonal of the area, along which until_db tests the map")
-    return _beginning(plan, rows, role)
+    return _beginning(plan, rows, role, grid.until_db)
 
 
 def _even_step_mm(campaign: CampaignFile, rig: RigFile) -> float | None:
@@ -118,7 +119,7 @@ def _even_step_mm(campaign: CampaignFile, rig: RigFile) -> float | None:
     return None if uneven else grid.steps_mm[0]
 
 
-def _beginning(whole: Plan, rows: Array, role: Array) -> Plan:
+def _beginning(whole: Plan, rows: Array, role: Array, until_db: float) -> Plan:
     """Its legs end with the first rows, and with their test."""
     sure = int(np.sum((role["test"] <= 0) & (role["halvings"] == 0)))
     starts = np.unique([0, whole.coarse_stops, sure, len(whole)]).tolist()
@@ -129,7 +130,7 @@ def _beginning(whole: Plan, rows: Array, role: Array) -> Plan:
         "wanted": whole.wanted[:sure],
         "leg_ends": ends[ends <= sure],
     }
-    return replace(whole, **first, growth=Growth(whole, role))
+    return replace(whole, **first, growth=Growth(whole, role, until_db))
 
 
 def _zones_error(campaign: CampaignFile, problem: str) -> InputError:
@@ -154,7 +155,7 @@ def _floor(campaign: CampaignFile, stage: Stage) -> FreeArea:
             raise campaign.error("grid.keep_out", f"on table {table.name}, a zone {problem}{cure}")
     floor = FreeArea.of(stage, zones)
     if not floor.allows(np.zeros(stage.width)):
-        raise campaign.error("grid.keep_out", f"a zone {covers_home(table.arm_mm, table.travel_mm)}")
+        raise campaign.error("grid.keep_out", f"a zone {covers_home(stage.radius_mm, table.travel_mm)}")
     return floor
 
 

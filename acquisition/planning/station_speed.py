@@ -2,14 +2,17 @@
 
 import statistics
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...common import clock
 from ...common.errors import DeviceError, InputError
 from ...rig.drivers import open_station
 from ...rig.radio import Station
+from ...rig.twin.esp32 import USB_INTERVAL_NS
+from ...rig.twin.settings import TwinSettings
 from ..devices.open_rig import RigBusyError, claim_rig
 from ..rig_file import RigFile
+from .fly_speed import StatedTiming
 
 USUAL_SUBCARRIERS = 100
 USUAL_EXCHANGE_S = 0.015  # a fast capture, and the serial traffic around it
@@ -25,6 +28,7 @@ class StationSpeed:
     exchange_s: float = USUAL_EXCHANGE_S  # all that a point takes besides moving and settling
     capture_s: float = 0  # the measurement itself
     subcarriers: int = USUAL_SUBCARRIERS
+    timing: StatedTiming | None = None  # None if the station was not asked, or did not answer
 
     def __str__(self) -> str:
         return f"{self.exchange_s - SERIAL_S:.3g} s a capture, {self.basis}"
@@ -33,17 +37,17 @@ class StationSpeed:
 def station_speed(rig: RigFile, capture_s: float | None = None) -> StationSpeed:
     """From `capture_s`, or from a twin's settings, or else from the station, if it is on."""
     if capture_s is not None:
-        subcarriers = rig.twin.subcarriers if rig.twin else USUAL_SUBCARRIERS
-        return StationSpeed("as given", capture_s + SERIAL_S, capture_s, subcarriers)
-    if twin := rig.twin:
-        exchange_s = twin.capture_s + twin.readout_s + SERIAL_S
-        return StationSpeed("as the twin is set", exchange_s, twin.capture_s, twin.subcarriers)
+        known = _of_twin(rig, rig.twin) if rig.twin else StationSpeed("")
+        return replace(known, basis="as given", exchange_s=capture_s + SERIAL_S, capture_s=capture_s)
+    if rig.twin:
+        return _of_twin(rig, rig.twin)
     try:
         with closing(open_station(rig.station.model_copy(update={"timeout_s": ANSWER_S}))) as station:
             facts = station.connect()
     except (DeviceError, InputError):
         return StationSpeed("ASSUMED, as the station does not answer; start it, or give --capture-s")
     capture_s, subcarriers = (facts.capture_ns or 0) / 1e9, facts.shape[-1]
+    timing = StatedTiming.of(facts)
     if capture_s < SLOW_S:
         # While a run holds the rig, its station is left alone.
         with (
@@ -51,12 +55,22 @@ def station_speed(rig: RigFile, capture_s: float | None = None) -> StationSpeed:
             claim_rig(rig),
             closing(open_station(rig.station)) as station,
         ):
-            return StationSpeed("as timed now", _time_s(station), capture_s, subcarriers)
+            return StationSpeed("as timed now", _time_s(station), capture_s, subcarriers, timing)
     if not capture_s:
         return StationSpeed(
-            "ASSUMED, as the station could not be timed; give --capture-s", subcarriers=subcarriers
+            "ASSUMED, as the station could not be timed; give --capture-s", subcarriers=subcarriers, timing=timing
         )
-    return StationSpeed("as the station states", capture_s + USUAL_EXCHANGE_S, capture_s, subcarriers)
+    return StationSpeed("as the station states", capture_s + USUAL_EXCHANGE_S, capture_s, subcarriers, timing)
+
+
+def _of_twin(rig: RigFile, twin: TwinSettings) -> StationSpeed:
+    basis = "as the twin is set"
+    if twin.esp32:  # a capture waits for a new packet of each sender, whose time is not known
+        exchange_s = len(rig.riders) / twin.esp32.rate_hz + USB_INTERVAL_NS / 1e9 + SERIAL_S
+        return StationSpeed(basis, exchange_s, 0, twin.subcarriers, StatedTiming(None, None))
+    timing = StatedTiming(round(1e9 * twin.capture_s), round(1e9 * twin.time_uncertainty_s))
+    exchange_s = twin.capture_s + twin.readout_s + SERIAL_S
+    return StationSpeed(basis, exchange_s, twin.capture_s, twin.subcarriers, timing)
 
 
 def _time_s(station: Station) -> float:

@@ -223,7 +223,7 @@ def test_ctrl_c_in_flight_brakes_the_table(tmp_path):
 
 def test_plan_shows_what_flying_saves(tmp_path):
     def plan(campaign, *options):
-        arguments = ["plan", str(campaign), "--rig", "paper-ura", "--picture", str(tmp_path / "plan.png")]
+        arguments = ["plan", str(campaign), "--rig", "twin-lab-los", "--picture", str(tmp_path / "plan.png")]
         return CliRunner().invoke(app, [*arguments, *options]).stdout
 
     stepped = json.loads(plan("paper-grid", "--json"))

@@ -13,7 +13,7 @@ from ....rig.table import TableFacts, unit
 from ...devices.carriage import Carriage
 from ...devices.interlock import Interlock
 from ...rig_file import TableEntry
-from ...stage import Stage
+from ...stage import stage_named
 from .findings import Diagnosis
 
 ADAPTERS = Path("/sys/bus/usb-serial/devices")
@@ -25,7 +25,7 @@ def examine_table(entry: TableEntry, interlock: Interlock) -> tuple[list[Diagnos
     found = list(_port(entry))
     try:
         with closing(open_table(entry)) as driver:
-            carriage = Carriage(Stage.alone(entry), driver, interlock)
+            carriage = Carriage(stage_named(interlock.rig, entry.name), driver, interlock)
             if reason := carriage.needs_person():
                 found.append(Diagnosis.of_error(entry.name, reason))
             carriage.connect()

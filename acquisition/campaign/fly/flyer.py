@@ -115,7 +115,7 @@ class Flyer:
         """For the one that is least out of the way to the next row."""
         fleet, references_mm = self._run.fleet, self._references_mm()
         ends_mm = np.array([fleet.target_mm] * 2)
-        ends_mm[1, :, 1] = self._plan.targets_mm[next_point, :, 1]
+        ends_mm[1, :, 1:] = self._plan.targets_mm[next_point, :, 1:]
         ways_mm = np.abs(references_mm - ends_mm[:, None])[:, :, fleet.active].max((2, 3))
         detours_s = np.sum(move_time_s(ways_mm, *fleet.facts[fleet.active[0]].along_x), axis=0)
         fleet.start_move(fleet.everyone(references_mm[detours_s.argmin()]), one_sided=True)
@@ -177,7 +177,7 @@ class Flyer:
             doubted, self._flights[flown.point] = True, FLIGHTS  # only at rest can a doubt be settled
 
     def _locate(self, table: int, swept: Swept) -> tuple[Array, Array]:
-        """The antenna at each frame, (frames, 2), and the 95% uncertainty of that."""
+        """The antenna at each frame, (frames, width), and the 95% uncertainty of that."""
         course, timing = swept.courses[table], self._timings[table]
         profile, elapsed_s = course.profile, course.elapsed_s(swept.times_s)
         antenna_mm = profile.carriage_mm(elapsed_s)

@@ -57,13 +57,14 @@ def calibrate(
     exchange_s: float,
     most_frames: int,
 ) -> dict[int, Timing]:
-    """On the start of a line, (points, tables, 2), for the tables in `speeds_mm_s`."""
+    """On the start of a line, (points, tables, width), for the tables in `speeds_mm_s`."""
     fleet, tables = run.fleet, list(speeds_mm_s)
     spacing_mm = STENCIL_STEP * wavelength_mm(run.rig.station.carrier_hz)
     ramps_and_cruise_mm = max(v * (v / fleet.facts[t].along_x[1] + CRUISE_S) for t, v in speeds_mm_s.items())
     whole_mm = float(np.abs(line_mm[-1] - line_mm[0]).max())
     length_mm = min(max(ramps_and_cruise_mm, (FEWEST_REFERENCES - 1) * spacing_mm), whole_mm)
-    ends_mm = np.array([line_mm[0], line_mm[0] + (line_mm[-1] - line_mm[0]) * length_mm / whole_mm]).round(3)
+    ends_mm = np.array([line_mm[0], line_mm[0] + (line_mm[-1] - line_mm[0]) * length_mm / whole_mm])
+    ends_mm[..., 0] = ends_mm[..., 0].round(3)  # a rounded angle could be past the travel
 
     run.checkpoint(fleet.crossing_s())
     fleet.move(fleet.everyone(ends_mm[0]))
@@ -77,7 +78,8 @@ def calibrate(
     places_mm: list[Array] = []
     references: dict[int, list[Features]] = {table: [] for table in tables}
     along_mm = cast(Array, np.linspace(ends_mm[0], ends_mm[1], 1 + math.ceil(length_mm / spacing_mm)))
-    for place_mm in along_mm.round(3):
+    along_mm[..., 0] = along_mm[..., 0].round(3)
+    for place_mm in along_mm:
         seen = run.instrument.observe(fleet.everyone(place_mm), one_sided=False, captures=CAPTURES)
         places_mm.append(seen.carriages_mm)
         for table in tables:

@@ -49,14 +49,12 @@ def plan_profiles(
     """From where the tables now stand."""
     fleet, profiles = run.fleet, dict[int, Profile]()
     for table, end_x_mm in ends_x_mm.items():
-        x_mm, y_mm = fleet.readback_mm[table].tolist()
-        play_x_mm, play_y_mm = (fleet.carriages_mm() - fleet.readback_mm)[table].tolist()
         profiles[table] = Profile(
-            (x_mm, y_mm),
+            tuple(fleet.readback_mm[table].tolist()),
             end_x_mm,
             speeds_mm_s[table],
             fleet.facts[table].along_x[1],
-            (play_x_mm, play_y_mm),
+            tuple((fleet.carriages_mm() - fleet.readback_mm)[table].tolist()),
             fleet.backlash_mm(table)[0],
         )
     return profiles
@@ -69,7 +67,8 @@ class _Follower:
         self._fleet, self.table, self.profile, self._timing = run.fleet, table, profile, timing
         self._crossings_s: list[float] = (crossings_s / timing.rate + timing.response.lag_s).tolist()
         slowed = profile.speed_mm_s < run.fleet.facts[table].along_x[0]
-        self.move = (profile.end_x_mm, run.fleet.target_mm[table][1]), profile.speed_mm_s if slowed else None
+        end_mm = profile.end_x_mm, *run.fleet.target_mm[table][1:]
+        self.move = end_mm, profile.speed_mm_s if slowed else None
         self.reports: list[MotionReport] = []
         self.sent_s = 0.0
         self._starts_s = deque[float](maxlen=FOLLOWED_REPORTS)

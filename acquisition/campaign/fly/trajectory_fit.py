@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....common.arrays import XY, Array
+from ....common.arrays import Array, Place
 from ....rig.motion import distance_at, move_time_s, time_at
 from ....rig.table import MotionReport
 
@@ -29,11 +29,11 @@ MOST_RATE_ERROR = 0.2
 class Profile:
     """One move along x, in the board's own time since its start."""
 
-    start_mm: XY
+    start_mm: Place
     end_x_mm: float
     speed_mm_s: float
     acceleration_mm_s2: float
-    play_mm: XY = (0, 0)  # how far the carriage stands beyond its motor at the start
+    play_mm: Place = (0,)  # how far the carriage stands beyond its motor at the start
     backlash_mm: float = 0
 
     @property
@@ -62,12 +62,11 @@ class Profile:
         return self.acceleration_mm_s2 * np.minimum(elapsed_s, self.total_s - elapsed_s).clip(0, self.ramp_s)
 
     def carriage_mm(self, elapsed_s: Array) -> Array:
-        """(moments, 2), with the known backlash."""
+        """(moments, width), with the known backlash."""
         motor_mm = self.motor_mm(elapsed_s)
         play_mm = (self.play_mm[0] - (motor_mm - self.start_mm[0])).clip(0, self.backlash_mm)
-        return np.column_stack(
-            [motor_mm + play_mm, np.full(len(motor_mm), self.start_mm[1] + self.play_mm[1])]
-        )
+        across_mm = np.add(self.start_mm, self.play_mm)[1:]
+        return np.column_stack([motor_mm + play_mm, np.tile(across_mm, (len(motor_mm), 1))])
 
     def crossings_s(self, carriage_x_mm: Array) -> Array:
         return self.elapsed_s(carriage_x_mm - self.backlash_mm * (self.heading < 0))
@@ -100,8 +99,8 @@ def fit_course(profile: Profile, reports: Sequence[MotionReport]) -> Trajectory 
     """None if too few reports show the table under way."""
     asked_s = np.array([report.asked_ns for report in reports]) / 1e9
     trips_s = np.array([report.received_ns - report.wire_ns - report.asked_ns for report in reports]) / 1e9
-    x_mm, y_mm = np.array([report.position_mm for report in reports]).reshape(-1, 2).T
-    on_row = np.abs(y_mm - profile.start_mm[1]) <= SLACK_MM
+    places_mm = np.array([report.position_mm for report in reports]).reshape(-1, len(profile.start_mm))
+    x_mm, on_row = places_mm[:, 0], (np.abs(places_mm - profile.start_mm)[:, 1:] <= SLACK_MM).all(1)
     elapsed_s = profile.elapsed_s(x_mm)
     fast = on_row & (profile.speeds_mm_s(elapsed_s) > profile.acceleration_mm_s2 * profile.ramp_s / 2)
     if fast.sum() < FEWEST_REPORTS:
