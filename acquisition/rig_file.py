@@ -45,6 +45,7 @@ class TableEntry(TableLink, Placement, Facing):
     speed_mm_s: float = Field(default=5000 / 60, gt=0)
     acceleration_mm_s2: float = Field(default=500, gt=0)
     z_speed_mm_s: float | None = Field(default=None, gt=0)  # if z is slower
+    z_acceleration_mm_s2: float | None = Field(default=None, gt=0)
     speed_deg_s: float = Field(default=30, gt=0)
     acceleration_deg_s2: float = Field(default=100, gt=0)
     keep_out: tuple[Zone, ...] = Field(default=(), max_length=MAX_ZONES)

@@ -76,7 +76,10 @@ class Stage:
         entry, steps_mm = self.entry, np.abs(steps_mm)
         times_s = move_time_s(steps_mm[..., :Z].max(-1), entry.speed_mm_s, entry.acceleration_mm_s2)
         limits = {
-            Z: (entry.z_speed_mm_s or entry.speed_mm_s, entry.acceleration_mm_s2),
+            Z: (
+                entry.z_speed_mm_s or entry.speed_mm_s,
+                entry.z_acceleration_mm_s2 or entry.acceleration_mm_s2,
+            ),
             ANGLE: (entry.speed_deg_s * self.mm_per_deg, entry.acceleration_deg_s2 * self.mm_per_deg),
         }
         for axis in limits.keys() & self.axes:

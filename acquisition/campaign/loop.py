@@ -17,7 +17,7 @@ from ..engine.run import Run, RunOptions, run_job
 from ..engine.status_thread import WindDown
 from ..planning.campaign_file import CampaignFile
 from ..planning.estimate import stop_times_s
-from ..planning.fly_speed import refuse_unless_able
+from ..planning.fly_speed import StatedTiming, refuse_unless_able
 from ..planning.plan import Plan, make_plan
 from ..rig_file import RigFile
 from ..slips.position_check import PositionCheck
@@ -26,7 +26,7 @@ from .live_checks import LiveChecks
 from .more_captures import MoreCaptures
 from .outcome import run_outcome
 from .recorder import Recorder
-from .refinement import Refinement
+from .refinement import run_plan
 from .remaining import Remaining
 from .row_check import RowCheck
 
@@ -50,7 +50,7 @@ def run_campaign(
     def describe(hardware: Hardware) -> Setup:
         setup = _describe(campaign, rig, plan, hardware)
         if plan.flown:
-            refuse_unless_able(campaign, rig, hardware.radio)
+            refuse_unless_able(campaign, rig, StatedTiming.of(hardware.radio))
         _check_model(campaign, setup)
         return setup
 
@@ -95,11 +95,8 @@ def _check_model(campaign: CampaignFile, setup: Setup) -> None:
 
 class _Campaign:
     def __init__(self, run: Run, campaign: CampaignFile, plan: Plan, accept_change: bool) -> None:
-        self._refinement = None
-        if plan.growth and campaign.grid.until_db is not None:
-            self._refinement = Refinement(run, plan.growth, campaign.grid.until_db)
-            plan = self._refinement.plan
-        self._run, self._plan = run, plan
+        self._run, self._run_plan = run, run_plan(run, plan)
+        plan = self._run_plan.plan
         run.fleet.add_zones(plan.floors)
         run.instrument.settle_s = campaign.motion.settle_s
         self._remaining = Remaining(plan, run.store, run.log.labeller)
@@ -128,8 +125,7 @@ class _Campaign:
         ):
             return outcome
         run.store.set_fact("audited", False)
-        if self._refinement or run.store.arrays("plan") is None:
-            self._store_plan()
+        self._store_plan()
         run.hooks.call("on_start", run.watch.folder)
         with closing(self._live), closing(self._check):
             try:
@@ -158,14 +154,14 @@ class _Campaign:
                 return run.store.set_fact("audited", True)
 
     def _grow(self) -> bool:
-        if not self._refinement or (more := self._refinement.grow()) is None:
+        if (more := self._run_plan.grow()) is None:
             return False
         self._remaining.extend(more)
         self._store_plan()
         return True
 
     def _store_plan(self) -> None:
-        plan = self._refinement.plan if self._refinement else self._plan
+        plan = self._run_plan.plan
         self._run.store.put_arrays("plan", {"targets_mm": plan.targets_mm, "wanted": plan.wanted})
         self._run.store.flush()  # the audit reads it
 
@@ -230,9 +226,7 @@ class _Campaign:
     def _refresh(self, status: RunStatus) -> None:
         for table, recorded in zip(status.tables, self._remaining.recorded, strict=True):
             table.recorded = recorded
-        for table, planned in zip(
-            status.tables, self._refinement.planned if self._refinement else (), strict=False
-        ):
+        for table, planned in zip(status.tables, self._run_plan.planned, strict=True):
             table.planned = planned
         if status.state not in ("ended", "failed"):
             left_s = float(self._point_times_s @ self._remaining.missing.any(1))

@@ -66,6 +66,7 @@ class Carriage:
         self.area = FreeArea.of(stage)
         self._unknown_mm: Place = (np.nan,) * stage.width
         self.state = CarriageState.DISCONNECTED
+        self.own_facts: TableFacts | None = None  # as its driver gave them
         self.facts: TableFacts | None = None
         self.homings = 0
         self.given_up_for = ""
@@ -106,7 +107,8 @@ class Carriage:
     def connect(self) -> None:
         self.lose_position()
         self.state = CarriageState.DISCONNECTED
-        facts = _with_turning(self.driver.connect(), self.stage)
+        self.own_facts = self.driver.connect()
+        facts = _with_turning(self.own_facts, self.stage)
         able = isinstance(self.driver, MeasuresSlip) and not self.manual
         self.facts, self.error = replace(facts, touches_switches=facts.touches_switches and able), None
         self.state = CarriageState.UNHOMED

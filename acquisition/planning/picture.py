@@ -128,7 +128,9 @@ def _draw_room(axes: Axes, rig: RigFile, plan: Plan) -> None:
     axes.autoscale_view()
 
 
-def _draw_close_up(axes: Axes, campaign: CampaignFile, plan: Plan, view: _View, references: list[int]) -> None:
+def _draw_close_up(
+    axes: Axes, campaign: CampaignFile, plan: Plan, view: _View, references: list[int]
+) -> None:
     def shown(points: Array) -> Array:
         """(points, 2)."""
         return np.column_stack([view.of(plan.targets_mm[points, view.table]), points])[:, :2]
@@ -140,7 +142,9 @@ def _draw_close_up(axes: Axes, campaign: CampaignFile, plan: Plan, view: _View, 
     sides = np.maximum(np.full(2, (high - low).max()) if to_scale else high - low, 10)
     all_steps = *grid.steps_mm[:Z], 0 if grid.z_mm else grid.steps_mm[Z], grid.step_deg or DEFAULT_STEP_DEG
     steps = np.array([*(all_steps[axis] for axis in view.axes), 0][:2]) * (not grid.points)
-    if len(points) <= DOTS or plan.growth or not (grid.points or steps.all()):  # an image would lose thin rows
+    if (
+        len(points) <= DOTS or plan.growth or not (grid.points or steps.all())
+    ):  # an image would lose thin rows
         across = sides[0] / steps[0] + 1 if steps[0] and len(view.axes) == 2 else math.sqrt(len(points))
         kept = np.sort(len(dots) - 1 - np.unique(dots[::-1], axis=0, return_index=True)[1])
         size = min(max(110 / across, 1.5), 6) ** 2
@@ -161,5 +165,7 @@ def _draw_close_up(axes: Axes, campaign: CampaignFile, plan: Plan, view: _View, 
     axes.plot(0, 0, **HOME)
     axes.plot(*shown(np.array(references)).T, **REFERENCE)
     downwards = view.axes == [X, Z] and view.stage.entry.z_homes_at == "top"
-    axes.set(xlim=limits[:, 0], ylim=limits[:: -1 if downwards else 1, 1], aspect="equal" if to_scale else "auto")
+    axes.set(
+        xlim=limits[:, 0], ylim=limits[:: -1 if downwards else 1, 1], aspect="equal" if to_scale else "auto"
+    )
     axes.tick_params(labelsize=8, colors=INK)

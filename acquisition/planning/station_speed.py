@@ -34,7 +34,7 @@ class StationSpeed:
         return f"{self.exchange_s - SERIAL_S:.3g} s a capture, {self.basis}"
 
 
-def station_speed(rig: RigFile, capture_s: float | None = None) -> StationSpeed:
+def station_speed(rig: RigFile, capture_s: float | None = None, *, may_capture: bool = True) -> StationSpeed:
     """From `capture_s`, or from a twin's settings, or else from the station, if it is on."""
     if capture_s is not None:
         known = _of_twin(rig, rig.twin) if rig.twin else StationSpeed("")
@@ -48,7 +48,7 @@ def station_speed(rig: RigFile, capture_s: float | None = None) -> StationSpeed:
         return StationSpeed("ASSUMED, as the station does not answer; start it, or give --capture-s")
     capture_s, subcarriers = (facts.capture_ns or 0) / 1e9, facts.shape[-1]
     timing = StatedTiming.of(facts)
-    if capture_s < SLOW_S:
+    if may_capture and capture_s < SLOW_S:
         # While a run holds the rig, its station is left alone.
         with (
             suppress(RigBusyError, DeviceError),
@@ -58,7 +58,9 @@ def station_speed(rig: RigFile, capture_s: float | None = None) -> StationSpeed:
             return StationSpeed("as timed now", _time_s(station), capture_s, subcarriers, timing)
     if not capture_s:
         return StationSpeed(
-            "ASSUMED, as the station could not be timed; give --capture-s", subcarriers=subcarriers, timing=timing
+            "ASSUMED, as the station could not be timed; give --capture-s",
+            subcarriers=subcarriers,
+            timing=timing,
         )
     return StationSpeed("as the station states", capture_s + USUAL_EXCHANGE_S, capture_s, subcarriers, timing)
 

@@ -29,8 +29,9 @@ from ..engine.holds import clear_hold
 from ..nomadic.hold_position import parking_plan
 from ..nomadic.session_file import SessionFile, is_session, load_session
 from ..planning.campaign_file import CampaignFile, load_campaign
-from ..planning.estimate import USUAL_SUBCARRIERS, estimate, sample_bytes
+from ..planning.estimate import estimate, sample_bytes
 from ..planning.plan import make_plan
+from ..planning.station_speed import USUAL_SUBCARRIERS, station_speed
 from ..rig_file import RigFile, load_rig
 from .forecast import MAX_NIGHTS, NIGHT_OVERHEAD_S, forecast
 from .job_files import METADATA_FILE, copy_job_files
@@ -138,7 +139,8 @@ def _sized_campaign(job: Job, campaign: CampaignFile, rig: RigFile) -> Job:
     plan = make_plan(campaign, rig)
     if campaign.validation.model not in ("auto", "none"):
         _check_model(campaign, rig)
-    size = estimate(campaign, rig, plan, _subcarriers(rig))
+    speed = station_speed(rig, may_capture=False)  # or a job that is due could find the rig busy
+    size = estimate(campaign, rig, plan, speed.subcarriers, speed.exchange_s, speed.capture_s)
     measured = 0.0
     if (job.out / layout.DATABASE).exists():
         metadata = Metadata(job.out)
@@ -165,7 +167,7 @@ def _sized_session(job: Job, session: SessionFile, rig: RigFile) -> Job:
         )
     if (job.out / layout.DATABASE).exists() and (held := Metadata(job.out).setup).kind != "nomadic":
         raise InputError(f"--out {job.out}: it holds the campaign {held.name}; give another folder")
-    samples = session.slots * len(session.scenarios) * len(rig.tables)
+    samples = session.slots * len(session.scenarios) * len(rig.riders)
     sizes = {
         "samples": samples,
         "duration_s": session.take_s * len(session.scenarios),
@@ -179,7 +181,7 @@ def _subcarriers(rig: RigFile) -> int:
 
 
 def _check_model(campaign: CampaignFile, rig: RigFile) -> None:
-    """The station is not asked, so its subcarriers are compared only when the job starts."""
+    """The station may be off, so its subcarriers are compared only when the job starts."""
     path = Path(campaign.validation.model)
     try:
         card = read_model(path).card
