@@ -51,6 +51,9 @@ def export(
     ] = None,
     step_mm: Annotated[float | None, _option("Thin a grid to this multiple of its step.")] = None,
     antennas: Annotated[str, _option("Only these antennas, such as 0-7,16, or :4 for every fourth.")] = "",
+    station: Annotated[
+        list[str] | None, _option("Of several stations, only this one, with all that it heard. Repeatable.")
+    ] = None,
     calibrate: Annotated[
         bool, _option("Add the antennas' offsets. Needs line of sight.", "--calibrate")
     ] = False,
@@ -73,7 +76,7 @@ def export(
         publication=load_publication(
             metadata, title=title, authors=author, license=license, url=url, doi=doi, publish=publish
         ),
-        filters=Filters(table or (), scenario or (), corners_mm, step_mm, antennas),
+        filters=Filters(table or (), scenario or (), corners_mm, step_mm, antennas, station or ()),
         names=name or (),
         release=layout or "dataport",
         calibrated=calibrate,

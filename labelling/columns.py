@@ -63,3 +63,4 @@ STATION_COLUMNS = (
     Column("stations_seq", "<i8", "each station's count of pilots; -1 if it is missing", fill=-1),
     Column("stations_epoch", "<i4", "in which each station's phases began; -1 if it is missing", fill=-1),
 )
+CONTEXT_COLUMNS = (*CARRIAGE_COLUMNS.values(), *STATION_COLUMNS)

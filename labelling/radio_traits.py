@@ -1,6 +1,9 @@
 """What a radio's CSI can show. The checks, the audit and the models all take these facts from here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from ..common.arrays import Array
 
@@ -13,6 +16,24 @@ class StationSetup:
 
     name: str
     antennas: tuple[int, ...]  # its own, in the dataset's numbering
+
+
+def station_of_antenna(stations: Sequence[StationSetup]) -> Array:
+    """(antennas,): an index into `stations`."""
+    numbers = np.repeat(np.arange(len(stations)), [len(station.antennas) for station in stations])
+    return numbers[np.argsort([antenna for station in stations for antenna in station.antennas])]
+
+
+def heard_by(labels: Array, stations: Sequence[StationSetup]) -> Array:
+    """(samples, stations): whether the station gave its CSI."""
+    return labels["missing_stations"][:, None] >> np.arange(len(stations)) & 1 == 0
+
+
+def missing_antennas(labels: Array, stations: Sequence[StationSetup]) -> Array:
+    """(samples, antennas), or (samples, 1) with one station: those that hold NaN in place of CSI."""
+    if not stations:
+        return np.zeros((len(labels), 1), bool)
+    return ~heard_by(labels, stations)[:, station_of_antenna(stations)]
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,7 @@ def read_takes(data: Dataset) -> list[Take]:
         return stored_takes(Metadata(data.path))
     if data.setup.interval_s is None:
         return []
-    with open_dataset(data.path) as whole:  # `data` may be a selection
+    with open_dataset(data.path, partial=True) as whole:  # `data` may be a selection
         return exported_takes(data.path, whole.setup, whole.labels)
 
 

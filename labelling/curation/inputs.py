@@ -139,7 +139,7 @@ def _kept_suspects(metadata: Metadata, events: list[dict[str, Any]]) -> ByTable:
 def read_export(path: Path, damage: Sequence[str] | None) -> Inputs:
     from ..store.export_folder import export_sources
 
-    with open_dataset(path) as data:
+    with open_dataset(path, partial=True) as data:
         totals, takes = Totals(data.setup, blank_labels(0), blank_labels(0), [data.labels]), read_takes(data)
     sources = export_sources(path)
     audit = min((Result(source["audit"]) for source in sources), key=WORST_FIRST.index, default=None)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...common.arrays import Array
+from ..columns import CARRIAGE_COLUMNS
 from ..records import Samples, Scenario, TableSetup
 from .parts import Part
 
@@ -73,7 +74,12 @@ class Collection:
             tables_mm = np.full((len(piece.labels), len(self.setup.tables), 2), np.nan)
             if piece.tables_mm is not None:
                 tables_mm[:, self._tables[part.name]] = piece.tables_mm
-            yield replace(piece, labels=self._renumbered(part, piece.labels), tables_mm=tables_mm)
+            context = dict(piece.context)
+            for name in context.keys() & {column.name for column in CARRIAGE_COLUMNS.values()}:
+                context[name] = np.full(tables_mm.shape[:2], np.nan)
+                context[name][:, self._tables[part.name]] = piece.context[name]
+            labels = self._renumbered(part, piece.labels)
+            yield replace(piece, labels=labels, tables_mm=tables_mm, context=context)
 
 
 def collections_of(parts: list[Part]) -> list[Collection]:
@@ -82,6 +88,6 @@ def collections_of(parts: list[Part]) -> list[Collection]:
         setup = part.setup
         antennas_mm = (setup.antenna_positions_mm + 0.0).tobytes()  # + 0.0: one zero, whatever its sign
         radio = (setup.carrier_hz, setup.frequencies_hz.shape[1], setup.clock_groups, setup.has_phase)
-        key = (setup.source, radio, antennas_mm)
+        key = (setup.source, radio, antennas_mm, setup.stations, setup.station_home_mm)
         alike.setdefault(key, []).append(part)
     return [Collection(members) for members in alike.values()]

@@ -25,6 +25,7 @@ from .formats.kuleuven_folder import Release
 from .parts import Filters, Part, open_parts, require_sound
 from .publishing import citation
 from .publishing.card import abstract, write_card
+from .publishing.cautions import layout_cautions
 from .publishing.disclosure import disclose
 from .publishing.publication import Publication
 
@@ -71,12 +72,14 @@ def export_datasets(
             require_sound(source)
         refusals = calibrate(parts) if calibrated else []
         checksums = _write_samples(draft, parts, format, release)
+        cautions = [caution for part in parts for caution in layout_cautions(part, format)]
         about = {"format": format, "layout": release, "seed": seed, "tile_mm": tile_mm, "refusals": refusals}
         disclosure.write_photos(draft)
-        write_card(draft, parts, publication, **about)
+        write_card(draft, parts, publication, cautions=cautions, **about)
         files = _finish(draft, parts, publication, checksums)
         size_bytes = sum((draft / file).stat().st_size for file in files)
-        notes = [*refusals, *_reservations(parts), *disclosure.notes, *_zenodo_notes(files, size_bytes)]
+        notes = [*refusals, *cautions, *_reservations(parts), *disclosure.notes]
+        notes += _zenodo_notes(files, size_bytes)
     return Exported(out, sum(map(len, parts)), len(files), size_bytes, publication.needs, notes)
 
 
@@ -99,6 +102,7 @@ def _write_samples(folder: Path, parts: list[Part], format: ExportFormat, releas
         placements = (write_hdf5 if format == "hdf5" else write_dichasus)(folder, parts)
     tables.write_index(folder, parts, placements)
     tables.write_antennas_and_frequencies(folder, parts)
+    tables.write_stations(folder, parts)
     tables.write_offsets(folder, parts)
     if takes := [take for part in parts for take in part.public_takes()]:
         (folder / EXPORTED_TAKES).write_text(json.dumps(takes), encoding="utf-8")

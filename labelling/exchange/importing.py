@@ -14,7 +14,7 @@ from ...common.errors import InputError
 from ..curation.judgement import Verdict, judge
 from ..evidence import Claim, Result
 from ..findings import Finding
-from ..radio_traits import ClockGroups
+from ..radio_traits import ClockGroups, missing_antennas
 from ..reading.dataset import open_dataset
 from ..records import Samples, Setup, State
 from ..store import layout
@@ -195,7 +195,7 @@ def _open(source: Path, format: ImportFormat, supplied: Supplied, resources: Exi
         raise InputError(
             f"{source}: not an export of csirig's; leave out --format to read it as plain arrays"
         )
-    data = resources.enter_context(open_dataset(source))
+    data = resources.enter_context(open_dataset(source, partial=True))
     require_sound(source)
     doubted = (Result.FAILED, "The source's labels were in doubt when it was exported; see its data card.")
     judgement = judge(source)
@@ -218,7 +218,11 @@ def _append_all(store: Store, source: ImportSource, set_aside: SetAside) -> Arra
     for piece in source.pieces:
         count = len(piece.labels)
         piece = replace(piece, labels=source.labels[done : done + count])
-        set_aside.add(Finding.NON_FINITE.describe(), ~np.isfinite(piece.raw).all(axis=(1, 2, 3)), done)
+        sound = np.isfinite(piece.raw).all(axis=(2, 3)) | missing_antennas(piece.labels, store.setup.stations)
+        set_aside.add(Finding.NON_FINITE.describe(), ~sound.all(axis=1), done)
+        if source.station_columns:
+            own = {name: values[done : done + count] for name, values in source.station_columns.items()}
+            piece = replace(piece, context=own)
         set_aside.add(Finding.EMPTY.describe(), ~piece.raw.any(axis=(1, 2, 3)), done)
         changes = np.flatnonzero(np.diff(set_aside.codes[done : done + count])) + 1
         for start, stop in pairwise([0, *changes.tolist(), count]):
@@ -239,4 +243,5 @@ def _cut(piece: Samples, rows: slice) -> Samples:
         None if piece.tables_mm is None else piece.tables_mm[rows],
         None if piece.gain_db is None else piece.gain_db[rows],
         {name: np.asarray(values)[rows] for name, values in piece.side_channels.items()},
+        {name: values[rows] for name, values in piece.context.items()},
     )

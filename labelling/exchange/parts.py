@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,9 +17,10 @@ from ...common.arrays import Array
 from ...common.errors import InputError, StoreError
 from ...common.number_lists import parse_numbers
 from ..analysis.source import some_of
+from ..columns import STATION_COLUMNS
 from ..curation.judgement import Judgement, judge
 from ..dsp.antenna_offsets import AntennaOffsets
-from ..radio_traits import ClockGroups
+from ..radio_traits import ClockGroups, StationSetup, heard_by
 from ..reading.disk_snapshot import DiskSnapshot
 from ..reading.selection import matching
 from ..records import Samples, Setup
@@ -42,6 +43,7 @@ class Filters:
     area_mm: ArrayLike | None = None  # two opposite corners, in the room
     step_mm: float | None = None  # a multiple of the grid's step
     antennas: Sequence[int] | str = ()  # or as typed, such as "0-7,16" or ":4"
+    stations: Sequence[str | int] = ()  # in place of antennas
 
 
 @dataclass
@@ -67,7 +69,27 @@ class Part:
     def _renumbered(self, labels: Array) -> Array:
         labels["sample_id"] += self.first_id
         labels["epoch"] += self.first_epoch
+        if stations := self.data.setup.stations:
+            missing = ~heard_by(labels, stations)[:, self._stations]
+            labels["missing_stations"] = missing @ (1 << np.arange(len(self._stations)))
         return labels
+
+    @cached_property
+    def _stations(self) -> list[int]:
+        return _stations_with(self.data.setup, self.antennas)
+
+    def _own_context(self, context: Mapping[str, Array]) -> dict[str, Array]:
+        own = dict(context)
+        for name in own.keys() & {column.name for column in STATION_COLUMNS}:
+            own[name] = own[name][:, self._stations]
+        if (epochs := own.get("stations_epoch")) is not None:
+            own["stations_epoch"] = np.where(epochs < 0, epochs, epochs + self.first_epoch)
+        return own
+
+    def station_columns(self, rows: Array) -> dict[str, Array]:
+        """Each of STATION_COLUMNS. Empty with one station."""
+        stored = self.data.subset(rows).stations if self.setup.stations else {}
+        return self._own_context({f"stations_{name}": stored[name] for name in stored if name != "heard"})
 
     def labels(self, rows: Array) -> Array:
         return self._renumbered(self.data.labels_at(rows))
@@ -135,10 +157,13 @@ class Part:
                 piece.tables_mm,
                 None if piece.gain_db is None else piece.gain_db[..., antennas],
                 {name: values for name, values in piece.side_channels.items() if public_name(name, "")},
+                self._own_context(piece.context),
             )
 
     def some_rows(self, most: int) -> Array:
-        return some_of(len(self), most)
+        """Of the samples that no station missed, if there are any."""
+        whole = np.flatnonzero(self.column("missing_stations") == 0) if self.setup.stations else ()
+        return whole[some_of(len(whole), most)] if len(whole) else some_of(len(self), most)
 
 
 def file_stem(name: str, taken: set[str]) -> str:
@@ -216,9 +241,11 @@ def _part(data: DiskSnapshot, filters: Filters, name: str, taken: set[str], stac
     if filters.step_mm is not None and setup.kind == "grid":
         kept &= _on_coarser_grid(data, filters.step_mm)
         setup = replace(setup, step_mm=filters.step_mm)
+    antennas = _antennas(data, filters)
+    if stations := _stations_with(data.setup, antennas):
+        kept &= data.scan(lambda labels: heard_by(labels, data.setup.stations)[:, stations].any(axis=1))
     if not kept.any():
         raise InputError(f"{data.path}: the filters leave none of its {len(data):,} samples")
-    antennas = _antennas(data, filters.antennas)
     chosen = data if kept.all() else stack.enter_context(data.keeping(kept))
     counts = np.sum(
         [np.bincount(b["table"], minlength=len(setup.tables)) for b in chosen.blocks()], 0
@@ -229,6 +256,7 @@ def _part(data: DiskSnapshot, filters: Filters, name: str, taken: set[str], stac
         antenna_positions_mm=setup.antenna_positions_mm[antennas],
         clock_groups=_groups_among(data.setup, antennas),
         has_phase=data.setup.has_phase,
+        stations=tuple(_station_among(data.setup, number, antennas) for number in stations),
         tables=tuple(replace(table, planned=n) for table, n in zip(setup.tables, counts, strict=True)),
     )
     metadata = Metadata(data.path) if (data.path / layout.DATABASE).exists() else None
@@ -236,8 +264,26 @@ def _part(data: DiskSnapshot, filters: Filters, name: str, taken: set[str], stac
     return Part(stem, chosen, len(data), setup, antennas, metadata, read_takes(data.subset(np.arange(1))))
 
 
-def _antennas(data: DiskSnapshot, given: Sequence[int] | str) -> Array:
-    count = len(data.setup.antenna_positions_mm)
+def _stations_with(setup: Setup, antennas: Array) -> list[int]:
+    return [n for n, station in enumerate(setup.stations) if np.isin(station.antennas, antennas).any()]
+
+
+def _station_among(setup: Setup, number: int, antennas: Array) -> StationSetup:
+    station = setup.stations[number]
+    own = np.flatnonzero(np.isin(antennas, station.antennas))
+    return StationSetup(public_name(station.name, f"station-{number}"), tuple(own.tolist()))
+
+
+def _antennas(data: DiskSnapshot, filters: Filters) -> Array:
+    count, given = len(data.setup.antenna_positions_mm), filters.antennas
+    if filters.stations:
+        if len(given) or not data.setup.stations:
+            raise InputError(f"{data.path}: --station needs several stations, and no --antennas")
+        names = [station.name for station in data.setup.stations]
+        _require_known(filters.stations, [names], "station")
+        return np.unique(
+            [a for n in _chosen(filters.stations, names) for a in data.setup.stations[n].antennas]
+        )
     given = parse_numbers("--antennas", given, count) if isinstance(given, str) else given
     if len(set(given)) < len(given) or not all(0 <= antenna < count for antenna in given):
         raise InputError(f"{data.path}: its antennas are 0 to {count - 1}; name each at most once")
@@ -259,9 +305,14 @@ def _on_coarser_grid(data: DiskSnapshot, step_mm: float) -> Array:
     kept, tables = np.zeros(len(data), bool), data.scan(lambda labels: labels["table"])
     for table in np.unique(tables):
         on_table = np.flatnonzero(tables == table)
-        if not (lattice := lattice_of(data.labels_at(on_table), own_mm)):
+        if not (lattice := lattice_of(labels := data.labels_at(on_table), own_mm)):
             raise InputError(
                 f"{data.path}: its samples lie on no regular grid, so --step-mm cannot thin them"
             )
-        kept[on_table] = ~(lattice.cells % round(ratio)).any(axis=1)
+        heights_mm = np.nan_to_num(labels["commanded_z_mm"])
+        planes = (heights_mm - heights_mm.min()) / (own_mm or 1)
+        # Planes that are not a step apart were chosen one by one, and all stay.
+        in_a_volume = np.allclose(np.diff(np.unique(planes)), 1, atol=0.01)
+        cells = np.column_stack([lattice.cells, np.rint(planes) * in_a_volume])
+        kept[on_table] = ~(cells % round(ratio)).any(axis=1)
     return kept

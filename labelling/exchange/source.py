@@ -77,6 +77,7 @@ class ImportSource:
     known_groups: ClockGroups | None = None  # what the format or its description says, if the data cannot
     found: tuple[str, ...] = ()  # what reading it showed, in sentences
     claims: Mapping[Claim, tuple[Result, str]] = field(default_factory=dict[Claim, tuple[Result, str]])
+    station_columns: Mapping[str, Array] = field(default_factory=dict[str, Array])  # if `pieces` lack them
     # The faults that the rig which recorded it could not have shown.
     unchecked: Mapping[Claim, tuple[str, ...]] = field(default_factory=dict[Claim, tuple[str, ...]])
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...common.arrays import Array
+from ..radio_traits import heard_by
 from ..splits import PART_NAMES
 from ..takes import walker_at
 from .parts import Part
@@ -18,6 +19,7 @@ from .publishing.propagation import antennas_known, stated_facts
 INDEX = "index.csv"
 CALIBRATION = "calibration.csv"
 ALIGNMENT = "epochs.csv"
+STATION_STAMPS = "stations.csv"
 
 # name: (Croissant's type, description)
 INDEX_COLUMNS = {
@@ -56,7 +58,14 @@ WALKER = {
     ),
     **{f"walker_{axis}_mm": ("Float", "Likewise.") for axis in "yz"},
 }
-ALL_COLUMNS = INDEX_COLUMNS | SPEED | ORIENTATION | WALKER
+ANGLE = {"angle_deg": ("Float", "Of the turntable, from its home; the quaternion gives it in the room.")}
+STATIONS = {
+    "missing_stations": (
+        "Integer",
+        "Bit n: station n of antennas.csv gave no CSI, and its antennas hold NaN.",
+    )
+}
+ALL_COLUMNS = INDEX_COLUMNS | SPEED | ORIENTATION | WALKER | ANGLE | STATIONS
 
 
 @dataclass
@@ -100,11 +109,18 @@ def index_columns_in(folder: Path) -> dict[str, tuple[str, str]]:
 
 
 def _column_names(parts: list[Part]) -> list[str]:
-    moving = turned = False
+    moving = turned = on_turntable = False
     for labels in (labels for part in parts for labels in part.blocks()):
         moving |= bool((labels["speed_mm_s"] > 0).any())
         turned |= bool(np.isfinite(labels["orientation"]).any())
-    optional = ((SPEED, moving), (ORIENTATION, turned), (WALKER, any(map(has_walker, parts))))
+        on_turntable |= bool(np.isfinite(labels["readback_deg"]).any())
+    optional = (
+        (SPEED, moving),
+        (ORIENTATION, turned),
+        (WALKER, any(map(has_walker, parts))),
+        (ANGLE, on_turntable),
+        (STATIONS, any(part.setup.stations for part in parts)),
+    )
     return [*INDEX_COLUMNS, *(name for names, present in optional if present for name in names)]
 
 
@@ -125,6 +141,7 @@ def _index_rows(part: Part, placement: ExportedPlacement, names: list[str]) -> I
         may_be_unknown = {
             "uncertainty_mm": labels["uncertainty_mm"],
             "speed_mm_s": labels["speed_mm_s"],
+            "angle_deg": labels["readback_deg"],
             **dict(zip(ORIENTATION, labels["orientation"].T, strict=True)),
             **dict(zip(WALKER, walker_at(part.takes, labels).T, strict=True)),
         }
@@ -155,13 +172,16 @@ def _antenna_rows(part: Part) -> Iterator[Sequence[Any]]:
     )
     pattern = as_text(facts.antenna_pattern or "")
     known_mm = part.setup.antenna_positions_mm.tolist() if antennas_known(part) else [["", "", ""]] * count
+    stations = part.setup.stations
+    station_of = {a: (n, as_text(each.name)) for n, each in enumerate(stations) for a in each.antennas}
     for n, position_mm in enumerate(known_mm):
-        yield part.name, n, part.antennas[n], *position_mm, group_of[n], azimuths[n], elevations[n], pattern
+        about = group_of[n], azimuths[n], elevations[n], pattern, *station_of.get(n, (0, ""))
+        yield part.name, n, part.antennas[n], *position_mm, *about
 
 
 def write_antennas_and_frequencies(folder: Path, parts: list[Part]) -> None:
     header = ("dataset", "antenna", "source_antenna", "x_mm", "y_mm", "z_mm")
-    header += ("clock_group", "azimuth_deg", "elevation_deg", "pattern")
+    header += ("clock_group", "azimuth_deg", "elevation_deg", "pattern", "station", "station_name")
     write_csv(folder / "antennas.csv", header, (row for part in parts for row in _antenna_rows(part)))
     frequencies = (
         (part.name, as_text(table.name), *numbered)
@@ -170,6 +190,20 @@ def write_antennas_and_frequencies(folder: Path, parts: list[Part]) -> None:
         for numbered in enumerate(frequencies_hz)
     )
     write_csv(folder / "frequencies.csv", ("dataset", "table", "subcarrier", "frequency_hz"), frequencies)
+
+
+def write_stations(folder: Path, parts: list[Part]) -> None:
+    """With several stations: a row for each sample and station that heard it."""
+
+    def rows(part: Part) -> Iterator[Sequence[int]]:
+        for block, labels in part.numbered_blocks():
+            samples, stations = np.nonzero(heard_by(labels, part.setup.stations))
+            columns = [values[samples, stations] for values in part.station_columns(block).values()]
+            yield from np.column_stack([labels["sample_id"][samples], stations, *columns]).tolist()
+
+    if several := [part for part in parts if part.setup.stations]:
+        header = ("sample_id", "station", "time_ns", "clock_ns", "seq", "epoch")
+        write_csv(folder / STATION_STAMPS, header, (row for part in several for row in rows(part)))
 
 
 def write_offsets(folder: Path, parts: list[Part]) -> None:

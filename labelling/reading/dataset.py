@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from ...common.ahead import ahead
 from ...common.arrays import Array
+from ..radio_traits import heard_by
 from ..records import Samples, State
 from ..splits import Split, splits_of
 from ..store import layout
@@ -27,11 +28,16 @@ if TYPE_CHECKING:  # a campaign opens without h5py
 READ_AHEAD_BYTES = range(2 * 2**20, 32 * 2**20)
 
 
-def open_dataset(path: str | PathLike[str]) -> "Dataset":
-    """Opens a campaign, finished or running, an HDF5 export, or one shard."""
+def open_dataset(path: str | PathLike[str], *, partial: bool = False) -> "Dataset":
+    """Opens a campaign, finished or running, an HDF5 export, or one shard.
+
+    `partial` also gives the samples that one of several stations missed. Its antennas hold NaN in those.
+    """
     path = Path(path).expanduser()
     listing = listing_of(path)
     labels, places = listing.confirmed()
+    if listing.setup.stations and not partial:
+        labels = labels[labels["missing_stations"] == 0]
     return Dataset(path, labels, SampleReader(listing.folder, listing.setup, listing.uid, places))
 
 
@@ -45,9 +51,9 @@ def listing_of(path: Path) -> "Metadata | ExportFolder":
 
 
 def open_samples(metadata: Metadata, ids: Array) -> "Dataset":
-    """Those of these samples that are accepted now, at a cost that does not grow with the dataset."""
+    """Those of these samples that are accepted now, and whole. Its cost does not grow with the dataset."""
     labels, states = metadata.lookup(ids)
-    labels = labels[states == State.CONFIRMED]
+    labels = labels[(states == State.CONFIRMED) & (labels["missing_stations"] == 0)]
     return Dataset(metadata.folder, labels, SampleReader.of(metadata, labels["sample_id"]))
 
 
@@ -119,6 +125,13 @@ class Dataset:
         """The sample ids of the "random" and the "blocked" split. An export gives those it came with."""
         return splits_of(self)
 
+    @cached_property
+    def stations(self) -> dict[str, Array]:
+        """With several stations, (samples, stations) of `heard`, `time_ns`, `clock_ns`, `seq` and `epoch`."""
+        stored = self._reader.station_columns(self.sample_id)
+        columns = {name.removeprefix("stations_"): values for name, values in stored.items()}
+        return columns and {"heard": heard_by(self.labels, self.setup.stations)} | columns
+
     def raw(self, index: Any) -> tuple[Array, float]:
         """As stored: (..., antennas, subcarriers, 2) and its scale. Mixed encodings come as float32."""
         ids = self.sample_id[index]
@@ -156,14 +169,15 @@ class Dataset:
         user: ArrayLike | None = None,
         epoch: ArrayLike | None = None,
         sample_id: ArrayLike | None = None,
+        station: Names | None = None,
     ) -> "Dataset":
         """The samples that meet every condition. Each takes one value or several.
 
-        `area_mm` is two opposite corners in the room, edges included. Tables and scenarios go by
-        name or by index.
+        `area_mm` is two opposite corners in the room, edges included, with or without z. Tables, scenarios
+        and stations go by name or by index. `station` keeps the samples that all of those stations heard.
         """
         others = {"user": user, "epoch": epoch, "sample_id": sample_id}
-        return self.subset(matching(self.labels, self.setup, area_mm, table, scenario, **others))
+        return self.subset(matching(self.labels, self.setup, area_mm, table, scenario, station, **others))
 
     def batch_indices(
         self, size: int, *, shuffle: bool = False, seed: int | None = None, drop_last: bool = False

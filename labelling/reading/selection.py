@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from ...common.arrays import Array
 from ...common.errors import InputError
+from ..radio_traits import heard_by
 from ..records import Setup
 
 Names = int | str | Sequence[int | str] | Array
@@ -31,11 +32,13 @@ def indices_of(given: Names, names: Sequence[str], what: str) -> list[int]:
 
 def inside(points_mm: Array, area_mm: ArrayLike) -> Array:
     corners = np.asarray(area_mm, float)
-    if corners.shape != (2, 2) or np.isnan(corners).any():
-        raise InputError(f"an area is two corners, [[x, y], [x, y]] in mm, not {corners.tolist()}")
-    (left, near), (right, far) = corners.min(axis=0) - EDGE_MM, corners.max(axis=0) + EDGE_MM
-    x, y = points_mm[:, 0], points_mm[:, 1]
-    return (x >= left) & (x <= right) & (y >= near) & (y <= far)
+    if corners.shape not in ((2, 2), (2, 3)) or np.isnan(corners).any():
+        raise InputError(
+            f"an area is two corners, [[x, y], [x, y]] in mm, with or without z, not {corners.tolist()}"
+        )
+    low, high = corners.min(axis=0) - EDGE_MM, corners.max(axis=0) + EDGE_MM
+    within = [(points_mm[:, n] >= low[n]) & (points_mm[:, n] <= high[n]) for n in range(len(low))]
+    return np.all(within, axis=0)
 
 
 def matching(
@@ -44,6 +47,7 @@ def matching(
     area_mm: ArrayLike | None = None,
     table: Names | None = None,
     scenario: Names | None = None,
+    station: Names | None = None,
     **values: ArrayLike | None,
 ) -> Array:
     """A mask of the labels that meet every condition. `values` are those allowed for other fields."""
@@ -52,6 +56,11 @@ def matching(
     if scenario is not None:
         values["scenario"] = indices_of(scenario, [each.name for each in setup.scenarios], "scenario")
     mask = np.ones(len(labels), bool) if area_mm is None else inside(labels["position_mm"], area_mm)
+    if station is not None:
+        if not setup.stations:
+            raise InputError("this dataset has one station, so there is none to choose")
+        chosen = indices_of(station, [each.name for each in setup.stations], "station")
+        mask &= heard_by(labels, setup.stations)[:, chosen].all(axis=1)
     for name, allowed in values.items():
         if allowed is not None:
             mask &= np.isin(labels[name], allowed)

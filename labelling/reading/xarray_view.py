@@ -11,6 +11,7 @@ from ...common.arrays import Array
 from ...common.errors import InputError
 from ..corrections import epoch_corrections
 from ..dsp.features import AntennaSets
+from ..radio_traits import station_of_antenna
 from ..store.reader import SampleReader
 from ..takes import walker_positions_mm
 
@@ -61,7 +62,8 @@ def to_xarray(data: "Dataset", reader: SampleReader, chunk_samples: int | None) 
         "xyzw": ["x", "y", "z", "w"],
         "carriage": table_names,
     }
-    coordinates |= {f"{axis}_mm": ("sample", data.positions_mm[:, n]) for n, axis in enumerate("xy")}
+    coordinates |= {f"{axis}_mm": ("sample", data.positions_mm[:, n]) for n, axis in enumerate("xyz")}
+    coordinates |= _of_stages_and_stations(data)
     attributes = {
         "name": setup.name,
         "source": setup.source,
@@ -69,6 +71,7 @@ def to_xarray(data: "Dataset", reader: SampleReader, chunk_samples: int | None) 
         "interval_s": setup.interval_s or np.nan,
         "has_phase": int(setup.has_phase),  # netCDF has no booleans among its attributes
         "antennas_known": int(setup.antennas_known),
+        "moving_end": setup.moving_end,
     }
     return xarray.Dataset(variables, coordinates | _for_analysis(data), attributes)
 
@@ -76,6 +79,22 @@ def to_xarray(data: "Dataset", reader: SampleReader, chunk_samples: int | None) 
 def _gain_db(reader: SampleReader, ids: Array) -> Array:
     found = reader.gain_db(ids)
     return np.full((len(ids), reader.shape[0]), np.nan, np.float32) if found is None else found
+
+
+def _of_stages_and_stations(data: "Dataset") -> dict[str, Any]:
+    setup = data.setup
+    coordinates: dict[str, Any] = {"offset_mm": (("carriage", "xyz"), [t.offset_mm for t in setup.tables])}
+    if np.isfinite(angles_deg := data.labels["readback_deg"]).any():
+        coordinates["angle_deg"] = ("sample", angles_deg)
+    if setup.stations:
+        names = np.array([station.name for station in setup.stations])
+        coordinates |= {
+            "station": names,
+            "antenna_station": ("antenna", names[station_of_antenna(setup.stations)]),
+        }
+        for name, values in data.stations.items():
+            coordinates[f"stations_{name}"] = (("sample", "station"), values)
+    return coordinates
 
 
 def _for_analysis(data: "Dataset") -> dict[str, Any]:

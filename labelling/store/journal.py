@@ -11,6 +11,7 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.files import sync_folder
+from ..columns import CONTEXT_COLUMNS
 from ..records import Samples, Setup
 from . import layout
 
@@ -27,6 +28,7 @@ def record_type(setup: Setup, dtype: Any, label_layout: str | None = layout.LABE
         [
             ("csi", np.dtype(dtype).newbyteorder("<"), (antennas, subcarriers, 2)),
             ("tables_mm", "<f8", (len(setup.tables), 2)),
+            *((column.name, column.dtype, (size,)) for column, size in layout.context_columns(setup).items()),
             ("gain_db", "<f4", (antennas,)),
             ("labels", labels),
             ("padding", "u1", (-labels.itemsize % 4,)),  # keeps the next record's CSI aligned
@@ -41,6 +43,9 @@ def pack(samples: Samples, record: np.dtype[Any]) -> Array:
     records["csi"] = samples.raw
     records["tables_mm"] = np.nan if samples.tables_mm is None else samples.tables_mm
     records["gain_db"] = np.nan if samples.gain_db is None else samples.gain_db
+    for column in CONTEXT_COLUMNS:
+        if column.name in (record.names or ()):
+            records[column.name] = samples.context.get(column.name, column.fill)
     records["labels"] = samples.labels
     records["padding"] = 0
     return records
@@ -111,7 +116,8 @@ class JournalWriter:
             part, records = records[:room], records[room:]
             if encoding != (segment.dtype, segment.scale):
                 raw = as_float32(part["csi"], scale)
-                widened = Samples(part["labels"], raw, 1, part["tables_mm"], part["gain_db"])
+                context = {column.name: part[column.name] for column in layout.context_columns(self._setup)}
+                widened = Samples(part["labels"], raw, 1, part["tables_mm"], part["gain_db"], context=context)
                 part = pack(widened, record_type(self._setup, segment.dtype))
             part["crc32"] = checksums(part)
             assert self._file

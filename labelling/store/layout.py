@@ -10,7 +10,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..columns import COLUMNS, FIRST_RELEASE, Column
+from ..columns import CARRIAGE_COLUMNS, COLUMNS, FIRST_RELEASE, STATION_COLUMNS, Column
+from ..radio_traits import StationSetup
 from ..records import LABELS, Scenario, Setup, TableSetup, label_type
 
 DATABASE = "metadata.sqlite"
@@ -38,6 +39,13 @@ def stored_label_type(label_layout: str | None) -> np.dtype[Any]:
     if label_layout is None:
         return label_type(FIRST_RELEASE)
     return np.dtype([tuple(field) for field in json.loads(label_layout)])
+
+
+def context_columns(setup: Setup) -> dict[Column, int]:
+    """Those that this dataset stores beside each label, with their lengths."""
+    axes = {axis for table in setup.tables for axis in table.axes}
+    columns = {column: len(setup.tables) for axis, column in CARRIAGE_COLUMNS.items() if axis in axes}
+    return columns | dict.fromkeys(STATION_COLUMNS if setup.stations else (), len(setup.stations))
 
 
 def _sql_names(column: Column) -> list[str]:
@@ -71,8 +79,13 @@ def _points(listed: list[list[float]]) -> tuple[tuple[float, float], ...]:
     return tuple((x, y) for x, y in listed)
 
 
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, cast(list[Any], value))) if isinstance(value, list) else value
+
+
 def _known(kind: type[Any], given: dict[str, Any]) -> dict[str, Any]:
-    return {field.name: given[field.name] for field in dataclasses.fields(kind) if field.name in given}
+    names = [field.name for field in dataclasses.fields(kind) if field.name in given]
+    return {name: _as_tuples(given[name]) for name in names}
 
 
 def setup_from_json(text: str) -> Setup:
@@ -85,8 +98,7 @@ def setup_from_json(text: str) -> Setup:
         for table in given["tables"]
     )
     given["scenarios"] = tuple(Scenario(s["name"], _points(s["path_mm"])) for s in given["scenarios"])
-    groups: list[list[int]] = given.get("clock_groups", [])
-    given["clock_groups"] = tuple(tuple(group) for group in groups)
+    given["stations"] = tuple(StationSetup(**_known(StationSetup, s)) for s in given.get("stations", ()))
     return Setup(**_known(Setup, given))
 
 

@@ -190,9 +190,12 @@ class Metadata:
 
     def references(self) -> Array:
         """REFERENCES, oldest first."""
+        later = (
+            "NULL, NULL" if self.revision == layout.REVISIONS[0] else "displacement_z_mm, displacement_deg"
+        )
         rows = self.query(
             "SELECT time_ns, epoch, table_index, point, displacement_x_mm, displacement_y_mm, sigma_mm,"
-            " mismatch, verdict FROM reference_visits ORDER BY id"
+            f" mismatch, verdict, {later} FROM reference_visits ORDER BY id"
         )
         return np.array([(*row[:4], row[4:6], *row[6:]) for row in rows], REFERENCES)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import StoreError
+from ..columns import CONTEXT_COLUMNS, STATION_COLUMNS
 from ..records import Samples, Setup
 from . import layout
 from .journal import PIECE_BYTES, record_type
@@ -86,7 +87,16 @@ class SampleReader:
         context = self._following(lambda places: self._read_context(ids, places))
         side = {name.removeprefix(SIDE): values for name, values in context.items() if name.startswith(SIDE)}
         raw = self.raw(ids, encoding[0])
-        return Samples(labels, raw, encoding[1], context.get("tables_mm"), context.get("gain_db"), side)
+        more = {column.name: context[column.name] for column in CONTEXT_COLUMNS if column.name in context}
+        return Samples(labels, raw, encoding[1], context.get("tables_mm"), context.get("gain_db"), side, more)
+
+    def station_columns(self, ids: Array) -> dict[str, Array]:
+        """Each of STATION_COLUMNS as (samples, stations). Empty with one station."""
+        if not self.setup.stations:
+            return {}
+        context = self._following(lambda places: self._read_context(ids, places))
+        none = np.empty((0, len(self.setup.stations)), int)
+        return {column.name: context.get(column.name, none) for column in STATION_COLUMNS}
 
     def gain_db(self, ids: Array) -> Array | None:
         """(samples, antennas), NaN where the station reported none. None if it did for no sample."""
@@ -197,7 +207,8 @@ class SampleReader:
             file = places.files[number]
             for name, values in self._context_of(file, ids[targets], places.row[index[targets]]).items():
                 if name not in context:
-                    context[name] = np.full((len(ids), *values.shape[1:]), np.nan, values.dtype)
+                    unknown = np.nan if values.dtype.kind == "f" else -1
+                    context[name] = np.full((len(ids), *values.shape[1:]), unknown, values.dtype)
                 context[name][targets] = values
         return {name: values for name, values in context.items() if not np.isnan(values).all()}
 
@@ -207,7 +218,8 @@ class SampleReader:
         if file.is_journal:
             records = self._map(file, record_type(self.setup, file.dtype, file.label_layout))
             side = Metadata(self.folder).side_channels(ids)
-            context = {name: records[name][rows] for name in ("tables_mm", "gain_db")}
+            names = ("tables_mm", "gain_db", *(column.name for column in layout.context_columns(self.setup)))
+            context = {name: records[name][rows] for name in names}
             return context | {SIDE + name: values for name, values in side.items()}
         cached = self._context
         if not cached or cached[0] != file:

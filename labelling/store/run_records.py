@@ -129,7 +129,8 @@ class Notes(ABC):
         mismatch: float,
         verdict: str,
     ) -> None:
-        x_mm, y_mm = np.asarray(displacement_mm, float).tolist()
+        """`displacement_mm` is x and y, and then z and the angle in degrees as far as the rig has them."""
+        x_mm, y_mm, z_mm, angle_deg = np.append(displacement_mm, [np.nan, np.nan])[:4].tolist()
         self._put(
             schema.reference_visits,
             time_ns=int(time_ns),
@@ -138,6 +139,8 @@ class Notes(ABC):
             point=int(point),
             displacement_x_mm=x_mm,
             displacement_y_mm=y_mm,
+            displacement_z_mm=z_mm,
+            displacement_deg=angle_deg,
             sigma_mm=float(sigma_mm),
             mismatch=float(mismatch),
             verdict=str(verdict),

@@ -86,6 +86,8 @@ reference_visits = _table(
     sigma_mm=Float,
     mismatch=Float,
     verdict=Text,
+    displacement_z_mm=Float,
+    displacement_deg=Float,
 )
 predictions = _table("predictions", "id", id=Integer, time_ns=Integer, packed=LargeBinary)
 provenance = _table("provenance", "id", id=Integer, time_ns=Integer, content=Text)

@@ -14,7 +14,8 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import StoreError
-from ..columns import COLUMNS, FIRST_RELEASE
+from ..columns import CARRIAGE_COLUMNS, COLUMNS, CONTEXT_COLUMNS, FIRST_RELEASE, STATION_COLUMNS
+from ..radio_traits import station_of_antenna
 from ..records import Samples, Setup, blank_labels
 from . import layout
 
@@ -28,6 +29,9 @@ VARIABLES = {
     "csi": ("sample antenna subcarrier part", "1", "real and imaginary part; multiply by `scale`"),
     **{each.name: (f"sample {each.parts}", each.units, each.description) for each in COLUMNS},
     "tables_mm": ("sample carriage xy", "mm", "where every carriage was on its own table; NaN if unknown"),
+    **{each.name: ("sample carriage", each.units, each.description) for each in CARRIAGE_COLUMNS.values()},
+    **{each.name: ("sample station", each.units, each.description) for each in STATION_COLUMNS},
+    "antenna_station": ("antenna", "", "index into the `station_names` attribute"),
     "gain_db": ("sample antenna", "dB", "as the station reported it; not applied to `csi`"),
     "side_channel": ("sample channel", "", "other sensors, named by the `names` attribute"),
     "antenna_position_mm": ("antenna xyz", "mm", "in the room"),
@@ -104,6 +108,11 @@ def _columns(pieces: list[Samples], setup: Setup) -> dict[str, Array]:
     labels = np.concatenate([piece.labels for piece in pieces])
     columns = {column.name: labels[column.name] for column in COLUMNS}
     columns["tables_mm"] = joined([piece.tables_mm for piece in pieces], len(setup.tables), 2)
+    for column, size in layout.context_columns(setup).items():
+        values = [piece.context.get(column.name, column.fill) for piece in pieces]
+        columns[column.name] = joined(values, size).astype(column.dtype)
+    if setup.stations:
+        columns["antenna_station"] = station_of_antenna(setup.stations).astype("<i2")
     if any(piece.gain_db is not None and not np.isnan(piece.gain_db).all() for piece in pieces):
         gains = joined([piece.gain_db for piece in pieces], len(setup.antenna_positions_mm))
         columns["gain_db"] = gains.astype(np.float32)
@@ -134,6 +143,8 @@ def _explain(file: Any, setup: Setup) -> None:
         scenario_names=[scenario.name for scenario in setup.scenarios],
         setup=layout.to_json(setup),
     )
+    if setup.stations:
+        file.attrs["station_names"] = [station.name for station in setup.stations]
 
 
 @contextmanager
@@ -162,8 +173,9 @@ def read_labels(file: Any) -> Array:
 
 
 def read_context(file: Any) -> dict[str, Array]:
-    """`tables_mm`, and `gain_db` and each `side_channel/NAME` if the shard has them."""
-    context = {name: file[name][()] for name in ("tables_mm", "gain_db") if name in file}
+    """`tables_mm`, and `gain_db`, CONTEXT_COLUMNS and each `side_channel/NAME` if the shard has them."""
+    names = ("tables_mm", "gain_db", *(column.name for column in CONTEXT_COLUMNS))
+    context = {name: file[name][()] for name in names if name in file}
     if "side_channel" in file:
         for name, values in zip(file["side_channel"].attrs["names"], file["side_channel"][()].T, strict=True):
             context[f"side_channel/{name}"] = values

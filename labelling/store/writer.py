@@ -16,6 +16,7 @@ from ...common.arrays import Array
 from ...common.errors import InputError, StoreError
 from ..evidence import Claim
 from ..poses import POSE_COLUMNS
+from ..radio_traits import missing_antennas
 from ..records import LABELS, LIVE, Samples, Setup, State
 from . import database, disk, folder_state, journal, layout, schema
 from .committer import IDS_AHEAD, Append, Barrier, Change, Committer, write_failure
@@ -244,10 +245,17 @@ class Store(Notes):
         return self._occupancy.points(scenario)
 
     def read_csi(self, ids: ArrayLike) -> Array:
-        """complex64 (samples, antennas, subcarriers), of samples in any state."""
+        """complex64 (samples, antennas, subcarriers), of samples in any state, for the checks.
+
+        A station that is missing from a sample has zeros, which carry no weight.
+        """
         self.flush()
         ids = np.asarray(ids, np.int64).ravel()
-        return SampleReader.of(self.metadata, ids).csi(ids)
+        csi = SampleReader.of(self.metadata, ids).csi(ids)
+        if self.setup.stations:
+            labels = self.metadata.lookup(ids)[0]
+            csi[missing_antennas(labels[labels["sample_id"].searchsorted(ids)], self.setup.stations)] = 0
+        return csi
 
     def free_bytes(self) -> int:
         return disk.free_bytes(self.folder)

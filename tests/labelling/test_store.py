@@ -184,7 +184,7 @@ def test_notes_come_back(folder):
     assert [event["message"] for event in metadata.events(limit=2)] == ["number 1", "number 2"]
     assert [(e["table"], e["details"]) for e in metadata.events(after=2)] == [(1, {"size_mm": 0.5})]
     np.testing.assert_equal(
-        metadata.references().tolist(), [(5, 0, 1, 7, [0.25, np.nan], np.inf, 1.5, "steady")]
+        metadata.references().tolist(), [(5, 0, 1, 7, [0.25, np.nan], np.inf, 1.5, "steady", np.nan, np.nan)]
     )
     assert metadata.predictions()["xy_mm"].tolist() == [[2, 2], [3, 3]]
     assert metadata.provenance()[0]["versions"]["numpy"] == np.__version__
@@ -309,7 +309,7 @@ def test_the_schema_changes_only_with_a_migration(folder):
     )
     columns = [each for each in columns if each[0] != "samples" or each[1] not in layout.SQL_COLUMNS]
     record = journal.record_type(SETUP, "int16", None).descr
-    assert zlib.crc32(repr((columns, record)).encode()) == {"0002": 3253837528}[layout.REVISIONS[-1]]
+    assert zlib.crc32(repr((columns, record)).encode()) == {"0002": 4176623792}[layout.REVISIONS[-1]]
 
 
 def test_heavy_libraries_load_only_when_needed(folder):

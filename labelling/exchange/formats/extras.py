@@ -10,8 +10,10 @@ import numpy as np
 
 from ....common.arrays import Array
 from ....common.errors import InputError
+from ...columns import STATION_COLUMNS
 from ...records import LABELS, Setup, as_labels
 from ...store import layout
+from ..tables import STATION_STAMPS
 
 NAME = "csirig.npz"
 SAME_PLACE_MM = 0.1  # scenes that share one label may differ by this much
@@ -66,3 +68,19 @@ def write_sidecar(
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 np.lib.format.write_array_header_1_0(file, header)
                 file.writelines(np.asarray(block, dtype).tobytes() for block in blocks)
+
+
+def read_station_columns(folder: Path, labels: Array, stations: int) -> dict[str, Array]:
+    """Each of STATION_COLUMNS for these labels, from the export in which `folder` lies."""
+    homes = [home for home in (folder, *folder.parents[:2]) if (home / STATION_STAMPS).is_file()]
+    if not stations or not homes:
+        return {}
+    try:
+        rows = np.loadtxt(homes[0] / STATION_STAMPS, np.int64, delimiter=",", skiprows=1, ndmin=2)
+        rows = rows[np.isin(rows[:, 0], labels["sample_id"])]
+        order = np.argsort(labels["sample_id"])
+        values = np.full((len(labels), stations, len(STATION_COLUMNS)), -1)
+        values[order[labels["sample_id"].searchsorted(rows[:, 0], sorter=order)], rows[:, 1]] = rows[:, 2:]
+    except (ValueError, IndexError) as error:
+        raise InputError(f"{homes[0] / STATION_STAMPS}: damaged ({error}); fetch it again") from error
+    return {column.name: values[..., index] for index, column in enumerate(STATION_COLUMNS)}

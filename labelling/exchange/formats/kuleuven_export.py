@@ -122,6 +122,13 @@ def _paper_walk(scenes: list[Array], step_mm: float | None) -> tuple[list[Array]
 def _write_paper_grids(writer: _Writer, grids: list[tuple[str, Part, Array]], sessions: list[Array]) -> None:
     """Table by table, with x running fastest. A point with no sample keeps its number, listed as bad."""
     scenes = [part.labels(rows) for _, part, rows in grids]
+    for (_, part, _), labels in zip(grids, scenes, strict=True):
+        on_gantry = labels[np.isfinite(labels["commanded_z_mm"])]
+        if len(np.unique(on_gantry[["table", "commanded_z_mm"]])) > len(np.unique(on_gantry["table"])):
+            raise InputError(
+                f"{part.data.path}: its samples lie at several heights, and the paper's layout has only "
+                "x and y; export it with --layout dataport, or as hdf5"
+            )
     numbers = [np.zeros(len(labels), np.int64) for labels in scenes]
     shared_mm = np.empty((0, 2))
     for table in sorted({table for labels in scenes for table in np.unique(labels["table"]).tolist()}):

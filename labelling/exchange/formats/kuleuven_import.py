@@ -20,7 +20,7 @@ from ..source import (
     read_antennas,
     table_around,
 )
-from .extras import Extras
+from .extras import Extras, read_station_columns
 from .kuleuven_folder import SampleFiles, SceneFolder, open_scene
 
 USER_HEIGHT_MM = 400.0
@@ -65,6 +65,9 @@ def kuleuven_source(path: Path, supplied: Supplied) -> ImportSource:
         None if sidecar else read_rows,
         {"listed as bad by the source": scene.bad[rows]},
         known_groups=setup.radio().clock_groups,
+        station_columns=read_station_columns(
+            files.scene_folder.absolute(), labels[rows], len(setup.stations)
+        ),
     )
 
 

@@ -16,7 +16,7 @@ from ...records import NOMINAL_ANTENNAS, Scenario, Setup, blank_labels
 from ...tracker.track import LONGEST_BRIDGED_S, longest_interval_s
 from ..source import ImportSource, Supplied, assume, even_band, in_blocks, nominal_antennas, table_around
 from .array_spec import ESPARGOS_BOARD, positions_from_spec
-from .extras import Extras
+from .extras import Extras, read_station_columns
 from .stuttgart_records import Dialect, Scan, scan_records
 
 SPEC_NAMES = ("spec.json", "metadata.json")
@@ -58,7 +58,9 @@ def stuttgart_source(path: Path, dialect: Dialect, supplied: Supplied) -> Import
         setup, labels = sidecar.setup, sidecar.labels_of(scan.seen["id"], scan.seen["mm"], folder)
         if shape != (len(setup.antenna_positions_mm), setup.frequencies_hz.shape[1]):
             raise InputError(f"{files[0]}: shaped {shape}, unlike the export that it lies in; move it away")
-        return ImportSource(setup, labels, in_blocks(labels, scan.each_csi(np.ones(len(labels))), shape))
+        pieces = in_blocks(labels, scan.each_csi(np.ones(len(labels))), shape)
+        stamps = read_station_columns(folder.absolute(), labels, len(setup.stations))
+        return ImportSource(setup, labels, pieces, station_columns=stamps)
     users = _users(scan, spec, supplied.transmitters)
     kept = users >= 0
     labels, first_csi = _labels(scan.seen[kept], users[kept]), scan.first_csi[kept[: len(scan.first_csi)]]

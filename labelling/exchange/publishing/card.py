@@ -81,14 +81,14 @@ def _median_gap_mm(parts: list[Part], name: str, tests: int) -> float:
     def places_mm(wanted: int) -> Iterator[Array]:
         for part in parts:
             for rows, labels in part.numbered_blocks():
-                yield labels["position_mm"][part.splits[name][rows] == wanted, :2]
+                yield labels["position_mm"][part.splits[name][rows] == wanted]
 
     random = np.random.default_rng(0)
-    tested_mm = np.vstack([xy[random.random(len(xy)) < GAP_SAMPLES / tests] for xy in places_mm(TEST)])
+    tested_mm = np.vstack([mm[random.random(len(mm)) < GAP_SAMPLES / tests] for mm in places_mm(TEST)])
     gaps_mm = np.full(len(tested_mm), np.inf)
     for trained_mm in places_mm(TRAIN):
         # Distinct positions only: a session's thousands of equal ones would make the search quadratic.
-        tree: Any = KDTree(np.unique(trained_mm @ [1, 1j])[:, None].view(float), balanced_tree=False)
+        tree: Any = KDTree(np.unique(trained_mm, axis=0), balanced_tree=False)
         gaps_mm = np.minimum(gaps_mm, tree.query(tested_mm, distance_upper_bound=gaps_mm.max())[0])
     return float(np.median(gaps_mm))
 
@@ -135,6 +135,7 @@ def write_card(folder: Path, parts: list[Part], publication: Publication, **abou
         splits=_split_rows(parts),
         columns=index_columns_in(folder),
         blockage_columns=blockage.COLUMNS if pictures else {},
+        has_stations=any(part.setup.stations for part in parts),
         has_takes=any(part.takes for part in parts),
         calibrated=any(part.calibrations for part in parts),
         aligned=(folder / ALIGNMENT).exists(),

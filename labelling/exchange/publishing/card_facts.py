@@ -9,7 +9,7 @@ import numpy as np
 
 from ....common.arrays import Array
 from ...analysis.levels import decibels
-from ...curation.wording import in_words
+from ...curation.wording import counted, in_words
 from ..parts import Part
 from ..source import bandwidth_of
 from .disclosure import PHOTOS, STATION
@@ -53,9 +53,12 @@ def setup_facts(part: Part) -> Facts:
         yield "Interval", f"{setup.interval_s:g} s"
     yield "Positions", _box(part.ends("position_mm"))
     yield "Tables", _counted([table.name for table in setup.tables], part.counts("table"))
+    yield from _stage_facts(part)
     yield "Scenarios", _counted([scenario.name for scenario in setup.scenarios], part.counts("scenario"))
     where = f"at {_box(setup.antenna_positions_mm)}" if antennas_known(part) else "at unknown positions"
     yield "Antennas", f"{len(part.antennas)}, {where}"
+    if setup.stations:
+        yield "Stations", "; ".join(_station_text(part, number) for number in range(len(setup.stations)))
     if not setup.has_phase:
         yield "Phase", "none: the CSI holds amplitudes alone"
     elif (groups := len(setup.radio().clock_groups)) > 1:
@@ -85,6 +88,39 @@ def setup_facts(part: Part) -> Facts:
         for key, value in setup.scene.items()
         if key.lower() not in SHOWN_ELSEWHERE
     )
+
+
+def _point(position_mm: tuple[float, ...]) -> str:
+    return "({:g}, {:g}, {:g}) mm".format(*np.round(position_mm, 2))
+
+
+def _stage_facts(part: Part) -> Facts:
+    """Nothing for XY tables with one user each."""
+    setup = part.setup
+    if setup.station_home_mm is not None:
+        yield "What moves", f"the station's array, whose position at home is {_point(setup.station_home_mm)}"
+    for table in setup.tables:
+        said: list[str] = []
+        if table.still_mm is not None:
+            said.append(f"stands still at {_point(table.still_mm)}")
+        elif table.follows:
+            said.append(f"rides on {table.follows}")
+        if any(table.offset_mm):
+            said.append(f"is at {_point(table.offset_mm)} on the carriage")
+        if table.axes not in ((), ("x", "y")) and not table.follows:
+            said.append(f"has the stage axes {', '.join(table.axes)}")
+        if said and table.planned:
+            yield f"User {table.user} ({table.name})", "; ".join(said)
+    angles_deg = part.column("commanded_deg") if any("angle" in t.axes for t in setup.tables) else np.empty(0)
+    if len(angles_deg := np.unique(angles_deg[np.isfinite(angles_deg)].round(3))):
+        yield "Angles", f"{len(angles_deg):,}, from {angles_deg[0]:g}° to {angles_deg[-1]:g}°"
+
+
+def _station_text(part: Part, number: int) -> str:
+    station = part.setup.stations[number]
+    missed = sum(count for bits, count in part.counts("missing_stations").items() if bits >> number & 1)
+    lacks = f", missing from {counted(missed, 'sample')}" if missed else ""
+    return f"{station.name}: {counted(len(station.antennas), 'antenna')}{lacks}"
 
 
 def _title(key: str) -> str:

@@ -75,6 +75,7 @@ def _public_scene(scene: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def public_setup(setup: Setup) -> Setup:
     """Only the fields named here leave, so one that is added to Setup stays behind until it is listed."""
+    names = {table.name: public_name(table.name, f"table {n}") for n, table in enumerate(setup.tables)}
     return Setup(
         name=public_name(setup.name, "dataset"),
         kind=setup.kind,
@@ -83,8 +84,8 @@ def public_setup(setup: Setup) -> Setup:
         frequencies_hz=setup.frequencies_hz,
         antenna_positions_mm=setup.antenna_positions_mm,
         tables=tuple(
-            replace(table, name=public_name(table.name, f"table {number}"))
-            for number, table in enumerate(setup.tables)
+            replace(table, name=names[table.name], follows=names.get(table.follows or ""))
+            for table in setup.tables
         ),
         scenarios=tuple(
             replace(scenario, name=public_name(scenario.name, f"scenario {number}"))
@@ -93,4 +94,5 @@ def public_setup(setup: Setup) -> Setup:
         step_mm=setup.step_mm,
         interval_s=setup.interval_s,
         scene=dict(_public_scene(setup.scene)),
+        station_home_mm=setup.station_home_mm,
     )

@@ -16,6 +16,7 @@ import numpy as np
 
 HERE = Path(__file__).parent
 INTEGERS = ("sample_id", "row", "user", "point", "epoch", "time_ns", "flags", "evidence")
+INTEGERS += ("missing_stations", "station", "clock_ns", "seq")
 TEXTS = ("dataset", "file", "table", "scenario", "split_random", "split_blocked")
 FRESH, POSITION, GEOMETRY, SAME_ROOM = 1, 2, 4, 8  # bits of `evidence`: the checks that a label passed
 
@@ -28,6 +29,11 @@ def read_index(folder=HERE):
 def read_blockage(folder=HERE):
     """blockage.csv likewise. Only walk-throughs have one."""
     return _read_table(Path(folder, "blockage.csv"))
+
+
+def read_stations(folder=HERE):
+    """stations.csv likewise: each station's times and epoch. Only recordings by several stations have one."""
+    return _read_table(Path(folder, "stations.csv"))
 
 
 def _read_table(path):
