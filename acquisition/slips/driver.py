@@ -411,5 +411,5 @@ class Driver:
         displacement[stage.axes] = slip.displacement_mm
         displacement[ANGLE] /= stage.mm_per_deg
         run.store.add_reference(
-            time_ns, run.epoch, table, point, displacement[:2], slip.sigma_mm, mismatch, verdict
+            time_ns, run.epoch, table, point, displacement, slip.sigma_mm, mismatch, verdict
         )
