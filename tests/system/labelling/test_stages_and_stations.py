@@ -155,7 +155,7 @@ def test_the_octave_loader_has_them(export):
     )
     command = ["octave-cli", "--norc", "--eval", script]
     done = subprocess.run(command, cwd=export.folder, capture_output=True, text=True)
-    assert done.stdout.split() == "290 8 0 0 0 1 1 29 129".split(), done.stderr
+    assert done.stdout.split() == ["290", "8", "0", "0", "0", "1", "1", "29", "129"], done.stderr
 
 
 @pytest.mark.parametrize("format", ["kuleuven", "dichasus"])
