@@ -115,7 +115,7 @@ def _simulated_tape(rig: RigFile) -> Callable[[int, Place], list[float]]:
     layout, noise = lab_layout(rig, Path()), np.random.default_rng(0)
 
     def measure(table: int, at_mm: Place) -> list[float]:
-        true_mm = TablePlacement([layout.tables[table].stand]).users_mm(np.array([at_mm], float))[0]
+        true_mm = TablePlacement([layout.tables[table].stand]).users_mm(stages(rig)[table].own([at_mm]))[0]
         return (true_mm + noise.normal(0, REHEARSED_ERROR_MM, 3)).round(1).tolist()
 
     return measure

@@ -3,14 +3,17 @@ import math
 import numpy as np
 import pytest
 from campaigns import small_campaign, write_settings
+from memory_lab import memory_lab, small_rig
 from twin_data import twin_rig
 
 from csirig.acquisition.bringup.pilot import procedure as pilot
 from csirig.acquisition.bringup.pilot.ringing_fit import fit_ringing
-from csirig.acquisition.planning.campaign_file import load_campaign
+from csirig.acquisition.planning.campaign_file import CampaignFile, load_campaign
 from csirig.acquisition.rig_file import load_rig
 from csirig.common.errors import InputError
 from csirig.rig.twin.truth import read_truth
+
+TURNS = {"travel_deg": 350, "arm_mm": 100}
 
 
 def readings(sway, watched_s, count=10_000):
@@ -69,6 +72,32 @@ def test_the_pilot_finds_backlash_and_writes_the_settings(tmp_path):
     pilot.save(result, campaign, rig)
     assert load_rig(rig.path).tables[1].backlash_mm == loose.backlash_mm
     assert load_campaign(campaign.path).motion.settle_s == result.settle_s
+
+
+@pytest.mark.parametrize(
+    ("travel_mm", "keys", "truth", "backlash_mm"),
+    [
+        ((400,), {}, {"backlash_mm": 0.3}, {"x": 0.3}),
+        ((300, 300, 300), {}, {"backlash_mm": (0, 0, 0.4)}, {"x": 0, "y": 0, "z": 0.4}),
+        ((), TURNS, {"backlash_deg": 0.2}, {"angle": 0.35}),
+        (
+            (400, 400),
+            TURNS,
+            {"backlash_mm": (0, 0.2), "backlash_deg": 0.2},
+            {"x": 0, "y": 0.2, "angle": 0.35},
+        ),
+        ((400,), {"travel_deg": 350}, {"backlash_mm": 0.3}, {"x": 0.3, "angle": None}),
+    ],
+)
+def test_the_pilot_finds_the_backlash_of_each_axis(travel_mm, keys, truth, backlash_mm):
+    with memory_lab(small_rig(1, 64, travel_mm=travel_mm, table=keys), table=truth) as (rig, lab):
+        result = pilot.run_pilot(
+            CampaignFile(name="test", grid={"step_mm": 20}), rig, seconds=20, tolerance_mm=0.05
+        )
+        assert not lab.misuses()
+    print(pilot.describe(result))
+    assert result.tables[0].backlash_by_axis_mm == pytest.approx(backlash_mm, abs=0.08)
+    assert ("not measured" in pilot.describe(result)) == (None in backlash_mm.values())
 
 
 def test_swapped_users_give_no_figures():

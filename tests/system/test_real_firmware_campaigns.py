@@ -16,6 +16,7 @@ from twin_data import twin_rig
 from csirig.acquisition.engine.control import read_status
 from csirig.acquisition.rig_file import load_rig
 from csirig.acquisition.twin_rig import running_twin
+from csirig.labelling import open_dataset
 from csirig.rig.twin.faults import Fault
 from csirig.rig.twin.truth import read_truth
 
@@ -49,6 +50,36 @@ def test_a_campaign_homes_and_records(csirig, reference_data, tmp_path, firmware
     print(f"largest error {label_errors_mm(out, read_truth(tmp_path / 'truth')).max():.3f} mm")
     assert_whole(out, read_truth(tmp_path / "truth"), within_mm=0.1)
     assert "homed" in event_kinds(out) and "table-fault" not in event_kinds(out)
+
+
+@pytest.mark.parametrize(
+    ("end", "settings", "heights_mm"),
+    [("bottom", (), {400, 405, 410}), ("top", ("$23=3", "$3=4"), {400, 395, 390})],
+)
+def test_the_stock_build_records_a_volume(csirig, reference_data, tmp_path, end, settings, heights_mm):
+    """The rig file does not say where z homes: only the board does, and the twin that sees its carriage."""
+    out = tmp_path / "out"
+    with real_board(reference_data, tmp_path, *FAST_HOMING, *settings, stock=True, xyz=True) as board:
+        rig = twin_rig(
+            1,
+            travel_mm=(400, 400, 300),
+            table_keys={"port": board.port},
+            truth={"t1": {"position_file": board.truth_file, "z_homes_at": end}},
+            realtime=True,
+            powered_s=3600,
+            truth_log=tmp_path / "truth",
+        )
+        campaign = small_campaign(grid={"area_mm": [[0, 0, 0], [15, 10, 10]]})
+        files = (
+            write_settings(tmp_path / "campaign.toml", campaign),
+            write_settings(tmp_path / "rig.toml", rig),
+        )
+        print(csirig("run", files[0], "--rig", files[1], "--out", out).stdout)
+    print(f"largest error {label_errors_mm(out, read_truth(tmp_path / 'truth')).max():.3f} mm")
+    assert_whole(out, read_truth(tmp_path / "truth"), within_mm=0.05)
+    with open_dataset(out) as data:
+        assert len(data) == 4 * 3 * 3 and set(data.positions_mm[:, 2].round(1)) == heights_mm
+    assert "table-fault" not in event_kinds(out)
 
 
 def recorded(out):

@@ -20,6 +20,7 @@ from ...engine.instrument import Instrument
 from ...engine.user_check import UserCheck
 from ...planning.campaign_file import CampaignFile
 from ...planning.estimate import estimate
+from ...planning.grid import DEFAULT_STEP_DEG
 from ...planning.plan import Plan, make_plan
 from ...rig_file import RigFile
 from ...stage import ANGLE, Stage, stages
@@ -113,12 +114,18 @@ def _axes_read_together(each: Sequence[Stage]) -> list[Array]:
     return [turns, first] if turns.any() else [first]
 
 
+def _steps_mm(campaign: CampaignFile, rig: RigFile) -> Array:
+    """(tables, width): the campaign's step along each axis."""
+    own = np.array([*campaign.grid.steps_mm, campaign.grid.step_deg or DEFAULT_STEP_DEG])
+    return np.array([stage.place(own[stage.axes]) for stage in stages(rig)])
+
+
 def _choose_sites(campaign: CampaignFile, rig: RigFile, plan: Plan) -> tuple[Array, float]:
     """For each table, the free box nearest the middle of its points; and half the boxes' side."""
     least_mm = max(BACKLASH_RUN_UP_MM, stencil_step_mm(rig.station.carrier_hz) + RUN_UP_MM)
     wanted_mm = max(least_mm, min(wavelength_mm(rig.station.carrier_hz) / 4, MAX_REACH_MM))
     shortest_mm = min(stage.travel_mm[axis] for stage in stages(rig) for axis in stage.axes)
-    reach_mm = round(min(max(wanted_mm, campaign.grid.steps_mm[0]), shortest_mm / 3), 1)
+    reach_mm = round(min(max(wanted_mm, float(_steps_mm(campaign, rig).max())), shortest_mm / 3), 1)
     sites_mm: list[Array] = []
     for table, floor in enumerate(plan.floors):
         middle_mm = np.median(plan.targets_mm[:, table], axis=0)
@@ -151,7 +158,7 @@ def _measure(
     seconds: float,
     say: Callable[[str], None],
 ) -> tuple[list[TableResult], float, float]:
-    step_mm = min(campaign.grid.steps_mm[0], reach_mm)
+    step_mm = _steps_mm(campaign, hardware.rig).clip(max=reach_mm)
     last, each_s = gauges[-1], seconds / len(gauges)
     say("Finding each table's user")
     last.go()

@@ -33,7 +33,7 @@ def _against_neighbours(series: Array) -> Array:
     return series[1:-1] - (series[:-2] + series[2:]) / 2
 
 
-def measure_ringing(gauge: Gauge, step_mm: float, tolerance_mm: float, seconds: float) -> list[Ringing]:
+def measure_ringing(gauge: Gauge, step_mm: Array, tolerance_mm: float, seconds: float) -> list[Ringing]:
     """Each table's worst axis after a move of one step. A first look tells how long each stop is watched."""
     for window_s in WINDOWS_S[:-1]:
         if all(
@@ -46,7 +46,7 @@ def measure_ringing(gauge: Gauge, step_mm: float, tolerance_mm: float, seconds: 
 
 
 def _ring(
-    gauge: Gauge, step_mm: float, tolerance_mm: float, window_s: float, seconds: float
+    gauge: Gauge, step_mm: Array, tolerance_mm: float, window_s: float, seconds: float
 ) -> list[Ringing]:
     rng = np.random.default_rng(0)
     by_axis: list[list[Ringing]] = []
@@ -140,17 +140,18 @@ def measure_gantries(gauge: Gauge, reach_mm: float) -> tuple[Array, Array]:
     return shifts_mm * others, changes * others
 
 
-def measure_exchange_s(gauge: Gauge, step_mm: float, settle_s: float, seconds: float) -> float:
+def measure_exchange_s(gauge: Gauge, step_mm: Array, settle_s: float, seconds: float) -> float:
     """What a stop takes besides its move and its settling: the capture, and the talk with the boards."""
     fleet, extra_s = gauge.fleet, list[float]()
+    shifts_mm = np.eye(fleet.width)[gauge.along.argmax(1)] * step_mm  # along each table's first axis
     move_s = max(
-        float(move_time_s(step_mm, f.speed_mm_s, f.acceleration_mm_s2)) for f in fleet.facts.values()
+        float(move_time_s(shifts_mm[table].sum(), facts.speed_mm_s, facts.acceleration_mm_s2))
+        for table, facts in fleet.facts.items()
     )
-    first_axis = np.eye(fleet.width)[gauge.along.argmax(1)]
     gauge.go()
     for count in _rounds(seconds, least=4):
         began_s = clock.monotonic()
-        gauge.go(first_axis * (0 if count % 2 else step_mm))
+        gauge.go(0 if count % 2 else shifts_mm)
         gauge.capture(settle_s)
         fleet.check_still()
         extra_s.append(clock.monotonic() - began_s - move_s - settle_s)
