@@ -15,6 +15,7 @@ from ..engine.provenance import describe_dataset, listed_photos
 from ..engine.recovery import Recovery
 from ..engine.run import Run, RunOptions, run_job
 from ..engine.status_thread import WindDown
+from ..followers.watch import Followers
 from ..planning.campaign_file import CampaignFile
 from ..planning.estimate import stop_times_s
 from ..planning.fly_speed import StatedTiming, refuse_unless_able
@@ -105,6 +106,7 @@ class _Campaign:
         self._check = PositionCheck(
             run, plan, self._remaining, accept_change=accept_change, in_flight_mm=in_flight_mm
         )
+        self._followers = Followers(run, self._remaining, self._check)
         flyer = Flyer(run, campaign, plan, lambda: self._check.references_mm) if plan.flown else None
         self._more = MoreCaptures(run, self._check.sees_little)
         self._recorder = Recorder(run, plan, self._remaining, self._check, flyer, self._more)
@@ -119,10 +121,7 @@ class _Campaign:
 
     def work(self) -> Outcome:
         run = self._run
-        if (
-            not self._remaining.has_work(run.fleet.active)
-            and (outcome := run_outcome(run)).state == "complete"
-        ):
+        if not self._remaining.has_work(run.recording) and (outcome := run_outcome(run)).state == "complete":
             return outcome
         run.store.set_fact("audited", False)
         self._store_plan()
@@ -144,7 +143,7 @@ class _Campaign:
         """The audit needs no rig, so nothing homes for it, and it runs although tables are lost."""
         run = self._run
         while True:
-            if self._remaining.has_work(run.fleet.active):
+            if self._remaining.has_work(run.recording):
                 if not self._started:
                     self._started = True
                     run.start_epoch("started")
@@ -162,21 +161,29 @@ class _Campaign:
 
     def _store_plan(self) -> None:
         plan = self._run_plan.plan
-        self._run.store.put_arrays("plan", {"targets_mm": plan.targets_mm, "wanted": plan.wanted})
+        table_of = self._run.rig.table_of
+        by_rider = {
+            "targets_mm": plan.targets_mm[:, table_of],
+            "wanted": plan.wanted[:, table_of],
+            "mm_per_deg": [self._run.fleet.stages[table].mm_per_deg for table in table_of],
+        }
+        self._run.store.put_arrays("plan", by_rider)
         self._run.store.flush()  # the audit reads it
 
     def _record(self) -> bool:
         """True when the working tables have nothing left to record or confirm; False to be called again."""
         run, remaining = self._run, self._remaining
         self._recording = False
+        self._followers.prove()
         if not self._check.begin():
             return False
+        self._followers.begin()
         self._recorder.restart()
         self._pace_began_s = clock.monotonic()
         try:
-            while remaining.has_work(run.fleet.active):
+            while remaining.has_work(run.recording):
                 self._recording = True
-                if not self._record_batch(remaining.next_batch(run.fleet.active)):
+                if not self._record_batch(remaining.next_batch(run.recording)):
                     self._recording = False
                     return False
         except DeviceError:
@@ -191,8 +198,9 @@ class _Campaign:
             if points and not self._recorder.record(points):
                 return False
             self._check_rows()
-            if not self._check.confirm(last=not self._remaining.missing[:, run.fleet.active].any()):
+            if not self._check.confirm(last=not self._remaining.missing[:, run.recording].any()):
                 return False
+            self._followers.confirm()
         self._live.exchange()
         now_s = clock.monotonic()
         self._expected_s += float(self._point_times_s[points].sum())
@@ -218,6 +226,7 @@ class _Campaign:
                 if self._recording and any(self._remaining.unconfirmed):
                     self._check_rows()
                     self._check.confirm(last=True)
+                    self._followers.confirm()
         except WindDown as ending:
             if not ending.may_move:
                 return

@@ -41,7 +41,11 @@ class Recorder:
         # By table, the first sample since the station was last seen to be on time,
         self._first_id: dict[int, int] = {}
         self._first_unshown_id: dict[int, int] = {}  # the first of those that was not shown to be fresh,
-        self._last_id: dict[int, int] = {}  # and the last, which noise may have made to look fresh
+        self._last_id: dict[
+            int, int
+        ] = {}  # and the first at the last place, which may only have looked fresh
+        self._last_mm: dict[int, list[float]] = {}
+        self._table_of = run.rig.table_of
 
     def restart(self) -> None:
         self._intake.restart()
@@ -122,15 +126,17 @@ class Recorder:
     ) -> dict[int, Finding]:
         """Stores those of a measurement's samples that are missing, and gives the failures."""
         point, intake = measurement.point, self._intake
-        tables = self._remaining.needed(point, self._run.fleet.active)
+        tables = self._remaining.needed(point, self._run.recording)
         sample_ids, failed = intake.take(measurement, tables, acceptable, keep_failures=keep_failures)
         fresh = np.broadcast_to(measurement.fresh, len(measurement.csi))
-        for table, sample_id in sample_ids.items():
-            self._remaining.add(
-                table, Unconfirmed(sample_id, point, measurement.readback_mm[table]), intake.state
-            )
+        for rider, sample_id in sample_ids.items():
+            table = self._table_of[rider]
+            entry = Unconfirmed(sample_id, point, measurement.readback_mm[table])
+            self._remaining.add(rider, entry, intake.state)
             self._first_id.setdefault(table, sample_id)
-            self._last_id[table] = sample_id
+            place_mm = measurement.commanded_mm[table].tolist()
+            if table not in self._last_id or self._last_mm[table] != place_mm:
+                self._last_id[table], self._last_mm[table] = sample_id, place_mm
             if not fresh[table]:
                 self._first_unshown_id.setdefault(table, sample_id)
         return failed
@@ -145,6 +151,8 @@ class Recorder:
                     return True
                 if attempt == 1:
                     self._instrument.dismiss_false_leaks(failed)
+                    if run.slots:
+                        run.slots.dismiss(failed)
                 usable = [finding for finding in failed.values() if not finding & NEVER_THE_CHANNEL]
                 if usable and (Finding.BREAK not in acceptable or attempt % KEPT_FAILURES == 0):
                     self._check_on_time(held_still=True)

@@ -70,6 +70,8 @@ class Instrument:
         self.wavelength_mm = wavelength_mm(self.rig.station.carrier_hz)
         # The checks' own moves stay between home and this corner of each table.
         self.reach_mm = np.array([stage.travel_mm for stage in stages(self.rig)], float)
+        self.diagonals = [way[: self.fleet.width] for way in ((1, 1, 1, 1), (1, -1, 1, -1))]
+        self._measured: tuple[int, list[Place]] = -1, []  # the last point, and where
         self.move_s = 0.0  # from the last capture before the latest move until the tables stopped
         self._captured_ns, self._capture_ns = clock.monotonic_ns(), 0
         self._leaks = LeakCheck(self.bands[0], self.users)
@@ -106,8 +108,11 @@ class Instrument:
 
         Any doubt that it is fresh is settled `before_flight`, or it would hold for the whole row.
         """
+        last_point, last_mm = self._measured
+        self._measured = point, self.fleet.target_mm
+        repeat = point != last_point and last_mm == self._measured[1]
         while True:  # twice at most
-            frame, csi, just_before = self._settled_capture()
+            frame, csi, just_before = self._settled_capture(repeat)
             self.fleet.check_still()
             if self.fresh.accepts(csi, just_before=just_before, insist=before_flight):
                 return self.at_rest(point, frame, csi)
@@ -135,10 +140,9 @@ class Instrument:
     def dismiss_false_leaks(self, findings: Mapping[int, Finding]) -> None:
         """With few antennas and a narrow band, a fade looks like a leak. But a fade follows its own table."""
         distance, fleet = self.fresh.distance, self.fleet
-        for table in [t for t in findings if findings[t] == Finding.LEAKED and self.fresh.started]:
+        for table in [t for t in fleet.active if findings.get(t) == Finding.LEAKED and self.fresh.started]:
             here_mm, seen = fleet.target_mm[table], list[Signature]()
-            diagonals = [(1, 1, 1, 1)[: len(here_mm)], (1, -1, 1, -1)[: len(here_mm)]]
-            for place_mm in (here_mm, self.beside(table, diagonals, self.wavelength_mm / 4), here_mm):
+            for place_mm in (here_mm, self.beside(table, self.diagonals, self.wavelength_mm / 4), here_mm):
                 self._supervision.before_move()
                 fleet.move({table: place_mm}, one_sided=True)
                 seen.append(distance.signature(self.capture(self.settled_ns())[1]))
@@ -244,15 +248,16 @@ class Instrument:
             if self.fresh.accepts(taken[0][1], one_sided):
                 return taken
 
-    def _settled_capture(self) -> tuple[Frame, Array, Array | None]:
+    def _settled_capture(self, repeat: bool) -> tuple[Frame, Array, Array | None]:
         """The capture, and the CSI of one from halfway through the wait, if there is time for that.
 
-        Where a stale frame might not show, several come first, which empties a short queue.
+        Where a stale frame might not show, as in a `repeat` at one place, several come first, which
+        empties a short queue.
         """
         settled_ns, half_ns = self.settled_ns(), round(self.settle_s * 1e9 / 2)
         has_time = self.fresh.started and 2 * self._capture_ns < half_ns
         just_before = self.capture(settled_ns - half_ns)[1] if has_time else None
-        if not (self.fresh.started and self.fresh.may_miss_a_stale_frame):
+        if not (self.fresh.started and (repeat or self.fresh.may_miss_a_stale_frame)):
             return *self.capture(settled_ns), just_before
         for _ in range(min(LONGEST_FLUSH_NS // self._capture_ns, FLUSHES) - 1):
             self.capture(settled_ns - half_ns)

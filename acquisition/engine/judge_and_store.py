@@ -47,14 +47,17 @@ class Intake:
         keep_failures: bool = True,
         scenario: int = 0,
     ) -> tuple[dict[int, int], dict[int, Finding]]:
-        """By table: the ids of what passed, and what failed. An `acceptable` oddity passes if it repeats."""
+        """By rider: the ids of what passed, and what failed. An `acceptable` oddity passes if it repeats."""
         run, checker = self._run, self._checker
         places_mm = measurement.poses.position_mm[:, :2] if measurement.poses else measurement.carriages_mm
-        positions_mm = np.full_like(places_mm, np.nan)
-        positions_mm[tables] = places_mm[tables]
-        findings = checker.judge(measurement.csi, positions_mm, measurement.frame.overload)
-        for table in set(run.instrument.leaked(measurement.frame, measurement.csi)) & set(tables):
-            findings[table] = findings[table] & NEVER_THE_CHANNEL or Finding.LEAKED
+        table_of = run.log.labeller.table_of
+        positions_mm = np.full((len(table_of), places_mm.shape[1]), np.nan)
+        positions_mm[tables] = places_mm[table_of[tables]]
+        csi, not_own = run.slots.judge(measurement) if run.slots else (measurement.csi, {})
+        findings = checker.judge(csi, positions_mm, measurement.frame.overload)
+        not_own |= dict.fromkeys(run.instrument.leaked(measurement.frame, measurement.csi), Finding.LEAKED)
+        for table in not_own.keys() & tables:
+            findings[table] = findings[table] & NEVER_THE_CHANNEL or not_own[table]
         flags: dict[int, Finding] = {}
         failed: dict[int, Finding] = {}
         for table in tables:
@@ -74,8 +77,8 @@ class Intake:
                     run.watch.status.retaken += 1
         if not flags:
             return {}, failed
-        fresh = np.broadcast_to(measurement.fresh, len(findings))
-        for table in flags:
+        fresh = np.broadcast_to(measurement.fresh, len(measurement.csi))
+        for table in flags.keys() & range(len(fresh)):
             if not fresh[table] and run.log.result(Claim.FRESH, table) == Result.PASSED:
                 run.log.claim(Claim.FRESH, table, Result.CANNOT_TELL, TOO_SMALL_STEPS)
         sample_ids = run.log.save(

@@ -17,6 +17,7 @@ from ...labelling.records import Setup
 from ...labelling.store.writer import Store
 from ..devices.hooks import HookError, Hooks
 from ..devices.open_rig import Hardware, open_hardware
+from ..followers.slots import SlotCheck
 from ..planning.campaign_file import Checks
 from ..rig_file import RigFile
 from .control import Outcome, RunStatus, TableStatus
@@ -63,6 +64,9 @@ class Run:
         )
         self.instrument = Instrument(hardware, hooks, supervision)
         self.follows_tables = self.instrument.follows_tables
+        self.slots = SlotCheck(self.instrument) if self.rig.users else None
+        self._table_of = self.rig.table_of
+        self._lost_users: dict[int, str] = {}  # followers that were given up alone, and why
         self.fleet.on_retry = lambda table, error: self.log(Event.TABLE_FAULT, str(error), table)
         watch.reserve_s = 3 * self.fleet.crossing_s() + 5  # a last move, a reference, and the way home
         watch.refreshers.append(self._refresh)
@@ -70,6 +74,12 @@ class Run:
     @property
     def epoch(self) -> int:
         return self.log.epoch
+
+    @property
+    def recording(self) -> list[int]:
+        """The riders that have not been given up, by themselves or with their table."""
+        lost = self.fleet.lost
+        return [r for r, table in enumerate(self._table_of) if not (table in lost or r in self._lost_users)]
 
     def name_of(self, table: int) -> str:
         return self.rig.riders[table].name
@@ -95,12 +105,19 @@ class Run:
             if self.watch.has_time(self.fleet.crossing_s()):
                 self.fleet.park()
 
-    def give_up(self, table: int, reason: str) -> None:
-        self.fleet.give_up(table, reason)
-        self.log(Event.TABLE_LOST, f"table {self.name_of(table)} is given up: {reason}", table)
+    def give_up(self, rider: int, reason: str) -> None:
+        """A table's own user takes its table along, and with that its followers."""
+        if own := rider < len(self.rig.tables):
+            self.fleet.give_up(rider, reason)
+        else:
+            self._lost_users[rider] = reason
+        message = f"{'table' if own else 'user'} {self.name_of(rider)} is given up: {reason}"
+        self.log(Event.TABLE_LOST, message, rider)
 
     def causes_of_loss(self) -> str:
-        return "; ".join(f"{self.name_of(table)}: {reason}" for table, reason in self.fleet.lost.items())
+        return "; ".join(
+            f"{self.name_of(r)}: {reason}" for r, reason in (self.fleet.lost | self._lost_users).items()
+        )
 
     def checkpoint(self, needed_s: float = 0) -> None:
         """Before a move: sits out a pause, and raises WindDown if the run should end."""
@@ -138,7 +155,9 @@ class Run:
     def _refresh(self, status: RunStatus) -> None:
         for table, (x_mm, y_mm, _) in enumerate(self.log.labeller.to_room(self.fleet.readback_mm).tolist()):
             status.tables[table].position_mm = None if math.isnan(x_mm) else (x_mm, y_mm)
-            status.tables[table].lost = self.fleet.lost.get(self.rig.table_of[table])
+            status.tables[table].lost = self._lost_users.get(table) or self.fleet.lost.get(
+                self._table_of[table]
+            )
         if (csi := self.instrument.latest_csi) is not None:
             power = np.nan_to_num(np.abs(csi).astype(float) ** 2, posinf=0).clip(min=1e-30)
             antennas, subcarriers = (math.ceil(count / PICTURE_SIDE) for count in power.shape[1:])

@@ -53,4 +53,9 @@ class RunLog:
         samples = self.labeller.samples(measurement, tables, self.epoch, scenario, flags)
         placed = [self.result(Claim.GEOMETRY, table) == Result.PASSED for table in tables]
         samples.labels["evidence"][placed] |= Claim.GEOMETRY.value
+        for index, rider in enumerate(tables):
+            if rider >= len(measurement.csi) and self.result(Claim.FRESH, rider) != Result.PASSED:
+                samples.labels["evidence"][index] &= ~np.uint16(
+                    Claim.FRESH
+                )  # only the frame is known to be new
         return np.asarray(self._store.append(samples, state, reason)).tolist()

@@ -12,6 +12,7 @@ from ..engine.events import Event
 from ..engine.labeller import Measurement
 from ..engine.run import Run
 from ..engine.startup_checks import prove_users
+from ..followers.watch import Followers
 from ..planning.plan import Plan
 from ..slips.position_check import PositionCheck
 from ..slips.provisional import Provisional, Unconfirmed
@@ -33,6 +34,7 @@ class Parked:
         run.instrument.settle_s, self._places_mm = session.settle_s, plan.targets_mm[0]
         self._samples = Provisional(run.store, run.log.labeller)
         self._check = PositionCheck(run, plan, self._samples, clear_the_floor=self.clear_the_floor)
+        self._followers = Followers(run, self._samples, self._check)
         self.floor_in_use = False
         tracker = run.hardware.tracker
         self._walker = (tracker, tracker.entry.walker) if tracker and tracker.entry.walker else None
@@ -43,10 +45,12 @@ class Parked:
 
     def begin(self) -> bool:
         run = self._run
+        self._followers.prove()
         if not self._check.begin():
             return False
+        self._followers.begin()
         if self._model and not run.fleet.lost:
-            self._model.check_fit(self._go_to_places(), self._check.corrections)
+            self._model.check_fit(self._go_to_places()[: len(run.rig.tables)], self._check.corrections)
         return True
 
     def _go_to_places(self) -> Array:
@@ -56,9 +60,10 @@ class Parked:
         return run.log.labeller.to_room(self._places_mm)
 
     def take_places(self, scenario: Scenario) -> Array:
-        users_mm, self._walked = self._go_to_places(), bool(scenario.path_mm)
+        labels_mm, self._walked = self._go_to_places(), bool(scenario.path_mm)
         self.floor_in_use |= self._walked
-        return users_mm
+        mounts = zip(self._run.instrument.mounts, labels_mm, strict=True)
+        return np.array([mount.still_mm or label_mm for mount, label_mm in mounts])
 
     def before_take(self) -> None:
         self._captured_ns = {}
@@ -102,13 +107,15 @@ class Parked:
         if not run.follows_tables:
             run.store.confirm([sample_id for ids in sample_ids for sample_id in ids])
             return None
-        for table, ids in enumerate(sample_ids):
-            self._samples.unconfirmed[table] = [Unconfirmed(each, 0, self._places_mm[table]) for each in ids]
+        for rider, (ids, table) in enumerate(zip(sample_ids, run.rig.table_of, strict=True)):
+            self._samples.unconfirmed[rider] = [Unconfirmed(each, 0, self._places_mm[table]) for each in ids]
         self.clear_the_floor()
         lapses = run.instrument.fresh.lapses
         # The places come first, as any move may undo a slip or add one.
         if not self._check.confirm(last=True):
             return "its table was out of place, or the radio changed"
+        if not self._followers.confirm():
+            return "a user's antenna had moved"
         with run.watch.phase("checking users"):
             prove_users(run)  # the walker may hide from the baseline that two users were swapped
         return "the station's frames were stale" if run.instrument.fresh.lapses != lapses else None

@@ -105,8 +105,9 @@ def run_session(
 def _refuse_what_does_not_apply(session: SessionFile, rig: RigFile, model: Path | None) -> None:
     if rig.tables and session.area_mm:
         raise session.error("area_mm", "is for carried users, and this rig has tables; leave it out")
-    if rig.carried and session.positions_mm:
-        raise session.error("positions_mm", "is for tables, and this rig has none; leave it out")
+    for key in ("positions_mm", "angles_deg") if rig.carried else ():
+        if getattr(session, key):
+            raise session.error(key, "is for tables, and this rig has none; leave it out")
     if rig.carried and model:
         raise InputError(
             "--model shows how far a parked user's estimate strays; leave it out for carried ones"
@@ -149,10 +150,10 @@ class _Session:
         )
 
     def _record(self) -> bool:
-        """A take is of all users or of none, so a lost table ends the session."""
+        """A take is of all users or of none, so a lost table or user ends the session."""
         run = self._run
         try:
-            if run.fleet.lost or not (unfinished := self._unfinished()):
+            if run.causes_of_loss() or not (unfinished := self._unfinished()):
                 return True
             for index in unfinished:
                 self._discard(index, "its take was not finished")
@@ -161,7 +162,7 @@ class _Session:
             for index in unfinished:
                 kept = self._kept
                 while self._kept == kept:
-                    if run.fleet.lost or not self._take(index):
+                    if run.causes_of_loss() or not self._take(index):
                         return False
         except (StationError, TablesFailedError):
             self._operator.say("A fault has ended this take. It will be taken again.")

@@ -5,15 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from ...common.arrays import XY
+from ...common.arrays import Place
 from ...common.settings import Settings, SettingsFile, find_file, load_settings, read_text
 from ...common.spreadsheet import METRES_BELOW
 from ...labelling.records import Scenario
 from ...labelling.takes import MAX_SLOTS
 from ..planning.campaign_file import CampaignFile, Checks
-from ..zones import Area
+from ..zones import Area, as_list
 
 Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^\P{Cc}*$")]
 Coordinate = Annotated[float, Field(ge=-1e7, le=1e7)]
@@ -36,7 +36,8 @@ class SessionFile(SettingsFile):
     duration_s: float = Field(default=120, gt=0, le=1e7)
     countdown_s: int = Field(default=5, ge=0, le=600)
     settle_s: float = Field(default=0.1, ge=0, le=30)
-    positions_mm: dict[str, XY] = {}  # table coordinates, by table; its centre if absent
+    positions_mm: dict[str, Annotated[Place, BeforeValidator(as_list)]] = {}  # by table; else its centre
+    angles_deg: dict[str, float] = {}  # by turntable; else the middle of its travel
     area_mm: Area | None = None  # in the room: what carried users are to cover
     scenarios: tuple[ScenarioEntry, ...] = Field(
         default=(ScenarioEntry(name="reference"),), min_length=1, max_length=200

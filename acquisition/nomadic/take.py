@@ -151,4 +151,4 @@ class Taking:
             self.sample_ids[table].append(sample_id)
             run.watch.status.tables[table].recorded += 1
         if self._model:
-            self._model.offer(csi, passed)
+            self._model.offer(csi, {table: passed[table] for table in passed if table < len(csi)})
