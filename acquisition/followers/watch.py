@@ -31,8 +31,8 @@ LINEAR_WAVELENGTHS = 1 / 4  # beyond this, a change no longer tells how far
 MOST_STRIKES = 4  # rejections with no confirmation between them
 CHANGED = "its channel at the reference points changed"
 GIVEN_UP = (
-    f"{CHANGED}, and those of the tables' own users did not. Its antenna has moved, or its slot holds another "
-    "user. Put it back as it was, and run again"
+    f"{CHANGED}, and those of the tables' own users did not. Its antenna has moved, or its slot holds "
+    "another user. Put it back as it was, and run again"
 )
 
 

@@ -31,7 +31,7 @@ SIGMAS, LEAST_MARGIN = 6, 0.02
 
 
 def by_overlap(instrument: Instrument, table: int, mate: int) -> Result | None:
-    """FAILED if the mate and the table's own user are exchanged. None if neither reaches the other's place."""
+    """FAILED if the mate and the table's own user are exchanged. None if they cannot overlap."""
     if not (places_mm := _overlapping(instrument, table, mate)):
         return None
     first, second = (listen(instrument, {table: place_mm}, [mate]) for place_mm in places_mm)
