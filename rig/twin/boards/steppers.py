@@ -2,7 +2,8 @@
 
 import math
 from collections import deque
-from operator import add, mul, sub, truediv
+from collections.abc import Iterable
+from operator import add, mul, sub
 
 from ....common.arrays import Place
 from .carriage import Carriage
@@ -36,6 +37,9 @@ class Steppers:
     def _steps_for(self, at_mm: Place) -> list[int]:
         return [round(steps) for steps in map(mul, at_mm, self._firmware.each(100))]
 
+    def _mm_for(self, steps: Iterable[int]) -> list[float]:
+        return [count / per_mm for count, per_mm in zip(steps, self._firmware.each(100), strict=False)]
+
     def _steps_at(self, time_s: float) -> list[int]:
         if not self.stroke:
             return self._steps
@@ -46,7 +50,7 @@ class Steppers:
         return list(map(add, self._steps, [round(share * covered_mm * per_mm) for share, per_mm in axes]))
 
     def position_mm(self, time_s: float) -> Place:
-        return tuple(map(truediv, self._steps_at(time_s), self._firmware.each(100)))
+        return tuple(self._mm_for(self._steps_at(time_s)))
 
     def set_position(self, at_mm: Place) -> None:
         self._steps = self._steps_for(at_mm)
@@ -54,10 +58,10 @@ class Steppers:
     def start(self, time_s: float, target_mm: Place, speed_mm_s: float) -> Stroke:
         each = self._firmware.each
         steps: list[int] = list(map(sub, self._steps_for(target_mm), self._steps))
-        believed_mm: list[float] = list(map(truediv, map(abs, steps), each(100)))
+        believed_mm = self._mm_for(map(abs, steps))
         length_mm, acceleration_mm_s2 = math.hypot(*believed_mm), math.inf
         if self._feeds_motors:  # each motor turns by x + y or x - y
-            believed_mm[:2] = map(truediv, (abs(steps[0] + steps[1]), abs(steps[0] - steps[1])), each(100))
+            believed_mm[:2] = self._mm_for((abs(steps[0] + steps[1]), abs(steps[0] - steps[1])))
             speed_mm_s /= math.sqrt(2 - (math.hypot(*believed_mm[2:]) / (length_mm or 1)) ** 2)
         for along_mm, rate_mm_min, most_mm_s2 in zip(believed_mm, each(110), each(120), strict=True):
             if along_mm:

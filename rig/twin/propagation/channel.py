@@ -236,7 +236,7 @@ class Channel:
             strengths.append(np.full((count, len(PERSON_HEIGHTS_MM)), PERSON_STRENGTH_MM))
         if scene.gantries_mm is not None:
             points.append(scene.gantries_mm.reshape(-1, 3).T)
-            tables = np.arange(count) if scene.tables is None else scene.tables
+            tables: Array = np.arange(len(scene.users_mm)) if scene.tables is None else scene.tables
             foreign = tables[:, None] != np.arange(len(scene.gantries_mm))
             strengths.append(np.repeat(foreign, scene.gantries_mm.shape[1], 1) * GANTRY_STRENGTH_MM)
         movers = np.hstack(points, dtype=np.float32)
