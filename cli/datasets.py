@@ -58,11 +58,12 @@ def reject(
     table: Annotated[list[str] | None, typer.Option(metavar="NAME", help="May be repeated.")] = None,
     scenario: Annotated[list[str] | None, typer.Option(metavar="NAME", help="May be repeated.")] = None,
     area: Annotated[
-        str | None, typer.Option(metavar="X,Y,X,Y", help="Two corners in the room, in mm.")
+        str | None, typer.Option(metavar="X,Y,X,Y", help="Two corners in the room, in mm; z may follow y.")
     ] = None,
     table_area: Annotated[
         str | None, typer.Option(metavar="X,Y,X,Y", help="Two corners in table coordinates, in mm.")
     ] = None,
+    angles: Annotated[str | None, typer.Option(metavar="FROM,TO", help="Of a turntable, in degrees.")] = None,
     ids: Annotated[list[str] | None, typer.Option("--id", metavar="IDS", help="As 7,12,100-200.")] = None,
     shard: Annotated[
         str | None, typer.Option(metavar="FILE", help="Every sample of a damaged shard.")
@@ -77,7 +78,7 @@ def reject(
     from ..labelling.curation.rejection import Choice, describe_rejection, reject_samples
 
     choice = Choice(
-        since, until, zone, table or (), scenario or (), area, table_area, ids or (), shard, flagged
+        since, until, zone, table or (), scenario or (), area, table_area, ids or (), shard, flagged, angles
     )
     result = reject_samples(folder, choice, reason, dry_run=dry_run)
     lines = [describe_rejection(result, dry_run=dry_run)]

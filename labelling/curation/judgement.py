@@ -146,7 +146,9 @@ class Judgement:
         """Against `grid.until_db`, if the campaign gave that."""
         own = zip(self.setup.tables, self.totals.tables, strict=True)
         target = self.inputs.map_target
-        return target and target.check({table.name: totals.last_id for table, totals in own})
+        return target and target.check(
+            {table.name: totals.last_id for table, totals in own if not table.follows}
+        )
 
     @property
     def owes_map(self) -> bool:
@@ -156,7 +158,9 @@ class Judgement:
     def owes_audit(self) -> bool:
         inputs = self.inputs
         own = zip(self.setup.tables, self.totals.tables, strict=True)
-        audited = all(is_audited(inputs.audits.get(table.name), totals) for table, totals in own)
+        audited = all(
+            is_audited(inputs.audits.get(table.name), totals) for table, totals in own if table.moves
+        )
         return (inputs.audit_due and not audited) or Verdict.UNAUDITED in inputs.source_verdicts
 
     @property
@@ -300,6 +304,8 @@ def judge(dataset: str | PathLike[str] | Metadata, damage: Sequence[str] | None 
     rejected_ids = set[int](inputs.totals.rejected["sample_id"].tolist())
     tables = [_judge_table(inputs, index, rejected_ids) for index in range(len(inputs.setup.tables))]
     used = [table for table in tables if table.counts.planned or table.counts.recorded] or tables
+    still = {table.name for table in inputs.setup.tables if not table.moves}
+    audited = [table for table in used if table.name not in still]
     counts = reduce(add, (table.counts for table in tables))
     claims = {claim: worst_of({table.name: table.claims[claim] for table in used}) for claim in Claim}
     if not counts.recorded:  # a check of the rig may have passed, but it says nothing of any label yet
@@ -310,7 +316,7 @@ def judge(dataset: str | PathLike[str] | Metadata, damage: Sequence[str] | None 
         tables,
         counts,
         claims,
-        worst_of({table.name: table.audit for table in used}),
+        worst_of({table.name: table.audit for table in audited or used}),
         uncertainty_of(inputs.totals.tables),
         inputs.totals.flags(),
     )
@@ -320,10 +326,11 @@ def _judge_table(inputs: Inputs, index: int, rejected_ids: set[int]) -> TableJud
     name, totals = inputs.setup.tables[index].name, inputs.totals.tables[index]
     counts, audit = inputs.totals.counts(index, inputs.takes), inputs.audits.get(name)
     suspects = suspects_left(audit, rejected_ids)
-    checks = {
-        claim: check_claim(claim, totals, inputs.claims[claim].get(name), inputs.no_evidence)
-        for claim in Claim
-    }
+    follows = inputs.setup.tables[index].follows or name
+    leader = next((n for n, table in enumerate(inputs.setup.tables) if table.name == follows), index)
+    facts = {claim: found.get(name) or found.get(follows) for claim, found in inputs.claims.items()}
+    checks = {claim: check_claim(claim, totals, facts[claim], inputs.no_evidence) for claim in Claim}
+    lost = inputs.runs[-1].lost if inputs.runs and counts.missing else {}
     for claim, faults in inputs.source_unchecked.items():
         checks[claim] = replace(checks[claim], unchecked=faults)
     return TableJudgement(
@@ -333,6 +340,6 @@ def _judge_table(inputs: Inputs, index: int, rejected_ids: set[int]) -> TableJud
         inputs.source_audit or check_audit(audit, totals, suspects, inputs.no_audit),
         suspects,
         uncertainty_of([totals]),
-        inputs.slip_sensitivity_mm[index],
-        inputs.runs[-1].lost.get(index) if inputs.runs and counts.missing else None,
+        inputs.slip_sensitivity_mm[leader] if inputs.setup.tables[index].moves else None,
+        lost.get(index) or lost.get(leader),
     )

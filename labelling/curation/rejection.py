@@ -37,6 +37,7 @@ class Choice:
     ids: Sequence[str] = ()
     shard: str | None = None
     flagged: bool = False
+    angles: str | None = None  # of a turntable
 
 
 def reject_samples(folder: Path, choice: Choice, reason: str, *, dry_run: bool = False) -> dict[str, Any]:
@@ -86,6 +87,10 @@ def choose(metadata: Metadata, choice: Choice) -> Array:
         raise InputError(f"{metadata.folder}: has no samples to reject")
     tables, scenarios = list(choice.tables) or None, list(choice.scenarios) or None
     mask = matching(labels, metadata.setup, table=tables, scenario=scenarios)
+    if tables:  # whatever was wrong with a table was wrong for all that move with it
+        named = {metadata.setup.tables[index].name for index in np.unique(labels["table"][mask]).tolist()}
+        mates = [table.name for table in metadata.setup.tables if table.follows in named and table.moves]
+        mask = matching(labels, metadata.setup, table=[*tables, *mates], scenario=scenarios)
     zone = parse_zone(choice.zone)
     if choice.since is not None or choice.until is not None:
         start_ns, end_ns = time_span(choice.since, choice.until, zone, labels["time_ns"])
@@ -93,7 +98,11 @@ def choose(metadata: Metadata, choice: Choice) -> Array:
     if choice.area is not None:
         mask &= inside(labels["position_mm"], parse_area("--area", choice.area))
     if choice.table_area is not None:
-        mask &= inside(labels["commanded_mm"], parse_area("--table-area", choice.table_area))
+        commanded_mm = np.column_stack([labels["commanded_mm"], labels["commanded_z_mm"]])
+        mask &= inside(commanded_mm, parse_area("--table-area", choice.table_area))
+    if choice.angles is not None:
+        low_deg, high_deg = parse_angles(choice.angles)
+        mask &= (labels["commanded_deg"] >= low_deg - 1e-6) & (labels["commanded_deg"] <= high_deg + 1e-6)
     if choice.ids:
         mask &= _among_ids(metadata, labels["sample_id"], " ".join(choice.ids))
     if choice.shard is not None:
@@ -113,14 +122,26 @@ def choose(metadata: Metadata, choice: Choice) -> Array:
 
 
 def parse_area(option: str, text: str) -> Array:
-    numbers = re.findall(NUMBER, text := text.replace("\N{MINUS SIGN}", "-"))
-    separated = re.fullmatch(rf"[\s\[(]*{NUMBER}(?:(?:\s*mm)?[\s,;\[\]()]+{NUMBER})*(?:[\s\])]|mm)*", text)
-    decimal_commas = re.search(r"\d,\d", text) and ";" in text
-    if len(numbers) != 4 or not separated or decimal_commas:
+    if len(numbers := _numbers(text, "mm")) not in (4, 6):
         raise InputError(
-            f"{option} {text!r}: give two opposite corners in mm as x,y,x,y, with decimal points"
+            f"{option} {text!r}: give two opposite corners in mm as x,y,x,y, with decimal points; "
+            "or as x,y,z,x,y,z"
         )
-    return np.array(numbers, float).reshape(2, 2)
+    return np.reshape(numbers, (2, -1))
+
+
+def parse_angles(text: str) -> list[float]:
+    if len(numbers := _numbers(text, "deg")) != 2:
+        raise InputError(f"--angles {text!r}: give two angles in degrees as from,to, with decimal points")
+    return sorted(numbers)
+
+
+def _numbers(text: str, unit: str) -> list[float]:
+    """Empty if the text holds anything else, or decimal commas."""
+    numbers = re.findall(NUMBER, text := text.replace("\N{MINUS SIGN}", "-"))
+    listed = rf"[\s\[(]*{NUMBER}(?:(?:\s*{unit})?[\s,;\[\]()]+{NUMBER})*(?:[\s\])]|{unit})*"
+    decimal_commas = re.search(r"\d,\d", text) and ";" in text
+    return list(map(float, numbers)) if re.fullmatch(listed, text) and not decimal_commas else []
 
 
 def _among_ids(metadata: Metadata, ids: Array, text: str) -> Array:

@@ -53,7 +53,8 @@ def problems(judgement: "Judgement") -> Iterator[Remark]:
     if counts.missing:
         yield _missing(judgement)
     if lost := {table.name: sentence(capitalised(table.lost)) for table in judgement.tables if table.lost}:
-        yield _lost(lost)
+        followers = any(table.follows and table.name in lost for table in judgement.setup.tables)
+        yield _lost(lost, "user" if followers else "table")
     if inputs.map_target and judgement.channel_map and judgement.owes_map and not counts.missing:
         check, target = judgement.channel_map, inputs.map_target
         brief = target.brief if check.result == Result.FAILED else "the channel map is not yet tested"
@@ -71,12 +72,12 @@ def problems(judgement: "Judgement") -> Iterator[Remark]:
         yield Remark(topic, in_text(ending).rstrip(".:"), told)
 
 
-def _lost(causes: dict[str, str]) -> Remark:
+def _lost(causes: dict[str, str], kind: str) -> Remark:
     """`causes` are sentences, by table."""
-    names, told = list(causes), list(causes.values())
+    names, told = list(causes), list(dict.fromkeys(causes.values()))
     if len(names) > MOST_TABLES:
-        return Remark("fault", f"{len(names)} tables are lost", f"{len(names)} tables are lost. {told[0]}")
-    brief = f"tables {listed(names)} are lost" if names[1:] else f"table {names[0]} is lost"
+        return Remark("fault", f"{len(names)} {kind}s are lost", f"{len(names)} {kind}s are lost. {told[0]}")
+    brief = f"{kind}s {listed(names)} are lost" if names[1:] else f"{kind} {names[0]} is lost"
     return Remark("fault", brief, " ".join(told))
 
 

@@ -79,7 +79,10 @@ def _for_better_data(judgement: "Judgement") -> Iterator[Step]:
     if judgement.flags and recorded_here:
         reject = f"csirig reject {_folder(judgement)} --flagged --reason flagged"
         yield Step(f"To retake them, mend the radio, reject them, and run again: `{reject}`")
-    geometry = judgement.inputs.claims[Claim.GEOMETRY].values()
+    followers = {table.name for table in judgement.setup.tables if table.follows}  # a survey is of tables
+    geometry = [
+        found for name, found in judgement.inputs.claims[Claim.GEOMETRY].items() if name not in followers
+    ]
     if recorded_here and any(found["result"] == Result.CANNOT_TELL for found in geometry):
         survey = _on_rig(judgement, "survey survey.csv")
         is_carried = judgement.inputs.tracker is not None

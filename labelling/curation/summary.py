@@ -37,6 +37,7 @@ def summarise(folder: Path | str) -> dict[str, Any]:
         "has_phase": setup.has_phase,
         "carrier_hz": setup.carrier_hz,
         "frequency_range_hz": [float(setup.frequencies_hz.min()), float(setup.frequencies_hz.max())],
+        "moving_end": setup.moving_end,
         "step_mm": setup.step_mm,
         "interval_s": setup.interval_s,
         "first": span_ns and _iso(span_ns[0]),
@@ -65,6 +66,9 @@ def _table(judgement: Judgement, index: int) -> dict[str, Any]:
     return {
         "name": table.name,
         "user": setup.user,
+        "axes": list(setup.axes),
+        "follows": setup.follows,
+        "still_mm": setup.still_mm and list(setup.still_mm),
         **_counts(table.counts),
         "predicted": 0,
         "cnn_error_mm": None,

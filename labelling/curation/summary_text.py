@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from .wording import counted, in_words, printable
+from .wording import counted, in_words, listed, printable
 
 WIDTH = 110
 MAX_LINES = 8  # of one list; the JSON has them all
@@ -99,6 +99,7 @@ def _facts(summary: dict[str, Any]) -> list[str]:
         "CSI": f"{summary['antennas']} antennas x {summary['subcarriers']} subcarriers, "
         f"{low_hz / 1e6:,.2f} to {high_hz / 1e6:,.2f} MHz, {summary['source']}",
         "Radio": _radio(summary),
+        "Labels": _labels(summary),
         "Grid": summary["step_mm"] and f"{summary['step_mm']:g} mm steps",
         "Session": summary["interval_s"] and f"a sample every {summary['interval_s']:g} s",
         "Taken": summary["first"] and f"{summary['first']} to {summary['last']}",
@@ -106,6 +107,20 @@ def _facts(summary: dict[str, Any]) -> list[str]:
         "Scene": ", ".join(f"{key} = {in_words(value)}" for key, value in scene.items()),
     }
     return [line for name, text in [*facts.items(), *notes] if text for line in _row(name, text)]
+
+
+def _labels(summary: dict[str, Any]) -> str:
+    """What differs from one user on each XY table."""
+    said = ["They give the pose of the station, which moves."] * (summary["moving_end"] == "station")
+    for table in summary["tables"]:
+        name, axes = table["name"], table["axes"]
+        if axes and axes != ["x", "y"] and not table["follows"]:
+            said.append(f"Table {name} moves in {listed(axes)}.")
+        if table["still_mm"]:
+            said.append("User {} stands at ({:g}, {:g}, {:g}) mm.".format(name, *table["still_mm"]))
+        elif table["follows"]:
+            said.append(f"User {name} rides on {table['follows']}.")
+    return " ".join(said)
 
 
 def _radio(summary: dict[str, Any]) -> str:
