@@ -1,5 +1,6 @@
 """Tables in many rooms, tested for their geometry on channels that are computed directly."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -89,19 +90,90 @@ def try_table(radio, *, true=(), said=(), area_mm=(400, 400), array=None, thorou
     """`true` holds a Stand's keys, and `said` a rig file's. `spoil` may change each walk's CSI."""
     entry = TableEntry(name="t1", user=0, **{"origin_mm": ORIGIN_MM, "travel_mm": (1250, 1250)} | dict(said))
     stand = TablePlacement([Stand(**{"origin_mm": ORIGIN_MM} | dict(true))])
-    stage = Stage.alone(entry)
-    ground = Ground.around(np.array([stage.home_mm, stage.place(area_mm)]), FreeArea.of(stage), WAVELENGTH_MM)
+    return _tried(Stage.alone(entry), stand.users_mm, radio, area_mm, array, thorough, spoil)
+
+
+def _tried(stage, users_mm, radio, area, array=None, thorough=False, spoil=None):
+    ground = Ground.around(np.array([stage.home_mm, stage.place(area)]), FreeArea.of(stage), WAVELENGTH_MM)
     trial = Trial(stage, array or radio.array, radio.traits, ground)
     trial.walked_mm, dialogue, csi = [], trial.walks(thorough=thorough), None
     try:
         while True:
             walk = dialogue.send(csi)
             trial.walked_mm.append(walk.places_mm)
-            csi = trial.select(radio.csi(stand.users_mm(walk.places_mm), walk.captures))
+            csi = trial.select(radio.csi(users_mm(walk.places_mm), walk.captures))
             csi = csi.reshape(len(walk.places_mm), walk.captures, *csi.shape[1:])
             csi = spoil(csi) if spoil else csi
     except StopIteration:
         return trial
+
+
+def try_stage(radio, kind, fault="none", *, said=(), true=(), area=None, spoil=None):
+    """One of STAGES. `said` and `true` hold a rig file's keys, and `area` the job's far corner."""
+    keys = {"name": "t1", "user": 0, "origin_mm": ORIGIN_MM} | STAGES[kind]
+    stage, right = (Stage.alone(TableEntry(**keys | dict(each))) for each in (said, true))
+    wrong = STAGE_FAULTS[kind][fault](right.entry) if fault != "none" else {}
+    gear = wrong.pop("gear", 1)  # of all its axes
+    real = replace(stage, entry=right.entry.model_copy(update=wrong))
+    area = stage.entry.travel if area is None else area
+    return _tried(stage, lambda places_mm: real.to_room(gear * places_mm), radio, area, spoil=spoil)
+
+
+def _other_end(entry):
+    return "top" if entry.z_homes_at == "bottom" else "bottom"
+
+
+def _far_end_mm(entry, axis):
+    stage = Stage.alone(entry)
+    return tuple(stage.to_room(np.array(stage.travel_mm) * (np.arange(stage.width) == axis)))
+
+
+STAGES = {
+    "rail": {"travel_mm": 600},
+    "gantry": {"travel_mm": (400, 400, 300), "z_homes_at": "bottom"},
+    "turntable": {"travel_deg": 350, "arm_mm": 100},
+}
+# How each really is, from its rig file.
+STAGE_FAULTS = {
+    "rail": {
+        "reversed": lambda entry: {"rotation_deg": entry.rotation_deg + 180},
+        "other end": lambda entry: {
+            "rotation_deg": entry.rotation_deg + 180,
+            "origin_mm": _far_end_mm(entry, 0),
+        },
+        "across": lambda entry: {"rotation_deg": entry.rotation_deg + 90},
+        "halved": lambda _: {"gear": 0.5},
+        "doubled": lambda _: {"gear": 2},
+    },
+    "gantry": {
+        "reversed": lambda entry: {"z_homes_at": _other_end(entry)},
+        "other end": lambda entry: {"z_homes_at": _other_end(entry), "origin_mm": _far_end_mm(entry, 2)},
+        "halved": lambda _: {"scale": (1, 1, 0.5)},
+        "doubled": lambda _: {"scale": (1, 1, 2)},
+    },
+    "turntable": {
+        "reversed": lambda entry: {"clockwise": not entry.clockwise},
+        "half the arm": lambda entry: {"arm_mm": entry.arm_mm / 2},
+        "twice the arm": lambda entry: {"arm_mm": entry.arm_mm * 2},
+        "arm backwards": lambda entry: {"arm_deg": entry.arm_deg + 180},
+        "halved": lambda _: {"gear": 0.5},
+        "doubled": lambda _: {"gear": 2},
+    },
+}
+
+
+def random_stage(rng, kind, rough=1.0):
+    """Keys for `try_stage`, with a rig file as rough as `random_table`'s."""
+    table, keys = random_table(rng, rough=rough), {}
+    area = rng.choice([100, 250, 600], 1)
+    if kind == "gantry":
+        keys, area = {"z_homes_at": str(rng.choice(["top", "bottom"]))}, rng.choice([50, 120, 300], 3)
+        for each in table.values():
+            each["origin_mm"] = tuple(np.add(each["origin_mm"], (0, 0, 300)))
+    if kind == "turntable":
+        keys = {"arm_mm": float(rng.choice([50, 100, 150, 400])), "clockwise": bool(rng.random() < 0.5)}
+        area = rng.choice([90, 180, 350], 1)
+    return {"said": table["said"] | keys, "true": table["true"] | keys, "area": area}
 
 
 def random_table(rng, fault="none", rough=1.0):
