@@ -85,7 +85,9 @@ def lead_needed(share: float, mistake: Mistake, *, locked: bool, antennas: int) 
 
 
 class Evidence:
-    def __init__(self, part: Part, array: AntennaArray, radio: RadioTraits) -> None:
+    def __init__(self, part: Part, array: AntennaArray, radio: RadioTraits, doubt: float) -> None:
+        """`doubt` is taken off the share of any wave that speaks against the rig file."""
+        self._doubt = doubt
         self._part, self._entry, self._blind = part, part.stage.entry, why_no_direct_path(array)
         if not radio.has_phase:
             self._blind = "the radio gives no phase, so it cannot show which way the table moves"
@@ -210,8 +212,9 @@ class Evidence:
         """What is taken off the strongest wave's share, for each sign that it may be no direct path."""
         wave = self._heard[-1].wave
         late = wave.locked and wave.comes_late(self._band, len(self._tones))
-        cramped = len(self._antennas) == 1 and wave.loop.sides_mm.sum() * self._wavenumber < 2 * np.pi * 0.9
-        return 0.12 * late + 0.22 * bool(cramped)
+        span_mm = wave.loop.size_mm if wave.loop.is_line else wave.loop.sides_mm.sum()
+        cramped = len(self._antennas) == 1 and span_mm * self._wavenumber < 2 * np.pi * 0.9
+        return self._doubt + 0.12 * late + 0.22 * bool(cramped)
 
     def _refusal(self, mistakes: tuple[Mistake, ...]) -> Verdict:
         first, *others = list(dict.fromkeys(each.describe() for each in mistakes))[:MOST_NAMED]

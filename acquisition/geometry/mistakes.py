@@ -104,7 +104,7 @@ class RailMistake(Mistake):
 
     @property
     def faults(self) -> int:
-        return self.turned + (self.scales[0] != 1)
+        return self.turned + self.exchanged + (self.scales[0] != 1)
 
     def _describe_turn(self) -> list[str]:
         way = "across the direction that the rig file gives" if self.exchanged else "the other way"
@@ -148,7 +148,7 @@ class TurnMistake(Mistake):
 
     @property
     def faults(self) -> int:
-        return self.reversed + bool(_degrees(self.turn)) + (self.scales[0] != 1)
+        return self.reversed + bool(_degrees(self.turn)) + self.exchanged + (self.scales[0] != 1)
 
     def describe(self) -> str:
         parts = ["its turntable turns the other way"] * self.reversed

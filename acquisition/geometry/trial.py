@@ -17,6 +17,9 @@ from .loops import STEPS, Loop
 from .parts import PLANE, Part, parts_of, why_untestable
 
 SECOND_CAPTURES = 4  # at each place, when a loop is walked again
+# Shares of the power by which a wave must stand out more, to refuse a table:
+ONE_AXIS_DOUBT = 0.05  # along a line, more echoes pass for one wave
+UNHEARD_DOUBT = 0.15  # its first part heard no direct path, so the strongest wave is probably an echo
 
 
 @dataclass(frozen=True)
@@ -31,16 +34,21 @@ class Trial:
     """Of a whole table, which passes only if each of its parts does."""
 
     def __init__(self, stage: Stage, array: AntennaArray, radio: RadioTraits, ground: Ground) -> None:
-        parts = [part for part in parts_of(stage) if ground.changes_height or Z not in part.axes]
-        self._parts = [_PartTrial(part, array, radio, ground) for part in parts]
+        self._array, self._radio, self._ground = array, radio, ground
+        first, *self._later = (part for part in parts_of(stage) if ground.changes_height or Z not in part.axes)
+        self._parts = [_PartTrial(first, array, radio, ground, 0 if first.axes == PLANE else ONE_AXIS_DOUBT)]
         self.select = self._parts[0].evidence.select
 
     def walks(self, *, thorough: bool = False) -> Generator[Walk, Array]:
         """Ends at a mistake, which would mislead the test of the next part."""
-        for trial in self._parts:
-            yield from trial.walks(thorough=thorough and trial.part.axes == PLANE)
-            if trial.verdict.mistakes:
+        first = self._parts[0]
+        yield from first.walks(thorough=thorough and first.part.axes == PLANE)
+        doubt = 0 if first.verdict.agrees else UNHEARD_DOUBT
+        for part in self._later:
+            if self._parts[-1].verdict.mistakes:
                 return
+            self._parts.append(_PartTrial(part, self._array, self._radio, self._ground, doubt))
+            yield from self._parts[-1].walks(thorough=False)
 
     @property
     def verdict(self) -> Verdict:
@@ -62,8 +70,8 @@ class Trial:
 
 
 class _PartTrial:
-    def __init__(self, part: Part, array: AntennaArray, radio: RadioTraits, ground: Ground) -> None:
-        self.part, self._new_evidence = part, partial(Evidence, part, array, radio)
+    def __init__(self, part: Part, array: AntennaArray, radio: RadioTraits, ground: Ground, doubt: float) -> None:
+        self.part, self._new_evidence = part, partial(Evidence, part, array, radio, doubt)
         self.evidence = self._new_evidence()
         self._wavelength_mm, self._floor = wavelength_mm(float(radio.frequencies_hz.mean())), ground.floor
         wide_mm = (
