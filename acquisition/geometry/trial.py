@@ -35,7 +35,9 @@ class Trial:
 
     def __init__(self, stage: Stage, array: AntennaArray, radio: RadioTraits, ground: Ground) -> None:
         self._array, self._radio, self._ground = array, radio, ground
-        first, *self._later = (part for part in parts_of(stage) if ground.changes_height or Z not in part.axes)
+        first, *self._later = (
+            part for part in parts_of(stage) if ground.changes_height or Z not in part.axes
+        )
         self._parts = [_PartTrial(first, array, radio, ground, 0 if first.axes == PLANE else ONE_AXIS_DOUBT)]
         self.select = self._parts[0].evidence.select
 
@@ -70,7 +72,9 @@ class Trial:
 
 
 class _PartTrial:
-    def __init__(self, part: Part, array: AntennaArray, radio: RadioTraits, ground: Ground, doubt: float) -> None:
+    def __init__(
+        self, part: Part, array: AntennaArray, radio: RadioTraits, ground: Ground, doubt: float
+    ) -> None:
         self.part, self._new_evidence = part, partial(Evidence, part, array, radio, doubt)
         self.evidence = self._new_evidence()
         self._wavelength_mm, self._floor = wavelength_mm(float(radio.frequencies_hz.mean())), ground.floor
