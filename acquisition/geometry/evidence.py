@@ -26,7 +26,7 @@ LOCKED = 0.9  # the correlation, phase included, of a loop's first and last capt
 STANDS_OUT = 0.5  # the share of the power below which the strongest wave is of no use
 SECOND_TRY_GAIN = 0.08  # that more captures may add to it
 # Of the fading, as multiples of what the wavelength allows:
-SUSPICIOUS, TOO_FAST = 2.2, 4
+SUSPICIOUS, TOO_FAST = 2.2, 3.5
 SURELY_TOO_FAST = 12  # to overrule a survey, or the direct path
 # Of chi-squared:
 AHEAD = 14  # by which the rig file must beat every mistake
@@ -126,13 +126,13 @@ class Evidence:
         """Selected (places, captures, antennas, subcarriers). `earlier` has been round the same loops."""
         csi = csi / np.float32(np.abs(csi).mean() + TINY)
         powers = block_powers(csi)
-        noise = noise_of(powers, earlier.powers[len(self.powers)] if earlier else None)
+        noise, before = noise_of(powers), earlier.powers[len(self.powers)] if earlier else None
         self.powers.append(powers)
         wavenumbers = self._wavenumber * np.linalg.norm(self._part.frame, axis=0)
-        self._excess = np.maximum(self._excess, excess(loop, powers, noise, wavenumbers))
+        self._excess = np.maximum(self._excess, excess(loop, powers, noise, wavenumbers, before))
         if self._blind or loop.steps > STEPS:
             return
-        self._not_halved |= excess(loop, powers, noise, wavenumbers / 2) > SURELY_TOO_FAST
+        self._not_halved |= excess(loop, powers, noise, wavenumbers / 2, before) > SURELY_TOO_FAST
         ends = csi[[0, -1], 0]
         self._locked = bool(squared(ends[0] - ends[1]).sum() < (1 - LOCKED) * squared(ends).sum())
         if csi.shape[1] > 1:

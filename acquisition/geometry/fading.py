@@ -4,8 +4,6 @@ Two waves beat fastest when they come from opposite sides, and then the power re
 No room can make it change faster, so a table on which it does moves farther than it is told.
 """
 
-from typing import Any
-
 import numpy as np
 
 from ...common.arrays import Array
@@ -27,40 +25,39 @@ def block_powers(csi: Array) -> Array:
     return powers / (np.maximum(levels, np.median(levels)) + TINY)
 
 
-def noise_of(powers: Array, earlier: Array | None) -> float:
-    """The variance of a place's mean power: the most that any repetition shows."""
-    means, captures = powers.mean(1), powers.shape[1]
-    found: list[Any] = [np.mean((means[0] - means[-1]) ** 2) / 2]
-    if captures > 1:
-        found.append(powers.var(1, ddof=1).mean() / captures)
-    if earlier is not None:  # this alone shows someone who passed by in mid-loop
-        found.append(np.mean((means - earlier.mean(1)) ** 2) / (1 + captures / earlier.shape[1]))
-    return float(max(found))
+def noise_of(powers: Array) -> float:
+    """The variance of a place's mean power: among its captures, or else between the loop's two ends."""
+    if (captures := powers.shape[1]) > 1:
+        return float(powers.var(1, ddof=1).mean()) / captures
+    return float(np.mean((powers[0] - powers[-1]) ** 2)) / 2
 
 
-def excess(loop: Loop, powers: Array, noise: float, wavenumbers: Array) -> Array:
-    """(2,): how many times more the power changes than waves of these radians per mm, and noise, allow."""
+def excess(
+    loop: Loop, powers: Array, noise: float, wavenumbers: Array, earlier: Array | None = None
+) -> Array:
+    """(2,): how many times more the power changes than waves of these radians per mm, and noise, allow.
+
+    Only the powers of an `earlier` walk round the loop show someone who passed by in mid-loop.
+    """
+    means, earlier = powers.mean(1), powers if earlier is None else earlier
+    changes, in_both = means - earlier.mean(1), noise * (1 + powers.shape[1] / earlier.shape[1])
     found, steps = np.zeros(2), loop.steps
     for axis, (starts, step_mm) in enumerate(loop.runs):
-        sides = np.array([powers[start:][: steps + 1].mean(1) for start in starts])
+        places = np.add.outer(starts, np.arange(steps + 1))
+        sides = means[places]
         play = float(np.mean(np.diff(sides, axis=1) ** 2)) * (BACKLASH_MM / step_mm) ** 2
-        found[axis] = _excess(sides, 2 * MARGIN * wavenumbers[axis] * step_mm, noise, play)
+        radians = np.linspace(-1, 1, 41) * 2 * MARGIN * wavenumbers[axis] * step_mm
+        waves = np.exp(1j * np.outer(np.arange(steps + 1), radians))
+        # Shapes along a side, the least like any wave first. The constant keeps the mean power out of those.
+        shapes = np.linalg.eigh(np.real(waves @ waves.conj().T) + 1e4)[1].T
+        for count in range(2, steps - 1):
+            rare = shapes[:count]
+            allowed = np.mean((sides - 1) ** 2) * squared(rare @ waves).sum(0).max()
+            allowed += play * squared(rare[:, 0]).sum() + count * (noise + FLOOR)
+            # The room's drift changes much between two walks, but smoothly, and so not in these shapes.
+            allowed += max(squared(rare @ changes[places]).sum(1).mean() - count * in_both, 0) / 2
+            found[axis] = max(found[axis], np.mean([_unexplained(rare, side) for side in sides]) / allowed)
     return found
-
-
-def _excess(sides: Array, fastest: float, noise: float, play: float) -> float:
-    """Of (sides, places, channels), with `fastest` in radians per step. Backlash adds `play` at one end."""
-    places = int(sides.shape[1])
-    waves = np.exp(1j * np.outer(np.arange(places), np.linspace(-fastest, fastest, 41)))
-    # Shapes along a side, the least like any wave first. The constant keeps the mean power out of those.
-    shapes = np.linalg.eigh(np.real(waves @ waves.conj().T) + 1e4)[1].T
-    variance, ratios = float(np.mean((sides - 1) ** 2)), [0.0]
-    for count in range(2, places - 2):
-        rare = shapes[:count]
-        found = float(np.mean([_unexplained(rare, side) for side in sides]))
-        allowed = variance * squared(rare @ waves).sum(0).max() + play * squared(rare[:, 0]).sum()
-        ratios.append(found / (allowed + count * (noise + FLOOR)))
-    return max(ratios)
 
 
 def _unexplained(rare: Array, side: Array) -> float:

@@ -135,6 +135,13 @@ def test_a_doubled_axis_shows_with_no_line_of_sight_and_with_no_phase(radio):
     assert "its x axis moves twice" in verdict.text
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_room_s_drift_between_two_walks_does_not_hide_a_doubled_table_on_a_small_area(seed):
+    radio = radio_in("lab-los", 4, seed=seed, synchronised=False)
+    trial = try_table(radio, true=FAULTS["doubled"], area_mm=(70, 45))
+    assert "faster than any wave" in trial.verdict.text
+
+
 def test_roughly_placed_antennas_refuse_no_table():
     stated = square_array(16, centre_mm=(300, -200, 900), spacing_mm=75, rotation_deg=6)
     for locked in True, False:

@@ -257,8 +257,8 @@ def beyond_evidence(cell):
 
 
 def _fading_shows(cell):
-    """Echoes fade too fast on a doubled axis. One antenna's gain is unknown, so it needs a long line."""
-    return cell.trouble == "doubled" and cell.room != "anechoic" and (cell.antennas > 1 or cell.step_mm == 50)
+    """Echoes fade too fast on a doubled axis."""
+    return cell.trouble == "doubled" and cell.room != "anechoic"
 
 
 def _bearings_show(cell):
