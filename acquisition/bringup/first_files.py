@@ -41,11 +41,11 @@ RADIOS: dict[RadioKind, _Radio] = {
         "csirig station vna --help",
         """\
 bandwidth_hz = 200e6
-subcarriers = 201
+subcarriers = 101
 snr_db = 45
 swept = true
 dtype = "float32"
-capture_s = 0.2  # one sweep, at an IF bandwidth of 1 kHz
+capture_s = 0.1  # one sweep, at an IF bandwidth of 1 kHz
 readout_s = 0.02
 time_uncertainty_s = 0.005
 """,
