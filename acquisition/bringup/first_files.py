@@ -147,7 +147,7 @@ turntable_axis = "x"  # EDIT: the board's axis that drives it, whose mm are then
 """,
 }
 HOMING = 'homing = "switches"  # EDIT: or "manual", for a table without switches\n'
-STEPS = "steps_per_mm = 57.143  # set it, and a board that has lost its settings is refused\n"
+STEPS = "steps_per_mm = {steps}  # set it, and a board that has lost its settings is refused\n"
 ZONE = "# keep_out = [{ area_mm = [[100, 100], [150, 200]] }]  # obstacles, in the table's own coordinates\n"
 SECOND_USER = """
 [[users]]  # the second transmit antenna on that carriage
@@ -210,11 +210,11 @@ def _table(lab: Lab, index: int, remark: str, port: str) -> str:
     square_mm = [400, 400] if lab.twin else [1250, 1250]
     text = f'\n[[tables]]{remark}\nname = "{name}"\n{port}' + USER.format(user=index * users)
     text += STAGES[lab.stage].format(x_mm=index * TABLE_PITCH_MM, square_mm=square_mm) + HOMING
-    if lab.stage != "turntable":
-        text += STEPS if lab.twin else f"# {STEPS}"
+    text += "# " * (not lab.twin) + STEPS.format(steps=88.889 if lab.stage == "turntable" else 57.143)
     text += ZONE * (lab.stage in ("table", "gantry"))
     if users > 1:
-        offset_mm = f"[{ARM_MM * (lab.stage == 'turntable')}, {lab.length_mm(0.5):g}, 0]"
+        apart_mm = f"{lab.length_mm(0.5):g}"
+        offset_mm = f"[{ARM_MM}, {apart_mm}, 0]" if lab.stage == "turntable" else f"[{apart_mm}, 0, 0]"
         text += SECOND_USER.format(table=name, user=index * users + 1, offset_mm=offset_mm)
     return text
 
@@ -231,8 +231,8 @@ def campaign_text(lab: Lab) -> str:
             grid=f"{grid}range_deg = [0, {end_deg:g}]  # delete this line for every angle\n"
         )
     step_mm = min(_round_down(longest_mm), 10)
-    side = 20 if lab.radio == "array" else 8
-    steps = {"rail": [40], "table": [side, side], "gantry": [4, 4, 4]}[lab.stage]
+    # Along x it passes a second antenna's offset, which lets a run check that.
+    steps = {"rail": [40], "table": [20, 20] if lab.radio == "array" else [16, 4], "gantry": [4, 4, 4]}[lab.stage]
     low, high = (", ".join(f"{end * count * step_mm:g}" for count in steps) for end in (0, 1))
     area = (
         f"area_mm = [[{low}], [{high}]]  # in each table's own coordinates; delete this line for all of it\n"

@@ -162,15 +162,14 @@ def planned_cells(setup: Setup, rider: int, plan: dict[str, Array]) -> tuple[Cel
     """Its cells, and how many samples the plan has in each."""
     own = setup.tables[rider]
     name = own.follows or own.name
-    table = [each.name for each in setup.tables].index(name) if own.follows else rider
-    places_mm = plan["targets_mm"][plan["wanted"][:, table], table]
+    places_mm = plan["targets_mm"][plan["wanted"][:, rider], rider]
     keys: dict[str, Any] = setup.identity.get("tables", {}).get(name, {})
     given = {key: keys[key] for key in keys.keys() & Placement.model_fields}
     placement = Placement.model_validate({"origin_mm": (0, 0, 0)} | given)
     most = max(1, min(MOST_SLICES, MOST_SLICES_IN_ALL // len(setup.tables)))
     slices, across, names = None, None, list[str]()
     if "angle" in own.axes:
-        across = places_mm[:, 3] / plan["mm_per_deg"][table]
+        across = places_mm[:, 3] / plan["mm_per_deg"][rider]
         if "x" not in own.axes:
             ring = Ring(across, placement, own.offset_mm)
             return ring, ring.count(across)

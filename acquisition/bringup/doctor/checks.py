@@ -109,7 +109,7 @@ def _disk(rig: RigFile, radios: list[StationFacts], out: Path) -> Diagnosis:
     each_bytes = sample_bytes(sum(radio.antennas for radio in radios), radios[0].shape[2])
     needed = sum(points[table] for table in rig.table_of) * each_bytes
     turning = f", every {USUAL_STEP_DEG} degrees," * any(table.travel_deg for table in rig.tables)
-    text += f"; a {USUAL_STEP_MM} mm grid on all tables{turning} takes up to {needed / 1e9:.1f} GB"
+    text += f"; a {USUAL_STEP_MM} mm grid on all tables{turning} takes up to {max(needed / 1e9, 0.1):.1f} GB"
     if free < needed:
         return Diagnosis("warn", "disk", text, "free some space, or record to another disk or a coarser grid")
     return Diagnosis("ok", "disk", text)
