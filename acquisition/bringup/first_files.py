@@ -225,14 +225,15 @@ def campaign_text(lab: Lab) -> str:
     why = "`csirig plan` says whether it is fine enough to check each label against its neighbours"
     if lab.stage == "turntable":
         step_deg = min(_round_down(math.degrees(longest_mm / ARM_MM)), 5)
-        end_deg = min(60 * step_deg, TRAVEL_DEG)
+        end_deg = 40 * step_deg
         grid = f"step_deg = {step_deg:g}  # {why}\n"
         return CAMPAIGN.format(
             grid=f"{grid}range_deg = [0, {end_deg:g}]  # delete this line for every angle\n"
         )
     step_mm = min(_round_down(longest_mm), 10)
     # Along x it passes a second antenna's offset, which lets a run check that.
-    steps = {"rail": [40], "table": [20, 20] if lab.radio == "array" else [16, 4], "gantry": [4, 4, 4]}[lab.stage]
+    plane = [20, 20] if lab.radio == "array" else [14, 2]
+    steps = {"rail": [40], "table": plane, "gantry": [4, 4, 4]}[lab.stage]
     low, high = (", ".join(f"{end * count * step_mm:g}" for count in steps) for end in (0, 1))
     area = (
         f"area_mm = [[{low}], [{high}]]  # in each table's own coordinates; delete this line for all of it\n"

@@ -19,6 +19,7 @@ from ...devices.open_rig import describe_station, open_hardware
 from ...engine.instrument import PROBE, Instrument
 from ...engine.station_traits import radio_traits
 from ...engine.user_check import UserCheck
+from ...followers.mounting import examine_followers
 from ...rig_file import RigFile
 from .findings import VERDICTS, Diagnosis
 from .geometry import examine_geometry
@@ -120,5 +121,9 @@ def examine_users(rig: RigFile) -> Iterator[Diagnosis]:
                 if rider.result is not Result.FAILED:
                     riding.append(table)
             yield from examine_geometry(instrument, riding)
+            if rig.users and len(riding) == len(rig.tables):
+                for index, found in sorted(examine_followers(instrument).items()):
+                    text, _, fix = found.detail.partition("; ")
+                    yield Diagnosis(VERDICTS[found.result], rig.riders[index].name, text, fix)
     except CsirigError as error:
         yield Diagnosis.of_error("users", error)
