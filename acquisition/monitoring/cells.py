@@ -124,7 +124,7 @@ class Ring(Cells):
         self._placement, self._lead_deg = placement, math.degrees(math.atan2(offset_mm[1], offset_mm[0]))
         radius_mm = max(math.hypot(*offset_mm[:2]), LEAST_RADIUS_MM)
         unit_mm = radius_mm * min(math.radians(self._size), RING_WIDTH)
-        self._radius, self.unit_mm = radius_mm / unit_mm, np.eye(2) * unit_mm
+        self.radius, self.unit_mm = radius_mm / unit_mm, np.eye(2) * unit_mm
         corners = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) * radius_mm * (1 + RING_WIDTH / 2)
         self.corners_mm = self.anchor_mm + corners
 
@@ -143,7 +143,7 @@ class Ring(Cells):
     def _along(self, columns: Array, radius: float) -> list[str]:
         heading_deg = self._placement.heading_deg(self._low[0] + columns * self._size) + self._lead_deg
         return [
-            f"{x:.2f} {y:.2f}" for x, y in (rotation(heading_deg)[..., 0] * radius * self._radius).tolist()
+            f"{x:.2f} {y:.2f}" for x, y in (rotation(heading_deg)[..., 0] * radius * self.radius).tolist()
         ]
 
     def cover(self, cells: Array) -> str:

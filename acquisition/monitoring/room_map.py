@@ -37,7 +37,7 @@ class Area:
     marks: dict[str, str]  # paths, by name in MARKS
     view_box: str  # the part of the picture that it takes
     caption: str  # its size from its first point to its last, or which slice it is
-    is_round: bool
+    circle: float | None  # the radius of a ring
     is_small: bool
     is_whole: bool
 
@@ -189,7 +189,7 @@ class RoomMap:
                 },
                 view_box=_numbers([*corners.min(0), *size]),
                 caption=caption,
-                is_round=isinstance(cells, Ring),
+                circle=round(cells.radius, 2) if isinstance(cells, Ring) else None,
                 is_small=bool(size.max() < SMALL),
                 is_whole=bool((found["measured"] >= wanted).all()),
             )
