@@ -15,7 +15,6 @@ PULL_OFF_MM = 5.0  # from the switches to the table's zero
 OVERTRAVEL_MM = 8.0  # from each end of the travel to the frame
 POWER_ON_MM = (5.0, 3.5, 2.0, 4.0)
 CABLE_SLACK_DEG = 0.1
-CAM_DEG = 10.0  # a turntable's switch is closed for so much of a turn
 REMEMBERED_STROKES = 64
 
 
@@ -136,7 +135,7 @@ class Carriage:
         """Where homing from here ends: a turn too far, if a platter's switch is about to close again."""
         if not self._spec.travel_deg or self._spec.switch_closes_once:
             return self.zero
-        turns = (self.steady_mm(time_s)[-1] - self.switch_mm[-1] + CAM_DEG) // 360
+        turns = (self.steady_mm(time_s)[-1] - self.switch_mm[-1] + self._spec.cam_deg) // 360
         return (*self.zero[1:], 360 * turns)
 
     def closed_switches(self, time_s: float) -> str:

@@ -42,6 +42,7 @@ class TwinTableOptions(Settings):
     )
     z_homes_at: Literal["top", "bottom"] = "top"
     switch_closes_once: bool = False  # or else a turntable's closes in every turn
+    cam_deg: float = Field(default=10, ge=1, le=90)  # for so much of it
     z_counts_down: bool = False  # wired against the custom, so that the board's +Z lowers the carriage
     homing_sets_origin: bool = False
     bootloader: Literal["uno", "mega"] = "uno"  # a Mega's stays until it has heard nothing for some seconds
