@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
-from known_channels import TONES_HZ, dataset, gaussian, panel_mm, wave
+from known_channels import TONES_HZ, dataset, gaussian, panel_mm, volume, wave
 
 from csirig.acquisition.explorer.exploration import Exploration
 from csirig.acquisition.explorer.places import places_of, rows_at
@@ -135,3 +135,14 @@ def test_each_point_of_a_grid_is_drawn_once_and_the_first_cover_it(tmp_path, mon
     assert np.linalg.norm(drawn_mm[:, None] - drawn_mm[:first], axis=2).min(1).max() < 50
     monkeypatch.setattr("csirig.acquisition.explorer.places.MOST_PLACES", 300)
     assert 150 < len((fewer := places_of(data)).rows) <= 300 and fewer.thinned
+
+
+def test_each_height_and_each_user_of_a_carriage_is_a_level_of_its_own(tmp_path):
+    places = places_of(data := volume(tmp_path))
+    assert sorted(places.rows) == list(range(180))
+    assert len(places.levels) == 6
+    for level in places.levels:
+        rows = places.rows[level.start : level.stop]
+        (table,), (z_mm,) = set(data.table[rows]), set(data.positions_mm[rows, 2])
+        assert level.name == f"{data.setup.tables[table].name} \u00b7 z {z_mm:g} mm"
+        assert rows_at(data, places, level.start).tolist() == [rows[0]]

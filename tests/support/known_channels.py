@@ -67,8 +67,9 @@ def dataset(
         "kind": "grid",
         "source": "simulated",
         "carrier_hz": tones_hz.mean(),
+        "tables": tables,
     } | setup_keys
-    setup = Setup(frequencies_hz=tones_hz, antenna_positions_mm=antennas_mm, tables=tables, **keys)
+    setup = Setup(frequencies_hz=tones_hz, antenna_positions_mm=antennas_mm, **keys)
     with Store.open(folder, setup) as store:
         for _ in range(rows["epoch"].max() + 1):
             store.start_epoch("started")
@@ -77,3 +78,19 @@ def dataset(
         raw = np.ascontiguousarray(csi, np.complex64)[..., None].view(np.float32)
         store.append(Samples(rows, raw, gain_db=gain_db), State.CONFIRMED)
     return open_dataset(folder)
+
+
+def volume(folder):
+    """Two users on a gantry that homes at 900 mm, at 6 x 5 x 3 points. Each is 3 dB stronger 10 mm lower."""
+    own_mm = np.tile(10.0 * np.indices((6, 5, 3)).reshape(3, -1).T, (2, 1))
+    table = np.repeat([0, 1], 90)
+    positions_mm = own_mm * (1, 1, -1) + (0, 1000, 900) + np.outer(table, (20, 0, 0))
+    csi = np.ones((180, 2, len(TONES_HZ))) * 10 ** (0.015 * own_mm[:, 2, None, None])
+    tables = tuple(
+        TableSetup(name, n, 90, axes=("x", "y", "z"), follows="t1" if n else None)
+        for n, name in enumerate(("t1", "mate"))
+    )
+    labels = {"table": table, "commanded_z_mm": own_mm[:, 2]}
+    return dataset(
+        folder, csi, positions_mm, tones_hz=[TONES_HZ] * 2, labels=labels, tables=tables, step_mm=10
+    )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from browser import CHROMIUM, chromium
 from explorer import DESK, PHONE, Visitor, csirig_explore
-from known_channels import dataset, panel_mm, wave
+from known_channels import dataset, panel_mm, volume, wave
 from sessions import write_walks
 
 from csirig.labelling import open_dataset
@@ -166,3 +166,18 @@ def test_the_slider_moves_through_a_walk(browser, tmp_path):
 
 def level_db(visitor):
     return float(visitor.text("#readout b").split()[0].replace("\u2212", "-"))
+
+
+def test_a_person_steps_through_the_heights_of_a_volume(browser, tmp_path):
+    with csirig_explore(volume(tmp_path).path) as (address, _), browser.new_context(**DESK) as context:
+        visitor = Visitor(context, address)
+        visitor.wait_for_map()
+        visitor.choose((30, 1020))
+        assert visitor.text("#readout b") == "0.0 dB" and "900.0" in visitor.text("#sample-place")
+        visitor.page.select_option("#level", label="mate \u00b7 z 880 mm")
+        visitor.wait_for_map()
+        visitor.wait_for_sample()
+        assert visitor.text("#sample-place").split()[1::2] == ["30.0", "1020.0", "880.0"]
+        assert visitor.text("#readout b") == "6.0 dB" and visitor.text("#sample-facts").startswith("mate")
+        assert visitor.colour_at((10, 1020))[3] == 0 < visitor.colour_at((20, 1020))[3]
+        assert not visitor.troubles

@@ -193,7 +193,10 @@ for (const button of find("layers").children) button.onclick = () => showLayer(b
 find("level").onchange = () => {
   pointed = null;
   showLayer(layer);
-  if (chosen !== null) choose(room.nearest(places.x[chosen], places.y[chosen]));
+  if (chosen === null) return;
+  const [x, y] = [places.x[chosen], places.y[chosen]];
+  choose(room.nearest(x, y));
+  if (places.x[chosen] !== x || places.y[chosen] !== y) room.zoom(1); // which brings it to the middle
 };
 find("compare-here").onclick = () => mark("correlation", [inspector.sample]);
 if (find("focus-here")) {
