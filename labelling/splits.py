@@ -4,8 +4,8 @@ Two samples from one place, or from one moment of a walk, are nearly copies. Wit
 split, any method looks perfect. So a split draws whole groups of samples:
 
 - The random split draws places. Where the radio or a person moves all the time, it draws takes or stretches
-  of time.
-- The blocked split draws square tiles of the floor.
+  of time. All angles at one position are one place, unless the user mainly turns on the spot.
+- The blocked split draws square tiles of the floor, or cubes of a volume.
 
 Samples at the edge of a held-out tile or stretch form a guard band, and belong to no set.
 """
@@ -20,7 +20,7 @@ import numpy as np
 
 from ..common.arrays import Array
 from ..common.errors import InputError
-from .places import distinct, is_path, place_numbers, spacing_mm, squares, tree_of
+from .places import distinct, is_path, on_circle_mm, place_numbers, spacing_mm, squares, stacked_mm, tree_of
 from .records import Setup
 from .store import layout
 
@@ -79,6 +79,60 @@ class _Recording:
     take: Array
 
 
+@dataclass(frozen=True)
+class _Read:
+    """What a split needs of one dataset's labels, in few bytes a sample."""
+
+    xy_mm: Array
+    z_mm: Array
+    angle_deg: Array  # of a turntable; else 0
+    time_ns: Array  # empty for a table's plan, as is `take`
+    take: Array
+
+    @classmethod
+    def of(cls, setup: Setup, blocks: Iterable[Array]) -> "_Read":
+        xy_mm, z_mm, angles_deg, times_ns, takes = (list[Array]() for _ in range(5))
+        for labels in blocks:
+            xy_mm.append(labels["position_mm"][:, :2].copy())
+            z_mm.append(labels["position_mm"][:, 2].astype(np.float32))
+            angles_deg.append(np.nan_to_num(labels["commanded_deg"]).astype(np.float32))
+            unplanned = np.isnan(labels["commanded_mm"]).all() and np.isnan(labels["commanded_deg"]).all()
+            if setup.kind == "nomadic" or unplanned:
+                times_ns.append(labels["time_ns"].copy())
+                takes.append(labels["scenario"].copy())
+        joined = (np.concatenate(each or [np.empty(0)]) for each in (z_mm, angles_deg, times_ns, takes))
+        return cls(np.concatenate([np.empty((0, 2)), *xy_mm]), *map(_without_copies, joined))
+
+    @cached_property
+    def is_stacked(self) -> bool:
+        return _varies(self.z_mm) and stacked_mm(np.column_stack([self.xy_mm, self.z_mm])) < np.inf
+
+    @cached_property
+    def turns_on_the_spot(self) -> bool:
+        """Whether it has more angles than places on the floor."""
+        if not _varies(self.angle_deg):
+            return False
+        return place_numbers(self.xy_mm).max() + 1 < len(np.unique(self.angle_deg % 360))
+
+
+def _varies(values: Array) -> bool:
+    return bool((values != values[:1]).any())
+
+
+def _without_copies(values: Array) -> Array:
+    return values if _varies(values) else np.broadcast_to(values[:1].copy(), values.shape)
+
+
+def _coordinates_mm(read: list[_Read]) -> Array:
+    """x and y; z too if any of them fills a volume; and the angle if any turns on the spot."""
+    columns = [np.concatenate([each.xy_mm for each in read]) if len(read) > 1 else read[0].xy_mm]
+    if any(each.is_stacked for each in read):
+        columns.append(np.concatenate([each.z_mm for each in read]))
+    if any(each.turns_on_the_spot for each in read):
+        columns.append(on_circle_mm(np.concatenate([each.angle_deg for each in read]).astype(float) % 360))
+    return np.column_stack(columns) if len(columns) > 1 else columns[0]
+
+
 class Splitter:
     """Splits the samples of one or more datasets together, so that a place held out of one is out of all.
 
@@ -87,26 +141,18 @@ class Splitter:
 
     def __init__(self, sources: Iterable[tuple[Setup, Iterable[Array]]]) -> None:
         self._recordings: list[_Recording] = []
-        positions_mm, start = [np.empty((0, 2))], 0
+        read, start = list[_Read](), 0
         for setup, blocks in sources:
-            first, times_ns, takes = len(positions_mm), list[Array](), list[Array]()
-            for labels in blocks:
-                positions_mm.append(labels["position_mm"][:, :2].copy())
-                if setup.kind == "nomadic" or np.isnan(labels["commanded_mm"]).all():  # not a table's grid
-                    times_ns.append(labels["time_ns"].copy())
-                    takes.append(labels["scenario"].copy())
-            rows = slice(start, start := start + sum(map(len, positions_mm[first:])))
-            time_ns, take = (np.concatenate(each or [np.empty(0)]) for each in (times_ns, takes))
-            if setup.kind == "nomadic" and len(time_ns):
-                held_out = "takes" if len(np.unique(take)) >= 3 else "stretches of time"
-                self._recordings.append(_Recording(rows, held_out, time_ns, take))
-            elif len(time_ns) == rows.stop - rows.start > 0 and is_path(
-                np.vstack(positions_mm[first:]), time_ns
-            ):
-                self._recordings.append(_Recording(rows, "stretches of time", time_ns, take))
+            read.append(own := _Read.of(setup, blocks))
+            rows = slice(start, start := start + len(own.xy_mm))
+            if setup.kind == "nomadic" and len(own.time_ns):
+                held_out = "takes" if len(np.unique(own.take)) >= 3 else "stretches of time"
+                self._recordings.append(_Recording(rows, held_out, own.time_ns, own.take))
+            elif len(own.time_ns) == len(own.xy_mm) > 0 and is_path(_coordinates_mm([own]), own.time_ns):
+                self._recordings.append(_Recording(rows, "stretches of time", own.time_ns, own.take))
             else:
                 self._recordings.append(_Recording(rows, "places", np.empty(0), np.empty(0)))
-        self._xy_mm = np.concatenate(positions_mm)
+        self._positions_mm = _coordinates_mm(read) if read else np.empty((0, 2))
 
     @classmethod
     def of(cls, datasets: Sequence["Dataset"]) -> "Splitter":
@@ -114,11 +160,14 @@ class Splitter:
 
     @cached_property
     def _places(self) -> Array:
-        return place_numbers(self._xy_mm)
+        return place_numbers(self._positions_mm)
 
     def random(self, seed: int = 0) -> Draw:
         """With fewer than three groups, every sample is for training."""
-        parts, groups = np.zeros(len(self._xy_mm), np.uint8), np.zeros(len(self._xy_mm), np.int32)
+        parts, groups = (
+            np.zeros(len(self._positions_mm), np.uint8),
+            np.zeros(len(self._positions_mm), np.int32),
+        )
         by_place = np.zeros(len(parts), bool)
         for recording in self._recordings:
             by_place[recording.rows] = recording.held_out == "places"
@@ -149,7 +198,7 @@ class Splitter:
         )
 
     def _tiled(self, tile_mm: float, seed: int) -> Draw | None:
-        places_mm = self._xy_mm[distinct(self._places)[0]]
+        places_mm = self._positions_mm[distinct(self._places)[0]]
         # Read-back jitter must not scatter a grid line that lies on a tile's edge over both tiles.
         margin_mm = min(0.25, tile_mm / 100)
         tiles, tile = squares(places_mm, tile_mm, margin_mm)

@@ -22,7 +22,7 @@ SHIFTED = "its neighbours place it away from its label"
 JUMPED = "its label jumps off the path, but its CSI stays on it"
 ELSEWHERE = "its label is far from all others, but its CSI is that of a place among them"
 
-UPPER_QUARTILE = 2.77  # of chi-square with two degrees of freedom
+UPPER_QUARTILE = {2: 2.77, 3: 4.11}  # of chi-square, by its degrees of freedom
 ROUNDEST = 0.05  # keeps the best direction's variance from being trusted below this share of the worst's
 LEAST_SIGMA_MM = 0.03  # what a table repeats to
 LONGEST_LULL = 16  # samples between two disturbed ones that count as disturbed too
@@ -43,7 +43,7 @@ class Blame:
     """
 
     def __init__(self, labels: Array, track: Track, antennas: int, *, gains_count: bool, early: bool) -> None:
-        self._gains_count = gains_count
+        self._gains_count, self._axes = gains_count, track.axes
         self._early, wavelength_mm = early, track.wavelength_mm
         self._smallness, self._sharp_mm = max(LARGE_ARRAY / antennas, 1), SHARP * wavelength_mm
         self._alike = np.maximum(DRIFT_LENGTH * wavelength_mm / (track.step_mm + 1e-3), 1)
@@ -91,7 +91,7 @@ class Blame:
         covariance = self._covariance(rows, kinds, used, roughness(nearest, views, trusted))
         # It also shows in the fits of its neighbours, about as much as they weigh in its own.
         shown = 1 + (used["weights"].astype(float) ** 2).sum(1).clip(max=1)
-        worst = np.linalg.eigvalsh(covariance)[:, 1] / self._repeats[rows]
+        worst = np.linalg.eigvalsh(covariance)[:, -1] / self._repeats[rows]
         information, slack_mm = np.bincount(rows, shown / worst, len(views)), self._slack_mm(used)
         with np.errstate(divide="ignore"):
             clear_mm = HARMLESS_MM + slack_mm + SIGMAS / np.sqrt(information)
@@ -99,13 +99,15 @@ class Blame:
 
     def _covariance(self, rows: Array, kinds: Array, used: Array, rough: Array) -> Array:
         """As if the fits were independent, and no smaller than this dataset's scatter shows it to be."""
-        spread = used["spread"].astype(float) + ROUNDEST * np.eye(2)
+        spread = used["spread"].astype(float) + ROUNDEST * np.eye(self._axes)
         covariance = spread * used["sigma_mm"][:, None, None] ** 2
         found_mm = used["displacement_mm"][..., None]
         scores = (found_mm * np.linalg.solve(covariance, found_mm)).sum((1, 2))
         for kind in (OTHER_PASSES, OWN_PASS):
             fair = scores[(kinds == kind) & (used["bias_mm"] < LOPSIDED_MM)]
-            scatter = np.quantile(fair, 0.75) / UPPER_QUARTILE if len(fair) >= ENOUGH_TO_LEARN else 2
+            scatter = (
+                np.quantile(fair, 0.75) / UPPER_QUARTILE[self._axes] if len(fair) >= ENOUGH_TO_LEARN else 2
+            )
             covariance[kinds == kind] *= np.clip(scatter, 1, 4)
         alike = np.where(kinds == OTHER_PASSES, self._alike[rows], 1)
         shared = np.where(kinds == OTHER_PASSES, 1, SHARED_NOISE) * np.minimum(rough[rows], 5) ** 2
@@ -113,7 +115,7 @@ class Blame:
         blur_mm = used["blur_mm"].astype(float)
         bias_mm = np.maximum(used["bias_mm"], 0.15 * blur_mm * (blur_mm > self._sharp_mm))
         others = self._label_sigma_mm[rows] ** 2 + LEAST_SIGMA_MM**2 + (alike * bias_mm) ** 2
-        covariance = covariance * (alike * shared)[:, None, None] + others[:, None, None] * np.eye(2)
+        covariance = covariance * (alike * shared)[:, None, None] + others[:, None, None] * np.eye(self._axes)
         return covariance * self._repeats[rows, None, None]
 
     def _slack_mm(self, used: Array) -> float:
@@ -159,7 +161,7 @@ def _with_creep(run: ShiftedRun, across: Array) -> Array:
         across[first : run.stop + LONGEST_RUN],
         np.arange(first, run.stop + LONGEST_RUN)[: len(across) - first],
     )
-    along_mm = views["displacement_mm"] @ run.shift_mm / np.hypot(*run.shift_mm)
+    along_mm = views["displacement_mm"] @ run.shift_mm / np.linalg.norm(run.shift_mm)
     off = (along_mm > np.maximum(1.5 * views["sigma_mm"], LEAST_SHIFT_MM)) & (views["bias_mm"] < LOPSIDED_MM)
     return rows[_grown((rows >= run.first) & (rows < run.stop), off)]
 

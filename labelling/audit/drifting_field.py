@@ -43,8 +43,6 @@ MOST_VARIANCE = 100  # a prediction that is rougher teaches nothing
 MOST_NOISE = 0.1  # a phase that scatters more is new in every capture
 LEAST_ENERGY = 1e-11  # less is rounding, in a kind that this radio lacks
 SLOPE_SIGMAS = 10  # by which a slope must stand out of what noise would give
-# Of x and y, in the polynomial that gives the slopes.
-POWERS = np.array([(1, 0), (0, 1), (0, 0), (2, 0), (1, 1), (0, 2), (3, 0), (2, 1), (1, 2), (0, 3)])
 STRETCH, USUAL_EXCESS = 61, 1.4  # samples, and how far their median score strays by chance
 HARMLESS_MM = 0.25  # what homing and backlash may give
 SIGMAS_TO_DOUBT, SIGMAS, SIGMAS_AGAIN = 2.8, 5.2, 9  # by which a shift exceeds that
@@ -57,7 +55,7 @@ class _Around:
     rows: Array
     nearest: Array
     offsets_mm: Array
-    slope_weights: Array  # (samples, 2, neighbours): they give the change per mm along x and y
+    slope_weights: Array  # (samples, axes, neighbours): they give the change per mm along each
     fade: Array  # (samples,): the amplitude over the usual one, by which noise is smaller
     changes: list[Array]
     steepness: Array  # (samples,): how fast the CSI changes there, apart from its common phase and level
@@ -65,11 +63,11 @@ class _Around:
 
 @dataclass(frozen=True)
 class _Apparent:
-    """One kind of value, reduced to the two directions in which a shift changes it."""
+    """One kind of value, reduced to the directions in which a shift changes it."""
 
     residuals: Array  # (samples, neighbours, directions): less what the labels' offsets explain
     slopes: Array  # (samples, directions), per mm; 0 where a shift changes nothing
-    axes: Array  # (samples, 2, directions)
+    axes: Array  # (samples, axes, directions)
 
 
 @dataclass(frozen=True)
@@ -100,6 +98,9 @@ class DriftingField:
         self._features, self._band = features, band
         self._noise = np.median(captures) / captures
         self._scale_mm = SMOOTHNESS * track.wavelength_mm
+        # Of each axis, in the cubic that gives the slopes. The linear terms come first.
+        higher = [each for each in np.ndindex((4,) * track.axes) if sum(each) in (0, 2, 3)]
+        self._powers = np.vstack([np.eye(track.axes, dtype=int), higher])
         energies = features.energy.sum(1)
         self._fade = np.sqrt(energies / (np.median(energies) + TINY)) + 1e-6
 
@@ -160,11 +161,13 @@ class DriftingField:
         nearest = np.column_stack([rows, np.where(others == rows[:, None], -1, others)])
         offsets_mm = among.offsets_mm(rows, nearest)
         places = offsets_mm / self._scale_mm
-        terms = (places[:, :, None] ** POWERS).prod(-1)
+        terms = (places[:, :, None] ** self._powers).prod(-1)
         weighted = (terms * ((nearest >= 0) * np.exp(-(places**2).sum(-1)))[..., None]).swapaxes(1, 2)
         # Where the neighbours cannot tell a bend from a slope, it is a slope.
-        ridge = np.diag(np.array([1e-6, 1e-4, 1e-3, 4e-3])[POWERS.sum(1)])
-        slope_weights = np.linalg.solve(weighted @ terms + ridge, weighted)[:, :2] / self._scale_mm
+        ridge = np.diag(np.array([1e-6, 1e-4, 1e-3, 4e-3])[self._powers.sum(1)])
+        slope_weights = (
+            np.linalg.solve(weighted @ terms + ridge, weighted)[:, : self._track.axes] / self._scale_mm
+        )
         changes = self._changes(rows, nearest)
         changed = sum((values**2).sum(2) for values in changes[:3]) * (nearest >= 0)
         steepness = changed.sum(1) / ((places**2).sum((1, 2)) + 1e-3)
@@ -196,9 +199,11 @@ class DriftingField:
 
         Where the CSI changes faster than the usual `steepness`, it also bends far more.
         """
-        places = around.offsets_mm @ [1, 1j] / self._scale_mm
-        near = np.exp(-(np.abs(places[:, :, None] - places[:, None]) ** 2) / 2)
-        plane = UNKNOWN * (1 + (places[:, :, None] * places[:, None].conj()).real / 100)
+        places = around.offsets_mm / self._scale_mm
+        products = places @ places.swapaxes(1, 2)
+        halves = products.diagonal(axis1=1, axis2=2) / 2
+        near = np.exp(products - halves[:, None] - halves[:, :, None])
+        plane = UNKNOWN * (1 + products / 100)
         times_s = (self._track.time_ns[around.nearest] - self._track.time_ns[around.rows, None]) / 1e9
         lags_s = np.abs(times_s[:, :, None] - times_s[:, None])
         quick, slow = _matern(lags_s / QUICK_S), _matern(lags_s / SLOW_S)
@@ -250,7 +255,8 @@ class DriftingField:
             slopes, axes = apparent.slopes, apparent.axes
             along_mm = (weights[:, None] @ apparent.residuals)[:, 0] / np.where(slopes > 0, slopes, np.inf)
             information = slopes**2 / (variance[:, None] * each.sigma**2)
-            covariance = np.linalg.inv((axes * information[:, None]) @ axes.swapaxes(1, 2) + 1e-6 * np.eye(2))
+            loose = 1e-6 * np.eye(self._track.axes)
+            covariance = np.linalg.inv((axes * information[:, None]) @ axes.swapaxes(1, 2) + loose)
             others = -weights.astype(np.float32) * (np.arange(NEIGHBOURS) > 0)
             fits.append(_Fits(around.rows, others, (axes @ along_mm[..., None])[..., 0], covariance))
         return fits
@@ -276,7 +282,7 @@ def _apparent(around: _Around, values: Array, energy: float) -> _Apparent:
     # The gradients hold the neighbours' noise, which would pass for a slope and then for a shift.
     shared = (energy / around.fade**2)[:, None, None] * weights.swapaxes(1, 2)
     squares, axes = np.linalg.eigh(gradients @ gradients.swapaxes(1, 2) - weights @ shared)
-    squares, axes = squares[:, -min(count, 2) :].clip(min=0), axes[..., -min(count, 2) :]
+    squares, axes = squares[:, -count:].clip(min=0), axes[..., -count:]
     by_noise = (axes * (weights @ shared @ axes)).sum(1)
     scale = around.fade[:, None] / np.sqrt(squares + by_noise + TINY)
     seen = squares > by_noise * (2 + 2 * SLOPE_SIGMAS / math.sqrt(count)) + 1e-14

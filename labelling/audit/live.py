@@ -101,4 +101,5 @@ def _planned_strips(metadata: Metadata) -> list[Strips]:
     tables, length_mm = range(len(metadata.setup.tables)), wavelength_mm(metadata.setup.carrier_hz)
     if not (plan := metadata.arrays("plan")):
         return [Strips() for _ in tables]
-    return [Strips.over(plan["targets_mm"][plan["wanted"][:, table], table], length_mm) for table in tables]
+    targets_mm, wanted = plan["targets_mm"][..., :2], plan["wanted"]
+    return [Strips.over(targets_mm[wanted[:, table], table], length_mm) for table in tables]

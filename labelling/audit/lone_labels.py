@@ -11,7 +11,7 @@ import numpy as np
 from ...common.arrays import Array
 from ..dsp.features import TINY, Features, squared
 from .label_jumps import Misplaced
-from .neighbours import ACROSS, REACH, Neighbourhoods, Track
+from .neighbours import OTHERS, REACH, Neighbourhoods, Track
 from .position_estimates import Placer
 
 MOST_LONE, LONE_SHARE = 128, 0.2  # with a larger share, being alone is nothing special
@@ -24,7 +24,7 @@ BEYOND_CHANCE = 0.4
 
 def misplaced_lone(track: Track, trusted: Array, nearest: Array, placer: Placer) -> Iterator[Misplaced]:
     """`nearest` are each sample's neighbours."""
-    alone = (nearest[:, :ACROSS] < 0).all(1)
+    alone = (nearest[:, OTHERS] < 0).all(1)
     lone, others = np.flatnonzero(trusted & alone), np.flatnonzero(trusted & ~alone)
     if not 0 < len(lone) <= LONE_SHARE * trusted.sum():
         return

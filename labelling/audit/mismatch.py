@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array
-from .neighbours import ACROSS
+from .neighbours import OTHERS
 from .position_estimates import NO_CSI, OTHER_PASSES, OWN_PASS
 
 ENOUGH_TO_LEARN, FEWEST_TO_LEARN = 100, 20  # fits
@@ -31,7 +31,7 @@ def roughness(nearest: Array, views: Array, trusted: Array) -> Array:
     """How many times worse than usual the other passes near each sample predict themselves; at least 1."""
     own = np.append(views["mismatch"][:, OWN_PASS] * trusted, np.float32(0))
     usual = np.median(own[own > 0]) if own.any() else 1
-    around = np.sort(np.where(own > 0, own / usual, np.nan)[nearest[:, :ACROSS]], axis=1)
+    around = np.sort(np.where(own > 0, own / usual, np.nan)[nearest[:, OTHERS]], axis=1)
     # A little above the median: one faulty pass among the neighbours excuses nothing.
     rank = (0.6 * (~np.isnan(around)).sum(1, keepdims=True)).astype(int)
     return np.fmax(np.take_along_axis(around, rank, 1)[:, 0] / ORDINARY_ROUGHNESS, 1)

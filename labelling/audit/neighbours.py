@@ -16,23 +16,25 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from ...common.arrays import Array
+from .frame import Frame
 
-ACROSS = 10  # neighbours from other passes, in the first columns
+ACROSS = {2: 10, 3: 16}  # neighbours from other passes, in the first columns; by the frame's axes
 ALONG = 4  # from the sample's own pass, in the last
-CANDIDATES = 32
+OTHERS = slice(-ALONG)  # the columns of the former
+CANDIDATES = {2: 32, 3: 56}
 REACH = 0.27  # wavelengths
 SAME_PLACE = 0.01  # wavelengths
 VISITS_PER_PLACE = 2  # that serve as neighbours; more would crowd out the places around
-HEIGHT_WEIGHT = 8  # the fit is flat, so a neighbour at another height counts as far away
 LONGEST_PAUSE_NS = 20 * 10**9
 
 
 class Track:
     """The way that a user went, from LABELS in the order of recording."""
 
-    def __init__(self, labels: Array, wavelength_mm: float) -> None:
-        self.wavelength_mm = wavelength_mm
-        self.positions_mm: Array = np.nan_to_num(labels["position_mm"])
+    def __init__(self, labels: Array, wavelength_mm: float, frame: Frame | None = None) -> None:
+        frame = frame or Frame.of(labels, wavelength_mm)
+        self.wavelength_mm, self.axes = wavelength_mm, frame.axes
+        self.positions_mm, self.stretch = frame.positions_mm(labels), np.array([1, 1, frame.height_weight])
         self.time_ns: Array = labels["time_ns"]
         # Between each sample and the next.
         self.paused: Array = np.abs(np.diff(labels["time_ns"])) > LONGEST_PAUSE_NS
@@ -69,7 +71,7 @@ class Neighbourhoods:
         self._track, self._positions_mm = track, track.positions_mm
         self._reach_mm = REACH * track.wavelength_mm
         self.serving = self._serving(np.flatnonzero(trusted))
-        self._tree: Any = KDTree(_stretched(self._positions_mm[self.serving]), balanced_tree=False)
+        self._tree: Any = KDTree(self._positions_mm[self.serving] * track.stretch, balanced_tree=False)
 
     def _serving(self, rows: Array) -> Array:
         rows = rows[np.diff(self._track.visit[rows], prepend=-1) > 0]
@@ -84,36 +86,41 @@ class Neighbourhoods:
     def around(self, places_mm: Array, count: int) -> tuple[Array, Array]:
         """The distances and indices (places, count) of the samples within reach, with -1 for none."""
         distances_mm, found = self._tree.query(
-            _stretched(places_mm), count, distance_upper_bound=self._reach_mm
+            places_mm * self._track.stretch, count, distance_upper_bound=self._reach_mm
         )
-        return distances_mm, np.append(self.serving, -1)[found]
+        found = np.append(self.serving, -1)[found]
+        too_high = np.abs(self._positions_mm[found, 2] - places_mm[:, 2:]) > self._reach_mm
+        return distances_mm, np.where(too_high, -1, found)
 
     def of(self, samples: Array) -> Array:
         """Indices (samples, ACROSS + ALONG), each part nearest first, with -1 for none."""
         track = self._track
-        found = self.around(self._positions_mm[samples], CANDIDATES)[1]
+        found = self.around(self._positions_mm[samples], CANDIDATES[track.axes])[1]
         offsets_mm = self._positions_mm[found] - self._positions_mm[samples, None]
-        distances_mm = np.abs(offsets_mm[..., :2] @ [1, 1j])
-        level = np.abs(offsets_mm[..., 2]) < 0.2 * distances_mm + SAME_PLACE * track.wavelength_mm
+        distances_mm = np.linalg.norm(offsets_mm[..., : track.axes], axis=-1)
+        unfitted_mm = np.abs(offsets_mm[..., track.axes :]).sum(-1)
+        level = unfitted_mm < 0.2 * distances_mm + SAME_PLACE * track.wavelength_mm
         others = (found >= 0) & level & (track.visit[found] != track.visit[samples, None])
         along_mm = np.abs(track.travelled_mm[found] - track.travelled_mm[samples, None])
         same_pass = along_mm <= 1.5 * distances_mm + SAME_PLACE * track.wavelength_mm
-        parts = [(others & ~same_pass, ACROSS), (others & same_pass, ALONG)]
+        parts = [(others & ~same_pass, ACROSS[track.axes]), (others & same_pass, ALONG)]
         return np.hstack([first_wanted(found, wanted, count) for wanted, count in parts])
 
     def offsets_mm(self, samples: Array, nearest: Array) -> Array:
-        """(samples, neighbours, 2), zero where there is none."""
-        offsets_mm = self._positions_mm[nearest, :2] - self._positions_mm[samples, None, :2]
-        return offsets_mm * (nearest >= 0)[..., None]
+        """(samples, neighbours, axes), zero where there is none."""
+        positions_mm = self._positions_mm[:, : self._track.axes]
+        return (positions_mm[nearest] - positions_mm[samples, None]) * (nearest >= 0)[..., None]
 
     def distances_mm(self, samples: Array, nearest: Array) -> Array:
-        """A missing neighbour counts as one at the limit of reach."""
-        return np.where(nearest >= 0, np.abs(self.offsets_mm(samples, nearest) @ [1, 1j]), self._reach_mm)
+        """With heights weighted. A missing neighbour counts as one at the limit of reach."""
+        stretched_mm = self.offsets_mm(samples, nearest) * self._track.stretch[: self._track.axes]
+        return np.where(nearest >= 0, np.linalg.norm(stretched_mm, axis=-1), self._reach_mm)
 
     def near(self, samples: Array, radius_mm: float) -> Array:
         """A mask of all that lie within this distance of any of these samples."""
-        tree: Any = KDTree(self._positions_mm[samples], balanced_tree=False)
-        return np.isfinite(tree.query(self._positions_mm, distance_upper_bound=radius_mm)[0])
+        positions_mm = self._positions_mm * self._track.stretch.clip(max=1)
+        tree: Any = KDTree(positions_mm[samples], balanced_tree=False)
+        return np.isfinite(tree.query(positions_mm, distance_upper_bound=radius_mm)[0])
 
     def tiles(self, samples: Array, size: int) -> list[Array]:
         """The samples in compact groups, which share most of their neighbours."""
@@ -138,7 +145,3 @@ def first_wanted(found: Array, wanted: Array, count: int) -> Array:
     """Of each row of `found`, padded with -1."""
     order = np.argsort(~wanted, axis=1, kind="stable")[:, :count]
     return np.take_along_axis(np.where(wanted, found, -1), order, axis=1)
-
-
-def _stretched(places_mm: Array) -> Array:
-    return places_mm * [1, 1, HEIGHT_WEIGHT]

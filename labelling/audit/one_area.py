@@ -13,11 +13,12 @@ from ..reading.dataset import Dataset
 from ..records import LABELS
 from .blame import ELSEWHERE, JUMPED, SHIFTED, Blame
 from .drifting_field import DriftingField
+from .frame import Frame
 from .label_jumps import LabelJumps, Misplaced
 from .lone_labels import misplaced_lone
-from .neighbours import ACROSS, ALONG, REACH, Neighbourhoods, Track
+from .neighbours import ACROSS, ALONG, OTHERS, REACH, Neighbourhoods, Track
 from .outcome import Tally
-from .position_estimates import LOPSIDED_MM, OTHER_PASSES, VIEW, Placer
+from .position_estimates import LOPSIDED_MM, OTHER_PASSES, Placer, view_type
 
 TILE_VALUES = 2**17  # samples times antennas whose features are held at a time
 CLOSE = 0.1  # wavelengths; until the end, only new neighbours this near call for another look
@@ -28,40 +29,47 @@ KEEN_MM = 1.0  # an audit that sees a single label so far off needs no phases an
 
 Means = Callable[[Array, Features], tuple[Features, Array]]  # as `with_means`, of one table
 
-_STATE = np.dtype(
-    [
+
+def _blank_state(count: int, axes: int) -> Array:
+    fields = [
         ("present", "?"),
         ("suspect", "?"),
         ("stale", "?"),  # new neighbours may have arrived since it was placed
         ("bettered", "?"),  # a few have, and the end will place it anew
         ("careful", "?"),  # placed with the room's drift discounted, which takes five times as long
-        ("nearest", "i4", ACROSS + ALONG),
+        ("nearest", "i4", ACROSS[axes] + ALONG),
         ("remoteness_mm", "f4"),  # of the neighbours when it was placed; inf until then
-        ("views", VIEW, 2),
+        ("views", view_type(axes), 2),
         ("sees_mm", "f4"),  # after a final update, the smallest shift that would be found; inf if not audited
     ]
-)
+    state = np.zeros(count, fields)
+    state["nearest"], state["remoteness_mm"], state["views"]["sigma_mm"] = -1, np.inf, np.inf
+    state["sees_mm"] = np.inf
+    return state
 
 
 def steps_as_commanded(labels: Array) -> bool:
     """Then every jump in these LABELS was meant. A tracker's labels may differ from the commands."""
+    commanded_mm = np.column_stack([labels["commanded_mm"], np.nan_to_num(labels["commanded_z_mm"])])
+    straight = np.diff(np.nan_to_num(labels["commanded_deg"])) == 0
     labelled_mm, commanded_mm = (
-        np.linalg.norm(np.diff(labels[name], axis=0), axis=1) for name in ("position_mm", "commanded_mm")
+        np.linalg.norm(np.diff(mm, axis=0)[straight], axis=1) for mm in (labels["position_mm"], commanded_mm)
     )
     return np.allclose(labelled_mm, commanded_mm, rtol=0.01, atol=IN_PLACE_MM)
 
 
 class AreaAudit:
-    """Rows are in the order of recording, and are never removed. It can be pickled between updates."""
+    """Rows are in the order of recording within a slice, and are never removed. It can be pickled."""
 
     def __init__(self, band: Band, carrier_hz: float, antennas: int) -> None:
         self.labels: Array = np.zeros(0, LABELS)
-        self.state: Array = np.zeros(0, _STATE)
+        self.frame = Frame()
+        self.state = _blank_state(0, self.frame.axes)
         self.reasons: dict[int, str] = {}  # by sample_id
         self.shifts_mm: dict[int, Array] = {}  # to where they belong, of suspects that are far from there
         self._band, self._carrier_hz = band, carrier_hz
         self._wavelength_mm = wavelength_mm(carrier_hz)
-        self._track = Track(self.labels, self._wavelength_mm)
+        self._track = Track(self.labels, self._wavelength_mm, self.frame)
         self._antennas, self._judged_early = antennas, False
         self._tile = int(np.clip(TILE_VALUES // antennas, 64, 4096))
         # By epoch, with the rows it was learned from, and how many those were chosen among.
@@ -125,7 +133,8 @@ class AreaAudit:
         """Of these samples, after a final update."""
         chosen = np.isin(self.labels["sample_id"], sample_ids)
         state = self.state[["sees_mm", "suspect"]][chosen]
-        seen_mm = state["sees_mm"][np.isfinite(state["sees_mm"])]
+        seen_mm = state["sees_mm"][seen := np.isfinite(state["sees_mm"])]
+        level = self.state["views"]["level"][chosen, OTHER_PASSES]
         return Tally(
             table,
             len(state),
@@ -133,6 +142,8 @@ class AreaAudit:
             len(seen_mm) + int(state["suspect"].sum()),
             float(np.median(seen_mm)) if len(seen_mm) else np.inf,
             int(sample_ids.max(initial=-1)),
+            int((seen & level).sum()) * self.frame.rises,
+            len(seen_mm) * (self.frame.turns and not self.frame.unrolled),
         )
 
     def _placer_of(self, samples: Dataset, planned: bool) -> Placer:
@@ -174,16 +185,20 @@ class AreaAudit:
         return placed & seen[:, OTHER_PASSES] & (~fair.all(1) | self._neighbours_of(edge) | raised)
 
     def _take_in(self, labels: Array) -> Array:
-        known = len(self.labels)
+        """Gives the rows that are new, or all if they call for another frame."""
         new = labels[~np.isin(labels["sample_id"], self.labels["sample_id"])]
-        blank = np.zeros(len(new), _STATE)
-        blank["nearest"], blank["remoteness_mm"], blank["views"]["sigma_mm"] = -1, np.inf, np.inf
-        blank["sees_mm"] = np.inf
-        self.labels, self.state = np.concatenate([self.labels, new]), np.concatenate([self.state, blank])
+        known, frame = len(self.labels), Frame.of(np.concatenate([self.labels, new]), self._wavelength_mm)
+        if frame != self.frame:
+            suspect, known = self.state["suspect"], 0
+            self.state, self._drifts = _blank_state(len(suspect), frame.axes), {}
+            self.state["suspect"] = suspect
+        new = new[np.argsort(frame.slices(new), kind="stable")]  # so that slices taken in turns have passes
+        self.frame, self.labels = frame, np.concatenate([self.labels, new])
+        self.state = np.concatenate([self.state, _blank_state(len(new), frame.axes)])
         self.state["present"] = np.isin(self.labels["sample_id"], labels["sample_id"])
         for gone in self.labels["sample_id"][self.state["suspect"] & ~self.state["present"]].tolist():
             self.reasons.pop(gone, None)
-        self._track = Track(self.labels, self._wavelength_mm)
+        self._track = Track(self.labels, self._wavelength_mm, frame)
         return np.arange(known, len(self.labels))
 
     def _trusted(self) -> Array:
@@ -209,7 +224,7 @@ class AreaAudit:
             remoteness_mm = distances_mm.mean(1)
             due = remoteness_mm < (0.95 if final else 0.85) * state["remoteness_mm"][rows]
             if not final:
-                due &= self._flanked(offsets_mm, distances_mm)
+                due &= self._flanked(offsets_mm * self._track.stretch[: self.frame.axes], distances_mm)
                 bettered = remoteness_mm < 0.95 * state["remoteness_mm"][rows]
                 state["bettered"][rows[bettered]] = True
             due |= forced[rows]
@@ -223,8 +238,8 @@ class AreaAudit:
     @staticmethod
     def _flanked(offsets_mm: Array, distances_mm: Array) -> Array:
         """Whether other passes lie on both sides, about as near as any neighbour."""
-        close = (distances_mm < 1.6 * distances_mm.min(1, keepdims=True))[:, :ACROSS]
-        sides = np.vecdot(offsets_mm[:, :ACROSS], offsets_mm[:, :1])
+        close = (distances_mm < 1.6 * distances_mm.min(1, keepdims=True))[:, OTHERS]
+        sides = np.vecdot(offsets_mm[:, OTHERS], offsets_mm[:, :1])
         return np.asarray((close & (sides < -0.5 * distances_mm[:, :1] ** 2)).any(1))
 
     def _place_carefully(self, placer: Placer, chosen: Array) -> Array:

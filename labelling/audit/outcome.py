@@ -17,6 +17,10 @@ LARGEST_UNSEEN = 0.27  # wavelengths; an audit that would miss a shift of this s
 LEAST_AUDITED = 0.5  # share of a table's samples; with fewer, finding no suspect is no pass
 MOST_STORED_IDS = 10_000
 NO_NEIGHBOURS = "in a session the users stand still, so no sample has neighbours"
+BLIND_TO = {
+    "z": "it cannot tell whether the heights are right, as they lie too far apart",
+    "angle": "an error of the angle would show only as far as it moves the antenna",
+}
 
 
 class Tally(NamedTuple):
@@ -28,6 +32,8 @@ class Tally(NamedTuple):
     audited: int
     sees_mm: float  # the median, over those audited
     last_sample_id: int
+    blind_to_height: int = 0  # of those audited, on a table whose height varies
+    blind_to_angle: int = 0
 
 
 def largest_step_mm(carrier_hz: float) -> float:
@@ -70,6 +76,8 @@ def _outcome(setup: Setup, tallies: Sequence[Tally], suspect_ids: list[int]) -> 
         sees_mm = round(
             float(np.average([t.sees_mm for t in seeing], weights=[t.audited for t in seeing])), 2
         )
+    blind = {"z": sum(t.blind_to_height for t in tallies), "angle": sum(t.blind_to_angle for t in tallies)}
+    blind_to = [axis for axis, count in blind.items() if count > LEAST_AUDITED * audited]
     if suspect_ids:
         result, detail = Result.FAILED, f"{len(suspect_ids):,} of {samples:,} samples are suspect"
     elif (
@@ -79,6 +87,7 @@ def _outcome(setup: Setup, tallies: Sequence[Tally], suspect_ids: list[int]) -> 
     ):
         result, detail = Result.PASSED, f"no suspect among the {audited:,} of {samples:,} samples audited"
         detail += f"; a single label would show from about {sees_mm:.2g} mm off"
+        detail += "".join(f"; {BLIND_TO[axis]}" for axis in blind_to)
     else:
         result, detail = Result.CANNOT_TELL, _why_not(setup, samples, sum(t.with_neighbours for t in tallies))
     return {
@@ -89,6 +98,7 @@ def _outcome(setup: Setup, tallies: Sequence[Tally], suspect_ids: list[int]) -> 
         "suspects": len(suspect_ids),
         "suspect_ids": suspect_ids[:MOST_STORED_IDS],
         "sees_mm": sees_mm,
+        "blind_to": blind_to,
         "last_sample_id": max((tally.last_sample_id for tally in tallies), default=-1),
     }
 

@@ -37,7 +37,8 @@ class Strips:
             return cls()
         sides_mm = np.ptp(places_mm, axis=0)
         axis = int(sides_mm[0] < 2 * sides_mm[1])  # between the rows, unless there are few
-        step_mm = max(math.sqrt(sides_mm.prod() / len(places_mm)), sides_mm.max() / len(places_mm))
+        spots = len(np.unique(places_mm @ [1, 1j]))  # heights, angles and repeats share theirs
+        step_mm = max(math.sqrt(sides_mm.prod() / spots), sides_mm.max() / spots)
         cuts_mm = np.unique(np.quantile(places_mm[:, axis], np.arange(1, count) / count))
         return cls(axis, tuple(cuts_mm.tolist()), min(MARGIN_STEPS * step_mm, 2 * REACH * wavelength_mm))
 

@@ -23,29 +23,38 @@ STEEPER = 5  # times as fast as along a line, the channel may change across it
 PLAIN_MISFIT, PLAIN_CHANGE, PLAIN_SIGMAS = 2.2, 6, 20
 NO_CSI = 1e9  # the mismatch of a sample that is empty or not finite
 
-VIEW = np.dtype(
-    [
-        ("displacement_mm", "f4", 2),
-        ("sigma_mm", "f4"),  # inf if this view says nothing
-        ("spread", "f2", (2, 2)),
-        ("bias_mm", "f4"),
-        ("blur_mm", "f2"),
-        ("mismatch", "f4"),
-        ("misfit", "f4"),
-        ("dense", "?"),  # whether the samples around lie close enough for any view to count
-        ("discounted", "?"),  # whether the patterns of the room's drift were
-        ("weights", "f2", ACROSS + ALONG),
-    ]
-)
 OTHER_PASSES, OWN_PASS = 0, 1
 LOPSIDED_MM = 0.25  # a view with more bias has its neighbours to one side
 
 
+def view_type(axes: int) -> np.dtype[np.void]:
+    return np.dtype(
+        [
+            ("displacement_mm", "f4", axes),
+            ("sigma_mm", "f4"),  # inf if this view says nothing
+            ("spread", "f2", (axes, axes)),
+            ("bias_mm", "f4"),
+            ("blur_mm", "f2"),
+            ("mismatch", "f4"),
+            ("misfit", "f4"),
+            ("dense", "?"),  # whether the samples around lie close enough for any view to count
+            ("discounted", "?"),  # whether the patterns of the room's drift were
+            ("level", "?"),  # whether the neighbours say nothing about its height
+            ("weights", "f2", ACROSS[axes] + ALONG),
+        ]
+    )
+
+
+def _distances(first: Array, second: Array) -> Array:
+    """(samples, places, axes) twice, to (samples, places, places)."""
+    pairs = zip(np.moveaxis(first, -1, 0), np.moveaxis(second, -1, 0), strict=True)
+    return np.sqrt(sum((one[:, :, None] - other[:, None]) ** 2 for one, other in pairs))
+
+
 def _balanced(offsets_mm: Array, usable: Array) -> tuple[Array, Array]:
     """Only the neighbours that face one another across the sample, if the nearest do; and whether they do."""
-    places = offsets_mm @ [1, 1j]
-    distances = np.where(usable, np.abs(places), np.inf)
-    facing = np.abs(places[:, :, None] + places[:, None]) < 0.2 * distances[:, :, None]
+    distances = np.where(usable, np.linalg.norm(offsets_mm, axis=-1), np.inf)
+    facing = _distances(offsets_mm, -offsets_mm) < 0.2 * distances[:, :, None]
     paired = (facing & usable[:, None]).any(2) & usable
     enough = (paired & (distances < 1.5 * distances.min(1, keepdims=True))).any(1, keepdims=True)
     return np.where(enough, paired, usable), enough[:, 0]
@@ -56,8 +65,8 @@ def _is_dense(offsets_mm: Array, usable: Array, wavelength_mm: float) -> Array:
 
     Among sparse and scattered samples a few are close by chance, and even the error to expect is a guess.
     """
-    places = np.pad(np.where(usable, offsets_mm @ [1, 1j], np.nan), [(0, 0), (1, 0)]).astype(np.complex64)
-    apart = np.abs(places[:, :, None] - places[:, None]) / wavelength_mm
+    places = np.pad(np.where(usable[..., None], offsets_mm, np.nan), [(0, 0), (1, 0), (0, 0)]).astype("f4")
+    apart = _distances(places, places) / wavelength_mm
     close = (apart > SAME_PLACE) & (apart < 1.05 * LARGEST_STEP)
     return (2 * (close.sum(2) >= 2).sum(1) > usable.sum(1)) & (usable.sum(1) > 2)
 
@@ -65,30 +74,22 @@ def _is_dense(offsets_mm: Array, usable: Array, wavelength_mm: float) -> Array:
 def _steepness(found: Differences, offsets_mm: Array, usable: Array) -> Array:
     """The change of CSI per square mm among the `usable` neighbours, whatever the sample's own CSI."""
     share = usable / np.maximum(usable.sum(1, keepdims=True), 1)
-    places = offsets_mm @ [1, 1j]
-    spread = (share * np.abs(places - (share * places).sum(1, keepdims=True)) ** 2).sum(1)
+    spread = (share * ((offsets_mm - share[:, None] @ offsets_mm) ** 2).sum(-1)).sum(1)
     change = (share * found.gram.diagonal(axis1=1, axis2=2)).sum(1)
     change -= (share * (1 - share) * found.noise).sum(1)
     change -= (share[:, None] @ found.gram @ share[..., None])[:, 0, 0]
     return np.where(spread > 0, change.clip(min=0) / (spread + 1e-9), 0)
 
 
-def _aside_mm(offsets_mm: Array, usable: Array) -> Array:
-    """From each label to the line that best fits its neighbours."""
-    places = offsets_mm @ [1, 1j]
-    centre = (places * usable).sum(1) / np.maximum(usable.sum(1), 1)
-    along = np.exp(0.5j * np.angle((usable * (places - centre[:, None]) ** 2).sum(1)))
-    aside = 1j * along * (centre / along).imag
-    return np.column_stack([aside.real, aside.imag])
-
-
 def _along_the_line(fit: Fit, found: Differences, offsets_mm: Array, usable: Array, typos: bool) -> Fit:
     """Where the neighbours lie on a line, the fit puts the sample on it, wherever it was taken.
 
-    So that step is no evidence of a shift. What it does to the CSI is unknown, and may pass for a shift along
-    the line or for a mismatch. With `typos`, the step stands where the CSI plainly lies on the line.
+    The same holds for a plane in a volume. So that step is no evidence of a shift. What it does to the CSI is
+    unknown, and may pass for a shift along the line or for a mismatch. With `typos`, the step stands where
+    the CSI plainly lies on the line.
     """
-    aside_mm = _aside_mm(offsets_mm, usable) * fit.on_line[:, None]
+    centre_mm = (offsets_mm * usable[..., None]).sum(1) / np.maximum(usable.sum(1, keepdims=True), 1)
+    aside_mm = (fit.held @ centre_mm[..., None])[..., 0]
     apart_mm = np.linalg.norm(aside_mm, axis=1)
     residual = np.einsum("nm,nmk,nk->n", fit.weights, found.gram, fit.weights).clip(min=0)
     # What a step of that length along the line would change, over what the neighbours leave unexplained.
@@ -133,12 +134,13 @@ class Placer:
     def place(
         self, samples: Array, nearest: Array, offsets_mm: Array, drift: RoomDrift | None = None
     ) -> Array:
-        """VIEW (samples, 2)."""
+        """`view_type` (samples, 2)."""
         patterns = drift.patterns(self._band) if drift else None
         query, known, local = self._features(samples, nearest)
         found = differences(query, known, local, self._band, patterns)
-        usable, own = nearest >= 0, np.arange(ACROSS + ALONG) >= ACROSS
-        views, length_mm = np.zeros((len(samples), 2), VIEW), wavelength_mm(self._carrier_hz)
+        axes = offsets_mm.shape[-1]
+        usable, own = nearest >= 0, np.arange(ACROSS[axes] + ALONG) >= ACROSS[axes]
+        views, length_mm = np.zeros((len(samples), 2), view_type(axes)), wavelength_mm(self._carrier_hz)
         steepness = _steepness(found, offsets_mm, usable & ~own)
         dense = _is_dense(offsets_mm, usable, length_mm)
         for kind, (predictors, balanced), drift_share in (
@@ -171,6 +173,7 @@ class Placer:
             # Echoes that favour one direction turn more of an unbalanced fit's blur into bias.
             view["bias_mm"] = np.maximum(fit.bias_mm, 0.5 * fit.blur_mm * ~balanced)
             view["spread"], view["weights"] = fit.spread, fit.weights * valid[:, None]
+            view["level"] = axes == 2 or fit.held[:, 2, 2] > 0.5
         views["dense"], views["discounted"] = dense[:, None], patterns is not None
         for name in ("mismatch", "misfit"):
             views[name][~query.energy.any(1)] = NO_CSI

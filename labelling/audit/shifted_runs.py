@@ -30,7 +30,7 @@ LOOSE = 0.01  # per square mm: holds a run that no fit sees
 class ShiftedRun:
     first: int
     stop: int
-    shift_mm: tuple[float, float]
+    shift_mm: tuple[float, ...]
     evidence: float  # the fall in chi-square
 
 
@@ -46,7 +46,8 @@ class ShiftedRuns:
         self._effects = csr_array((entries.ravel(), columns.ravel(), starts), (len(samples), count)).T.tocsr()
         self._effects.eliminate_zeros()
         information = np.linalg.inv(covariance)
-        self._information = information[:, [0, 0, 1], [0, 1, 1]].T.copy()
+        self._upper = np.triu_indices(found_mm.shape[1])
+        self._information = information[:, *self._upper].T.copy()
         self._pull: Array = self._effects @ (information @ found_mm[..., None])[..., 0]
 
     def hold(self, samples: Array) -> None:
@@ -55,7 +56,7 @@ class ShiftedRuns:
         self._pull = self._pull * ~samples[:, None]
 
     def _stiffness(self, span: slice) -> Iterator[Array]:
-        """How firmly the fits hold each run [first, stop) in place: xx, xy and yy."""
+        """How firmly the fits hold each run [first, stop) in place: xx, xy and yy, or the six with z."""
         effects = self._effects[span]
         transposed, lower = effects.T.tocsr(), np.tri(effects.shape[0], dtype=bool)
         for information in self._information:
@@ -67,14 +68,11 @@ class ShiftedRuns:
             yield (whole[:LONGEST_RUN, None] + whole - 2 * sums).astype(np.float32)
 
     def _candidates(self, window: int, least_mm: float) -> tuple[Array, Array, Array, Array]:
-        """Of each run with a larger shift: its first and stop, and as (2, runs) the shift and its pull."""
+        """Of each run with a larger shift: its first and stop, and as (axes, runs) the shift and its pull."""
         span = _span(window)
-        xx, xy, yy = self._stiffness(span)
         pulled = np.pad(self._pull[span].T, [(0, 0), (1, 0)]).cumsum(1).astype(np.float32)
-        pull_x, pull_y = pull = pulled[:, None] - pulled[:, :LONGEST_RUN, None]
-        xx, yy = xx + LOOSE, yy + LOOSE
-        determinant = np.maximum(xx * yy - xy**2, LOOSE**2)
-        shifts_mm = np.array([yy * pull_x - xy * pull_y, xx * pull_y - xy * pull_x]) / determinant
+        pull = pulled[:, None] - pulled[:, :LONGEST_RUN, None]
+        shifts_mm = _shifts_mm(list(self._stiffness(span)), pull)
         first, stop = np.nonzero(np.triu((shifts_mm**2).sum(0) > least_mm**2, 1))
         return span.start + first, span.start + stop, shifts_mm[:, first, stop], pull[:, first, stop]
 
@@ -84,7 +82,7 @@ class ShiftedRuns:
         `slack_mm` is how far off the labels say themselves that they may be.
         """
         first, stop, shifts_mm, pull = self._candidates(window, LEAST_SHIFT_MM + slack_mm / 2)
-        shift_mm, evidence = np.hypot(*shifts_mm), (shifts_mm * pull).sum(0)
+        shift_mm, evidence = np.linalg.norm(shifts_mm, axis=0), (shifts_mm * pull).sum(0)
         clear = evidence * np.maximum(1 - (HARMLESS_MM + slack_mm) / shift_mm, 0) ** 2 > SIGMAS**2
         return _widened(first, stop, shifts_mm, evidence, clear, MARGIN, DOUBT)
 
@@ -98,12 +96,29 @@ class ShiftedRuns:
         needed = sigmas + SIGMAS_PER_DOUBLING * np.log2(np.maximum((stop - first) / SHORT_RUN, 1))
         # Where the fits hardly see a run, as an edge row, a slight bias of theirs passes for a large shift.
         sums = np.pad(self._effects[_span(window)] @ self._information.T, [(1, 0), (0, 0)]).cumsum(0)
-        start, (x_mm, y_mm) = window * LONGEST_RUN, shifts_mm
-        xx, xy, yy = (sums[stop - start] - sums[first - start]).T
-        by_bias = FIT_BIAS_MM * np.hypot(xx * x_mm + xy * y_mm, xy * x_mm + yy * y_mm)
-        excused = np.maximum(harmless_mm * np.hypot(*pull), by_bias)
+        start, firmness = window * LONGEST_RUN, np.zeros((len(pull), *pull.shape))
+        firmness[self._upper] = firmness[self._upper[::-1]] = (sums[stop - start] - sums[first - start]).T
+        by_bias = FIT_BIAS_MM * np.linalg.norm((firmness * shifts_mm).sum(1), axis=0)
+        excused = np.maximum(harmless_mm * np.linalg.norm(pull, axis=0), by_bias)
         clear = evidence - excused > needed * np.sqrt(np.abs(evidence))
         return _widened(first, stop, shifts_mm, evidence, clear, LONGEST_RUN, 1.5 * DOUBT)
+
+
+def _shifts_mm(stiffness: list[Array], pull: Array) -> Array:
+    """By Cramer's rule, since a library call for each of so many small systems takes ten times as long."""
+    if len(pull) == 2:
+        xx, xy, yy = stiffness
+        xx, yy = xx + LOOSE, yy + LOOSE
+        adjugate = [[yy, -xy], [-xy, xx]]
+    else:
+        xx, xy, xz, yy, yz, zz = stiffness
+        xx, yy, zz = xx + LOOSE, yy + LOOSE, zz + LOOSE
+        of_xy, of_xz, of_yz = xz * yz - xy * zz, xy * yz - xz * yy, xy * xz - xx * yz
+        of_x, of_y, of_z = yy * zz - yz**2, xx * zz - xz**2, xx * yy - xy**2
+        adjugate = [[of_x, of_xy, of_xz], [of_xy, of_y, of_yz], [of_xz, of_yz, of_z]]
+    determinant = sum(a * b for a, b in zip([xx, *stiffness[1 : len(pull)]], adjugate[0], strict=True))
+    scaled = np.array([sum(a * b for a, b in zip(row, pull, strict=True)) for row in adjugate])
+    return scaled / np.maximum(determinant, LOOSE ** len(pull))
 
 
 def _span(window: int) -> slice:
@@ -117,12 +132,13 @@ def _widened(
     if not clear.any():
         return None
     # Where a shifted run and a shift of all the rest fit alike, the shorter is believed.
-    favour = 1 - 0.02 * np.log2(stop - first) + ((stop - first == 1) & (np.hypot(*shifts_mm) > GROSS_MM))
+    gross = np.linalg.norm(shifts_mm, axis=0) > GROSS_MM
+    favour = 1 - 0.02 * np.log2(stop - first) + ((stop - first == 1) & gross)
     best = (evidence * favour * clear).argmax()
     alike = (evidence * favour > evidence[best] * favour[best] - doubt) & (first < stop[best])
     alike &= (stop > first[best]) & (first >= first[best] - margin) & (stop <= stop[best] + margin)
-    x_mm, y_mm = shifts_mm[:, best].tolist()
-    return ShiftedRun(int(first[alike].min()), int(stop[alike].max()), (x_mm, y_mm), float(evidence[best]))
+    shift_mm = tuple(shifts_mm[:, best].tolist())
+    return ShiftedRun(int(first[alike].min()), int(stop[alike].max()), shift_mm, float(evidence[best]))
 
 
 def apart(runs: Iterable[ShiftedRun], nearest: Array, trusted: Array) -> list[ShiftedRun]:

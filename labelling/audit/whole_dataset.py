@@ -37,10 +37,12 @@ class AuditResult:
     across_passes: Array  # whether samples taken at other times place it, and not only its own row
     suspects: dict[int, str]  # the reason, by sample_id
     tables: dict[str, dict[str, Any]]  # each table's outcome, by its name
+    offset_z_mm: Array  # as `offset_mm`; NaN also where the neighbours say nothing about the height
+    offset_deg: Array  # likewise, in a turntable's own degrees
 
     @property
     def error_mm(self) -> Array:
-        return np.linalg.norm(self.offset_mm, axis=1)
+        return np.hypot(np.linalg.norm(self.offset_mm, axis=1), np.nan_to_num(self.offset_z_mm))
 
     @property
     def audited(self) -> Array:
@@ -109,6 +111,8 @@ def audit_if_possible(dataset: Dataset, on_progress: Callable[[int], None] | Non
         np.zeros(count, bool),
         {},
         {},
+        np.full(count, np.nan),
+        np.full(count, np.nan),
     )
 
     def scan(work: Callable[[Array], Array]) -> Array:
@@ -121,10 +125,10 @@ def audit_if_possible(dataset: Dataset, on_progress: Callable[[int], None] | Non
         samples = dataset.subset(rows)
         planned = "plan" in dataset.setup.identity and steps_as_commanded(samples.labels)
         area.update(samples, final=True, also=np.zeros(0), planned=planned)
-        _record(result, rows[own], area.state["views"][own])
-        result.sees_mm[rows[own]] = area.state["sees_mm"][own]
-        for row in rows[own & np.isin(dataset.sample_id[rows], list(area.shifts_mm))].tolist():
-            result.offset_mm[row] = area.shifts_mm[int(dataset.sample_id[row])][:2]
+        by_id = np.argsort(samples.sample_id)  # the audit has its own order
+        audited = by_id[np.searchsorted(samples.sample_id, area.labels["sample_id"], sorter=by_id)]
+        rows, own = rows[audited], own[audited]
+        _record(result, rows[own], area, own)
         if on_progress:
             on_progress(int(own.sum()))
         suspects = judged_suspects(area, dataset.sample_id[patch.rows[patch.judged]])
@@ -155,8 +159,9 @@ def _in_passes(dataset: Dataset, rows: Array, length_mm: float) -> Array:
     return recorded[np.argsort(island, kind="stable")] if in_turns else recorded
 
 
-def _record(result: AuditResult, indices: Array, views: Array) -> None:
+def _record(result: AuditResult, indices: Array, area: AreaAudit, own: Array) -> None:
     """Other passes see more, so their view is the one to give unless it is lopsided."""
+    views, labels = area.state["views"][own], area.labels[own]
     doubt_mm = np.hypot(views["sigma_mm"], views["bias_mm"])
     across = doubt_mm[:, OTHER_PASSES] < SURE_MM
     fair = across & (views["bias_mm"][:, OTHER_PASSES] < LOPSIDED_MM)
@@ -167,6 +172,12 @@ def _record(result: AuditResult, indices: Array, views: Array) -> None:
     )
     view, sigma_mm = views[np.arange(len(views)), chosen], doubt_mm[np.arange(len(views)), chosen]
     placed = np.isfinite(sigma_mm)
-    result.offset_mm[indices[placed]] = view["displacement_mm"][placed]
+    offsets_mm = np.where(placed[:, None], view["displacement_mm"].astype(float), np.nan)
+    offsets_mm[view["level"], 2:] = np.nan
+    for row in np.flatnonzero(np.isin(labels["sample_id"], list(area.shifts_mm))).tolist():
+        offsets_mm[row] = area.shifts_mm[int(labels["sample_id"][row])][: area.frame.axes]
+    found = area.frame.in_the_room(labels, offsets_mm)
+    result.offset_mm[indices], result.sees_mm[indices] = found[:, :2], area.state["sees_mm"][own]
+    result.offset_z_mm[indices], result.offset_deg[indices] = found[:, 2:].T
     result.mismatch[indices[placed]] = view["mismatch"][placed]
     result.sigma_mm[indices], result.across_passes[indices] = sigma_mm, across
