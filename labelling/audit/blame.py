@@ -93,9 +93,10 @@ class Blame:
         shown = 1 + (used["weights"].astype(float) ** 2).sum(1).clip(max=1)
         worst = np.linalg.eigvalsh(covariance)[:, -1] / self._repeats[rows]
         information, slack_mm = np.bincount(rows, shown / worst, len(views)), self._slack_mm(used)
+        weakness = _weakness(used).max()
         with np.errstate(divide="ignore"):
-            clear_mm = HARMLESS_MM + slack_mm + SIGMAS / np.sqrt(information)
-        return np.maximum(clear_mm, LEAST_SHIFT_MM + slack_mm / 2)
+            clear_mm = (HARMLESS_MM + slack_mm) * weakness + SIGMAS / np.sqrt(information)
+        return np.maximum(clear_mm, (LEAST_SHIFT_MM + slack_mm / 2) * weakness)
 
     def _covariance(self, rows: Array, kinds: Array, used: Array, rough: Array) -> Array:
         """As if the fits were independent, and no smaller than this dataset's scatter shows it to be."""
@@ -132,9 +133,10 @@ class Blame:
         if not len(rows):
             return []
         used = views[rows, kinds]
-        covariance = self._covariance(rows, kinds, used, rough)
+        weakness = _weakness(used)
+        covariance = self._covariance(rows, kinds, used, rough) / np.outer(weakness, weakness)
         scan = ShiftedRuns(
-            len(views), rows, nearest[rows], used["weights"], used["displacement_mm"], covariance
+            len(views), rows, nearest[rows], used["weights"], used["displacement_mm"] / weakness, covariance
         )
         slack_mm = self._slack_mm(used) + EARLY_SLACK_MM * self._early
         self._runs |= {window: scan.best(window, slack_mm) for window in self._unscanned}
@@ -148,6 +150,15 @@ class Blame:
     def raised(self, nearest: Array, views: Array, trusted: Array) -> Array:
         """Whether the mismatch against other passes is half way to its limit."""
         return trusted & _raised(views, self._limits(roughness(nearest, views, trusted), views, trusted))
+
+
+def _weakness(used: Array) -> Array:
+    """For each axis, the shift that changes the CSI as much as a mm along the floor does; at least 1.
+
+    Most waves travel nearly level, so the same drift of the room passes for a larger shift in height.
+    """
+    variances = np.median(used["spread"].diagonal(axis1=1, axis2=2), axis=0).astype(np.float32)
+    return np.append(np.float32([1, 1]), np.sqrt(variances[2:] / (variances[:2].mean() + 1e-3)).clip(min=1))
 
 
 def _raised(views: Array, limits: Limits) -> Array:

@@ -284,7 +284,7 @@ def _apparent(around: _Around, values: Array, energy: float) -> _Apparent:
     squares, axes = np.linalg.eigh(gradients @ gradients.swapaxes(1, 2) - weights @ shared)
     squares, axes = squares[:, -count:].clip(min=0), axes[..., -count:]
     by_noise = (axes * (weights @ shared @ axes)).sum(1)
-    scale = around.fade[:, None] / np.sqrt(squares + by_noise + TINY)
+    scale = around.fade[:, None] / np.sqrt((squares + by_noise).clip(min=0) + TINY)
     seen = squares > by_noise * (2 + 2 * SLOPE_SIGMAS / math.sqrt(count)) + 1e-14
     projected = (values @ gradients.swapaxes(1, 2) - shared) @ axes
     residuals = (projected - around.offsets_mm @ axes * squares[:, None]) * scale[:, None]

@@ -18,7 +18,7 @@ from .mean_captures import SEES_LITTLE_FACT, with_means
 from .one_area import AreaAudit
 from .outcome import Tally, table_outcomes
 from .patches import Patch, Strips, patches
-from .whole_dataset import THREADS, area_audit, judged_suspects, labels_of, with_companions
+from .whole_dataset import THREADS, area_audit, judged_suspects, labels_of, still_tallies, with_companions
 
 BATCH_SHARE = 0.05  # it waits until the dataset has grown by this much
 
@@ -60,6 +60,7 @@ class LiveAudit:
                 tallies.append(known.tally)
             suspects = with_companions(data.scan, suspects)
             if final:
+                tallies += still_tallies(data.setup, data.scan)
                 self._fact = table_outcomes(data.setup, tallies, labels_of(data.scan, suspects))
         self._next_count = (1 + BATCH_SHARE) * count
         self._also, told, self._told = [], self._told, set(suspects)

@@ -9,7 +9,7 @@ from ...common.arrays import Array
 from ..dsp.local_fit import wavelength_mm
 from ..evidence import Result
 from ..radio_traits import RadioTraits
-from ..records import Setup
+from ..records import Setup, TableSetup
 
 AUDIT_FACT = "audit"  # the dataset's fact that holds `table_outcomes`
 LARGEST_STEP = 0.105  # wavelengths
@@ -17,6 +17,7 @@ LARGEST_UNSEEN = 0.27  # wavelengths; an audit that would miss a shift of this s
 LEAST_AUDITED = 0.5  # share of a table's samples; with fewer, finding no suspect is no pass
 MOST_STORED_IDS = 10_000
 NO_NEIGHBOURS = "in a session the users stand still, so no sample has neighbours"
+STANDS_STILL = "it stands still, so no sample has neighbours"
 BLIND_TO = {
     "z": "it cannot tell whether the heights are right, as they lie too far apart",
     "angle": "an error of the angle would show only as far as it moves the antenna",
@@ -61,6 +62,7 @@ def table_outcomes(setup: Setup, tallies: Iterable[Tally], suspects: Array) -> d
     return {
         table.name: _outcome(
             setup,
+            table,
             [tally for tally in tallies if tally.table == index],
             np.sort(suspects["sample_id"][suspects["table"] == index]).tolist(),
         )
@@ -68,7 +70,9 @@ def table_outcomes(setup: Setup, tallies: Iterable[Tally], suspects: Array) -> d
     }
 
 
-def _outcome(setup: Setup, tallies: Sequence[Tally], suspect_ids: list[int]) -> dict[str, Any]:
+def _outcome(
+    setup: Setup, table: TableSetup, tallies: Sequence[Tally], suspect_ids: list[int]
+) -> dict[str, Any]:
     samples, audited = sum(t.samples for t in tallies), sum(t.audited for t in tallies)
     seeing = [tally for tally in tallies if np.isfinite(tally.sees_mm)]
     sees_mm = None
@@ -88,6 +92,8 @@ def _outcome(setup: Setup, tallies: Sequence[Tally], suspect_ids: list[int]) -> 
         result, detail = Result.PASSED, f"no suspect among the {audited:,} of {samples:,} samples audited"
         detail += f"; a single label would show from about {sees_mm:.2g} mm off"
         detail += "".join(f"; {BLIND_TO[axis]}" for axis in blind_to)
+    elif not table.moves and setup.kind != "nomadic":
+        result, detail = Result.CANNOT_TELL, STANDS_STILL
     else:
         result, detail = Result.CANNOT_TELL, _why_not(setup, samples, sum(t.with_neighbours for t in tallies))
     return {

@@ -85,9 +85,11 @@ def patches(
         return rooms * 2**32 + labels["scenario"].astype(int) * 2**16 + labels["table"]
 
     for area in np.unique(scan(lambda labels: np.unique(areas(labels)))).tolist():
+        if not setup.tables[table := area % 2**16].moves:
+            continue
         rows = np.flatnonzero(scan(lambda labels, area=area: areas(labels) == area))
         found_mm = scan(lambda labels, area=area: places_mm(labels[areas(labels) == area]))
-        strips = strips_of(table := area % 2**16, found_mm)
+        strips = strips_of(table, found_mm)
         along_mm = _without_typos(np.nan_to_num(found_mm[:, strips.axis]), strips.margin_mm)
         for strip, (low_mm, high_mm) in enumerate(pairwise((-math.inf, *strips.cuts_mm, math.inf))):
             inside = (along_mm >= low_mm - strips.margin_mm) & (along_mm < high_mm + strips.margin_mm)

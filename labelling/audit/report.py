@@ -15,7 +15,7 @@ from ..reading.dataset import Dataset
 from ..store import layout
 from ..store.metadata import Metadata
 from .blame import ELSEWHERE, JUMPED
-from .outcome import AUDIT_FACT
+from .outcome import AUDIT_FACT, BLIND_TO, STANDS_STILL
 from .whole_dataset import AuditResult
 
 LISTED = 10  # suspects in the text; JSON and --out have them all
@@ -30,6 +30,7 @@ PER_SAMPLE = np.dtype(
     [("sample_id", "<i8")]
     + [(name, "<f8") for name in ("x_mm", "y_mm", "offset_x_mm", "offset_y_mm", "sigma_mm", "mismatch")]
     + [("suspect", "u1"), ("audited", "u1"), ("sees_mm", "<f8")]
+    + [(name, "<f8") for name in ("z_mm", "offset_z_mm", "angle_deg", "offset_deg")]
 )
 
 
@@ -49,7 +50,8 @@ def summarise_audit(dataset: Dataset, result: AuditResult) -> dict[str, Any]:
     errors_mm = result.error_mm[result.audited & ~suspect]
     quantiles_mm = np.quantile(errors_mm, [0.5, 0.95]).round(3).tolist() if len(errors_mm) else [None, None]
     suspects, offsets_mm = dataset.labels[suspect], result.offset_mm[suspect].round(2).tolist()
-    results = {outcome["result"] for outcome in result.tables.values() if outcome["samples"]}
+    results = {o["result"] for o in result.tables.values() if o["samples"] and o["detail"] != STANDS_STILL}
+    further = np.column_stack([result.offset_z_mm, result.offset_deg])[suspect].round(2)
     return {
         "name": dataset.setup.name,
         "source": dataset.setup.source,
@@ -73,11 +75,14 @@ def summarise_audit(dataset: Dataset, result: AuditResult) -> dict[str, Any]:
                 "table": names[table],
                 "position_mm": position_mm,
                 "offset_mm": offset_mm if np.isfinite(offset_mm).all() else None,
+                "offset_z_mm": offset_z_mm,
+                "offset_deg": offset_deg,
                 "reason": result.suspects[sample],
             }
-            for sample, table, position_mm, offset_mm in zip(
+            for sample, table, position_mm, offset_mm, (offset_z_mm, offset_deg) in zip(
                 *(suspects[name].tolist() for name in ("sample_id", "table", "position_mm")),
                 offsets_mm,
+                np.where(np.isfinite(further), further.astype(object), np.array(None)).tolist(),
                 strict=True,
             )
         ],
@@ -106,6 +111,7 @@ def describe_audit(summary: dict[str, Any], rejected: bool) -> str:
         )
     unknown = {name: o["detail"] for name, o in tables.items() if o["result"] == Result.CANNOT_TELL}
     lines += [f"{name} cannot be audited: {detail}." for name, detail in unknown.items()]
+    lines += [f"On {name}, {BLIND_TO[axis]}." for name, o in tables.items() for axis in o["blind_to"]]
     if not (suspects := summary["suspects"]):
         if len(unknown) < len(tables):
             lines.append("No suspects on the other tables." if unknown else "No suspects.")
@@ -138,16 +144,19 @@ def _which(suspects: list[dict[str, Any]]) -> str:
 def _where(suspects: list[dict[str, Any]], reason: str) -> str:
     if len(suspects) > 1 or reason not in (JUMPED, ELSEWHERE):
         return ""
-    (x_mm, y_mm, _), (dx_mm, dy_mm) = suspects[0]["position_mm"], suspects[0]["offset_mm"]
-    near = f"({x_mm + dx_mm:.0f}, {y_mm + dy_mm:.0f})"
-    return f". It is labelled ({x_mm:.0f}, {y_mm:.0f}), and belongs near {near}"
+    offset_z_mm = suspects[0]["offset_z_mm"]
+    offset_mm = suspects[0]["offset_mm"] + [offset_z_mm] * (offset_z_mm is not None)
+    labelled_mm = np.array(suspects[0]["position_mm"][: len(offset_mm)])
+    labelled, near = (", ".join(f"{mm:.0f}" for mm in at) for at in (labelled_mm, labelled_mm + offset_mm))
+    return f". It is labelled ({labelled}), and belongs near ({near})"
 
 
 def write_samples(dataset: Dataset, result: AuditResult, path: Path) -> None:
     """A CSV with empty cells where a sample was not placed, or a structured array with NaN there."""
     sigma_mm, sees_mm = (np.where(np.isfinite(mm), mm, np.nan) for mm in (result.sigma_mm, result.sees_mm))
     columns = [result.sample_id, *dataset.positions_mm.T[:2], *result.offset_mm.T, sigma_mm, result.mismatch]
-    rows = np.rec.fromarrays([*columns, result.suspect, result.audited, sees_mm], PER_SAMPLE)
+    columns += [result.suspect, result.audited, sees_mm, dataset.positions_mm[:, 2], result.offset_z_mm]
+    rows = np.rec.fromarrays([*columns, dataset.labels["commanded_deg"], result.offset_deg], PER_SAMPLE)
     if path.suffix.lower() == ".npy":
         with path.open("wb") as file:
             return np.save(file, rows)

@@ -22,6 +22,9 @@ DOUBT = 12.0  # a run that explains this much less than the best may as well be 
 MARGIN = 3  # if it is longer by no more than this at either end
 SHORT_RUN, SIGMAS_PER_DOUBLING = 16, 0.4  # a longer run rests less on its ends, and more on a model of drift
 FIT_BIAS_MM = 0.15  # by which all the fits along a row may be off alike
+# In a volume, drift and interpolation mislead the fits of a whole plane alike. So a run of more samples than
+# this is no surer.
+ALIKE_IN_A_PLANE = 32
 GROSS_MM = 2.0  # a sample that is further off spoils the fits around it, and so hides its own guilt
 LOOSE = 0.01  # per square mm: holds a run that no fit sees
 
@@ -83,7 +86,8 @@ class ShiftedRuns:
         """
         first, stop, shifts_mm, pull = self._candidates(window, LEAST_SHIFT_MM + slack_mm / 2)
         shift_mm, evidence = np.linalg.norm(shifts_mm, axis=0), (shifts_mm * pull).sum(0)
-        clear = evidence * np.maximum(1 - (HARMLESS_MM + slack_mm) / shift_mm, 0) ** 2 > SIGMAS**2
+        needed = SIGMAS**2 * (np.maximum((stop - first) / ALIKE_IN_A_PLANE, 1) if len(pull) > 2 else 1)
+        clear = evidence * np.maximum(1 - (HARMLESS_MM + slack_mm) / shift_mm, 0) ** 2 > needed
         return _widened(first, stop, shifts_mm, evidence, clear, MARGIN, DOUBT)
 
     def clearest(self, window: int, harmless_mm: float, sigmas: float) -> ShiftedRun | None:

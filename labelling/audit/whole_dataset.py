@@ -69,6 +69,16 @@ def labels_of(scan: Scan, sample_ids: Iterable[int]) -> Array:
     return scan(lambda labels: labels[np.isin(labels["sample_id"], ids)])
 
 
+def still_tallies(setup: Setup, scan: Scan) -> list[Tally]:
+    """Of the users that stand still, whose samples have no neighbours."""
+    tallies = list[Tally]()
+    for index, table in enumerate(setup.tables):
+        if setup.kind == "nomadic" or not table.moves:
+            ids = scan(lambda labels, index=index: labels["sample_id"][labels["table"] == index])
+            tallies.append(Tally(index, len(ids), 0, 0, np.inf, int(ids.max(initial=-1))))
+    return tallies
+
+
 def with_companions(scan: Scan, suspects: dict[int, str]) -> dict[int, str]:
     """What disturbs two tables or more at one capture is in the room, so the other tables saw it too."""
     if not (ids := [sample for sample, reason in suspects.items() if reason == FOREIGN]):
@@ -134,12 +144,8 @@ def audit_if_possible(dataset: Dataset, on_progress: Callable[[int], None] | Non
         suspects = judged_suspects(area, dataset.sample_id[patch.rows[patch.judged]])
         return suspects, area.tally(patch.table, dataset.sample_id[rows[own]])
 
-    tallies = list[Tally]()
-    if dataset.setup.kind == "nomadic":
-        for table in np.unique(dataset.table).tolist():
-            ids = dataset.sample_id[dataset.table == table]
-            tallies.append(Tally(table, len(ids), 0, 0, np.inf, int(ids.max())))
-    else:
+    tallies = still_tallies(dataset.setup, scan)
+    if dataset.setup.kind != "nomadic":
         pieces = patches(
             dataset.path, dataset.setup, scan, lambda _, places_mm: Strips.over(places_mm, length_mm)
         )

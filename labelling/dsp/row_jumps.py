@@ -31,11 +31,13 @@ TILT_SHARE, SHAPE_SHARE = 0.1, 0.6  # of the common phase's turn, what a shift d
 
 
 def straight_rows(positions_mm: Array, wavelength_mm: float) -> list[Array]:
-    """The indices of each stretch of consecutive (samples, 2) that goes one way in small steps."""
-    steps = np.diff(positions_mm @ [1, 1j]) / wavelength_mm
-    ends = (np.abs(steps) < 1e-3) | (np.abs(steps) > LONGEST_STEP)
+    """The indices of each stretch of consecutive (samples, axes) that goes one way in small steps."""
+    steps = np.diff(positions_mm, axis=0) / wavelength_mm
+    lengths = np.linalg.norm(steps, axis=1)
+    ends = (lengths < 1e-3) | (lengths > LONGEST_STEP)
+    turns = np.vecdot(steps[1:], steps[:-1]) < math.cos(0.05) * lengths[1:] * lengths[:-1]
     for index in range(1, len(steps)):  # the step after an end sets the new way
-        ends[index] |= not ends[index - 1] and abs(np.angle(steps[index] * steps[index - 1].conj())) > 0.05
+        ends[index] |= not ends[index - 1] and turns[index - 1]
     rows = np.split(np.arange(len(positions_mm)), np.flatnonzero(ends) + 1)
     return [row for row in rows if len(row) > FEWEST_NEIGHBOURS]
 

@@ -124,7 +124,7 @@ def test_repeated_samples_are_audited_like_single_ones(tmp_path, repeats):
     assert suspect.sum() <= 14 * repeats
 
 
-def test_layers_at_other_heights_are_no_neighbours(tmp_path):
+def test_layers_at_other_heights_are_not_taken_for_one(tmp_path):
     room, places_mm = StillRoom(tones=32), rows_mm(100, 25)
     folder = write_still_dataset(tmp_path / "data", room, places_mm)
     with Store.open_existing(folder) as store:
@@ -136,7 +136,8 @@ def test_layers_at_other_heights_are_no_neighbours(tmp_path):
     with open_dataset(folder) as dataset:
         result = audit(dataset)
     assert not result.suspects
-    assert np.median(result.error_mm) < 0.2
+    assert np.median(np.linalg.norm(result.offset_mm, axis=1)) < 0.2
+    assert np.median(np.abs(result.offset_z_mm)) < 0.2
 
 
 @pytest.mark.parametrize("carrier_hz", [2.61e9, 28e9])
