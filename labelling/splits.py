@@ -7,12 +7,13 @@ split, any method looks perfect. So a split draws whole groups of samples:
   of time. All angles at one position are one place, unless the user mainly turns on the spot.
 - The blocked split draws square tiles of the floor, or cubes of a volume.
 
-Samples at the edge of a held-out tile or stretch form a guard band, and belong to no set.
+Samples at the edge of a held-out tile or stretch form a guard band, and belong to no set. Nor do those of a
+user that stands still beside the tables.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,17 @@ import numpy as np
 
 from ..common.arrays import Array
 from ..common.errors import InputError
-from .places import distinct, is_path, on_circle_mm, place_numbers, spacing_mm, squares, stacked_mm, tree_of
+from .places import (
+    SAME_MM,
+    distinct,
+    is_path,
+    on_circle_mm,
+    place_numbers,
+    spacing_mm,
+    squares,
+    stacked_mm,
+    tree_of,
+)
 from .records import Setup
 from .store import layout
 
@@ -77,12 +88,14 @@ class _Recording:
     held_out: str
     time_ns: Array  # empty if it is split by place
     take: Array
+    moves: bool = False  # along a path
 
 
 @dataclass(frozen=True)
 class _Read:
     """What a split needs of one dataset's labels, in few bytes a sample."""
 
+    used: Array  # for each of its samples; the other arrays hold only these
     xy_mm: Array
     z_mm: Array
     angle_deg: Array  # of a turntable; else 0
@@ -91,8 +104,11 @@ class _Read:
 
     @classmethod
     def of(cls, setup: Setup, blocks: Iterable[Array]) -> "_Read":
-        xy_mm, z_mm, angles_deg, times_ns, takes = (list[Array]() for _ in range(5))
+        used, xy_mm, z_mm, angles_deg, times_ns, takes = (list[Array]() for _ in range(6))
+        counts = np.array([table.moves or setup.kind == "nomadic" for table in setup.tables])
         for labels in blocks:
+            used.append(np.ones(len(labels), bool) if counts.all() else counts[labels["table"]])
+            labels = labels if used[-1].all() else labels[used[-1]]
             xy_mm.append(labels["position_mm"][:, :2].copy())
             z_mm.append(labels["position_mm"][:, 2].astype(np.float32))
             angles_deg.append(np.nan_to_num(labels["commanded_deg"]).astype(np.float32))
@@ -101,7 +117,11 @@ class _Read:
                 times_ns.append(labels["time_ns"].copy())
                 takes.append(labels["scenario"].copy())
         joined = (np.concatenate(each or [np.empty(0)]) for each in (z_mm, angles_deg, times_ns, takes))
-        return cls(np.concatenate([np.empty((0, 2)), *xy_mm]), *map(_without_copies, joined))
+        return cls(
+            _without_copies(np.concatenate([np.empty(0, bool), *used])),
+            np.concatenate([np.empty((0, 2)), *xy_mm]),
+            *map(_without_copies, joined),
+        )
 
     @cached_property
     def is_stacked(self) -> bool:
@@ -149,9 +169,10 @@ class Splitter:
                 held_out = "takes" if len(np.unique(own.take)) >= 3 else "stretches of time"
                 self._recordings.append(_Recording(rows, held_out, own.time_ns, own.take))
             elif len(own.time_ns) == len(own.xy_mm) > 0 and is_path(_coordinates_mm([own]), own.time_ns):
-                self._recordings.append(_Recording(rows, "stretches of time", own.time_ns, own.take))
+                self._recordings.append(_Recording(rows, "stretches of time", own.time_ns, own.take, True))
             else:
                 self._recordings.append(_Recording(rows, "places", np.empty(0), np.empty(0)))
+        self._used = _without_copies(np.concatenate([np.empty(0, bool), *(each.used for each in read)]))
         self._positions_mm = _coordinates_mm(read) if read else np.empty((0, 2))
 
     @classmethod
@@ -178,8 +199,10 @@ class Splitter:
             if recording.held_out != "places":
                 parts[recording.rows], own = _by_time(recording, seed)
                 groups[recording.rows] = groups.max(initial=-1) + 1 + own
+            if recording.moves:
+                _guard_repeats(parts[recording.rows], self._positions_mm[recording.rows])
         held_out = " and ".join(sorted({recording.held_out for recording in self._recordings}))
-        return Draw(parts, groups, held_out or "places")
+        return self._of_all(Draw(parts, groups, held_out or "places"))
 
     def blocked(self, tile_mm: float | None = None, seed: int = 0) -> Draw:
         """Raises InputError if the samples cover too few tiles."""
@@ -215,8 +238,24 @@ class Splitter:
                 parts[rows[np.isfinite(apart_mm)]] = GUARD
             if TEST in parts and VALIDATION in parts:
                 name = f"{tile_mm:g} mm tiles"
-                return Draw(parts[self._places], tile[self._places], name, tile_mm, guard_mm)
+                return self._of_all(Draw(parts[self._places], tile[self._places], name, tile_mm, guard_mm))
         return None
+
+    def _of_all(self, draw: Draw) -> Draw:
+        """With the samples of users that stand still."""
+        if self._used.all():
+            return draw
+        parts, groups = np.full(len(self._used), GUARD, np.uint8), np.full(len(self._used), -1, np.int32)
+        parts[self._used], groups[self._used] = draw.parts, draw.groups
+        return replace(draw, parts=parts, groups=groups)
+
+
+def _guard_repeats(parts: Array, positions_mm: Array) -> None:
+    """A stretch may end between two samples of one position. The one that was held out then is not."""
+    first, spot = squares(np.nan_to_num(positions_mm), SAME_MM, SAME_MM / 2)
+    lowest = np.full(len(first), GUARD, np.uint8)
+    np.minimum.at(lowest, spot, parts)
+    parts[parts > lowest[spot]] = GUARD
 
 
 def _by_time(recording: _Recording, seed: int) -> tuple[Array, Array]:

@@ -98,7 +98,7 @@ class LiveChecks:
                 "validator",
                 SideProcess("csirig.models.training.live_validation", "LiveValidation", folder, model),
             )
-        self._errors_mm = [deque[float](maxlen=RECENT_ERRORS) for _ in run.rig.tables]
+        self._errors_mm = [deque[float](maxlen=RECENT_ERRORS) for _ in run.rig.riders]
         self._mean_errors_mm: dict[int, float] = {}
         self._doubted: list[int] = []  # by the model, which only ever calls for an audit
         self._retakes: Counter[tuple[int, int]] = Counter()
@@ -164,12 +164,13 @@ class LiveChecks:
         for sample_ids, predicted_mm, *comparison in filter(None, results):
             if comparison:
                 self._run.store.set_fact("validation", comparison[0])
-            self._run.store.add_predictions(sample_ids, predicted_mm)
+            self._run.store.add_predictions(sample_ids, predicted_mm[:, :2])
             recent = slice(-RECENT_ERRORS * len(self._errors_mm), None)
             labels = self._run.store.labels(State.CONFIRMED, sample_ids=sample_ids[recent])
             order = np.argsort(sample_ids)
             rows = order[np.searchsorted(sample_ids, labels["sample_id"], sorter=order)]
-            errors_mm = np.linalg.norm(predicted_mm[rows] - labels["position_mm"][:, :2], axis=1)
+            true_mm = labels["position_mm"][:, : predicted_mm.shape[1]]
+            errors_mm = np.linalg.norm(predicted_mm[rows] - true_mm, axis=1)
             tables: list[int] = np.unique(labels["table"]).tolist()
             for table in tables:
                 own = labels["table"] == table
@@ -191,10 +192,7 @@ class LiveChecks:
                 self._retakes[table, point] += 1
                 retake = self._retakes[table, point] <= AUDIT_RETAKES
                 if not retake:
-                    place = "on table {} at ({:g}, {:g}) mm".format(
-                        run.name_of(table), *label["commanded_mm"]
-                    )
-                    self._left_empty[table, point] = place, reasons[sample_id]
+                    self._left_empty[table, point] = self._place_of(label), reasons[sample_id]
                 self._remaining.reopen(table, [point], retake=retake)
                 by_reason.setdefault(reasons[sample_id], []).append(sample_id)
                 rejected, retaken = rejected + 1, retaken + retake
@@ -205,6 +203,13 @@ class LiveChecks:
             fate = f"{retaken} to retake" + (f", {rejected - retaken} out of retakes" * (retaken < rejected))
             run.log(Event.AUDIT, f"the audit doubts {counted(rejected, 'sample')}; {fate}")
         return rejected
+
+    def _place_of(self, label: Array) -> str:
+        table = self._run.store.setup.tables[int(label["table"])]
+        name = table.follows or table.name
+        stage = next(stage for stage in self._run.fleet.stages if stage.entry.name == name)
+        stored = [*label["commanded_mm"], label["commanded_z_mm"], label["commanded_deg"]]
+        return f"on table {name} at {stage.named(stage.place(np.take(stored, stage.axes)))}"
 
     def _refresh(self, status: RunStatus) -> None:
         for table, entry in enumerate(status.tables):

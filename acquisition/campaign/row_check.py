@@ -7,6 +7,7 @@ The audit finds what is fainter, and flown rows are left to it. The points that 
 """
 
 from collections import defaultdict, deque
+from itertools import groupby
 
 import numpy as np
 
@@ -27,7 +28,7 @@ HARMLESS_SHARE = 0.4  # of checks.slip_mm
 LEAST_SEEN = 6  # the chi-square of a look, whose own noise is an eighth of a capture's
 LOOKS, LOOKS_AGREE = 3, 2.5  # those that differ by a larger factor saw a person, or the radio
 MOST_DOUBTS = 3  # that are looked at in one table's leg
-MOST_ALONE = 6  # consecutive points
+MOST_ALONE = 6  # consecutive places
 JUMPED = "the CSI jumped along a row"
 JUMPS_THERE = "its CSI jumps away from its row on every visit"
 
@@ -41,24 +42,28 @@ class RowCheck:
         # By table's name and point, the units in which it was judged; None is infinite.
         self._pulled: dict[str, dict[str, list[float | None]]] = run.store.fact(PULLED) or {}
         self._left_empty: list[str] = []
+        self._visits: dict[int, list[Unconfirmed]] = {}  # of the leg in hand, by each one's first point
 
     def doubt(self, table: int, points: list[int]) -> None:
         """Of points that the audit has rejected. A few alone are retaken with no row, so they get a look."""
         ordered = np.sort(points)
         for group in np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1):
-            if len(group) <= MOST_ALONE:
+            if len(np.unique(self._plan.targets_mm[group.astype(int), table], axis=0)) <= MOST_ALONE:
                 self._doubted |= {(table, point) for point in group.tolist()}
 
     def check(self, table: int, leg: list[Unconfirmed]) -> None:
-        """Rejects what it finds among these samples, which are in the order of recording."""
+        """Rejects what it finds among these samples, which are in the order of recording.
+
+        Repeats at one place share the fate of the first.
+        """
         run, jumps, learned = self._run, self._jumps(table), self._misses[table]
-        leg = [entry for entry in leg if not self._is_pulled_again(table, entry)]
+        by_place = groupby(leg, lambda entry: self._plan.targets_mm[entry.point, table].tolist())
+        self._visits = {visit[0].point: visit for visit in (list(entries) for _, entries in by_place)}
+        leg = [first for first, *_ in self._visits.values() if not self._is_pulled_again(table, first)]
         if self._plan.flown and len(learned) >= FLOWN_TO_LEARN:  # going back would cost more than a row
             return
-        rows = [
-            leg[row[0] : row[-1] + 1]
-            for row in straight_rows(_read_back_mm(leg), run.instrument.wavelength_mm)
-        ]
+        found = straight_rows(_read_back_mm(leg), run.instrument.wavelength_mm) if leg else []
+        rows = [leg[row[0] : row[-1] + 1] for row in found]
         misses = [jumps.misses(run.store.read_csi(_ids(row)), _read_back_mm(row)) for row in rows]
         learned.extend(miss for row in misses for miss in row if np.isfinite(miss).all())
         if len(learned) < FEWEST_TO_LEARN or self._plan.flown:
@@ -105,7 +110,8 @@ class RowCheck:
 
     def _retake(self, table: int, leg: list[Unconfirmed], jump: Unconfirmed) -> None:
         """A jump may be either end of a stretch, so the leg is retaken. If it jumps again, the radio does."""
-        run, entries = self._run, [jump] if (table, jump.point) in self._retaken else leg
+        run, firsts = self._run, [jump] if (table, jump.point) in self._retaken else leg
+        entries = [entry for first in firsts for entry in self._visits[first.point]]
         self._remaining.reject_these(table, entries, JUMPED, retake=True)
         self._retaken |= {(table, entry.point) for entry in leg}
         run.watch.status.retaken += len(entries)
@@ -125,11 +131,11 @@ class RowCheck:
             lowest, highest = np.min(looks, axis=0), np.max(looks, axis=0)
             if not ((lowest > 1) & (highest < LOOKS_AGREE * lowest)).any():
                 return False
-        self._remaining.reject_these(table, [entry], JUMPS_THERE, retake=False)
+        self._remaining.reject_these(table, self._visits[entry.point], JUMPS_THERE, retake=False)
         own = self._pulled.setdefault(run.name_of(table), {})
         own[str(entry.point)] = [unit if unit < np.inf else None for unit in units.tolist()]
         run.store.set_fact(PULLED, self._pulled)
-        self._left_empty.append("on table {} at ({:g}, {:g}) mm".format(run.name_of(table), *point_mm))
+        self._left_empty.append(f"on table {run.name_of(table)} at {run.fleet.stages[table].named(point_mm)}")
         run.log(Event.AUDIT, f"the point {self._left_empty[-1]} is left empty: {JUMPS_THERE}", table)
         return True
 
@@ -137,9 +143,10 @@ class RowCheck:
         """(3,): the point's own, in a short and fine row within the plan's area."""
         run, all_mm = self._run, self._plan.targets_mm[:, table]
         step_mm = round(LONGEST_STEP / 2 * run.instrument.wavelength_mm, 2)
-        rows_mm = all_mm[entry.point] + step_mm * np.arange(-SIDE, SIDE + 1)[:, None] * np.eye(2)[:, None]
+        ways = np.eye(all_mm.shape[1])[run.fleet.stages[table].axes, None]
+        rows_mm = all_mm[entry.point] + step_mm * np.arange(-SIDE, SIDE + 1)[:, None] * ways
         inside = ((rows_mm >= all_mm.min(0)) & (rows_mm <= all_mm.max(0))).all(2)
-        inside &= np.array([[run.fleet.floors[table].reaches((x, y)) for x, y in row] for row in rows_mm])
+        inside &= np.array([[run.fleet.floors[table].reaches(tuple(at)) for at in row] for row in rows_mm])
         axis = int(inside.sum(1).argmax())
         return self._look(table, rows_mm[axis, inside[axis]], units)[inside[axis, :SIDE].sum()]
 
@@ -148,7 +155,7 @@ class RowCheck:
         run, jumps, locked = self._run, self._jumps(table), np.isfinite(units[0])
         with run.watch.phase("looking at a jump"):
             bursts = [
-                run.instrument.burst({table: (x, y)}, CAPTURES)[:, table] for x, y in places_mm.tolist()
+                run.instrument.burst({table: tuple(at)}, CAPTURES)[:, table] for at in places_mm.tolist()
             ]
         csi = [burst.mean(0) if locked else average(burst, run.instrument.bands[table]) for burst in bursts]
         misses = np.nan_to_num(jumps.misses(np.array(csi), places_mm, CAPTURES))
@@ -160,4 +167,4 @@ def _ids(entries: list[Unconfirmed]) -> list[int]:
 
 
 def _read_back_mm(entries: list[Unconfirmed]) -> Array:
-    return np.reshape([entry.readback_mm for entry in entries], (-1, 2))
+    return np.array([entry.readback_mm for entry in entries])

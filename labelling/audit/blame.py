@@ -112,7 +112,7 @@ class Blame:
             covariance[kinds == kind] *= np.clip(scatter, 1, 4)
         alike = np.where(kinds == OTHER_PASSES, self._alike[rows], 1)
         shared = np.where(kinds == OTHER_PASSES, 1, SHARED_NOISE) * np.minimum(rough[rows], 5) ** 2
-        shared *= self._smallness**SMALL_ARRAY_POWER
+        shared *= self._smallness**SMALL_ARRAY_POWER * self._axes / 2  # more axes, more ways to err by chance
         blur_mm = used["blur_mm"].astype(float)
         bias_mm = np.maximum(used["bias_mm"], 0.15 * blur_mm * (blur_mm > self._sharp_mm))
         others = self._label_sigma_mm[rows] ** 2 + LEAST_SIGMA_MM**2 + (alike * bias_mm) ** 2

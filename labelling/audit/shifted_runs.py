@@ -24,7 +24,7 @@ SHORT_RUN, SIGMAS_PER_DOUBLING = 16, 0.4  # a longer run rests less on its ends,
 FIT_BIAS_MM = 0.15  # by which all the fits along a row may be off alike
 # In a volume, drift and interpolation mislead the fits of a whole plane alike. So a run of more samples than
 # this is no surer.
-ALIKE_IN_A_PLANE = 32
+ALIKE_IN_A_PLANE = 48
 GROSS_MM = 2.0  # a sample that is further off spoils the fits around it, and so hides its own guilt
 LOOSE = 0.01  # per square mm: holds a run that no fit sees
 

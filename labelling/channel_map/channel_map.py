@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 from ...common.arrays import Array
 from ...common.errors import InputError
 from ..corrections import epoch_corrections
-from ..places import tree_of
+from ..places import place_numbers, tree_of, turned
 from ..reading.dataset import Dataset
 from .ground import Ground
 
 WORST_DB = -6  # a place whose expected error is larger gets no CSI
 UNTIMED_S = 0.1  # between samples that have no times of their own
+SAME_DEG = 0.01
 FARTHEST_MM = 1e6  # from any sample; a point beyond is not looked at
 
 
@@ -32,16 +33,48 @@ def mean_db(errors_db: Array) -> float:
     return float(10 * np.log10(np.mean(10 ** (errors_db / 10))))
 
 
+def at_angle(data: Dataset, angle_deg: float) -> Dataset:
+    """The samples that a turntable took at this angle."""
+    angles_deg = data.labels["commanded_deg"]
+    if not (chosen := np.abs(angles_deg - angle_deg) < SAME_DEG).any():
+        raise InputError(f"{data.path}: has no sample at {angle_deg:g} degrees; it has {_angles(angles_deg)}")
+    return data.subset(chosen)
+
+
+def _angles(angles_deg: Array) -> str:
+    if not len(known := np.unique(angles_deg[np.isfinite(angles_deg)])):
+        return "no turntable"
+    return f"{len(known)} angles from {known[0]:g} to {known[-1]:g} degrees"
+
+
+def _require_one_angle_at_a_place(data: Dataset) -> None:
+    """An antenna that has turned has another channel. On an arm's circle, each place has its own angle."""
+    for table in np.unique(data.table).tolist() if turned(data.labels) else ():
+        labels = data.labels[data.table == table]
+        if turned(labels) and (
+            np.ptp(labels["commanded_mm"], axis=0).max() > 0
+            or not place_numbers(labels["position_mm"][:, :2]).any()
+        ):
+            raise InputError(
+                f"{data.path}: a map is of one angle at each place, and {data.setup.tables[table].name} has "
+                f"{_angles(labels['commanded_deg'])}; choose one with --angle-deg"
+            )
+
+
 class ChannelMap:
     """Reads only the samples near the points that it is asked for."""
 
     def __init__(self, data: Dataset) -> None:
+        moves = np.array([table.moves for table in data.setup.tables])
+        if moves[data.table].any():  # a user that stands still would answer for the ground around it
+            data = data.subset(moves[data.table])
         data = data.subset(np.isfinite(data.positions_mm).all(1))
         if not len(data):
             raise InputError(f"{data.path}: has no sample with a position, so there is nothing to map")
         if len(present := np.unique(data.scenario)) > 1:
             names = ", ".join(data.scenario_names[int(scenario)] for scenario in present)
             raise InputError(f"{data.path}: a map is of one scenario; choose one of {names}")
+        _require_one_angle_at_a_place(data)
         self._data, self._tree = data, tree_of(data.positions_mm)
         corrections = epoch_corrections(data)
         first = corrections.get(int(data.epoch.min()), 1)  # that epoch stays as it was measured
