@@ -45,6 +45,11 @@ class StationFacts:
         """Users, antennas, subcarriers."""
         return self.users, self.antennas, self.frequencies_hz.shape[-1]
 
+    def differs_from(self, other: "StationFacts") -> bool:
+        """In anything that a dataset holds fixed."""
+        kinds = [(each.antennas, each.source, each.clock_groups, each.has_phase) for each in (self, other)]
+        return kinds[0] != kinds[1] or not np.array_equal(self.frequencies_hz, other.frequencies_hz)
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -59,11 +64,20 @@ class Frame:
     overload: bool = False
     locked: bool = True
     uncertainty_ns: int = 0  # bound on the error of `monotonic_ns`: the link's, the clock's and the stamp's
+    parts: tuple["Frame | None", ...] = ()  # of several stations: each one's own, or None if it gave none
+    missing_antennas: Array | None = None  # (antennas,): a mask of those, where `raw` is NaN
+
+    @property
+    def missing_stations(self) -> int:
+        """A bit for each."""
+        return sum(1 << index for index, part in enumerate(self.parts) if not part)
 
     def csi(self, users: Array | slice = slice(None)) -> Array:
-        """complex64 (users, antennas, subcarriers)."""
+        """complex64 (users, antennas, subcarriers). Missing antennas are 0, and so carry no weight."""
         parts = self.raw[users].astype(np.float32, order="C")
         parts *= np.float32(self.scale)
+        if self.missing_antennas is not None:
+            parts[:, self.missing_antennas] = 0
         return parts.view(np.complex64)[..., 0]
 
 
