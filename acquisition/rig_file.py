@@ -195,6 +195,8 @@ class RigFile(SettingsFile):
                 )
         if not self.station_moves:
             return self
+        if self.stations:
+            raise ValueError('stations: a table with carries = "station" carries one; write [station]')
         if len(self.tables) > 1:
             raise ValueError("tables: a table that carries the station must be the only one")
         if self.tables[0].facing_deg is not None:

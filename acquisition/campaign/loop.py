@@ -22,6 +22,8 @@ from ..planning.fly_speed import StatedTiming, refuse_unless_able
 from ..planning.plan import Plan, make_plan
 from ..rig_file import RigFile
 from ..slips.position_check import PositionCheck
+from ..stations.absence import causes_of_absence, is_returning
+from ..stations.partial import PartialSamples
 from .fly.flyer import Flyer
 from .live_checks import LiveChecks
 from .more_captures import MoreCaptures
@@ -109,7 +111,8 @@ class _Campaign:
         self._followers = Followers(run, self._remaining, self._check)
         flyer = Flyer(run, campaign, plan, lambda: self._check.references_mm) if plan.flown else None
         self._more = MoreCaptures(run, self._check.sees_little)
-        self._recorder = Recorder(run, plan, self._remaining, self._check, flyer, self._more)
+        self._partial = PartialSamples(run, self._remaining)
+        self._recorder = Recorder(run, plan, self._remaining, self._check, flyer, self._more, self._partial)
         self._rows = RowCheck(run, plan, self._remaining)
         self._live = LiveChecks(run, self._remaining, campaign.validation.model, self._rows.doubt)
         self._point_times_s = stop_times_s(campaign, run.rig, plan)
@@ -137,18 +140,20 @@ class _Campaign:
                     self._wind_down()
                 return run_outcome(run, str(ending), ending.ending)
         causes = run.causes_of_loss(), self._rows.cause_of_loss(), self._live.cause_of_loss()
-        return run_outcome(run, "; ".join(filter(None, causes)))
+        return run_outcome(run, "; ".join(filter(None, (*causes, causes_of_absence(run)))))
 
     def _record_and_audit(self) -> None:
         """The audit needs no rig, so nothing homes for it, and it runs although tables are lost."""
         run = self._run
         while True:
-            if self._remaining.has_work(run.recording):
+            if self._has_work():
                 if not self._started:
                     self._started = True
                     run.start_epoch("started")
                     self._live.exchange()  # TensorFlow loads while the tables home
                 self._recovery.persist(self._record)
+            if self._partial.await_station():
+                continue
             if self._live.final_audit() and not self._grow():
                 return run.store.set_fact("audited", True)
 
@@ -181,15 +186,19 @@ class _Campaign:
         self._recorder.restart()
         self._pace_began_s = clock.monotonic()
         try:
-            while remaining.has_work(run.recording):
+            while self._has_work():
                 self._recording = True
-                if not self._record_batch(remaining.next_batch(run.recording)):
+                if not self._record_batch(remaining.next_batch(run.recording)) or is_returning(run):
                     self._recording = False
                     return False
         except DeviceError:
             self._recording = False
             raise
         return True
+
+    def _has_work(self) -> bool:
+        self._partial.reopen()
+        return self._remaining.has_work(self._run.recording)
 
     def _record_batch(self, points: list[int]) -> bool:
         run = self._run

@@ -16,6 +16,8 @@ from ..planning.fly_lines import tour
 from ..planning.plan import Plan
 from ..slips.position_check import PositionCheck
 from ..slips.provisional import Unconfirmed
+from ..stations.absence import is_returning
+from ..stations.partial import PartialSamples
 from .fly.flyer import Flyer
 from .more_captures import MoreCaptures
 from .remaining import Remaining
@@ -32,12 +34,14 @@ class Recorder:
         positions: PositionCheck,
         flyer: Flyer | None,
         more: MoreCaptures,
+        partial: PartialSamples,
     ) -> None:
         self._run, self._plan, self._flyer, self._more = run, plan, flyer, more
-        self._remaining, self._positions = remaining, positions
+        self._remaining, self._positions, self._partial = remaining, positions, partial
         self._instrument, self._fresh = run.instrument, run.instrument.fresh
         # A replay's CSI says nothing of slips, so the read-back is all the evidence there will be.
         self._intake = Intake(run, state=State.PROVISIONAL if run.follows_tables else State.CONFIRMED)
+        self._intake.make_room = partial.make_room
         # By table, the first sample since the station was last seen to be on time,
         self._first_id: dict[int, int] = {}
         self._first_unshown_id: dict[int, int] = {}  # the first of those that was not shown to be fresh,
@@ -83,6 +87,9 @@ class Recorder:
         run = self._run
         for point, following in zip(points, [*points[1:], None], strict=True):
             measurement = self._measure(point)
+            if is_returning(run):  # the batch ends here, so that the station misses no more
+                yield measurement
+                return
             if following is not None and not run.watch.wants_attention():
                 run.fleet.start_move(run.fleet.everyone(self._plan.targets_mm[following]))
             yield measurement
@@ -127,6 +134,7 @@ class Recorder:
         """Stores those of a measurement's samples that are missing, and gives the failures."""
         point, intake = measurement.point, self._intake
         tables = self._remaining.needed(point, self._run.recording)
+        tables = self._partial.worth_taking(point, tables, measurement.frame.missing_stations)
         sample_ids, failed = intake.take(measurement, tables, acceptable, keep_failures=keep_failures)
         fresh = np.broadcast_to(measurement.fresh, len(measurement.csi))
         for rider, sample_id in sample_ids.items():
@@ -144,7 +152,7 @@ class Recorder:
     def _retake(self, point: int, failed: dict[int, Finding]) -> bool:
         run, acceptable = self._run, ODDITIES
         with run.watch.phase("retaking"):
-            for attempt in self._instrument.attempts():
+            for attempt in self._instrument.attempts_without(self._intake.stations_at_fault):
                 if not (failed := self._take(self._measure(point), acceptable, attempt < KEPT_FAILURES)):
                     if Finding.BREAK in acceptable:  # a position check came between, and the room has drifted
                         self._intake.restart()

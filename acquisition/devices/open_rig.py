@@ -11,6 +11,7 @@ import filelock
 from ...common.errors import DeviceError, SafetyStopError
 from ...rig.drivers import open_station, open_table
 from ...rig.radio import Station, StationFacts
+from ...rig.station.group import StationGroup
 from ...rig.table import TableFacts
 from ..rig_file import RigFile
 from .fleet import Fleet
@@ -33,6 +34,11 @@ class Hardware:
     radio: StationFacts
     tracker: LiveTracker | None = None  # it connects when it is first asked to follow a body
 
+    @property
+    def group(self) -> StationGroup | None:
+        """The station, if it is several."""
+        return self.station if isinstance(self.station, StationGroup) else None
+
 
 @contextmanager
 def open_hardware(rig: RigFile) -> Generator[Hardware]:
@@ -40,9 +46,19 @@ def open_hardware(rig: RigFile) -> Generator[Hardware]:
     antennas = len(rig.array.positions_mm())
     with open_tables(rig) as fleet, ExitStack() as stack:
         wired = fleet.rig
-        station = stack.enter_context(closing(open_station(wired.station)))
+        station = stack.enter_context(closing(open_stations(wired)))
+        if wired.stations:  # closing waits for their threads, and braking must not
+            stack.callback(fleet.stop)
         tracker = stack.enter_context(closing(LiveTracker(wired))) if wired.tracker else None
         yield Hardware(wired, fleet, station, describe_station(wired, station, antennas), tracker)
+
+
+def open_stations(rig: RigFile, **changes: object) -> Station:
+    """The rig's station, or all of them as one, with these keys changed. Not yet connected."""
+    if not rig.stations:
+        return open_station(rig.station.model_copy(update=changes))
+    links = [entry.model_copy(update=changes) for entry in rig.stations]
+    return StationGroup({link.name: (link, open_station(link)) for link in links})
 
 
 @contextmanager
@@ -115,15 +131,21 @@ def describe_station(rig: RigFile, station: Station, antennas: int) -> StationFa
     try:
         radio = station.connect()
     except DeviceError as error:
-        raise rig.error("station.endpoint", str(error)) from error
-    if radio.antennas != antennas:
-        raise rig.error(
-            "array", f"has {antennas} antennas, but the station reports {radio.antennas}; correct its shape"
-        )
+        raise rig.error("stations" if rig.stations else "station.endpoint", str(error)) from error
+    counts = {"array": (antennas, radio.antennas)}
+    if isinstance(station, StationGroup):
+        counts = {
+            f"stations[{index}].array": (len(entry.array.positions_mm()), member.facts.antennas)
+            for index, (entry, member) in enumerate(zip(rig.stations, station.members, strict=True))
+        }
+    for key, (stated, reported) in counts.items():
+        if stated != reported:
+            problem = f"has {stated} antennas, but the station reports {reported}; correct its shape"
+            raise rig.error(key, problem)
     for index, table in enumerate(rig.riders):
         if table.user >= radio.users:
             problem = f"is {table.user}, but the station has {radio.users} users; number them from 0"
-            raise rig.error(f"{'tables' if rig.tables else 'carried'}[{index}].user", problem)
+            raise rig.error(f"{rig.key_of(index)}.user", problem)
     low_hz, high_hz = radio.frequencies_hz.min(), radio.frequencies_hz.max()
     margin_hz = max(high_hz - low_hz, 0.01 * high_hz)
     if not low_hz - margin_hz <= rig.station.carrier_hz <= high_hz + margin_hz:

@@ -12,6 +12,7 @@ class Event(StrEnum):
     TABLE_FAULT = "table-fault"
     TABLE_LOST = "table-lost"
     STATION_FAULT = "station-fault"
+    STATION_BACK = "station-back"  # one of several, after it was away
     TRACKED = "tracked"  # what a live tracker showed: its latency, or its gaps
     WORKER_FAULT = "worker-fault"  # the validator or the auditor died
     HOOK_FAULT = "hook-fault"

@@ -12,7 +12,7 @@ import numpy as np
 from ...common import clock
 from ...common.arrays import Array, Place
 from ...common.errors import DeviceError
-from ...labelling.checks.channel_distance import ChannelDistance, Signature
+from ...labelling.checks.channel_distance import Signature
 from ...labelling.checks.freshness import (
     CLEARLY,
     Doubt,
@@ -27,6 +27,7 @@ from ...labelling.checks.freshness import (
 )
 from ...labelling.checks.swaps import SwapCheck
 from ...labelling.findings import Finding
+from ..stations.part import PartDistance, StationPart
 from .errors import StationBehindError, UnusableCsiError
 from .events import Event
 
@@ -49,19 +50,23 @@ COSTLY = (
 
 
 class FreshFrames:
-    """Does nothing until `start`. Arrays are by table."""
+    """Of one station. Does nothing until `start`. Arrays are by table."""
 
     def __init__(
-        self, instrument: "Instrument", report: Callable[[Event, str], None], tolerance_mm: float
+        self,
+        instrument: "Instrument",
+        station: StationPart,
+        report: Callable[[Event, str], None],
+        tolerance_mm: float,
     ) -> None:
         """A frame from within `tolerance_mm` of its label does no harm."""
         self.harmless_mm = 0.9 * tolerance_mm
         self._instrument, self._fleet, self._report = instrument, instrument.fleet, report
-        self.distance = ChannelDistance(instrument.bands[0])
+        self._station, self.distance = station, PartDistance(station)
         self._memory = PlaceMemory(self.distance)
         self._swaps = SwapCheck(self.distance)
         tables = len(instrument.users)
-        self.started = False
+        self.started = self.proved = False  # the latter, once the user check has passed
         self.lapses = 0  # how often frames proved to be stale
         self.own_user = np.ones(tables, bool)  # as the user check found
         directions = [excursion_directions(stage.axes, stage.width) for stage in self._fleet.stages]
@@ -81,6 +86,11 @@ class FreshFrames:
     def fresh(self) -> Array:
         """Whether the last capture was shown to be its own user's, from that moment."""
         return self._unbroken & self.own_user
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether a capture since the last excursion may have been old, and another could tell."""
+        return bool((self.sees_moves & ~self._unbroken)[self._fleet.active].any())
 
     @property
     def may_miss_a_stale_frame(self) -> bool:
@@ -268,6 +278,7 @@ class FreshFrames:
         taken = self._instrument.unchecked_burst(targets_mm, captures, one_sided, dwell_s)
         signatures = [self.distance.signature(csi) for _, csi in taken]
         self._keep(self._fleet.readback_mm, signatures[-1])
+        self._instrument.fresh.see_excursion(self, taken[0][1], taken[-1][1])
         return signatures
 
     def _keep(self, places_mm: Array, signature: Signature) -> None:
@@ -278,7 +289,8 @@ class FreshFrames:
         return (self.distance.between(first, second) > limit) & first.heard & second.heard
 
     def _repeated(self, before: Array, after: Array) -> Array:
-        return repeated_users(self._instrument.bands[0], before, after)
+        own = self._station.antennas
+        return repeated_users(self._station.band, before[:, own], after[:, own])
 
     def _doubts(self, places_mm: Array, signature: Signature) -> Array:
         """(tables, kinds of doubt): 0 where there is none."""

@@ -5,6 +5,7 @@ hold each table's own user; a frame has the other users too.
 """
 
 from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,25 +14,27 @@ import numpy as np
 from ...common import clock
 from ...common.arrays import Array, Place
 from ...labelling.checks.channel_distance import Signature
-from ...labelling.checks.checker import SampleChecker
 from ...labelling.checks.freshness import CLEARLY
 from ...labelling.checks.leaks import LeakCheck
 from ...labelling.dsp.features import Band
 from ...labelling.dsp.local_fit import wavelength_mm
 from ...labelling.findings import NEVER_THE_CHANNEL, Finding
 from ...rig.radio import Frame, StationError
+from ...rig.station.group import PROBE, Member
 from ..devices.hooks import HookError, Hooks
 from ..devices.open_rig import Hardware
 from ..mount import mounts
 from ..stage import stages
+from ..stations.freshness import FreshStations
+from ..stations.part import StationPart, station_parts
+from ..stations.sample_checks import StationsChecker
 from .errors import SwappedUsersError, UnusableCsiError
 from .events import Event
-from .fresh_frames import FreshFrames
 from .labeller import Measurement
 from .station_traits import radio_traits
 from .utc_stamps import UtcStamps
 
-PROBE = {"probe": True}  # uses up no frame of a replay
+FAULTY_ATTEMPTS = 30  # some seconds
 FLUSHES = 8  # captures
 LONGEST_FLUSH_NS = 100_000_000
 
@@ -63,8 +66,11 @@ class Instrument:
         self._hooks, self._supervision = hooks or Hooks(None), supervision or Supervision()
         self._stamps = UtcStamps(self._supervision.wall_ns, self._report_clock_step)
         self._uncertainty_mm = np.array([self.fleet.uncertainty_mm(table) for table in self.fleet.active])
-        self._checker = SampleChecker(
-            len(self.users), radio=self.radios[0], follows_tables=False, still_room=False
+        self.stations = station_parts(self.radios[0], hardware.group)
+        if hardware.group:
+            hardware.group.on_leaving = self._report_leaving
+        self._checker = StationsChecker(
+            self.stations, len(self.users), follows_tables=False, still_room=False
         )
         self._side_channel_fault = ""
         self.wavelength_mm = wavelength_mm(self.rig.station.carrier_hz)
@@ -74,8 +80,32 @@ class Instrument:
         self._measured: tuple[int, list[Place]] = -1, []  # the last point, and where
         self.move_s = 0.0  # from the last capture before the latest move until the tables stopped
         self._captured_ns, self._capture_ns = clock.monotonic_ns(), 0
-        self._leaks = LeakCheck(self.bands[0], self.users)
-        self.fresh = FreshFrames(self, self._supervision.report, self._supervision.tolerance_mm)
+        self._leaks = {station: LeakCheck(station.band, self.users) for station in self.stations}
+        self._listening_to: StationPart | None = None
+        self._leaked: dict[StationPart, dict[int, Finding]] = {}
+        self.fresh = FreshStations(self, self._supervision.report, self._supervision.tolerance_mm)
+
+    @property
+    def stations_in_use(self) -> list[StationPart]:
+        return [station for station in self.stations if station.in_use]
+
+    @property
+    def antennas_heard(self) -> Array:
+        """A mask of those whose station is in use, and is being listened to."""
+        heard = np.zeros(self.radios[0].antennas, bool)
+        for station in self.stations_in_use:
+            heard[station.antennas] = self._listening_to in (None, station)
+        return heard
+
+    @contextmanager
+    def listening_to(self, station: StationPart) -> Generator[None]:
+        """For a check of that station alone, which ends early if the station leaves."""
+        self._listening_to = station
+        try:
+            with self.fresh.checking(station, one_sided=True):
+                yield
+        finally:
+            self._listening_to = None
 
     def restart_radio(self) -> None:
         """In a new epoch the levels may differ."""
@@ -130,17 +160,30 @@ class Instrument:
             self.fresh.check(one_sided=True)
         return lapses == self.fresh.lapses
 
-    def leaked(self, frame: Frame, csi: Array) -> list[int]:
-        """The tables whose users' slots hold another user's pilot. Give each frame once."""
+    def leaked(self, frame: Frame, csi: Array) -> dict[StationPart, dict[int, Finding]]:
+        """By station, the tables whose users' slots hold another user's pilot. Give each frame once."""
         if not self.follows_tables:
-            return []
+            return {}
         in_order = len(frame.raw) == len(csi) and (np.diff(self.users) > 0).all()
-        return self._leaks.leaked(csi if in_order else frame.csi())
+        everyone = csi if in_order else frame.csi()
+        self._leaked = {
+            station: dict.fromkeys(tables, Finding.LEAKED)
+            for station, check in self._leaks.items()
+            if station.own_frame(frame) and (tables := check.leaked(everyone[:, station.antennas]))
+        }
+        return self._leaked
 
     def dismiss_false_leaks(self, findings: Mapping[int, Finding]) -> None:
         """With few antennas and a narrow band, a fade looks like a leak. But a fade follows its own table."""
-        distance, fleet = self.fresh.distance, self.fleet
-        for table in [t for t in fleet.active if findings.get(t) == Finding.LEAKED and self.fresh.started]:
+        for station, tables in self._leaked.items() if self.fresh.started else ():
+            with self.fresh.checking(station, one_sided=True):
+                self._dismiss_leaks_of(
+                    station, [t for t in findings if t in tables and findings[t] == Finding.LEAKED]
+                )
+
+    def _dismiss_leaks_of(self, station: StationPart, tables: list[int]) -> None:
+        distance, fleet = self.fresh.of[station].distance, self.fleet
+        for table in tables:
             here_mm, seen = fleet.target_mm[table], list[Signature]()
             for place_mm in (here_mm, self.beside(table, self.diagonals, self.wavelength_mm / 4), here_mm):
                 self._supervision.before_move()
@@ -149,7 +192,7 @@ class Instrument:
             moved, by_itself = distance.between(seen[0], seen[1]), distance.between(seen[0], seen[2])
             # What leaks in changes only as much as its source does, and with more noise.
             if moved[table] > max(CLEARLY, 4 * by_itself[table], *np.delete(moved, table)):
-                self._leaks.forget_level(table)
+                self._leaks[station].forget_level(table)
 
     def beside(self, table: int, directions: Sequence[Place], distance_mm: float) -> Place:
         """A free place so far from the table, with or against one of these directions; else a nearer one.
@@ -228,6 +271,17 @@ class Instrument:
             yield attempt
             attempt += 1
 
+    def attempts_without(self, faulty: Callable[[], Mapping[StationPart, Finding]]) -> Generator[int]:
+        """As `attempts`. Stations that stay `faulty` beside a sound one are set aside, and it begins anew."""
+        while True:
+            for attempt in self.attempts():
+                yield attempt
+                if attempt >= FAULTY_ATTEMPTS and faulty():
+                    break
+            blamed = [each.set_aside(f"it gives {found.describe()}") for each, found in faulty().items()]
+            if not any(blamed):
+                return
+
     def unchecked_burst(
         self, targets_mm: Mapping[int, Place], captures: int, one_sided: bool = False, spread_s: float = 0
     ) -> list[tuple[Frame, Array]]:
@@ -262,22 +316,26 @@ class Instrument:
         for _ in range(min(LONGEST_FLUSH_NS // self._capture_ns, FLUSHES) - 1):
             self.capture(settled_ns - half_ns)
         _, before = self.capture(settled_ns - half_ns)
-        frozen: list[int] = []
-        for _ in self.attempts():
+        frozen: dict[StationPart, list[int]] = {}
+
+        def faulty() -> dict[StationPart, Finding]:
+            return dict.fromkeys(frozen if len(frozen) < len(self.stations_in_use) else (), Finding.STALE)
+
+        for _ in self.attempts_without(faulty):
             frame, csi = self.capture(settled_ns)
             if not (frozen := self.fresh.frozen(before, csi)):
                 return frame, csi, just_before
-        raise UnusableCsiError(dict.fromkeys(frozen, Finding.STALE))
+        raise UnusableCsiError({table: Finding.STALE for tables in frozen.values() for table in tables})
 
     def _usable_capture(self, not_before_ns: int) -> tuple[Frame, Array]:
         findings: dict[int, Finding] = {}
-        for attempt in self.attempts():
+        for attempt in self.attempts_without(lambda: self._checker.at_fault(self.fleet.active)):
             if attempt == 2:
                 self.dismiss_false_leaks(findings)
             frame, csi = self.capture(not_before_ns)
-            judged = self._checker.judge(csi, self.fleet.readback_mm)
-            for table in self.leaked(frame, csi):
-                judged[table] = judged[table] & NEVER_THE_CHANNEL or Finding.LEAKED
+            self._checker.judge(csi, self.fleet.readback_mm, frame, heed_overload=False)
+            self._checker.add(self.leaked(frame, csi), self.fleet.active)
+            judged = self._checker.findings
             if not (findings := {t: judged[t] for t in self.fleet.active if judged[t] & NEVER_THE_CHANNEL}):
                 return frame, csi
         raise UnusableCsiError(findings)
@@ -292,6 +350,9 @@ class Instrument:
                 self._side_channel_fault = str(error)
                 self._supervision.report(Event.HOOK_FAULT, f"no side channels: {error}")
             return {}
+
+    def _report_leaving(self, station: Member) -> None:
+        self._supervision.report(Event.STATION_FAULT, f"station {station.name} is away: {station.away}")
 
     def _report_clock_step(self, message: str) -> None:
         self._supervision.report(Event.CLOCK_STEPPED, message)

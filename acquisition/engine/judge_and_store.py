@@ -1,11 +1,15 @@
 """Judges each measurement and stores its samples, the failed ones too."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from ...labelling.checks.checker import NEVER_THE_CHANNEL, Finding, SampleChecker
+from ...labelling.checks.checker import NEVER_THE_CHANNEL, Finding
 from ...labelling.curation.wording import on_antennas
 from ...labelling.evidence import Claim, Result
 from ...labelling.records import State
+from ..stations.part import StationPart, without
+from ..stations.sample_checks import StationsChecker
 from .events import Event
 from .labeller import Measurement
 from .run import Run
@@ -21,15 +25,22 @@ TOO_SMALL_STEPS = (
 class Intake:
     def __init__(self, run: Run, *, still_room: bool = True, state: State = State.PROVISIONAL) -> None:
         self._run, self.state = run, state
-        self._checker = SampleChecker(
+        self._checker = StationsChecker(
+            run.instrument.stations,
             len(run.rig.riders),
             carrier_hz=run.rig.station.carrier_hz,
-            radio=run.instrument.radios[0],
             follows_tables=run.follows_tables,
             still_room=still_room,
         )
         self._epoch = run.epoch
         self._noted: set[str] = set()
+        self._can_retake, self._judged = still_room, list[int]()
+        # Is told a point and some riders, just before their samples are kept.
+        self.make_room: Callable[[int, list[int]], None] = lambda point, riders: None
+
+    def stations_at_fault(self) -> dict[StationPart, Finding]:
+        """Those of several that spoilt the last measurement."""
+        return self._checker.at_fault(self._judged)
 
     def restart(self) -> None:
         """After homing or a new epoch, the last samples are no measure for the next."""
@@ -54,10 +65,14 @@ class Intake:
         positions_mm = np.full((len(table_of), places_mm.shape[1]), np.nan)
         positions_mm[tables] = places_mm[table_of[tables]]
         csi, not_own = run.slots.judge(measurement) if run.slots else (measurement.csi, {})
-        findings = checker.judge(csi, positions_mm, measurement.frame.overload)
-        not_own |= dict.fromkeys(run.instrument.leaked(measurement.frame, measurement.csi), Finding.LEAKED)
-        for table in not_own.keys() & tables:
-            findings[table] = findings[table] & NEVER_THE_CHANNEL or not_own[table]
+        checker.judge(csi, positions_mm, measurement.frame)
+        checker.add(not_own, tables)
+        checker.add(run.instrument.leaked(measurement.frame, measurement.csi), tables)
+        self._judged = tables
+        if not self._can_retake and (faulty := self.stations_at_fault()):
+            measurement = without(measurement, faulty)
+            checker.leave_out(faulty)
+        findings = checker.findings
         flags: dict[int, Finding] = {}
         failed: dict[int, Finding] = {}
         for table in tables:
@@ -81,6 +96,7 @@ class Intake:
         for table in flags.keys() & range(len(fresh)):
             if not fresh[table] and run.log.result(Claim.FRESH, table) == Result.PASSED:
                 run.log.claim(Claim.FRESH, table, Result.CANNOT_TELL, TOO_SMALL_STEPS)
+        self.make_room(measurement.point, list(flags))
         sample_ids = run.log.save(
             measurement, list(flags), self.state, flags=list(flags.values()), scenario=scenario
         )

@@ -1,11 +1,12 @@
 """From a capture and where the users were, to labelled samples."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ...common.arrays import Array
+from ...labelling.columns import CARRIAGE_COLUMNS, STATION_COLUMNS
 from ...labelling.evidence import Claim
 from ...labelling.poses import Poses
 from ...labelling.records import Samples, blank_labels
@@ -106,12 +107,30 @@ class Labeller:
                 labels[f"{kind}_{units}"] = stored[:, column]
         labels["flags"] = flags
         labels["evidence"] = (np.zeros(len(measurement.csi), bool) | measurement.fresh)[tables] * Claim.FRESH
-        tables_mm = measurement.carriages_mm[self.table_of, :Z] / self._units_mm[:, :Z]
+        stood = (measurement.carriages_mm[self.table_of] / self._units_mm)[None].repeat(len(chosen), 0)
+        further = zip(CARRIAGE_COLUMNS.values(), range(Z, stood.shape[2]), strict=False)
         return Samples(
             labels,
             frame.raw[labels["user"]],
             frame.scale,
-            tables_mm[None].repeat(len(chosen), 0),
+            stood[..., :Z],
             frame.gain_db,
             measurement.side_channels,
+            {column.name: stood[..., axis] for column, axis in further},
         )
+
+
+def with_stations(samples: Samples, measurement: Measurement, epochs: Sequence[int]) -> Samples:
+    """Adds each of several stations' stamps and epoch, and marks those that are missing."""
+    frame = measurement.frame
+    if not frame.parts:
+        return samples
+    zero_ns = measurement.time_ns - frame.monotonic_ns
+    stamps = [
+        (zero_ns + part.monotonic_ns, part.station_time_ns, part.seq, epoch) if part else (-1,) * 4
+        for part, epoch in zip(frame.parts, epochs, strict=True)
+    ]
+    columns = np.array(stamps, np.int64).T[:, None].repeat(len(samples.labels), 1)
+    samples.labels["missing_stations"] = frame.missing_stations
+    own = {column.name: values for column, values in zip(STATION_COLUMNS, columns, strict=True)}
+    return replace(samples, context={**samples.context, **own})

@@ -16,7 +16,7 @@ from ...rig.grbl.machine import is_harmless
 from ..devices.open_rig import Hardware
 from ..mount import mounts
 from ..rig_file import XYZ, RigFile, TableEntry, UserEntry
-from .station_traits import clock_groups
+from .station_traits import clock_groups, station_setups
 
 GEOMETRY_KEYS = {"user", "origin_mm", "rotation_deg", "mirrored", "scale", "skew_deg", "homing"}
 # These count only where they are given, so that datasets from before they existed still resume.
@@ -66,6 +66,7 @@ def describe_dataset(
         scene=scene,
         clock_groups=clock_groups(rig, radio),
         has_phase=radio.has_phase,
+        stations=station_setups(rig),
         station_home_mm=_station_home_mm(rig),
         **fields,
     )
@@ -148,7 +149,8 @@ def _file_without_secrets(path: Path) -> bytes:
 
 def _withhold_secrets(rig_keys: MutableMapping[str, Any]) -> None:
     """Datasets are passed around, so they keep no login, no driver's text and no board's network key."""
-    for device in (_part(rig_keys, "station"), _part(rig_keys, "tracker"), *_part(rig_keys, "tables")):
+    listed = (*_part(rig_keys, "stations"), *_part(rig_keys, "tables"))
+    for device in (_part(rig_keys, "station"), _part(rig_keys, "tracker"), *listed):
         for key in [key for key in device if key.lower() in ("endpoint", "port", "address")]:
             if LOGIN.search(address := str(device[key])):
                 device[key] = LOGIN.sub("", address)

@@ -13,6 +13,7 @@ from ...rig.radio import StationError, StationRestartedError
 from ...rig.table import LimitAlarmError, TableError
 from ..devices.fleet import TablesFailedError
 from ..geometry.check import prove_geometry
+from ..stations.absence import require_a_station, take_back
 from .errors import StationBehindError, SwappedUsersError, UnusableCsiError
 from .events import Event
 from .run import Run
@@ -41,6 +42,7 @@ class Recovery:
         self._rounds = 0
         self._warm_epoch: int | None = None
         self._checked_epoch: int | None = None  # in which the user check passed
+        self._returns = 0  # of stations that were away, by then
         self._geometry_proved = False
 
     def persist(self, work: Callable[[], bool]) -> None:
@@ -69,7 +71,10 @@ class Recovery:
                     labels = run.store.labels(State.PROVISIONAL)
                     spoilt = labels["sample_id"][np.isin(labels["table"], list(error.findings))]
                     run.store.reject(spoilt, Finding.LEAKED.describe())
+                    in_use = run.instrument.stations_in_use
                     prove_users(run)  # which names the key to correct, if this radio can tell
+                    if in_use != run.instrument.stations_in_use:  # the fault was one station's
+                        continue
                 for table in error.findings:
                     run.give_up(table, error.reason(table))
             except StationBehindError as error:
@@ -88,6 +93,9 @@ class Recovery:
         run = self._run
         if run.rig.carried:  # each take has checks of its own
             return
+        take_back(run)
+        if run.hardware.group and run.hardware.group.returns != self._returns:
+            self._returns, self._checked_epoch = run.hardware.group.returns, None
         if unhomed := [table for table in run.fleet.active if table not in run.fleet.homed]:
             run.home(unhomed)
         if run.follows_tables and self._checked_epoch != run.epoch:
@@ -129,6 +137,8 @@ class Recovery:
     def _reconnect_station(self, error: StationError) -> None:
         run, station = self._run, self._run.hardware.station
         run.log(Event.STATION_FAULT, str(error))
+        if run.hardware.group:
+            return require_a_station(run)
         restarted = False
         for _ in run.instrument.attempts(run.checks.recovery_s):
             try:
@@ -148,11 +158,7 @@ class Recovery:
     def _describe_again(self) -> None:
         hardware = self._run.hardware
         before, now = hardware.radio, hardware.station.connect()
-        same_band = np.array_equal(before.frequencies_hz, now.frequencies_hz)
-        kinds = [
-            (facts.antennas, facts.source, facts.clock_groups, facts.has_phase) for facts in (before, now)
-        ]
-        if not same_band or kinds[0] != kinds[1]:
+        if now.differs_from(before):
             raise DeviceError(
                 "the station restarted with other users, antennas, clocks, tones or source; set it as it was"
             )

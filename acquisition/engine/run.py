@@ -84,8 +84,11 @@ class Run:
     def name_of(self, table: int) -> str:
         return self.rig.riders[table].name
 
-    def start_epoch(self, reason: str) -> None:
-        self.log.start_epoch(reason, self.hardware.radio.settings)
+    def start_epoch(self, reason: str, stations: Sequence[int] = ()) -> None:
+        """For all stations, unless some are named."""
+        everyone = self.instrument.stations
+        self.log.start_epoch(reason, self.hardware.radio.settings, stations or range(len(everyone)))
+        self.log.missed_an_epoch = {station.index for station in everyone if not station.in_use}
         self.instrument.restart_radio()
 
     def home(self, tables: Sequence[int]) -> None:

@@ -6,7 +6,9 @@ import numpy as np
 
 from ...common import clock
 from ...common.arrays import Array
+from ...labelling.dsp.features import Band
 from ...labelling.evidence import Claim, Result
+from ..stations.part import StationPart
 from .events import Event
 from .run import Run
 from .user_check import UserCheck
@@ -17,16 +19,24 @@ WARM_UP_WINDOW_S = 10
 
 def prove_users(run: Run) -> None:
     """Raises if the station is late, or a table fails the user check."""
-    instrument, fresh = run.instrument, run.instrument.fresh
-    if fresh.started:
-        fresh.check()
-    else:
-        fresh.start()
-    check = UserCheck(instrument)
+    run.instrument.fresh.start()
+    for station in run.instrument.stations:
+        if station.in_use:
+            with run.instrument.fresh.checking(station):
+                _prove_users_to(run, station)
+
+
+def _prove_users_to(run: Run, station: StationPart) -> None:
+    check, fresh = UserCheck(run.instrument, station), run.instrument.fresh.of[station]
     for table in run.fleet.active:
         rider = check.rider(table, run.checks.disturbance_s / 10)
-        rider.raise_if_failed(run.rig, table)
-        run.log(Event.PROVED, f"table {run.name_of(table)} {rider.text}", table)
+        said = f"table {run.name_of(table)} {rider.text}"
+        # At the start the rig file is wrong, and the run is refused. Later the station is.
+        if rider.result == Result.FAILED and fresh.proved and station.set_aside(said):
+            fresh.lapses += 1
+            return
+        rider.raise_if_failed(run.rig, table, station.prefix)
+        run.log(Event.PROVED, station.prefix + said, table)
         fresh.own_user[table] = rider.identified
         if not (rider.identified and fresh.sees_moves[table]):
             detail = "this radio hardly sees the table move; more antennas or a phase-locked user would"
@@ -34,6 +44,7 @@ def prove_users(run: Run) -> None:
         elif run.log.result(Claim.FRESH, table) is None:
             detail = "its user's channel follows the table at once, and was new at each place"
             run.log.claim(Claim.FRESH, table, Result.PASSED, detail)
+    fresh.proved = True
 
 
 def wait_until_warm(run: Run, meanwhile: Callable[[], None]) -> None:
@@ -57,12 +68,19 @@ def wait_until_warm(run: Run, meanwhile: Callable[[], None]) -> None:
 def radio_drift_deg(run: Run, before: Array, after: Array) -> float:
     """How far the antennas' phases have moved apart within their clock groups, as an RMS.
 
-    Of two (tables, antennas, subcarriers). It is the least over the users, since the radio's drift is in all.
+    Of two (tables, antennas, subcarriers). It is the least over the users, since the radio's drift is in all,
+    and the most over the stations.
     """
-    band, tables = run.instrument.bands[0], run.fleet.active
-    before = np.nan_to_num(before[tables])
+    before, after = np.nan_to_num(before[run.fleet.active]), np.nan_to_num(after[run.fleet.active])
+    return max(
+        _drift_deg(each.band, before[:, each.antennas], after[:, each.antennas])
+        for each in run.instrument.stations
+    )
+
+
+def _drift_deg(band: Band, before: Array, after: Array) -> float:
     if not band.has_phase:
         return 0.0
-    turns = np.vecdot(before, band.aligned(np.nan_to_num(after[tables]), before)).astype(complex)
+    turns = np.vecdot(before, band.aligned(after, before)).astype(complex)
     scatter = np.average(np.angle(turns) ** 2, axis=1, weights=np.abs(turns) + 1e-300)
     return float(np.degrees(np.sqrt(scatter.min())))

@@ -1,6 +1,8 @@
 """What kind of radio a rig has: as its rig file says, else as its station says, else one clock."""
 
-from ...labelling.radio_traits import ClockGroups, RadioTraits
+from itertools import accumulate
+
+from ...labelling.radio_traits import ClockGroups, RadioTraits, StationSetup
 from ...rig.radio import StationError, StationFacts
 from ...rig.station.protocol import read_clock_groups
 from ..rig_file import RigFile
@@ -21,3 +23,11 @@ def clock_groups(rig: RigFile, station: StationFacts) -> ClockGroups:
 def radio_traits(rig: RigFile, station: StationFacts, user: int) -> RadioTraits:
     groups = clock_groups(rig, station) or (tuple(range(station.antennas)),)
     return RadioTraits(station.frequencies_hz[user], groups, station.has_phase)
+
+
+def station_setups(rig: RigFile) -> tuple[StationSetup, ...]:
+    """Empty for one station."""
+    ends = [0, *accumulate(len(entry.array.positions_mm()) for entry in rig.stations)]
+    return tuple(
+        StationSetup(each.name, tuple(range(*ends[n : n + 2]))) for n, each in enumerate(rig.stations)
+    )

@@ -59,6 +59,17 @@ class TimedCaptures:
         soon_s, late_s = np.quantile(leads_s, [0.1, 0.8]).tolist()
         return StationPace(self.lead_s, (late_s - soon_s) / 1.4, float(np.quantile(exchanges_s, 0.8)))
 
+    @contextmanager
+    def on_time(self, most_late_s: float) -> Generator[None]:
+        """Of several stations, one that is later than usual by this much is left out, and not waited for."""
+        if group := self._instrument.hardware.group:
+            group.most_late_s = most_late_s
+        try:
+            yield
+        finally:
+            if group:
+                group.most_late_s = None
+
     def capture(self, ask_ns: int, context: dict[str, Any] | None = None) -> tuple[Frame, Array] | None:
         """None if the station fails: the moment has passed, and the next must not wait for a recovery."""
         asked_ns = max(ask_ns, clock.monotonic_ns())

@@ -15,6 +15,7 @@ from ...labelling.checks.freshness import CLEARLY
 from ...labelling.evidence import Result
 from ..rig_file import RigFile
 from ..stage import Z
+from ..stations.part import PartDistance, StationPart
 from .instrument import Instrument
 
 LENGTHS = (0.25, 0.6, 1)  # of a move, in wavelengths
@@ -35,16 +36,17 @@ class Rider:
     restless: bool = False  # the channels changed by themselves, so another try may do better
     key: str = ""  # of the table in the rig file, if that is what is wrong
 
-    def raise_if_failed(self, rig: RigFile, table: int) -> None:
+    def raise_if_failed(self, rig: RigFile, table: int, prefix: str = "") -> None:
         if self.result == Result.FAILED:
             key = f"tables[{table}].{self.key}".rstrip(".")
-            raise rig.error(key, f"table {rig.tables[table].name} {self.text}; {self.fix}")
+            raise rig.error(key, f"{prefix}table {rig.tables[table].name} {self.text}; {self.fix}")
 
 
 class UserCheck:
-    def __init__(self, instrument: Instrument) -> None:
+    def __init__(self, instrument: Instrument, station: StationPart | None = None) -> None:
+        """As that station hears the users; by default, as all do together."""
         self._instrument = instrument
-        self._distance = ChannelDistance(instrument.bands[0])
+        self._distance = PartDistance(station) if station else ChannelDistance(instrument.bands[0])
         self._distance.learn(self._observe({}, REST_CAPTURES))
 
     def rider(self, table: int, patience_s: float = 0) -> Rider:

@@ -11,6 +11,7 @@ from ...labelling.dsp.features import TINY, Band, squared
 from ...labelling.findings import Finding
 from ..engine.errors import UnusableCsiError
 from ..engine.instrument import Instrument
+from ..stations.part import StationAwayError
 
 CAPTURES = 8
 MOSTLY_NOISE = 0.3  # share of the power
@@ -53,6 +54,9 @@ def listen(instrument: Instrument, targets_mm: Mapping[int, Place], riders: Sequ
         taken = instrument.unchecked_burst(targets_mm, CAPTURES, one_sided=True)
         instrument.fresh.remember(taken[-1][1])
         captures = np.nan_to_num([frame.csi(users) for frame, _ in taken], posinf=0, neginf=0)
+        if not instrument.antennas_heard.any():
+            raise StationAwayError
+        captures[:, :, ~instrument.antennas_heard] = 0
         aligned = np.array([band.aligned(csi, captures[0]) for csi in captures])
         noise = change(band, aligned[: CAPTURES // 2].mean(0), aligned[CAPTURES // 2 :].mean(0)) / 2
         heard = (noise < MOSTLY_NOISE) & captures.any((2, 3)).all(0)

@@ -13,6 +13,7 @@ from ..engine.events import Event
 from ..engine.instrument import Instrument
 from ..engine.run import Run
 from ..rig_file import RigFile
+from ..stations.part import StationPart
 from .listening import CAPTURES, Trial
 from .which_is_which import DirectPaths, by_overlap
 
@@ -24,19 +25,24 @@ WOULD_TELL = (
 Checks = dict[int, Check]  # by rider
 
 
-def prove_followers(run: Run) -> None:
-    """Raises if one is not as the rig file says."""
+def prove_followers(run: Run, station: StationPart) -> None:
+    """Raises if one is not as the rig file says. Each station may number its users in another way."""
     assert run.slots
     instrument, rig = run.instrument, run.rig
     with run.watch.phase("checking users"), _going_back(instrument):
         moves, noise = _check_moves(instrument, run.recording)
-        _refuse_if_failed(rig, moves, "")
+        _refuse_if_failed(rig, moves, "", station)
         places = _check_places(instrument, run.recording)
-        _refuse_if_failed(rig, places, ".user")
-    run.slots.noise = CAPTURES * noise
+        _refuse_if_failed(rig, places, ".user", station)
+    run.slots.noise[station] = CAPTURES * noise
+
+    def claim(claim: Claim, rider: int, result: Result, detail: str) -> None:
+        if not station.group or run.log.result(claim, rider) is not Result.CANNOT_TELL:  # the worst counts
+            run.log.claim(claim, rider, result, detail)
+
     for rider, check in moves.items():
         on_time = run.log.result(Claim.FRESH, rig.table_of[rider]) is Result.PASSED
-        run.log.claim(
+        claim(
             Claim.FRESH, rider, *((check.result, check.detail) if on_time else (Result.CANNOT_TELL, UNSEEN))
         )
     for rider, check in sorted(places.items()):
@@ -47,8 +53,8 @@ def prove_followers(run: Run) -> None:
                 Result.CANNOT_TELL,
                 f"{detail}; but that of table {run.name_of(table)} is not known",
             )
-        run.log.claim(Claim.GEOMETRY, rider, result, detail)
-        run.log(Event.PROVED, f"{run.name_of(rider)}: {detail}", rider)
+        claim(Claim.GEOMETRY, rider, result, detail)
+        run.log(Event.PROVED, f"{station.prefix}{run.name_of(rider)}: {detail}", rider)
 
 
 def examine_followers(instrument: Instrument) -> Checks:
@@ -68,10 +74,10 @@ def _going_back(instrument: Instrument) -> Generator[None]:
     instrument.fresh.remember(instrument.unchecked_burst(stood_mm, 1)[-1][1])
 
 
-def _refuse_if_failed(rig: RigFile, checks: Checks, key: str) -> None:
+def _refuse_if_failed(rig: RigFile, checks: Checks, key: str, station: StationPart) -> None:
     for rider, check in checks.items():
         if check.result is Result.FAILED:
-            raise rig.error(rig.key_of(rider) + key, check.detail)
+            raise rig.error(rig.key_of(rider) + key, station.prefix + check.detail)
 
 
 def _named(rig: RigFile, rider: int) -> str:

@@ -29,7 +29,7 @@ class Followers:
 
     def __init__(self, run: Run, samples: Provisional, positions: PositionCheck) -> None:
         self._run, self._samples, self._positions = run, samples, positions
-        self._proved = False
+        self._proved: set[int] = set()  # stations
         self._anchors: Anchors | None = None
         self._strikes: Counter[int] = Counter()
         self._off_before_mm: dict[int, float] = {}  # at the last confirmation
@@ -41,9 +41,12 @@ class Followers:
 
     def prove(self) -> None:
         """Once the tables have been proved."""
-        if self._riders and self._run.follows_tables and not self._proved:
-            prove_followers(self._run)
-            self._proved = True
+        run = self._run
+        for station in run.instrument.stations if self._riders and run.follows_tables else ():
+            if station.in_use and station.index not in self._proved:
+                with run.instrument.listening_to(station):
+                    prove_followers(run, station)
+                    self._proved.add(station.index)
 
     def begin(self) -> None:
         """After the position check has begun, so that the tables are in place."""

@@ -28,6 +28,7 @@ from ..engine.recovery import Recovery
 from ..engine.run import Run, RunOptions, run_job
 from ..engine.status_thread import WindDown
 from ..rig_file import RigFile
+from ..stations.absence import is_returning
 from .carried import Carried
 from .hold_position import parking_plan
 from .live_deviation import LiveDeviation
@@ -162,7 +163,7 @@ class _Session:
             for index in unfinished:
                 kept = self._kept
                 while self._kept == kept:
-                    if run.causes_of_loss() or not self._take(index):
+                    if run.causes_of_loss() or is_returning(run) or not self._take(index):
                         return False
         except (StationError, TablesFailedError):
             self._operator.say("A fault has ended this take. It will be taken again.")

@@ -16,6 +16,7 @@ from ..engine.judge_and_store import ODDITIES, Intake
 from ..engine.run import Run
 from ..engine.status_thread import POLL_S
 from ..engine.timed_captures import TimedCaptures, punctual
+from ..stations.part import without
 from .frozen_frames import FrozenFrames
 from .live_deviation import LiveDeviation
 from .operator import Operator
@@ -64,7 +65,8 @@ class Taking:
         self._late_s: list[float] = []
         self._captures = TimedCaptures(run.instrument, run.log)
         walked = run.follows_tables and run.rig.tables and session.scenarios[scenario].path_mm
-        self._frozen = FrozenFrames(run.instrument.fresh.distance) if walked else None
+        watched = run.instrument.fresh.of.items() if walked else ()
+        self._frozen = {station: FrozenFrames(fresh.distance) for station, fresh in watched}
         self.start_ns = self._start_utc_ns = 0  # of slot 0, on the monotonic clock and in UTC
 
     def record(self) -> TakeRecord | None:
@@ -76,7 +78,11 @@ class Taking:
         self.start_ns = max(run.instrument.settled_ns(), clock.monotonic_ns()) + FIRST_SLOT_NS
         # The wall clock is read once, so that no step of it can reorder a take.
         self._start_utc_ns = run.instrument.utc_ns(self.start_ns)
-        with run.watch.phase("recording"), punctual():
+        with (
+            run.watch.phase("recording"),
+            punctual(),
+            self._captures.on_time(LATE_SHARE * session.interval_s),
+        ):
             for slot in range(session.slots):
                 due_ns = self.start_ns + round(slot * session.interval_s * 1e9)
                 early_ns = round(1e9 * min(self._captures.lead_s, MOST_EARLY_SHARE * session.interval_s))
@@ -140,7 +146,11 @@ class Taking:
         frame, csi = taken
         time_ns = self._start_utc_ns + frame.monotonic_ns - self.start_ns
         measurement = dataclasses.replace(self._users.measurement(slot, frame, csi), time_ns=time_ns)
-        frozen = self._frozen and self._frozen.repeats(csi, self._elapsed_s(due_ns))
+        heard = [station for station in run.instrument.stations if station.own_frame(frame)]
+        elapsed_s = self._elapsed_s(due_ns)
+        frozen = [each for each in heard if self._frozen and self._frozen[each].repeats(csi, elapsed_s)]
+        if 0 < len(frozen) < len(heard):
+            measurement, frozen = without(measurement, frozen), []
         if frozen or frame.monotonic_ns > last_ns:
             reason = Finding.STALE.describe() if frozen else "too late for its slot"
             run.log.save(measurement, self._everyone, State.REJECTED, reason=reason, scenario=self._scenario)
@@ -150,5 +160,5 @@ class Taking:
         for table, sample_id in passed.items():
             self.sample_ids[table].append(sample_id)
             run.watch.status.tables[table].recorded += 1
-        if self._model:
+        if self._model and not frame.missing_stations:
             self._model.offer(csi, {table: passed[table] for table in passed if table < len(csi)})

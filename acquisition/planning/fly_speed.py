@@ -60,6 +60,8 @@ def why_it_cannot_fly(
     campaign: CampaignFile, rig: RigFile, radio: StatedTiming | None
 ) -> tuple[str, str] | None:
     """The problem and its cure, from what the devices say of themselves, so before anything moves."""
+    if rig.stations:
+        return "several stations do not capture at one moment, so no one position fits them all", ""
     for entry in rig.tables:
         if not entry.travel_mm:
             return f"rows are flown along x, and table {entry.name} only turns", ""

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 
 from ...common import clock
 from ...common.errors import DeviceError, InputError
-from ...rig.drivers import open_station
 from ...rig.radio import Station
 from ...rig.twin.esp32 import USB_INTERVAL_NS
 from ...rig.twin.settings import TwinSettings
-from ..devices.open_rig import RigBusyError, claim_rig
+from ..devices.open_rig import RigBusyError, claim_rig, open_stations
 from ..rig_file import RigFile
 from .fly_speed import StatedTiming
 
@@ -42,7 +41,7 @@ def station_speed(rig: RigFile, capture_s: float | None = None, *, may_capture: 
     if rig.twin:
         return _of_twin(rig, rig.twin)
     try:
-        with closing(open_station(rig.station.model_copy(update={"timeout_s": ANSWER_S}))) as station:
+        with closing(open_stations(rig, timeout_s=ANSWER_S)) as station:
             facts = station.connect()
     except (DeviceError, InputError):
         return StationSpeed("ASSUMED, as the station does not answer; start it, or give --capture-s")
@@ -53,7 +52,7 @@ def station_speed(rig: RigFile, capture_s: float | None = None, *, may_capture: 
         with (
             suppress(RigBusyError, DeviceError),
             claim_rig(rig),
-            closing(open_station(rig.station)) as station,
+            closing(open_stations(rig)) as station,
         ):
             return StationSpeed("as timed now", _time_s(station), capture_s, subcarriers, timing)
     if not capture_s:

@@ -28,6 +28,11 @@ def copy_job_files(folder: Path, task: CampaignFile | SessionFile, rig: RigFile)
         rig_keys["hooks"] = keep(rig.hooks, "hooks")
     if rig.array.positions:
         rig_keys["array"]["positions"] = keep(rig.array.positions, "array")
+    for number, station in enumerate(rig.stations):
+        if station.array.positions:
+            rig_keys["stations"][number]["array"]["positions"] = keep(
+                station.array.positions, f"array-{number}"
+            )
     if isinstance(task, CampaignFile):
         if task.grid.points:
             task_keys["grid"]["points"] = keep(task.grid.points, "points")

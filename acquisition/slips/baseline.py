@@ -105,6 +105,7 @@ class Baseline:
         # When it was taken, on the UTC clock. Version 0.1 did not store this or the two below.
         self.taken_s = float(stored.get("taken_s", 0))
         self.sigmas_mm: Array = stored.get("sigmas_mm", np.empty((0, len(run.rig.tables))))
+        self.missing_stations = int(stored.get("missing_stations", 0))  # bits: those that were away
         # From its antennas' gains to those of the dataset's first baseline.
         self.corrections: Array = stored.get("corrections", np.ones(1, np.complex64))
 
@@ -118,6 +119,8 @@ class Baseline:
     def outdated(self) -> bool:
         """A lost table's gantry no longer comes along. With one or two tones, new gains are a new channel."""
         run = self._run
+        if any(self.missing_stations >> each.index & 1 for each in run.instrument.stations_in_use):
+            return True
         return self._tables != run.fleet.active or (
             run.instrument.bands[0].steady_gains and self.epoch != run.epoch
         )
@@ -138,6 +141,7 @@ class Baseline:
             "taken_s": self.taken_s,
             "sigmas_mm": self.sigmas_mm,
             "corrections": self.corrections,
+            "missing_stations": self.missing_stations,
         }
         self._run.store.put_arrays(self._name, arrays)
 
@@ -257,6 +261,7 @@ def _keep(
         "centres_mm": np.array([sites[point].centre_mm for point in visits]),
         "changes": np.array([found.change for visit in visits.values() for found in visit.values()]),
         "taken_s": np.array(taken_s),
+        "missing_stations": np.array(run.hardware.group.missing if run.hardware.group else 0),
     }
     baseline = Baseline(run, room, arrays if corrections is None else arrays | {"corrections": corrections})
     baseline.epoch = run.epoch

@@ -190,7 +190,7 @@ class Driver:
             case Action.NEW_EPOCH:
                 self._reject_since_same_room("the radio's phases changed before it was confirmed")
                 run.log(Event.DISTURBANCE, "the antennas have new phases; a new epoch begins")
-                run.start_epoch("radio-changed")
+                run.start_epoch("radio-changed", check.references.new_phases)
                 self._visit(check, anew=True)
                 return False
             case Action.HOME:

@@ -9,6 +9,7 @@ tables travel no farther for it.
 import math
 from collections import defaultdict, deque
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from ...labelling.dsp.fingerprint import (
 )
 from ..engine.run import Run
 from ..planning.plan import APART_MM
+from ..stations.part import StationPart
 from . import room_and_radio
 from .baseline import Baseline
 from .decision import Observation
@@ -70,7 +72,9 @@ class References:
         self._sites: Array = (apart_mm < APART_MM / 2).argmax(0)
         self._unlearned: defaultdict[int, deque[Visit]] = defaultdict(lambda: deque(maxlen=4 * MOST_POOLED))
         self._doubt: defaultdict[int, float] = defaultdict(lambda: 1.0)  # true errors over stated sigmas
-        self._phases: defaultdict[int, PhaseHistory] = defaultdict(PhaseHistory)
+        self._phases: defaultdict[tuple[int, int], PhaseHistory] = defaultdict(PhaseHistory)  # station, table
+        self._last_heard: dict[int, tuple[int, Visit]] = {}  # by station: as `_last`, with its own epoch
+        self.new_phases: list[int] = []  # the stations that had them at the last visit
         self._last: tuple[int, Visit] | None = None  # the epoch, and the last visit that found no change
         self._csi = np.empty(0)
 
@@ -208,22 +212,32 @@ class References:
             return dict.fromkeys(visit.found, Observation.ROOM_DIFFERS)
         return dict.fromkeys(strangers, Observation.OTHER_CHANNEL)
 
-    def _phase_steps_rad(self, visit: Visit) -> dict[int, tuple[float, float]]:
-        """Since the last visit of this epoch."""
-        if not self._last or self._last[0] != self._run.epoch:
+    def _phase_steps_rad(self, visit: Visit, station: StationPart) -> dict[int, tuple[float, float]]:
+        """Since the last visit of that station's epoch."""
+        epoch, before = self._last_heard.get(station.index, (None, None))
+        if not before or epoch != self._run.log.station_epochs[station.index]:
             return {}
-        before, bands = self._last[1].found, self._run.instrument.bands
-        return {t: phase_steps_rad(before[t], found, bands[t]) for t, found in visit.found.items()}
+        own = partial(station.own_comparison, joined=self._run.instrument.bands[0])
+        return {
+            t: phase_steps_rad(own(before.found[t]), own(now), station.band) for t, now in visit.found.items()
+        }
 
     def _has_new_phases(self, visit: Visit) -> bool:
         """Every user sees a change of the radio."""
-        steps_rad = self._phase_steps_rad(visit)
-        return bool(steps_rad) and all(self._phases[t].is_new(*step) for t, step in steps_rad.items())
+        self.new_phases = [
+            station.index
+            for station in self._run.instrument.stations_in_use
+            if (steps_rad := self._phase_steps_rad(visit, station))
+            and all(self._phases[station.index, t].is_new(*step) for t, step in steps_rad.items())
+        ]
+        return bool(self.new_phases)
 
     def _accept(self, visit: Visit) -> None:
         run, baseline = self._run, self.baseline
-        for table, step_rad in self._phase_steps_rad(visit).items():
-            self._phases[table].steps_rad.append(step_rad)
+        for station in run.instrument.stations_in_use:
+            for table, step_rad in self._phase_steps_rad(visit, station).items():
+                self._phases[station.index, table].steps_rad.append(step_rad)
+            self._last_heard[station.index] = run.log.station_epochs[station.index], visit
         self.corrections = antenna_corrections(list(visit.found.values()), run.instrument.bands[0])
         if not self._last or self._last[0] != run.epoch:
             run.store.set_corrections(run.epoch, self.corrections * baseline.corrections)

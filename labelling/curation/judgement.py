@@ -137,7 +137,7 @@ class Judgement:
         failed = any(check.result == Result.FAILED for table in finished for check in table.claims.values())
         if failed or self.suspects or Verdict.SUSPECT in inputs.source_verdicts:
             return Verdict.SUSPECT
-        if self.counts.missing or self.owes_map:
+        if self.counts.missing or self.owes_map or self.owes_stations:
             return Verdict.INCOMPLETE
         return Verdict.UNAUDITED if self.owes_audit else Verdict.COMPLETE
 
@@ -149,6 +149,15 @@ class Judgement:
         return target and target.check(
             {table.name: totals.last_id for table, totals in own if not table.follows}
         )
+
+    @property
+    def missed_by_station(self) -> dict[str, int]:
+        return self.totals.missed_by_station()
+
+    @property
+    def owes_stations(self) -> bool:
+        """Whether a station missed samples that a run can retake."""
+        return bool(self.missed_by_station) and self.method == Method.STEPPED and self.inputs.origin == "run"
 
     @property
     def owes_map(self) -> bool:
@@ -269,6 +278,7 @@ class Judgement:
             "flags",
             "flagged_antennas",
             "method",
+            "missed_by_station",
         )
         return {name: getattr(self, name) for name in said} | {
             "rows": dict(self.rows()),

@@ -52,6 +52,8 @@ def problems(judgement: "Judgement") -> Iterator[Remark]:
             yield Remark("fault", brief, f"The {failed}. {check.detail}".strip())
     if counts.missing:
         yield _missing(judgement)
+    if judgement.owes_stations:
+        yield _missed_by_stations(judgement)
     if lost := {table.name: sentence(capitalised(table.lost)) for table in judgement.tables if table.lost}:
         followers = any(table.follows and table.name in lost for table in judgement.setup.tables)
         yield _lost(lost, "user" if followers else "table")
@@ -70,6 +72,13 @@ def problems(judgement: "Judgement") -> Iterator[Remark]:
         told = f"{ending} {sentence(last.message)}" if ending.endswith(":") else ending
         topic = "progress" if last.ending in ("stopped", "paused", "unknown") else "fault"
         yield Remark(topic, in_text(ending).rstrip(".:"), told)
+
+
+def _missed_by_stations(judgement: "Judgement") -> Remark:
+    missed = judgement.missed_by_station.items()
+    brief = listed([f"station {name} is missing from {counted(count, 'sample')}" for name, count in missed])
+    kept = "They keep the other stations' CSI, which `open_dataset(DIR, partial=True)` reads."
+    return Remark("fault", brief, f"{sentence(capitalised(brief))} {kept}")
 
 
 def _lost(causes: dict[str, str], kind: str) -> Remark:
@@ -111,6 +120,8 @@ def warnings(judgement: "Judgement") -> Iterator[Remark]:
     if counts.gaps:
         gaps = counted(counts.gaps, "gap")
         yield Remark("fault", gaps, f"{gaps}: samples that were missed in their time slot.")
+    if judgement.missed_by_station and not judgement.owes_stations:
+        yield _missed_by_stations(judgement)
     if inputs.origin == "import" and counts.rejected > counts.retaken and not counts.missing:
         told = f"Samples of the source that the import rejected: {_still_rejected(judgement)}."
         yield Remark("fault", f"{counts.rejected:,} rejected", told)

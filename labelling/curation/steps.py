@@ -47,6 +47,8 @@ def _on_the_rig(judgement: "Judgement") -> Iterator[Step]:
         in_text(TITLES[claim]) for claim, check in judgement.claims.items() if check.result == Result.FAILED
     ]:
         yield Step(f"Mend what made the check of {listed(failed)} fail.")
+    for name in judgement.missed_by_station if judgement.owes_stations else ():
+        yield Step(f"See that station {name} runs, then test the rig: {_on_rig(judgement, 'doctor')}")
     if lost := [table.name for table in judgement.tables if table.lost]:
         named = listed(lost) if len(lost) <= MOST_TABLES else "the lost tables"
         yield Step(f"Repair {named}, then test the rig: {_on_rig(judgement, 'doctor')}")
@@ -61,7 +63,7 @@ def _on_the_dataset(judgement: "Judgement") -> Iterator[Step]:
         yield Step(
             "Use it as it is; or raise grid.until_db and repeat the `csirig run`, which moves nothing."
         )
-    elif judgement.counts.missing or judgement.owes_map:
+    elif judgement.counts.missing or judgement.owes_map or judgement.owes_stations:
         yield Step(_how_to_finish(judgement), "finish")
     elif judgement.owes_audit:
         yield Step(f"Audit the labels, which needs no rig: `{audit}`")

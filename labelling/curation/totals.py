@@ -76,6 +76,7 @@ class Totals:
         self._setup, self.rejected, self.unconfirmed = setup, rejected, provisional
         self.tables = [TableTotals() for _ in setup.tables]
         self.scenarios, self.epochs = Counter[int](), Counter[int]()
+        self.missing_stations = Counter[int]()  # samples, by that column's value
         self.span_ns: tuple[int, int] | None = None
         rejected_places, place_of = np.unique(_places(rejected), return_inverse=True)
         refilled = _among(rejected_places, provisional)
@@ -93,6 +94,8 @@ class Totals:
             self.tables[table].add(labels, np.flatnonzero(tables == table))
         self.scenarios.update(_counted(labels["scenario"]))
         self.epochs.update(_counted(labels["epoch"]))
+        if self._setup.stations:
+            self.missing_stations.update(_counted(labels["missing_stations"]))
         ends_ns = [int(labels["time_ns"].min()), int(labels["time_ns"].max()), *(self.span_ns or ())]
         self.span_ns = min(ends_ns), max(ends_ns)
 
@@ -108,6 +111,12 @@ class Totals:
             rejected=int(rejected.sum()),
             retaken=int(self.retaken[rejected].sum()),
         )
+
+    def missed_by_station(self) -> dict[str, int]:
+        """Recorded samples that lack each station's CSI, for those that missed any."""
+        stations = enumerate(self._setup.stations)
+        missed = {station.name: with_bit(self.missing_stations, 1 << number) for number, station in stations}
+        return {name: samples for name, samples in missed.items() if samples}
 
     def flagged(self) -> int:
         return sum(table.flagged for table in self.tables)

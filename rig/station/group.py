@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from ...common import clock
-from ...common.errors import InputError
 from ..radio import Frame, Station, StationError, StationFacts, StationLink, StationRestartedError
 from .protocol import read_clock_groups
 
@@ -78,7 +77,7 @@ class Member:
             self._probed_s, self.job = clock.monotonic(), self.thread.submit(self._probe)
         return self._answers and (not rested or clock.monotonic() >= self._rest_ends_s)
 
-    def take_back(self) -> None:
+    def rejoin(self) -> None:
         self.away, self.restarted, self._taken_back_s = "", False, clock.monotonic()
 
     def _locked_frame(self, not_before_ns: int, context: dict[str, Any] | None) -> Frame:
@@ -105,6 +104,7 @@ class StationGroup:
 
     def __init__(self, stations: Mapping[str, tuple[StationLink, Station]]) -> None:
         self.members = [Member(name, *each) for name, each in stations.items()]
+        self.returns = 0  # how often a station has been taken back
         self.on_leaving: Callable[[Member], None] = lambda member: None
         # While captures are due at set moments: by how much a station may be later than usual. One that is
         # later, or fails, is then missing from that frame alone.
@@ -116,7 +116,7 @@ class StationGroup:
         return sum(1 << index for index, member in enumerate(self.members) if member.away)
 
     def connect(self) -> StationFacts:
-        """Every station must answer. InputError if they are not alike enough to be joined."""
+        """Every station must answer, and they must be alike enough to be joined."""
         jobs = [member.thread.submit(member.describe) for member in self.members]
         for member, job in zip(self.members, jobs, strict=True):
             try:
@@ -125,7 +125,7 @@ class StationGroup:
                 raise StationError(f"{member.name}: {error}") from error
             member.away, member.restarted, member.job = "", False, None
             if difference := _misfit(self.members[0], member):
-                raise InputError(difference)
+                raise StationError(difference)
         return self.facts
 
     @property
@@ -167,7 +167,9 @@ class StationGroup:
             causes = (f"{each.name}: {each.away or 'no frame in time'}" for each in self.members)
             raise StationError(f"no station gave a frame ({'; '.join(causes)})")
         last_ns = np.inf if self.most_late_s is None else min(began_ns) + self.most_late_s * 1e9
-        on_time = {member: frame for member, frame in frames.items() if frame and frame.monotonic_ns <= last_ns}
+        on_time = {
+            member: frame for member, frame in frames.items() if frame and frame.monotonic_ns <= last_ns
+        }
         return self.join([on_time.get(member) for member in self.members])
 
     def join(self, parts: Sequence[Frame | None]) -> Frame:
@@ -201,6 +203,10 @@ class StationGroup:
     def returning(self, *, rested: bool = True) -> list[Member]:
         """Those that are away, and answer again. Without `rested`, also those that have failed often."""
         return [member for member in self.members if member.away and member.is_back(rested=rested)]
+
+    def take_back(self, member: Member) -> None:
+        member.rejoin()
+        self.returns += 1
 
     def close(self) -> None:
         jobs = [member.thread.submit(member.station.close) for member in self.members]

@@ -145,7 +145,8 @@ def test_a_fade_on_a_narrow_band_is_no_leak_but_a_leak_is():
         power = {place_mm: np.linalg.norm(capture_at(place_mm)[1][0]) for place_mm in range(0, 200, 6)}
         for _ in range(40):
             assert not instrument.leaked(*capture_at(max(power, key=power.get)))
-        assert instrument.leaked(*capture_at(min(power, key=power.get))) == [0]
+        (leaked,) = instrument.leaked(*capture_at(min(power, key=power.get))).values()
+        assert list(leaked) == [0]
         assert len(instrument.burst({}, 2)) == 2
     with bench(1, 2, bandwidth_hz=2e5, subcarriers=32, patience_s=0) as rig:
         rig.fresh.start()

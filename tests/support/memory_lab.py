@@ -65,6 +65,47 @@ class SimulatedClock:
         self._utc_ns += round(step_s * 1e9)
 
 
+class _SimulatedThread:
+    """In place of a pool of one thread. A job runs at once, and the clock is then put back to its start."""
+
+    def __init__(self, *_):
+        self._free_ns = 0
+
+    def submit(self, work, *arguments):
+        simulated, job = clock.current(), _SimulatedJob()
+        began_ns = simulated._now_ns
+        simulated._now_ns = max(began_ns, self._free_ns)
+        try:
+            job.value = work(*arguments)
+        except Exception as error:
+            job.error = error
+        job.ends_ns = self._free_ns = simulated._now_ns
+        simulated._now_ns = began_ns
+        return job
+
+    def shutdown(self):
+        pass
+
+
+class _SimulatedJob:
+    value = error = None
+
+    def done(self):
+        return clock.monotonic_ns() >= self.ends_ns
+
+    def exception(self, timeout=None):
+        left_s = max(self.ends_ns - clock.monotonic_ns(), 0) / 1e9
+        clock.sleep(left_s if timeout is None else min(left_s, timeout))
+        if not self.done():
+            raise TimeoutError
+        return self.error
+
+    def result(self):
+        if self.exception():
+            raise self.error
+        return self.value
+
+
 class _Cable:
     """The board's end is a SerialWire."""
 
@@ -255,6 +296,7 @@ def memory_lab(rig, **twin_keys):
         stack.enter_context(mock.patch("serial.serial_for_url", open_port))
         stack.enter_context(mock.patch("csirig.rig.grbl.port.select", SimpleNamespace(select=_select)))
         stack.enter_context(mock.patch("csirig.rig.station.client.Wire", open_wire))
+        stack.enter_context(mock.patch("csirig.rig.station.group.ThreadPoolExecutor", _SimulatedThread))
         yield wired_rig(rig, layout, lab.tables.ports, list(stations)), MemoryLab(lab, layout, simulated)
 
 

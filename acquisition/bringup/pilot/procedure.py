@@ -223,7 +223,7 @@ def _require_users(instrument: Instrument) -> None:
     check = UserCheck(instrument)
     for table in instrument.fleet.active:
         check.rider(table).raise_if_failed(instrument.rig, table)
-    instrument.fresh.started = False  # the trials' moves are too small to be watched
+    instrument.fresh.stop()  # the trials' moves are too small to be watched
 
 
 def _duration_s(

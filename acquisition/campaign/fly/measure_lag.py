@@ -123,7 +123,7 @@ def _sweep(
 
 def _require_distinct_crossings(run: Run, swept: Swept, step_mm: float, length_mm: float) -> None:
     """A frame that looks like the one before may be stale, and in flight no table can stop to see."""
-    fresh = run.instrument.fresh
+    (fresh,) = run.instrument.fresh.of.values()
     apart_mm = step_mm * (fresh.harmless_mm // step_mm + 1)
     signatures = [fresh.distance.signature(frame.csi(run.instrument.users)) for frame in swept.frames]
     for table, course in swept.courses.items():
