@@ -52,21 +52,26 @@ def new_figure(
 
 
 def draw_room(axes: Axes, setup: Setup) -> None:
-    """The antennas and the tables' outlines from above. `axes.legend()` names the antennas."""
+    """The antennas, the tables' outlines and still users from above. `axes.legend()` names the antennas."""
+
+    def name(text: str, x_mm: float, y_mm: float) -> None:
+        axes.annotate(plain(text), (x_mm, y_mm), (0, 4), textcoords="offset points", fontsize=9, color=INK)
+
     x_mm, y_mm, _ = setup.antenna_positions_mm.T
-    axes.plot(x_mm, y_mm, "v", color=INK, markersize=4, label=f"{len(x_mm)} antennas")
+    label = f"{len(x_mm)} antenna{'s' * (len(x_mm) > 1)}{', at home' * (setup.moving_end == 'station')}"
+    axes.plot(x_mm, y_mm, "v", color=INK, markersize=4, label=label)
+    for station in setup.stations:
+        name(station.name, x_mm[list(station.antennas)].min(), y_mm[list(station.antennas)].max())
     for table in setup.tables:
-        if table.outline_mm:
-            axes.add_patch(Polygon(table.outline_mm, fill=False, edgecolor=INK, linewidth=0.8, zorder=3))
-            xs, ys = zip(*table.outline_mm, strict=True)
-            axes.annotate(
-                plain(table.name),
-                (min(xs), max(ys)),
-                xytext=(0, 3),
-                textcoords="offset points",
-                fontsize=9,
-                color=INK,
-            )
+        if table.still_mm:
+            axes.plot(*table.still_mm[:2], "o", color=INK, markersize=4)
+            name(table.name, *table.still_mm[:2])
+        if table.outline_mm and table.moves:
+            style = ":" if table.follows else "-"  # its name would lie on its table's
+            axes.add_patch(Polygon(table.outline_mm, fill=False, ec=INK, lw=0.8, ls=style, zorder=3))
+            if not table.follows:
+                xs, ys = zip(*table.outline_mm, strict=True)
+                name(table.name, min(xs), max(ys))
     axes.set(xlabel="x (mm)", ylabel="y (mm)")
     axes.set_aspect("equal", adjustable="datalim")
     axes.autoscale_view()

@@ -18,7 +18,8 @@ CELLS = 64  # along an area
 SIDE = CELLS + 1
 SPOT_MM = 1  # a user whose samples lie within this stood still
 MOST_SLICES, MOST_SLICES_IN_ALL = 8, 32
-RAIL_WIDTH, RING_WIDTH = 0.05, 0.25  # as they are drawn: of the length, and of the radius
+RAIL_WIDTH, RING_WIDTH = 0.125, 0.25  # as they are drawn: of the length, and of the radius
+WIDEST_RAIL_MM = 30
 LEAST_RADIUS_MM = 20  # so that an antenna on a turntable's axis still has a ring
 USUAL_STEP_DEG = 5
 
@@ -107,7 +108,7 @@ class Strip(Cells):
     def __init__(self, box_mm: Array, step_mm: float | None, frame_mm: Array, slices: Slices | None) -> None:
         super().__init__(box_mm, step_mm, frame_mm, slices)
         length_mm = float(self.extent_mm[0])
-        self.unit_mm[1] *= max(RAIL_WIDTH * length_mm / self._size, 1)
+        self.unit_mm[1] *= max(min(RAIL_WIDTH * length_mm, WIDEST_RAIL_MM) / self._size, 1)
         if len(box_mm):
             ends_mm = frame_mm[0] + np.outer((self.corners_mm - frame_mm[0]) @ frame_mm[1], frame_mm[1])
             self.corners_mm = ends_mm + np.outer((-0.5, -0.5, 0.5, 0.5), self.unit_mm[1])
