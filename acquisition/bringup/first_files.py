@@ -148,6 +148,7 @@ turntable_axis = "x"  # EDIT: the board's axis that drives it, whose mm are then
 }
 HOMING = 'homing = "switches"  # EDIT: or "manual", for a table without switches\n'
 STEPS = "steps_per_mm = {steps}  # set it, and a board that has lost its settings is refused\n"
+USUAL_STEPS = {"gantry": [57.143] * 3, "turntable": [88.889]}  # where each axis needs its own number
 ZONE = "# keep_out = [{ area_mm = [[100, 100], [150, 200]] }]  # obstacles, in the table's own coordinates\n"
 SECOND_USER = """
 [[users]]  # the second transmit antenna on that carriage
@@ -210,7 +211,7 @@ def _table(lab: Lab, index: int, remark: str, port: str) -> str:
     square_mm = [400, 400] if lab.twin else [1250, 1250]
     text = f'\n[[tables]]{remark}\nname = "{name}"\n{port}' + USER.format(user=index * users)
     text += STAGES[lab.stage].format(x_mm=index * TABLE_PITCH_MM, square_mm=square_mm) + HOMING
-    text += "# " * (not lab.twin) + STEPS.format(steps=88.889 if lab.stage == "turntable" else 57.143)
+    text += "# " * (not lab.twin) + STEPS.format(steps=USUAL_STEPS.get(lab.stage, 57.143))
     text += ZONE * (lab.stage in ("table", "gantry"))
     if users > 1:
         apart_mm = f"{lab.length_mm(0.5):g}"
