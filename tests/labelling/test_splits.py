@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from csirig.cli.main import app
 from csirig.common.errors import InputError
 from csirig.labelling import open_dataset
-from csirig.labelling.records import blank_labels
+from csirig.labelling.records import TableSetup, blank_labels
 from csirig.labelling.splits import (
     TEST,
     TRAIN,
@@ -23,15 +23,16 @@ from csirig.labelling.splits import (
     splits_of,
 )
 
+TABLE = TableSetup("t1", 0, 0)
 
-def dataset(xy_mm, kind="grid", **columns):
+
+def dataset(xy_mm, kind="grid", tables=(TABLE,), **columns):
     labels = blank_labels(len(xy_mm))
     labels["sample_id"], labels["position_mm"][:, :2] = np.arange(len(xy_mm)) * 3 + 7, xy_mm
     for name, values in columns.items():
         labels[name] = values
-    return SimpleNamespace(
-        setup=SimpleNamespace(kind=kind), labels=labels, sample_id=labels["sample_id"], xy_mm=xy_mm
-    )
+    setup = SimpleNamespace(kind=kind, tables=tables)
+    return SimpleNamespace(setup=setup, labels=labels, sample_id=labels["sample_id"], xy_mm=xy_mm)
 
 
 def grid(side, jitter_mm=0.0, step_mm=5.0, **columns):
@@ -140,3 +141,12 @@ def test_a_reader_gets_the_splits_that_an_export_was_published_with(tmp_path):
 def test_useless_tiles_are_refused(tile_mm, words):
     with pytest.raises(InputError, match=words):
         blocked_split(grid(10), tile_mm)
+
+
+def test_a_user_that_stands_still_beside_a_table_is_in_no_part():
+    moving = grid(20)
+    tables, table = (TABLE, TableSetup("still", 1, 0, axes=())), np.repeat([0, 1], 400)
+    both = dataset(np.vstack([moving.xy_mm, np.zeros((400, 2))]), tables=tables, table=table)
+    for split in (random_split, lambda data: blocked_split(data, 20)):
+        for name, ids in vars(split(both)).items():
+            assert np.array_equal(ids, getattr(split(moving), name))
