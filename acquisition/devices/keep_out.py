@@ -134,7 +134,20 @@ class FreeArea:
         return corners, *ways
 
     def _corners_in_space(self, start: Array, end: Array) -> Array | None:
-        """In space, it may bend anywhere along their edges, so that their corners would miss some ways.
+        """Heeds only the zones that prove to be in the way: the work grows with their number cubed."""
+        heeded, corners = list[Corners](), np.empty((0, ANGLE))
+        while corners is not None:
+            way = np.vstack([start, corners, end])
+            near = zip(self.zones, self._grown_mm(0.999 * CLEARANCE_MM)[:, None], strict=True)
+            met = [zone for zone, mm in near if zone not in heeded and _touches(mm, way[:-1], way[1:]).any()]
+            if not met:
+                break
+            heeded += met
+            corners = FreeArea(self.travel_mm, heeded)._corners_on_lattice(start, end)
+        return corners
+
+    def _corners_on_lattice(self, start: Array, end: Array) -> Array | None:
+        """In space, a way may bend anywhere along the zones' edges, so their corners would miss some ways.
 
         The way is sought on a lattice of lines beside the zones' faces, and then pulled straight.
         """

@@ -27,7 +27,7 @@ def on_flying(campaign: CampaignFile, rig: RigFile, plan: Plan, speed: StationSp
     if plan.flown:
         refuse_unless_able(campaign, rig, speed.timing)
     elif not campaign.grid.points and (hindrance := why_it_cannot_fly(campaign, rig, speed.timing)):
-        return Flying(f"saves no time, and would be refused: {hindrance[0]}", own_s)
+        return Flying(f"is not possible: {hindrance[0]}", own_s)
     if (other_s := other_mode_s(campaign, rig, speed.exchange_s, speed.capture_s)) is None:
         return Flying("is not for a list of points, which is always stepped", own_s)
     step_s, fly_s = (other_s, own_s) if plan.flown else (own_s, other_s)

@@ -36,7 +36,7 @@ class Grid(Settings):
     keep_out: tuple[KeepOut, ...] = Field(default=(), max_length=MAX_ZONES)
     until_db: float | None = Field(default=None, ge=-60, le=-10)  # the channel map's error at which to end
 
-    @field_validator("step_mm", mode="plain")
+    @field_validator("step_mm", mode="before")
     @classmethod
     def _one_or_one_for_each_axis(cls, given: object) -> float | Place:
         with suppress(ValueError):

@@ -5,7 +5,7 @@ positions form a batch.
 """
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -39,6 +39,7 @@ class Plan:
     growth: "Growth | None" = None  # with `grid.until_db`, where this plan is only the beginning
     sure_stops: int | None = None  # of such a campaign's whole plan: those that it measures in any case
     step_mm: float | None = None  # between neighbours within a plane, if that is the same everywhere
+    _detours: dict[int, dict[int, Array]] = field(default_factory=dict[int, dict[int, Array]], init=False)
 
     def __len__(self) -> int:
         return len(self.targets_mm)
@@ -52,6 +53,11 @@ class Plan:
 
     def detours(self, table: int) -> dict[int, Array]:
         """For each stop that this table cannot reach in a straight line: the whole way, (corners, width)."""
+        if table not in self._detours:
+            self._detours[table] = self._find_detours(table)
+        return self._detours[table]
+
+    def _find_detours(self, table: int) -> dict[int, Array]:
         floor, ends = self.floors[table], self.targets_mm[:, table]
         if not len(floor.zones_mm):
             return {}

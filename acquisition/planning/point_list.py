@@ -39,15 +39,13 @@ def listed_points(campaign: CampaignFile, path: Path, rig: RigFile) -> Points:
 def read_points(path: Path, rig: RigFile) -> list[Array]:
     """Each table's places in the file's order, (points, width). A row that names no table is for all."""
     all_stages = stages(rig)
-    # A plane of a gantry is not assumed: a list without z_mm would be measured at the height of home.
+    # The header is found by the columns that every table needs. If there is none, some table has x.
     required = [name for axis, name in enumerate(COLUMNS) if all(axis in own.axes for own in all_stages)]
-    sheet = read_sheet(
-        path, required, [name for name in ("table", *COLUMNS) if name not in required], ALIASES
-    )
+    required = required or ["x_mm"]
+    optional = [name for name in ("table", *COLUMNS) if name not in required]
+    sheet = read_sheet(path, required, optional, ALIASES)
     values = np.full((len(sheet.lines), len(COLUMNS)), np.nan)
     given = [axis for axis, name in enumerate(COLUMNS) if sheet.has(name)]
-    if not given:
-        raise InputError(f"{path}: has none of the columns {', '.join(COLUMNS)}")
     values[:, given] = sheet.numbers(*(COLUMNS[axis] for axis in given), blank=math.nan)
     numbers = {table.name.casefold(): number for number, table in enumerate(rig.tables)} | {"": -1}
     names = sheet.text("table") if sheet.has("table") else [""] * len(values)

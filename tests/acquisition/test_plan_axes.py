@@ -163,7 +163,7 @@ def test_a_plan_that_does_not_suit_the_axes_is_refused(tables, grid, message):
 
 def test_a_list_gives_each_table_its_own_axes(tmp_path):
     (path := tmp_path / "p.csv").write_text(
-        "table,X,Y,Height [cm],Angle (deg)\nt0,1,2,3,\nt1,,,,90\nt2,250,0,,350\nt1,,,,45\n"
+        "Points\ntable;X;Y;Height [cm];Angle (deg)\nt0;1;2;3;\nt1;;;;90\nt2;250;0;;350\nt1;;;;45\n"
     )
     rig = rig_of(GANTRY, TURNTABLE, RAIL | TURNTABLE)
     found = [visits(rig, table, points=path, repeats=2).tolist() for table in range(3)]

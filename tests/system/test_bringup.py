@@ -45,7 +45,7 @@ def test_plan_tells_of_a_slow_station_and_of_a_grid_too_coarse_to_audit(csirig, 
     (tmp_path / "c.toml").write_text('name = "c"\n[grid]\narea_mm = [[0, 0], [150, 150]]\n')
     text = csirig("plan", "c.toml", "--rig", "rig.toml", cwd=tmp_path).stdout
     assert float(text.partition("Time")[2].split()[0]) > 961 * 2 / 3600
-    assert "saves no time" in text and "at most 1.1 mm apart" in text
+    assert "Flying   is not possible" in text and "at most 1.1 mm apart" in text
 
 
 def test_from_misplaced_tables_to_true_labels(tmp_path):
