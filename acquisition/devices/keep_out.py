@@ -151,14 +151,11 @@ class FreeArea:
 
         The way is sought on a lattice of lines beside the zones' faces, and then pulled straight.
         """
-        from scipy.sparse import csgraph
-
         faces_mm = self._grown_mm(CLEARANCE_MM).clip(0, self.travel_mm)
         lines = [np.unique([start[axis], end[axis], *faces_mm[:, :, axis].flat]) for axis in range(ANGLE)]
         points = np.stack(np.meshgrid(*lines, indexing="ij"), -1).reshape(-1, ANGLE)
         first, last = (int((points == point).all(1).argmax()) for point in (start, end))
-        found = csgraph.dijkstra(self._lattice(lines), False, first, return_predecessors=True)
-        costs_mm, previous = cast(tuple[Array, Array], found)
+        costs_mm, previous = _ways_from(first, self._lattice(lines))
         if not np.isfinite(costs_mm[last]) or self.blocks(start, start):
             return None
         points = points[_way(previous, first, last)]
@@ -166,8 +163,8 @@ class FreeArea:
         along_mm = self._cost_mm(points[:, None], points[None])
         grazes = along_mm >= GRAZING_COST_MM
         along_mm[grazes] += GRAZING_COST_MM * (along_mm[grazes] - GRAZING_COST_MM) / 1000
-        found = csgraph.dijkstra(along_mm + CLEARANCE_MM, True, 0, return_predecessors=True)
-        return points[_way(cast(tuple[Array, Array], found)[1], 0, len(points) - 1)[1:-1]]
+        _, previous = _ways_from(0, along_mm + CLEARANCE_MM)
+        return points[_way(previous, 0, len(points) - 1)[1:-1]]
 
     def _lattice(self, lines: list[Array]) -> Array:
         """The costs, as a sparse matrix, of the moves between neighbouring crossings of these lines."""
@@ -187,6 +184,13 @@ class FreeArea:
             edges.append(np.stack([costs_mm, starts, ends])[:, np.isfinite(costs_mm)])
         costs_mm, *pairs = np.hstack(edges)
         return cast(Array, sparse.csr_array((costs_mm, tuple(np.array(pairs, int))), (nodes.size,) * 2))
+
+
+def _ways_from(first: int, costs: Array) -> tuple[Array, Array]:
+    """The least cost of reaching each node of a graph, and the node before it."""
+    from scipy.sparse import csgraph
+
+    return cast(tuple[Array, Array], csgraph.dijkstra(costs, False, first, return_predecessors=True))
 
 
 def _way(previous: Array, first: int, last: int) -> list[int]:

@@ -40,9 +40,9 @@ class Grid(Settings):
     @classmethod
     def _one_or_one_for_each_axis(cls, given: object) -> float | Place:
         with suppress(ValueError):
-            steps_mm = tuple(float(str(step)) for step in as_list(given))
+            steps_mm = [float(str(step)) for step in as_list(given)]
             if 1 <= len(steps_mm) <= 3 and all(LEAST_STEP_MM <= step < math.inf for step in steps_mm):
-                return steps_mm if len(steps_mm) > 1 else steps_mm[0]
+                return tuple(steps_mm) if len(steps_mm) > 1 else steps_mm[0]
         raise ValueError(
             f"is {reprlib.repr(given)}; write a plain number from {LEAST_STEP_MM} up, or one for each axis"
         )

@@ -115,7 +115,7 @@ def _axes(campaign: CampaignFile, stage: Stage) -> list[_Axis]:
     travel_mm = table.travel_mm[: Z if planes else ANGLE]
     own_area = grid.table_areas_mm.get(table.name)
     key = f"grid.table_areas_mm.{table.name}" if own_area else "grid.area_mm"
-    low, high = own_area or (travel_mm and grid.area_mm) or ((0,) * len(travel_mm), travel_mm)
+    low, high = own_area or (grid.area_mm if travel_mm else None) or ((0,) * len(travel_mm), travel_mm)
     if len(low) != len(travel_mm):
         cure = f"write {HOW_TO_WRITE[len(travel_mm)]}" if travel_mm else "give it range_deg"
         cure += (
@@ -222,8 +222,7 @@ def _sweeps(counts: list[int], most: int) -> list[Array]:
         firsts = [0] * len(counts)
         for bit, axis in enumerate(halved):
             firsts[axis] = 2 * firsts[axis] + (sweep >> bit & 1)
-        values = [np.arange(firsts[axis], n, 2 ** halved.count(axis)) for axis, n in enumerate(counts)]
-        sweeps.append(_snake(values))
+        sweeps.append(_snake([np.arange(n)[firsts[a] :: 1 << halved.count(a)] for a, n in enumerate(counts)]))
     return sweeps
 
 

@@ -76,7 +76,7 @@ def _places_mm(sheet: Sheet, values: Array, rows: Array, stage: Stage) -> Array:
     own = values[rows][:, stage.axes]
     for at in np.flatnonzero(((own < 0) | (own > table.travel)).any(1))[:1]:
         travel = f"table {table.name}'s travel of {stage.named(stage.travel_mm)}"
-        raise _error(sheet, rows[at], f"{stage.named(stage.place(own[at]))} is past {travel}")
+        raise _error(sheet, int(rows[at]), f"{stage.named(stage.place(own[at]))} is past {travel}")
     return stage.place(own)
 
 

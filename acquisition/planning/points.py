@@ -37,7 +37,7 @@ def side_by_side(parts: list[Points], tables: list[list[int]]) -> Points:
     longest = max(parts, key=lambda part: len(part.rows))
     if len(parts) == 1:
         return longest
-    count, _, width = longest.targets_mm.shape
+    count, width = len(longest.rows), int(longest.targets_mm.shape[-1])
     targets_mm = np.zeros((count, sum(map(len, tables)), width))
     wanted = np.zeros(targets_mm.shape[:2], bool)
     for part, own in zip(parts, tables, strict=True):
