@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Callable, Sequence
-from itertools import chain, pairwise, product
+from itertools import chain, groupby, pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +68,7 @@ def _edge_points_mm(area: FreeArea) -> list[Place]:
                 marks_mm |= {float(low[along] - CLEARANCE_MM), float(high[along] + CLEARANCE_MM)}
         for mark_mm in sorted(marks_mm, reverse=end < start):
             points_mm.append((*start[:along], mark_mm, *start[along + 1 :]))
-    return list(filter(area.reaches, points_mm))
+    return [point_mm for point_mm, _ in groupby(filter(area.reaches, points_mm))]
 
 
 def visit_survey_points(

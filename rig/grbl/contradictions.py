@@ -8,7 +8,7 @@ from .machine import ACCELERATION, LENGTH, RATE, STEPS, Machine, homing_fix, is_
 
 FACTORY_DEFAULTS = {STEPS: 250, RATE: 500, ACCELERATION: 10, LENGTH: 200}
 OLDEST_FLUIDNC = (3, 9, 5)  # before it, `G4 P0` does not wait for a move to end
-CAM_DEG = 5  # a turntable's switch is taken to stay closed for so long
+SPARE_DEG = 5  # for a slip, between a turntable's far end and the place where its switch would open again
 
 
 class BoardRefusedError(InputError):
@@ -93,10 +93,10 @@ def _homing(machine: Machine) -> Iterator[str]:
             first = next(cycle for cycle in machine.homing_cycles or () if set(cycle) & set("XYZ"))
             if set(first) & set("XY"):
                 yield f"it does not home Z before X and Y, as the way home must go; {fix}"
-    most_deg = 360 - CAM_DEG - machine.number("$27")
+    most_deg = 360 - SPARE_DEG - machine.number("$27")
     if (link.travel_deg or 0) > most_deg and not link.switch_closes_once:
         yield (
-            f"with travel_deg = {link.travel_deg:g} the turntable meets its switch from behind, so homing "
+            f"with travel_deg = {link.travel_deg:g} the turntable can pass its switch, so homing "
             f"could end a turn off and wind the cable; lower it to {most_deg:g}, or set "
             'homing = "manual", or switch_closes_once = true if the switch is geared so'
         )

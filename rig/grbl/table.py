@@ -34,6 +34,7 @@ from .switches import APPROACH_MM, CREEP_PAST_MM, SwitchCreep
 
 HOLD_PATIENCE_S = 20.0
 STRAY_MM = 1.0
+BEHIND_SWITCH_DEG = 315  # from here on, the cam of a turntable may close its switch from behind
 
 
 class GrblTable:
@@ -70,9 +71,27 @@ class GrblTable:
             raise self._lost("it must be connected before it is homed")
         if self._moving or self._homing:
             board.brake_and_reset()
+        self._refuse_to_home_a_turn_off()
         self._target_mm = at_mm if at_mm and self._link.homing == "manual" else self._home_mm
         self._homing = Homing(board, self.machine, prove=not self._homes_all)
         self._homing.start()
+
+    def _refuse_to_home_a_turn_off(self) -> None:
+        """Homing backs off a closed switch forwards. From behind it, that ends a whole turn from home."""
+        link = self._link
+        if link.homing == "manual" or not self._meets_switch_from_behind(link.axes[-1], link.travel[-1]):
+            return
+        if self._homes_all and max(self._from_mm[-1], self._target_mm[-1]) < 180:
+            return
+        if any(link.letters[-1] in self._board.ask_status().pins for _ in range(2)):  # one may be damaged
+            raise SafetyStopError(
+                f"{self._board.name}: the turntable stands on its switch, perhaps at the far end, so homing "
+                "could wind its cable by a turn. Turn it to the middle of its travel, by hand or with "
+                "`csirig jog --free`. If this recurs, lower travel_deg"
+            )
+
+    def _meets_switch_from_behind(self, axis: str, at_deg: float) -> bool:
+        return axis == "angle" and at_deg > BEHIND_SWITCH_DEG and not self._link.switch_closes_once
 
     def _finish_homing(self, homing: Homing) -> None:
         counters_mm = self._board.counters_mm = homing.finish()
@@ -212,10 +231,13 @@ class GrblTable:
 
     def _closed_away_from_edge(self, status: Status) -> tuple[str, float] | None:
         link = self._link
-        for axis, at_mm, travel_mm in zip(link.letters, self._table_mm(status), link.travel, strict=True):
-            closed = axis in status.pins and axis in self._wired_switches
-            if closed and CREEP_PAST_MM + STRAY_MM < at_mm < travel_mm - CREEP_PAST_MM:
-                return axis, at_mm
+        for letter, axis, at_mm, travel_mm in zip(
+            link.letters, link.axes, self._table_mm(status), link.travel, strict=True
+        ):
+            closed = letter in status.pins and letter in self._wired_switches
+            away = CREEP_PAST_MM + STRAY_MM < at_mm < travel_mm - CREEP_PAST_MM
+            if closed and away and not self._meets_switch_from_behind(axis, at_mm):
+                return letter, at_mm
         return None
 
     def _refusal(self, at_rest: Status | None, reason: str) -> TableError:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from table_helpers import QUICK_HOMING, home, memory_bench, visit
 
 from csirig.common import clock
 from csirig.common.errors import InputError, SafetyStopError
+from csirig.rig.drivers import open_table
 from csirig.rig.grbl.port import Port
 from csirig.rig.grbl.replies import Noise, parse_line
 from csirig.rig.table import LimitAlarmError, TableLink
@@ -173,6 +175,26 @@ def test_a_turntable_may_go_round_twice_if_homing_cannot_miscount(keys):
         before = rig.truth_mm()[0]
         visit(rig.table, (700,))
         assert rig.truth_mm()[0] - before == pytest.approx(700, abs=0.04)
+
+
+@pytest.mark.parametrize("new_process", [False, True])
+def test_a_turntable_on_the_back_of_its_switch_works_on_but_is_not_homed_from_there(new_process):
+    with stage("turntable on x") as rig:
+        for angle in (344, 346, 348):
+            assert visit(rig.table, (angle,)) == pytest.approx([angle], abs=0.02)
+        if new_process:
+            rig.table.close()
+        table = open_table(rig.table.machine.link) if new_process else rig.table
+        with closing(table), pytest.raises(SafetyStopError, match="wind its cable by a turn"):
+            home(table)
+        assert rig.truth_mm() == pytest.approx([348], abs=0.04) and not rig.lab.misuses()
+
+
+def test_a_turntable_that_has_slipped_onto_its_switch_near_home_is_homed():
+    with stage("turntable on x") as rig:
+        rig.inject("slip", angle_deg=-6)
+        home(rig.table)
+        assert rig.truth_mm() == pytest.approx([0], abs=0.04)
 
 
 def test_a_report_that_has_lost_an_axis_is_noise():

@@ -14,6 +14,7 @@ from ...devices.carriage import Carriage
 from ...devices.interlock import Interlock
 from ...rig_file import TableEntry
 from ...stage import stage_named
+from ..speeds import facts_as_keys
 from .findings import Diagnosis
 
 ADAPTERS = Path("/sys/bus/usb-serial/devices")
@@ -35,8 +36,8 @@ def examine_table(entry: TableEntry, interlock: Interlock) -> tuple[list[Diagnos
         return [*found, Diagnosis.of_error(entry.name, error, "release it, or check its wiring")], False
     except CsirigError as error:
         return [*found, Diagnosis.of_error(entry.name, error)], False
-    assert carriage.facts
-    return [*found, *_board(entry, carriage.facts)], carriage.touches_switches
+    assert carriage.own_facts
+    return [*found, *_board(entry, carriage.own_facts)], carriage.touches_switches
 
 
 def _board(entry: TableEntry, facts: TableFacts) -> Iterator[Diagnosis]:
@@ -88,8 +89,8 @@ def _port(entry: TableEntry) -> Iterator[Diagnosis]:
 
 
 def _estimates(entry: TableEntry, facts: TableFacts) -> Iterator[Diagnosis]:
-    for key in ("speed_mm_s", "acceleration_mm_s2") if entry.travel_mm else ():
-        assumed, real = getattr(entry, key), getattr(facts, key)
+    for key, real in facts_as_keys(entry, facts).items():
+        assumed = getattr(entry, key) or getattr(entry, key.removeprefix("z_"))
         if abs(assumed / real - 1) > ESTIMATE_TOLERANCE:
             text = f"`csirig plan` assumes {key} = {assumed:.4g}, and the table has {real:.4g}"
             yield Diagnosis("warn", entry.name, text, f"set {key} = {real:.4g} in the rig file")

@@ -25,6 +25,7 @@ from ...planning.plan import Plan, make_plan
 from ...rig_file import RigFile
 from ...stage import ANGLE, Stage, stages
 from ..edit_toml import rewrite
+from ..speeds import facts_as_keys
 from . import trials
 from .csi_position import Gauge, stencil_step_mm
 from .ringing_fit import RESTED, WINDOWS_S, Ringing
@@ -188,7 +189,8 @@ def _measure(
     backlash_mm, error_mm = np.sum(backlashes, axis=0)  # a gauge gives 0 for an axis that it does not read
     scatter_mm, noise_mm = np.linalg.norm(scatters, axis=0)
     read = np.any([gauge.along for gauge in gauges], axis=0)
-    say("The gantries' effect on each other")
+    if len(hardware.rig.tables) > 1:
+        say("The gantries' effect on each other")
     shifts_mm, changes = trials.measure_gantries(last, reach_mm)
     say("The time of a stop")
     exchange_s = trials.measure_exchange_s(last, step_mm, settle_s, 0.08 * seconds)
@@ -235,14 +237,11 @@ def _duration_s(
     exchange_s: float,
 ) -> float:
     tables = [
-        entry.model_copy(
-            update={
-                "backlash_mm": found[table].backlash_mm,
-                "speed_mm_s": hardware.tables.facts[table].speed_mm_s,
-                "acceleration_mm_s2": hardware.tables.facts[table].acceleration_mm_s2,
-            }
+        carriage.entry.model_copy(
+            update={"backlash_mm": result.backlash_mm, **facts_as_keys(carriage.entry, carriage.own_facts)}
         )
-        for table, entry in enumerate(hardware.rig.tables)
+        for carriage, result in zip(hardware.tables.carriages, found, strict=True)
+        if carriage.own_facts
     ]
     rig = hardware.rig.model_copy(update={"tables": tuple(tables)})
     campaign = campaign.model_copy(
@@ -265,7 +264,11 @@ def describe(result: PilotResult) -> str:
             else "no sway seen"
         )
         by_axis = table.backlash_by_axis_mm
-        backlash = [f"{mm:.3f} mm in {axis}" for axis, mm in by_axis.items() if mm is not None]
+        backlash = [
+            f"{mm:.3f} mm {'along the arc of its arm' if axis == 'angle' else f'in {axis}'}"
+            for axis, mm in by_axis.items()
+            if mm is not None
+        ]
         lines += [
             f"Table {table.name}",
             f"  settling       {table.settle_s:.3f} s to {result.tolerance_mm:g} mm ({sway})",
