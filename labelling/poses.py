@@ -42,7 +42,11 @@ def seen_from_station(
     users_mm: ArrayLike, position_mm: Array, orientation: Array, home_mm: ArrayLike
 ) -> Array:
     """(..., 3): where users would stand if they had moved, and the station had stayed at home."""
-    back, cos = -orientation[..., :3].astype(float), orientation[..., 3:]
-    away_mm = np.subtract(users_mm, position_mm)
-    twice = 2 * np.cross(back, away_mm)
-    return away_mm + cos * twice + np.cross(back, twice) + home_mm
+    return turned(np.subtract(users_mm, position_mm), orientation * (-1, -1, -1, 1)) + home_mm
+
+
+def turned(vectors: Array, orientation: Array) -> Array:
+    """(..., 3) from a pose's own frame to the room's."""
+    axis, cos = orientation[..., :3].astype(float), orientation[..., 3:]
+    twice = 2 * np.cross(axis, vectors)
+    return vectors + cos * twice + np.cross(axis, twice)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..common.arrays import XY, Array
 from .columns import COLUMNS, Column
-from .poses import seen_from_station
+from .poses import seen_from_station, turned
 from .radio_traits import ClockGroups, RadioTraits, StationSetup
 
 
@@ -122,6 +122,13 @@ class Setup:
     def moving_end(self) -> Literal["user", "station"]:
         """Whose pose the labels give."""
         return "user" if self.station_home_mm is None else "station"
+
+    def link_mm(self, label: Array) -> tuple[Array, Array]:
+        """Where one sample's user was in the room, (3,), and the antennas, (antennas, 3)."""
+        if self.station_home_mm is None:
+            return label["position_mm"], self.antenna_positions_mm
+        offsets_mm = turned(self.antenna_positions_mm - self.station_home_mm, label["orientation"])
+        return np.array(self.tables[label["table"]].still_mm), label["position_mm"] + offsets_mm
 
     def users_seen_mm(self, labels: Array) -> Array:
         """(samples, 3): where each user is, relative to an array that stays at `antenna_positions_mm`.

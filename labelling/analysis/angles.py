@@ -84,7 +84,7 @@ class Beams:
     def spectrum(self, block: Block, delays: Array, distance_mm: float | None = None) -> Array:
         """(azimuths, delays), summed over the block."""
         total = np.zeros((len(self.panel.azimuth_deg), delays.sum()))
-        labelled_mm = self.panel.distances_mm(block.labels["position_mm"])
+        labelled_mm = self.panel.distances_mm(block.labels["seen_mm"])
         for response, own_mm in zip(self._responses(block)[:, :, delays], labelled_mm, strict=True):
             for start in range(0, total.shape[1], 128):
                 part = slice(start, start + 128)
@@ -92,7 +92,7 @@ class Beams:
         return total
 
     def arrivals(self, block: Block) -> Columns:
-        panel, positions_mm = self.panel, block.labels["position_mm"]
+        panel, positions_mm = self.panel, block.labels["seen_mm"]
         responses = self._first_arrivals(block)
         found = np.array(list(map(self._strongest, responses, panel.distances_mm(positions_mm))))
         angles_deg = (*panel.angles_deg(found), *panel.angles_deg(panel.directions_to(positions_mm)))

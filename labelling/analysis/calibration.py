@@ -56,10 +56,10 @@ def offsets_from(source: Source, rows: Array) -> AntennaOffsets:
     groups = [list(group) for group in source.radio.clock_groups if len(group) > 1]
 
     def residues(block: Block) -> list[Array]:
-        good = is_usable(block.csi) & np.isfinite(block.labels["position_mm"]).all(1)
+        good = is_usable(block.csi) & np.isfinite(block.labels["seen_mm"]).all(1)
         csi, users_mm, tones_hz = (
             block.csi[good],
-            block.labels["position_mm"][good],
+            block.labels["seen_mm"][good],
             block.radio.frequencies_hz,
         )
         return [

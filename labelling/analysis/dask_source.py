@@ -79,6 +79,7 @@ def _labels(view: Any) -> Array:
     labels["table"] = (view.table.values[:, None] == tables).argmax(1)
     labels["scenario"] = np.unique(view.scenario.values, return_inverse=True)[1]
     labels["epoch"], labels["position_mm"] = view.epoch.values, view.position_mm.values
+    labels["seen_mm"] = view.coords.get("user_seen_mm", view.position_mm).values
     labels["still"] = view.still.values
     labels["time_s"] = view.point.values * view.attrs["interval_s"]
     labels["walker_mm"] = view.walker_mm.values[:, :2] if "walker_mm" in view.coords else np.nan

@@ -42,7 +42,8 @@ class Blockage:
     def _blocked_share(self, labels: Array) -> Array:
         shares, antennas_mm = np.full(len(labels), np.nan), self._antennas_mm
         if antennas_mm is not None:
-            seen = np.flatnonzero(np.isfinite(np.hstack([labels["walker_mm"], labels["position_mm"]])).all(1))
+            array_stays = (labels["seen_mm"] == labels["position_mm"]).all(1)
+            seen = np.flatnonzero(np.isfinite(labels["walker_mm"]).all(1) & array_stays)
             for user_mm in np.unique(labels["position_mm"][seen], axis=0):
                 rows = seen[(labels["position_mm"][seen] == user_mm).all(1)]
                 shares[rows] = blocked(labels["walker_mm"][rows], user_mm, antennas_mm).mean(axis=1)

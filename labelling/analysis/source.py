@@ -33,6 +33,7 @@ ROW = np.dtype(
         ("still", "?"),  # nobody walks in its scenario
         ("time_s", "f8"),  # from the start of its take; NaN outside a walk-through
         ("position_mm", "f8", 3),
+        ("seen_mm", "f8", 3),  # the user, relative to the source's antennas; it differs if the station moves
         ("walker_mm", "f8", 2),
     ]
 )
@@ -275,6 +276,7 @@ def row_labels(setup: Setup, labels: Array, takes: list[Take]) -> Array:
     rows = np.empty(len(labels), ROW)
     for name in ("table", "epoch", "scenario", "position_mm"):
         rows[name] = labels[name]
+    rows["seen_mm"] = setup.users_seen_mm(labels)
     rows["still"] = is_still(setup, labels["scenario"])
     rows["time_s"] = labels["point"] * (setup.interval_s or np.nan)
     rows["walker_mm"] = walker_at(takes, labels)[:, :2]

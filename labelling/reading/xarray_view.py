@@ -104,6 +104,8 @@ def _for_analysis(data: "Dataset") -> dict[str, Any]:
         "clock_group": ("antenna", AntennaSets(data.setup.radio().clock_groups).of_antenna),
         "still": ("sample", still[data.scenario]),
     }
+    if data.setup.moving_end == "station":
+        coordinates["user_seen_mm"] = (("sample", "xyz"), data.setup.users_seen_mm(data.labels))
     if np.isfinite(walker_mm := walker_positions_mm(data)).any():
         coordinates["walker_mm"] = (("sample", "xyz"), walker_mm)
     if corrections := epoch_corrections(data):

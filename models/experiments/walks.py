@@ -184,8 +184,8 @@ def _series(data: Dataset, rows: Array, scenario: Scenario, walker_mm: Array) ->
 
     def shares(places_mm: Array) -> Array:
         parts = np.split(places_mm, range(PLACES_AT_ONCE, len(places_mm), PLACES_AT_ONCE))
-        user_mm = data.positions_mm[rows[0]]
-        return np.concatenate([blocked(part, user_mm, data.antenna_positions_mm).mean(1) for part in parts])
+        link_mm = data.setup.link_mm(data.labels[rows[0]])
+        return np.concatenate([blocked(part, *link_mm).mean(1) for part in parts])
 
     seen = shares(walker_mm[rows[tracked], :2])
     hidden[tracked] = seen > 0
