@@ -135,4 +135,6 @@ def _pooled(shifts: list[Slip]) -> Slip:
     weights = np.array([1 / max(shift.sigma_mm, 1e-3) ** 2 for shift in shifts])
     if not weights.any():
         return Slip(np.zeros(1), math.inf)
-    return Slip(np.average([shift.displacement_mm for shift in shifts], 0, weights), weights.sum() ** -0.5)
+    return Slip(
+        np.average([each.displacement_mm for each in shifts], 0, weights), float(weights.sum() ** -0.5)
+    )
