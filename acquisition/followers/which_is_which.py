@@ -31,15 +31,20 @@ SIGMAS, LEAST_MARGIN = 6, 0.02
 
 
 def by_overlap(instrument: Instrument, table: int, mate: int) -> Result | None:
-    """FAILED if the mate and the table's own user are exchanged. None if they cannot overlap."""
+    """FAILED if the mate and the table's own user are exchanged; CANNOT_TELL if their channels differ anyway.
+
+    None if no move tells the one from the other.
+    """
     if not (places_mm := _overlapping(instrument, table, mate)):
         return None
     first, second = (listen(instrument, {table: place_mm}, [mate]) for place_mm in places_mm)
     stated, exchanged = change(instrument.bands[0], first.csi[[table, mate]], second.csi[[mate, table]])
     noise = first.noise[table] + second.noise[mate] + LEAST_CHANGE
     nearer, farther = sorted((stated, exchanged))
-    if nearer > SAME_CHANNEL + noise or farther < CLEAR * max(nearer, noise):
+    if nearer > SAME_CHANNEL + noise:
         return Result.CANNOT_TELL
+    if farther < CLEAR * max(nearer, noise):  # as on opposite arms of a turntable, which simply change places
+        return None
     return Result.PASSED if stated < exchanged else Result.FAILED
 
 

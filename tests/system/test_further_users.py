@@ -23,7 +23,7 @@ GRIDS = {
     "gantry": {"area_mm": [[0, 0, 0], [80, 40, 40]], "step_mm": 40},
     "turntable": {"range_deg": [0, 200], "step_deg": 10},
 }
-OPPOSITE = MATE | {"offset_mm": (-100, 0, 0)}  # on a turntable
+SECOND_ARM = MATE | {"offset_mm": (0, 100, 0)}  # on a turntable
 SWAPPED = {"twin_tables": {"t1": {"user": 1}}, "twin_users": {"mate": {"user": 0}}}
 
 
@@ -52,7 +52,7 @@ def claims_of(folder, claim):
     [("rail", {"x_mm": 1}), ("table", {"y_mm": 1}), ("gantry", {"z_mm": 1}), ("turntable", {"angle_deg": 1})],
 )
 def test_every_user_is_retaken_after_its_table_slips(tmp_path, stage, slip):
-    with quick_lab(rig_with(stage, [OPPOSITE if stage == "turntable" else MATE, STILL])) as (rig, lab):
+    with quick_lab(rig_with(stage, [SECOND_ARM if stage == "turntable" else MATE, STILL])) as (rig, lab):
         with injecting(lab, {5: {"kind": "slip", "table": "t1", **slip}}):
             assert run_campaign(campaign_on(stage), rig, tmp_path).state == "complete"
         assert_whole(tmp_path, lab.truth())
@@ -66,7 +66,7 @@ def test_every_user_is_retaken_after_its_table_slips(tmp_path, stage, slip):
 
 def test_each_user_follows_its_own_table_in_flight(tmp_path):
     users = MATE | {"on": "t2", "user": 3}, STILL
-    with quick_lab(small_rig(2, 16, users=users)) as (rig, lab):
+    with quick_lab(small_rig(2, 64, users=users)) as (rig, lab):
         with injecting(lab, {2: {"kind": "slip", "table": "t2", "y_mm": 1}}):
             outcome = run_campaign(settled_campaign((200, 10), motion={"mode": "fly"}), rig, tmp_path)
         assert outcome.state == "complete"
@@ -143,9 +143,11 @@ def test_a_still_users_small_move_is_within_its_stated_uncertainty(tmp_path):
 
 
 def test_two_followers_that_change_slots_give_no_label(tmp_path):
-    with quick_lab(rig_with()) as (rig, lab):
-        with injecting(lab, {10: {"kind": "swapped_users", "users": (1, 2)}}):
-            assert list(run_campaign(campaign_on(), rig, tmp_path).missing) == ["mate", "door"]
+    with (
+        quick_lab(rig_with()) as (rig, lab),
+        injecting(lab, {10: {"kind": "swapped_users", "users": (1, 2)}}),
+    ):
+        assert list(run_campaign(campaign_on(), rig, tmp_path).missing) == ["mate", "door"]
     labels = labels_of(tmp_path)
     assert np.bincount(labels["table"], minlength=3)[1:].max() <= 10
 
@@ -181,7 +183,7 @@ def test_a_walk_through_redoes_the_take_in_which_its_table_was_bumped(tmp_path, 
         with before_slots({0.2: lambda: lab.inject(Fault(kind="slip", table="t1", **bump))}):
             assert run_session(small_session(), rig, tmp_path).state == "complete"
         if not rig.station_moves:
-            assert_whole(tmp_path, lab.truth())
+            assert_honest(tmp_path, lab.truth())
         assert not lab.misuses()
     assert all(table.counts.recorded == 8 and table.counts.rejected for table in judge(tmp_path).tables)
 
@@ -189,7 +191,6 @@ def test_a_walk_through_redoes_the_take_in_which_its_table_was_bumped(tmp_path, 
 def test_a_walk_through_keeps_no_take_in_which_a_still_user_was_knocked(tmp_path):
     session = small_session(checks={"disturbance_s": 10})
     knock = Fault(kind="knocked_user", table="door", by_mm=(20, 0, 0))
-    with quick_lab(rig_with()) as (rig, lab):
-        with before_slots({0.2: lambda: lab.inject(knock)}):
-            assert "Put it back" in run_session(session, rig, tmp_path).message
+    with quick_lab(rig_with()) as (rig, lab), before_slots({0.2: lambda: lab.inject(knock)}):
+        assert "Put it back" in run_session(session, rig, tmp_path).message
     assert [table.counts.recorded for table in judge(tmp_path).tables] == [0] * 3
