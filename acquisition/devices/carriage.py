@@ -82,6 +82,7 @@ class Carriage:
         self.reading_mm: Place | None = None  # of the last measurement at the switches
         self.reckoned_mm: Place | None = None  # while a person steps it unhomed
         self._way: list[Place] = []
+        self._segment_start = self.target_mm, self.play_mm
         self._speed_mm_s: float | None = None
         self._failures = 0
 
@@ -325,8 +326,8 @@ class Carriage:
         return not isinstance(error, PositionLostError) and self._failures < MOVE_TRIES
 
     def _route_again(self) -> None:
-        """A damaged move may have ended anywhere, so the same straight line is no longer known to be free."""
-        if not self.area.zones:
+        """A damaged move may have ended anywhere, so neither a free line nor the play is known any more."""
+        if not self.area.zones and not any(self.backlash_mm):
             return
         self._interlock.note(self.entry.name, Whereabouts())
         if (at_mm := self._place(self.driver.stop())) is None:
@@ -334,6 +335,10 @@ class Carriage:
         elif self.area.blocks(np.array(at_mm), np.array(at_mm)):
             self.lose_position()
             raise SafetyStopError(f"table {self.entry.name}: a damaged move ended in a keep-out zone")
+        elif any(self.backlash_mm):
+            start_mm, play_mm = self._segment_start
+            self.target_mm, self.play_mm = at_mm, self._play_after_mm(play_mm, np.subtract(at_mm, start_mm))
+            self._way = self.way_to(self._way[-1], one_sided=bool(self.goal and self.goal[1]))
         else:
             self.target_mm, self._way = at_mm, [*self.area.route(at_mm, self._way[0]), *self._way[1:]]
 
@@ -346,8 +351,12 @@ class Carriage:
             lambda driver: driver.start_move(self._own(end_mm), self._own_speed(self._speed_mm_s, shift_mm))
         )
         if any(self.backlash_mm):
-            self.play_mm = (self.play_mm - shift_mm).clip(0, self.backlash_mm)
+            self._segment_start = self.target_mm, self.play_mm
+            self.play_mm = self._play_after_mm(self.play_mm, shift_mm)
         self.state, self.target_mm = CarriageState.MOVING, end_mm
+
+    def _play_after_mm(self, play_mm: Array, shift_mm: Array) -> Array:
+        return (play_mm - shift_mm).clip(0, self.backlash_mm)
 
     def _note_whereabouts(self, end_mm: Place) -> None:
         """Before a move: if this process died during it, could the next one home the table?"""
