@@ -20,6 +20,7 @@ from .survey_solution import (
     refuse_gearing,
     refuse_worst_point,
     require_millimetres,
+    require_same_labels,
     require_spread,
     solve,
     travel_ends,
@@ -150,14 +151,15 @@ def _fit(stage: Stage, own: Array, room_mm: Array, lines: Array, accuracy_mm: fl
 
     origin = complex(found.ground_mm[-1])
     if "z" in entry.axes:
-        height_mm = float(np.mean(room_mm[:, 2] - own[:, 2] * found.heights_mm[2]))
+        height_mm = float(room_mm[:, 2].mean() - own[:, 2].mean() * found.heights_mm[2])
     keys: dict[str, Any] = {"origin_mm": (round(origin.real, 3), round(origin.imag, 3), round(height_mm, 3))}
     keys |= _linear_keys(entry, found) if linear else {}
     notes = _notes(entry, keys, found, accuracy_mm)
     if entry.travel_deg and len(fitting) == 1:
         keys |= _arm_keys(entry, complex(found.ground_mm[linear]), keys) | {"clockwise": sense < 0}
     elif entry.travel_deg:
-        if abs(arm_mm := complex(found.ground_mm[linear])) > allowed_mm(accuracy_mm):
+        require_same_labels(entry, senses, accuracy_mm)
+        if max(abs(arm_mm := complex(found.ground_mm[linear])), entry.arm_mm) > allowed_mm(accuracy_mm):
             keys |= _arm_keys(entry, arm_mm, keys)
         notes.append(
             "the antenna moves too little to show which way it turns, so `clockwise` stays; check that, and "

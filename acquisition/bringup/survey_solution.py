@@ -66,7 +66,7 @@ def solve(entry: TableEntry, own: Array, room_mm: Array, gearing: float) -> Solu
     def sloping(at: Array) -> Array:
         """A turntable that leans raises its antenna by a cosine and a sine of the angle."""
         columns = _design(entry, at, gearing)
-        return np.column_stack([columns.real, columns.imag[:, len(entry.travel_mm) : -1]])
+        return np.column_stack([np.real(columns), np.imag(columns)[:, len(entry.travel_mm) : -1]])
 
     slopes = np.linalg.pinv(sloping(own)) @ room_mm[:, 2]
     misses_mm = np.hypot(
@@ -121,7 +121,7 @@ def require_millimetres(entry: TableEntry, found: Solution) -> None:
                 f"origin_mm first. If not, are room_x and room_y in metres? {advice}"
             )
         return
-    longest, *_, shortest = np.linalg.svd([steps.real, steps.imag], compute_uv=False).repeat(2)
+    longest, *_, shortest = np.linalg.svd([np.real(steps), np.imag(steps)], compute_uv=False).repeat(2)
     if abs(found.heights_mm[0]) > max(longest, 0.5):
         raise InputError("its x axis runs up or down; a rail, or a table's x and y, must be level")
     for unit, unit_mm in UNITS_MM.items():
@@ -135,6 +135,13 @@ def require_millimetres(entry: TableEntry, found: Solution) -> None:
         )
 
 
+def require_same_labels(entry: TableEntry, senses: dict[int, Solution], accuracy_mm: float) -> None:
+    """If both ways of turning fit, as they do for points half a turn apart, it must not matter which."""
+    one_mm, other_mm = (_design(entry, travel_ends(entry), way) @ senses[way].ground_mm for way in (1, -1))
+    if abs(one_mm - other_mm).max() > MAX_MAGNIFICATION * allowed_mm(accuracy_mm):
+        raise InputError("the points do not show which way it turns; add points at angles between them")
+
+
 def refuse_gearing(entry: TableEntry, own: Array, room_mm: Array, accuracy_mm: float) -> None:
     """If the points agree once a turntable turns more or less than it is told."""
     if not entry.travel_deg:
@@ -143,7 +150,7 @@ def refuse_gearing(entry: TableEntry, own: Array, room_mm: Array, accuracy_mm: f
     ground_mm, gearings = room_mm[some, :2] @ (1, 1j), np.outer(TRIED_GEARINGS, (1, -1)).ravel()
     designs = np.array([_design(entry, own[some], gearing) for gearing in gearings])
     misses_mm = abs(ground_mm - designs @ np.linalg.pinv(designs) @ ground_mm)
-    gearing = gearings[(misses_mm**2).sum(1).argmin()]
+    gearing = float(gearings[(misses_mm**2).sum(1).argmin()])
     if len(own) > len(entry.axes) + 3 and solve(entry, own, room_mm, gearing).agrees(accuracy_mm):
         raise InputError(
             f"it turns {abs(gearing):.3f} degrees for each degree that it is told; divide the board's steps "

@@ -107,7 +107,8 @@ def _levels(data: Dataset, rows: Array) -> tuple[Array, list[tuple[str, Array]]]
     _, level_of[rows], counts = np.unique(keys, return_inverse=True, return_counts=True)
     named: list[tuple[str, Array]] = []
     for own in np.split(rows[np.argsort(keys, kind="stable")], counts.cumsum()[:-1]):
-        parts = [", ".join(tables[n].name for n in np.unique(data.table[own])[:3])] * bool(further.any())
+        riders: list[int] = np.unique(data.table[own])[:3].tolist()
+        parts = [", ".join(tables[rider].name for rider in riders)] * bool(further.any())
         for column in sliced:
             if len(with_axis := own[np.isfinite(data.labels[column][own])]):
                 heights_mm, angles_deg = data.positions_mm[with_axis, 2], data.labels[column][with_axis]

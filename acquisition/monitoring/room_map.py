@@ -177,7 +177,8 @@ class RoomMap:
 
         def area(part: slice, caption: str) -> Area:
             wanted, found = planned[part].sum(0), {name: each[part].sum(0) for name, each in counts.items()}
-            level = np.searchsorted(SHARES, found["measured"] / wanted.clip(min=1), "right")
+            shares: Array = found["measured"] / wanted.clip(min=1)
+            level = np.searchsorted(SHARES, shares, "right")
             return Area(
                 transform=f"matrix({_numbers(matrix)})",
                 planned=cells.cover(wanted > 0),

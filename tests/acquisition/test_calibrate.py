@@ -154,6 +154,7 @@ def circle_mm(centre_mm, radius_mm, angles_deg):
 
 ALONG = np.linspace(4, 496, 5)
 ANGLES = np.array([2.0, 31, 77, 130, 171, 228, 290, 341])
+HALF_TURNS = 180.0 * np.arange(4)
 CORNERS = np.array([(x, y, z) for x in (4, 296) for y in (4, 296) for z in (4, 196)], float)
 CENTRE = np.array([50, 1200, 900])
 RAIL, GANTRY, TURNTABLE = "travel_mm = 500", "travel_mm = [300, 300, 200]", "travel_deg = 360\narm_mm = 140"
@@ -211,6 +212,7 @@ def test_an_antenna_on_the_axis_does_not_show_the_sense(tmp_path):
         (GANTRY, "x y z", CORNERS, CENTRE + CORNERS * (1, 1, 0.5), r"0.5 mm along z.*\$102"),
         (GANTRY, "x y", CORNERS[:, :2], CENTRE + CORNERS, "table_z_mm"),
         (TURNTABLE, "angle", ANGLES, circle_mm(CENTRE, 140, -0.9 * ANGLES), "turns 0.900 degrees"),
+        ("travel_deg = 540", "angle", HALF_TURNS, circle_mm(CENTRE, 140, HALF_TURNS), "which way it turns"),
         (TURNTABLE, "angle", ANGLES, circle_mm(CENTRE, 140, ANGLES) / 1000, "in metres"),
         (TURNTABLE, "angle", np.radians(ANGLES), circle_mm(CENTRE, 140, ANGLES), "mm and degrees"),
         (TURNTABLE, "angle", ANGLES, circle_mm(CENTRE, 140, ANGLES) + 9 * np.eye(8, 3, -5)[:, :1], "line 7"),
