@@ -36,7 +36,9 @@ SURVEYORS_NAMES = {
 ALIASES = {
     "table": ("table_name", "name"),
     **{f"table_{a}_mm": (f"{a}_table", f"commanded_{a}", f"{a}_commanded") for a in "xyz"},
-    "table_angle_deg": ("table_angle", "table_deg", "angle_deg", "angle", "commanded_angle", "commanded_deg"),
+    "table_angle_deg": [
+        name + unit for name in ("table_angle", "commanded_angle", "angle") for unit in ("", "deg", "degrees")
+    ],
     **{
         f"room_{a}_mm": (f"{a}_room", f"measured_{a}", f"{a}_measured", f"surveyed_{a}", a, *surveyors)
         for a, surveyors in SURVEYORS_NAMES.items()
@@ -89,6 +91,8 @@ def calibrate(rig: RigFile, survey: Path, accuracy_mm: float | None = None) -> l
         wanted = [*(ON_TABLE[axis] for axis in entry.axes), *IN_ROOM, *[HEIGHT] * ("z" in entry.axes)]
         given = values[own][:, list(map(names.index, wanted))]
         for row, column in np.argwhere(np.isnan(given))[:1].tolist():
+            if not sheet.has(wanted[column]):
+                raise InputError(f"{survey}: table {entry.name} needs a column {wanted[column]}; add it")
             raise InputError(f"{survey}, line {lines[own][row]}: {wanted[column]} has no value; fill it in")
         if own.any():
             accuracy = accuracy_mm or entry.survey_accuracy_mm or TAPE_ACCURACY_MM
