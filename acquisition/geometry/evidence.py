@@ -80,6 +80,8 @@ def lead_needed(share: float, mistake: Mistake, *, locked: bool, antennas: int) 
     if share < (0.67 if antennas == 1 else 0.6):
         return math.inf
     beyond_doubt = 0.75 if not locked else 0.87 if antennas < MANY_ANTENNAS else 0.82
+    if locked and antennas >= MANY_ANTENNAS and min(mistake.scales) < 1:
+        beyond_doubt = 0.95  # a steep echo from the floor or the ceiling has the bearings of a halved table
     rise = 10 ** ((4.5 if locked else 3) * max(0, beyond_doubt - share))
     return max(least, BEHIND * rise) * 3 ** (mistake.faults - 1)
 

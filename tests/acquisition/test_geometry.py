@@ -252,3 +252,10 @@ def test_an_echo_that_hides_in_the_direct_path_refuses_no_small_array():
     for seed in range(3):
         trial = try_table(radio_in("still", 4, seed=seed), true=true, said=said, area_mm=(70, 45))
         assert trial.verdict.result is not Result.FAILED
+
+
+def test_a_steep_echo_in_place_of_the_direct_path_is_not_taken_for_a_halved_table():
+    true = {"origin_mm": (-96, 1379.3, 700), "rotation_deg": 142.8}
+    said = {"origin_mm": (148.8, 1299.8, 794), "rotation_deg": 145.6}
+    trial = try_table(radio_in("still-nlos", 16, seed=1967407975), true=true, said=said, area_mm=(50, 50))
+    assert trial.verdict.result is not Result.FAILED

@@ -178,7 +178,7 @@ def random_stage(rng, kind, rough=1.0):
 
 def random_table(rng, fault="none", rough=1.0):
     """Keys for `try_table`. The rig file is off by up to `rough` times 0.5 m, 0.1 m in z and 8 degrees."""
-    origin_mm = np.array([rng.uniform(-1400, 900), rng.uniform(1100, 3000), 400])
+    origin_mm = np.array([rng.uniform(-1400, 900), rng.uniform(1100, 3000), rng.uniform(300, 1300)])
     rotation_deg = rng.choice([0, rng.uniform(-180, 180)])
     aside = rng.uniform(0, 500) * np.exp(2j * np.pi * rng.random())
     said = {
