@@ -33,6 +33,7 @@ def _ask_what_the_lab_has() -> dict[str, Any]:
         "stage": stage,
         "radio": radio,
         "receivers": typer.prompt("How many such receivers?", 1),
+        "transmitters": typer.prompt("How many transmit antennas on a carriage?", RADIOS[radio].transmitters),
         "carrier_hz": 1e9 * typer.prompt("At which frequency, in GHz?", RADIOS[radio].carrier_hz / 1e9),
         "twin": typer.confirm("Simulate this lab, to try it without hardware?"),
     }
@@ -48,6 +49,9 @@ def init(
         Radio | None, typer.Option(case_sensitive=False, help=f"What measures the channel: {RADIO_HELP}.")
     ] = None,
     receivers: Annotated[int | None, typer.Option(help="How many such radios receive.")] = None,
+    transmitters: Annotated[
+        int | None, typer.Option(help="Antennas that send from each carriage. By default 1, or an SDR's 2.")
+    ] = None,
     carrier_hz: Annotated[float | None, typer.Option(help="By default, one that suits the radio.")] = None,
     twin: Annotated[bool | None, typer.Option(help="Simulate the lab, to try it without hardware.")] = None,
     only_list: Annotated[bool, typer.Option("--list", help="Only list the USB serial ports.")] = False,
@@ -60,7 +64,14 @@ def init(
     from ..acquisition.bringup.first_files import Lab
     from ..acquisition.bringup.init import list_ports, require_new, write_campaign_file, write_rig_file
 
-    given = {"stage": stage, "radio": radio, "receivers": receivers, "carrier_hz": carrier_hz, "twin": twin}
+    given = {
+        "stage": stage,
+        "radio": radio,
+        "receivers": receivers,
+        "transmitters": transmitters,
+        "carrier_hz": carrier_hz,
+        "twin": twin,
+    }
     answers: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
     if not (answers or only_list or as_json) and sys.stdin.isatty() and sys.stdout.isatty():
         require_new(file)

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from string import ascii_lowercase
 from typing import Literal, NamedTuple
 
 import tomlkit
@@ -15,7 +16,10 @@ StageKind = Literal["table", "rail", "gantry", "turntable"]
 RadioKind = Literal["array", "vna", "sdr", "wifi"]
 
 TABLE_PITCH_MM, STATION_PITCH_MM = 1500, 1200
-STEPS_A_WAVELENGTH = 20  # at least, so that each label can be checked against its neighbours
+# A longer step could not be checked against its neighbours. A shorter one would hardly show to a radio with
+# few antennas and a random phase, which then needs extra moves to tell that a frame is new.
+STEP, STEP_FOR_RANDOM_PHASE = 1 / 20, 1 / 11  # wavelengths
+MOST_TRANSMITTERS = 8
 ARM_MM, TRAVEL_DEG = 100, 350
 FIRST_PORT = 5555
 
@@ -25,7 +29,7 @@ class _Radio(NamedTuple):
     rows: int
     columns: int
     spacing: float  # of its antennas, in wavelengths
-    users: int  # on each carriage
+    transmitters: int  # on each carriage
     served_by: str
     twin: str  # keys of `[twin]`
 
@@ -78,18 +82,25 @@ class Lab:
     stage: StageKind = "table"
     radio: RadioKind = "array"
     receivers: int = 1
-    carrier_hz: float | None = None  # else one that is usual for the radio
+    transmitters: int | None = None  # on each carriage; else, like the carrier, what is usual for the radio
+    carrier_hz: float | None = None
     twin: bool = False
 
     def __post_init__(self) -> None:
         if not 1 <= self.receivers <= MAX_STATIONS:
             raise InputError(f"give 1 to {MAX_STATIONS} receivers")
+        if self.transmitters is not None and not 1 <= self.transmitters <= MOST_TRANSMITTERS:
+            raise InputError(f"give 1 to {MOST_TRANSMITTERS} transmitters")
         if self.carrier_hz is not None and not 1e8 <= self.carrier_hz <= 1e12:
             raise InputError("give the carrier in Hz, from 1e8 to 1e12: 2.45 GHz is 2.45e9")
 
     @property
     def frequency_hz(self) -> float:
         return self.carrier_hz or RADIOS[self.radio].carrier_hz
+
+    @property
+    def users(self) -> int:
+        return self.transmitters or RADIOS[self.radio].transmitters
 
     def length_mm(self, wavelengths: float) -> float:
         return max(float(f"{wavelengths * wavelength_mm(self.frequency_hz):.2g}"), 0.5)
@@ -150,9 +161,9 @@ HOMING = 'homing = "switches"  # EDIT: or "manual", for a table without switches
 STEPS = "steps_per_mm = {steps}  # set it, and a board that has lost its settings is refused\n"
 USUAL_STEPS = {"gantry": [57.143] * 3, "turntable": [88.889]}  # where each axis needs its own number
 ZONE = "# keep_out = [{ area_mm = [[100, 100], [150, 200]] }]  # obstacles, in the table's own coordinates\n"
-SECOND_USER = """
-[[users]]  # the second transmit antenna on that carriage
-name = "{table}b"
+FURTHER_USER = """
+[[users]]  # another transmit antenna on that carriage
+name = "{table}{letter}"
 user = {user}
 on = "{table}"
 offset_mm = {offset_mm}  # EDIT: along the carriage's x, to its left, and up
@@ -207,22 +218,25 @@ def _stations(lab: Lab) -> str:
 
 
 def _table(lab: Lab, index: int, remark: str, port: str) -> str:
-    name, users = f"t{index + 1}", RADIOS[lab.radio].users
+    name, users = f"t{index + 1}", lab.users
     square_mm = [400, 400] if lab.twin else [1250, 1250]
     text = f'\n[[tables]]{remark}\nname = "{name}"\n{port}' + USER.format(user=index * users)
     text += STAGES[lab.stage].format(x_mm=index * TABLE_PITCH_MM, square_mm=square_mm) + HOMING
     text += "# " * (not lab.twin) + STEPS.format(steps=USUAL_STEPS.get(lab.stage, 57.143))
     text += ZONE * (lab.stage in ("table", "gantry"))
-    if users > 1:
-        apart_mm = f"{lab.length_mm(0.5):g}"
+    for further in range(1, users):
+        apart_mm = f"{further * lab.length_mm(0.5):g}"
         offset_mm = f"[{ARM_MM}, {apart_mm}, 0]" if lab.stage == "turntable" else f"[{apart_mm}, 0, 0]"
-        text += SECOND_USER.format(table=name, user=index * users + 1, offset_mm=offset_mm)
+        letter, user = ascii_lowercase[further], index * users + further
+        text += FURTHER_USER.format(table=name, letter=letter, user=user, offset_mm=offset_mm)
     return text
 
 
 def campaign_text(lab: Lab) -> str:
     """A small radio needs more time for each point, and so gets fewer."""
-    longest_mm = wavelength_mm(lab.frequency_hz) / STEPS_A_WAVELENGTH
+    longest_mm = wavelength_mm(lab.frequency_hz) * (
+        STEP if lab.radio in ("array", "vna") else STEP_FOR_RANDOM_PHASE
+    )
     why = "`csirig plan` says whether it is fine enough to check each label against its neighbours"
     if lab.stage == "turntable":
         step_deg = min(_round_down(math.degrees(longest_mm / ARM_MM)), 5)
@@ -233,7 +247,7 @@ def campaign_text(lab: Lab) -> str:
         )
     step_mm = min(_round_down(longest_mm), 10)
     # Along x it passes a second antenna's offset, which lets a run check that.
-    plane = [20, 20] if lab.radio == "array" else [14, 2]
+    plane = [20, 20] if lab.radio == "array" else [8, 4]
     steps = {"rail": [40], "table": plane, "gantry": [4, 4, 4]}[lab.stage]
     low, high = (", ".join(f"{end * count * step_mm:g}" for count in steps) for end in (0, 1))
     area = (

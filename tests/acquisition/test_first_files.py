@@ -66,6 +66,7 @@ def test_the_shipped_labs_are_what_init_writes(lab, tmp_path):
         ({"carrier_hz": 2.45}, "in Hz"),
         ({"carrier_hz": float("nan")}, "in Hz"),
         ({"receivers": 0}, "1 to 16"),
+        ({"transmitters": 0}, "1 to 8"),
         ({"radio": "wifi", "carrier_hz": 28e9, "twin": True}, "twin.esp32"),
     ],
 )

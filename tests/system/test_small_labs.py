@@ -20,7 +20,7 @@ SAMPLES = {
     "twin-sdr": 90,
     "twin-gantry": 125,
     "twin-turntable": 41,
-    "twin-two-receivers": 90,
+    "twin-two-receivers": 45,
 }
 
 
@@ -44,7 +44,7 @@ def test_from_init_to_a_verified_export(name, csirig, tmp_path):
 def test_init_asks_a_person_at_a_terminal(tmp_path):
     ours, theirs = os.openpty()
     try:
-        os.write(ours, b"robot\nRail\nsdr\n2\n5.8\ny\n")
+        os.write(ours, b"robot\nRail\nsdr\n2\n\n5.8\ny\n")
         command = [Path(sysconfig.get_path("scripts"), "csirig"), "init"]
         subprocess.run(command, stdin=theirs, stdout=theirs, cwd=tmp_path, check=True, timeout=120)
     finally:
