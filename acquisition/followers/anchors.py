@@ -117,7 +117,8 @@ class Anchors:
         for table in self.run.fleet.active:
             labels_mm = self.run.instrument.mounts[table].label_mm(self.places_mm[:, :, table])
             steps_mm = np.linalg.norm(labels_mm[:, 1:-1] - labels_mm[:, :1], axis=2).mean(0)
-            changes = [[channel_change(csi[0], later) for later in csi[1:]] for csi in self.csi[:, :, table]]
+            stencils = (self.run.instrument.bands[0].aligned(csi, csi[0]) for csi in self.csi[:, :, table])
+            changes = [[channel_change(csi[0], later) for later in csi[1:]] for csi in stencils]
             *moved, at_rest = np.mean(changes, axis=0).tolist()
             each = zip(moved, steps_mm.tolist(), strict=True)
             slopes += [max(share - NOISE_MARGIN * at_rest, 0) / mm**2 for share, mm in each if mm > 1]

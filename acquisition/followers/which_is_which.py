@@ -25,7 +25,7 @@ OVERLAP_WAVELENGTHS = 1 / 32  # by which two antennas may miss each other's plac
 SAME_CHANNEL = 0.15  # share of the power: two antennas differ in pattern, and each scatters for the other
 PLACES = 8
 LEAST_ANTENNAS = 8  # on one clock
-LEAST_FIT = 0.4
+LEAST_FIT = 0.6
 PLAIN_MARGIN = 0.4  # of the fit, which decides at a single place
 SIGMAS, LEAST_MARGIN = 6, 0.02
 

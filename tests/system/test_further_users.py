@@ -92,6 +92,7 @@ def test_each_user_follows_its_own_table_in_flight(tmp_path):
         (
             rig_with(
                 users=[STILL, STILL | {"name": "wall", "user": 1, "position_mm": (-500, 3000, 1500)}],
+                antennas=64,
                 twin_users={"door": {"user": 1}, "wall": {"user": 2}},
             ),
             {},
