@@ -69,11 +69,11 @@ class Anchors:
         shifts: dict[int, dict[int, Slip]] = {rider: {} for rider in riders}  # by anchor
         ways_mm = np.abs(self.places_mm[:, 0] - fleet.target_mm)[:, fleet.active].max((1, 2))
         for anchor in np.resize(ways_mm.argsort(), MOST_ANCHORS).tolist():
-            csi, changed, limit = self._visit(anchor, riders, corrections)
+            then, now, changed, limit = self._visit(anchor, riders, corrections)
             doubted: list[int] = []
             for rider in riders:
                 if run.instrument.mounts[rider].moves:
-                    shifts[rider][anchor] = self._shift(anchor, rider, csi)
+                    shifts[rider][anchor] = self._shift(anchor, rider, then, now)
                 shift = _pooled(list(shifts[rider].values()))
                 sigmas = (
                     shift.size_mm / shift.sigma_mm if shift.size_mm > HARMLESS * run.checks.limit_mm else 0
@@ -86,26 +86,28 @@ class Anchors:
                 break
         return seen
 
-    def _visit(self, anchor: int, riders: list[int], corrections: Array) -> tuple[Array, Array, Array]:
-        """By rider: the CSI, how much it has changed, and how much it may."""
+    def _visit(self, anchor: int, riders: list[int], corrections: Array) -> tuple[Array, ...]:
+        """The stored CSI and the present one, and by rider how much it has changed and how much it may."""
         run = self.run
         heard = listen(run.instrument, run.fleet.everyone(self.places_mm[anchor, 0]), riders)
-        csi = heard.csi * corrections[:, None]
-        changed = change(run.instrument.bands[0], self.csi[anchor, 0], csi)
+        # One of several stations may have been away at either time.
+        shared = (self.csi[anchor].any(3).all(0) & heard.csi.any(2))[..., None]
+        then, now = self.csi[anchor] * shared, heard.csi * corrections[:, None] * shared
+        changed = np.where(shared.any((1, 2)), change(run.instrument.bands[0], then[0], now), np.inf)
         drift = (changed - heard.noise)[run.fleet.active].max().clip(min=0)
-        return csi, changed, DRIFT_MARGIN * drift + NOISE_MARGIN * heard.noise + LEAST_LIMIT
+        return then, now, changed, DRIFT_MARGIN * drift + NOISE_MARGIN * heard.noise + LEAST_LIMIT
 
-    def _shift(self, anchor: int, rider: int, csi: Array) -> Slip:
+    def _shift(self, anchor: int, rider: int, then: Array, now: Array) -> Slip:
         """Along its table's axes, less that of the table's own user."""
         run, table = self.run, self.run.rig.table_of[rider]
         places_mm = self.places_mm[anchor, :, table][:, run.fleet.stages[table].axes]
         own, leader = (
             Fingerprint.fit(
-                self.csi[anchor, :, each],
+                then[:, each],
                 places_mm - places_mm[0],
                 run.rig.station.carrier_hz,
                 run.instrument.bands[0],
-            ).compare(csi[each])
+            ).compare(now[each])
             for each in (rider, table)
         )
         return Slip(own.displacement_mm - leader.displacement_mm, math.hypot(own.sigma_mm, leader.sigma_mm))

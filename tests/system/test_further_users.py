@@ -1,14 +1,18 @@
 """Runs with further users on a carriage, users that stand still, and a station that moves."""
 
+from dataclasses import replace
+from unittest import mock
+
 import numpy as np
 import pytest
-from campaigns import assert_whole, injecting, label_errors_mm, rejected_reasons, true_records
+from campaigns import after_samples, assert_whole, injecting, label_errors_mm, rejected_reasons, true_records
 from further_users import MATE, STILL, moving_station, rig_with
 from memory_lab import small_rig
 from sessions import before_slots, small_session
 from simulated_runs import quick_lab, settled_campaign
 
 from csirig.acquisition.campaign.loop import run_campaign
+from csirig.acquisition.engine.instrument import Instrument
 from csirig.acquisition.nomadic.session import run_session
 from csirig.acquisition.planning.campaign_file import CampaignFile
 from csirig.common.errors import InputError
@@ -153,14 +157,53 @@ def test_two_followers_that_change_slots_give_no_label(tmp_path):
     assert np.bincount(labels["table"], minlength=3)[1:].max() <= 10
 
 
-@pytest.mark.parametrize(("captures", "missing"), [(3, []), (10**6, ["mate"])])
-def test_a_silent_mate_is_retaken_alone_and_costs_the_others_nothing(tmp_path, captures, missing):
+@pytest.mark.parametrize(
+    ("kind", "captures", "missing", "reason"),
+    [("silent_user", 3, [], "silent user"), ("leaked_pilot", 10**6, ["mate"], "another user's pilot")],
+)
+def test_a_silent_mate_is_retaken_alone_and_costs_the_others_nothing(
+    tmp_path, kind, captures, missing, reason
+):
     with quick_lab(rig_with()) as (rig, lab):
-        with injecting(lab, {10: {"kind": "silent_user", "table": "mate", "duration_captures": captures}}):
+        with injecting(lab, {10: {"kind": kind, "table": "mate", "duration_captures": captures}}):
             assert list(run_campaign(campaign_on(), rig, tmp_path).missing) == missing
         assert_honest(tmp_path, lab.truth())
-    assert "silent user" in rejected_reasons(tmp_path)
+    assert reason in rejected_reasons(tmp_path)
     assert judge(tmp_path).tables[1].counts.rejected and not judge(tmp_path).tables[0].counts.missing
+
+
+def test_a_mates_slot_that_freezes_alone_is_retaken(tmp_path):
+    original, held, rng = Instrument.capture, [], np.random.default_rng(0)
+    stale_ns = []
+
+    def capture(instrument, *arguments):
+        frame, csi = original(instrument, *arguments)
+        if len(held) == 1:
+            held.append(frame.raw[1].copy())
+        elif held and len(stale_ns) < 12:
+            raw = frame.raw.copy()
+            raw[1] = held[1] + rng.integers(-2, 3, raw[1].shape)
+            frame = replace(frame, raw=raw)
+            stale_ns.append(frame.station_time_ns)
+        return frame, csi
+
+    with (
+        quick_lab(rig_with(users=[MATE], antennas=2)) as (rig, _),
+        after_samples({5: lambda: held.append(None)}),
+        mock.patch.object(Instrument, "capture", capture),
+    ):
+        campaign = campaign_on(area_mm=[[0, 0], [200, 40]], step_mm=40)
+        assert run_campaign(campaign, rig, tmp_path).state == "complete"
+    labels = labels_of(tmp_path)
+    assert "stale frame" in rejected_reasons(tmp_path)
+    assert np.isin(labels["station_time_ns"][labels["table"] == 1], stale_ns).sum() <= 1  # where it froze
+
+
+def test_a_still_user_is_checked_by_the_stations_that_are_there(tmp_path):
+    with quick_lab(rig_with(antennas=4, stations=2)) as (rig, lab):
+        with injecting(lab, {10: {"kind": "restart", "station": "b"}}):
+            assert run_campaign(campaign_on(), rig, tmp_path).state == "complete"
+        assert_honest(tmp_path, lab.truth())
 
 
 @pytest.mark.parametrize(("stage", "slip"), [("gantry", {"x_mm": 1}), ("turntable", {"angle_deg": 1})])
