@@ -44,6 +44,12 @@ def test_noise_is_no_sway_and_sway_that_lasts_is_no_settling():
     assert fit_ringing(*readings(ringing(0.5, 5, 1), 1)).settle_s == math.inf
 
 
+def test_few_readings_say_how_long_a_sway_could_hide_in_them():
+    missed = fit_ringing(*readings(ringing(0.07, 11, 14), 0.5, count=40))
+    assert missed.frequency_hz is None and missed.hidden_s > math.log(0.07 / 0.02) / 14
+    assert fit_ringing(*readings(np.zeros_like, 0.5)).hidden_s < 0.01
+
+
 def test_a_carriage_that_creeps_to_rest():
     found = fit_ringing(*readings(lambda time_s: 0.4 * np.exp(-20 * time_s), 0.5))
     assert found.settle_s == pytest.approx(0.15, rel=0.2)
@@ -98,6 +104,20 @@ def test_the_pilot_finds_the_backlash_of_each_axis(travel_mm, keys, truth, backl
     print(pilot.describe(result))
     assert result.tables[0].backlash_by_axis_mm == pytest.approx(backlash_mm, abs=0.08)
     assert ("not measured" in pilot.describe(result)) == (None in backlash_mm.values())
+
+
+@pytest.mark.parametrize(("name", "readable"), [("twin-sdr", False), ("twin-two-receivers", True)])
+def test_what_a_small_radio_cannot_tell_stays_as_it_was(name, readable):
+    campaign = CampaignFile(name="test", grid={"area_mm": [[0, 0], [40, 40]]}, motion={"settle_s": 0.15})
+    with memory_lab(load_rig(name)) as (rig, _):
+        rig = rig.model_copy(update={"tables": (rig.tables[0].model_copy(update={"backlash_mm": 0.07}),)})
+        result = pilot.run_pilot(campaign, rig, seconds=0)
+    assert (result.tables[0].readable, result.tables[0].backlash_mm, result.settle_s) == (
+        readable,
+        0.07,
+        0.15,
+    )
+    assert "cannot tell" in pilot.describe(result) and result.duration_s > 0.15 * result.stops
 
 
 def test_swapped_users_give_no_figures():

@@ -26,12 +26,13 @@ def stencil_step_mm(carrier_hz: float) -> float:
 class Gauge:
     """`sites_mm` is (tables, width). Call `survey` before `read`.
 
-    It moves and reads each table along the axes that `along` marks, which is shaped alike.
+    It moves and reads each table along the axes that `along` marks, which is shaped alike. A table whose
+    CSI does not show where it is turns `blind`, and reads 0.
     """
 
     def __init__(self, instrument: Instrument, sites_mm: Array, along: Array) -> None:
         self.instrument, self.fleet, self.sites_mm = instrument, instrument.fleet, sites_mm
-        self.along = along
+        self.along, self.blind = along, np.zeros(len(along), bool)
         self.directions = np.eye(self.fleet.width)[along.any(0)]  # of each axis that some table is read along
         self.rest_s = 0.5  # after a move, before a reading
         self.capture_s = 0.0  # how long the station took over the last frame
@@ -64,12 +65,12 @@ class Gauge:
             offsets_mm += [self.fleet.readback_mm - self.sites_mm] * SURVEY_CAPTURES
         self._known, self._offsets_mm = self._features(captures), np.stack(offsets_mm, axis=1)
         self.go(one_sided=True)
-        for table, sigma_mm in enumerate(np.median(self._fit(self._burst())[1], axis=0)):
-            if not sigma_mm < BLIND_MM:
-                raise DeviceError(
-                    f"the CSI of table {self._rig.tables[table].name} does not show where it is, "
-                    "so the pilot cannot measure it. It needs a still room with echoes, and a better SNR"
-                )
+        self.blind |= ~(np.median(self._fit(self._burst())[1], axis=0) < BLIND_MM)
+
+    @property
+    def reads(self) -> Array:
+        """As `along`, without the blind tables."""
+        return self.along & ~self.blind[:, None]
 
     def read(self, captures: Iterable[Array]) -> Array:
         """(captures, tables, width): how far each antenna is from its site."""
@@ -98,7 +99,7 @@ class Gauge:
         queries = self._features(captures)
         places_mm = np.zeros((len(queries[0]), *self.along.shape))
         sigmas_mm = np.zeros(places_mm.shape[:2])
-        for table in np.flatnonzero(self.along.any(1)).tolist():
+        for table in np.flatnonzero(self.reads.any(1)).tolist():
             query, known, axes = queries[table], self._known[table], self.along[table]
             everything = np.tile(np.arange(len(known)), (len(query), 1))
             offsets_mm = np.tile(self._offsets_mm[table][:, axes], (len(query), 1, 1))

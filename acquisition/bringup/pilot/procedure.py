@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,29 +27,35 @@ from ...stage import ANGLE, Stage, stages
 from ..edit_toml import rewrite
 from ..speeds import facts_as_keys
 from . import trials
-from .csi_position import Gauge, stencil_step_mm
+from .csi_position import BLIND_MM, Gauge, stencil_step_mm
 from .ringing_fit import RESTED, WINDOWS_S, Ringing
 
 BACKLASH_RUN_UP_MM = 5.0
+SURE_BACKLASH_MM = 0.025  # a standard error; a larger backlash may have one of a quarter of itself
 MAX_REACH_MM = 40.0
 SITES_TRIED = (41, 41, 11, 5)  # along each axis
 
 
 @dataclass(frozen=True)
 class TableResult:
+    """The figures of a table that is not `readable` are 0, and say nothing."""
+
     name: str
-    settle_s: float
+    readable: bool  # its CSI shows where it is, finely enough
+    settle_s: float  # of the sway that was seen
+    hidden_s: float  # for how long a sway could last that the readings would miss
     sway_mm: float
     ringing_hz: float | None
-    backlash_mm: float  # of the worst axis
+    backlash_mm: float  # of the worst axis; the rig file's, unless `backlash_told`
+    backlash_told: bool
     one_sided: bool
     backlash_xy_mm: list[float]
+    backlash_by_axis_mm: dict[str, float | None]  # the angle's as arc; None if it could not be measured
     backlash_error_mm: float
     repeatability_mm: float  # includes the gauge's noise, so it is an upper bound
     gauge_noise_mm: float
     gantry_shift_mm: float  # the most that another table's move makes this one seem to shift
     gantry_change: float  # as a share of its channel's power
-    backlash_by_axis_mm: dict[str, float | None]  # the angle's as arc; None if it could not be measured
 
 
 @dataclass(frozen=True)
@@ -90,7 +96,7 @@ def run_pilot(
                 Gauge(instrument, sites_mm, along) for along in _axes_read_together(hardware.tables.stages)
             ]
             tables, settle_s, exchange_s = _measure(
-                hardware, gauges, campaign, reach_mm, tolerance_mm, seconds, say
+                rig, gauges, campaign, reach_mm, tolerance_mm, seconds, say
             )
             hardware.tables.park()
         finally:
@@ -151,7 +157,7 @@ def _choose_sites(campaign: CampaignFile, rig: RigFile, plan: Plan) -> tuple[Arr
 
 
 def _measure(
-    hardware: Hardware,
+    rig: RigFile,
     gauges: list[Gauge],
     campaign: CampaignFile,
     reach_mm: float,
@@ -159,64 +165,79 @@ def _measure(
     seconds: float,
     say: Callable[[str], None],
 ) -> tuple[list[TableResult], float, float]:
-    step_mm = _steps_mm(campaign, hardware.rig).clip(max=reach_mm)
+    step_mm = _steps_mm(campaign, rig).clip(max=reach_mm)
     last, each_s = gauges[-1], seconds / len(gauges)
     say("Finding each table's user")
     last.go()
     last.instrument.settle_s = last.rest_s
     _require_users(last.instrument)
     say("Settling time")
-    by_gauge: list[list[Ringing]] = []
+    by_gauge = [[Ringing(0)] * len(rig.tables)]
     for gauge in gauges:
         gauge.survey()
-        by_gauge.append(trials.measure_ringing(gauge, step_mm, tolerance_mm, 0.5 * each_s))
+        if gauge.reads.any():
+            by_gauge.append(trials.measure_ringing(gauge, step_mm, tolerance_mm, 0.5 * each_s))
     ringing = trials.slowest(by_gauge)
     if any(table.settle_s == math.inf for table in ringing):
         raise InputError(
             f"an antenna sways {tolerance_mm:g} mm after {RESTED * WINDOWS_S[-1]:g} s. Keep the room "
             "still, stiffen its mast, lower the acceleration ($120 and the next), or raise --tolerance-mm"
         )
-    settle_s = math.ceil(max(table.settle_s for table in ringing) * 200) / 200
-    backlashes: list[tuple[Array, Array]] = []
-    scatters: list[tuple[Array, Array]] = []
+    settle_s = _settle_s(ringing, gauges, campaign)
+    backlash_mm, error_mm = backlash = np.zeros((2, *last.along.shape))
+    scatter_mm, noise_mm = scatter = np.zeros((2, len(rig.tables)))
     for gauge in gauges:
         gauge.rest_s = 1.5 * settle_s
         gauge.survey()  # afresh: the room has drifted, and the first did not know how long to wait
-        say("Backlash")
-        backlashes.append(trials.measure_backlash(gauge, BACKLASH_RUN_UP_MM, 0.3 * each_s))
-        say("Repeatability")
-        scatters.append(trials.measure_repeatability(gauge, reach_mm, 0.12 * each_s))
-    backlash_mm, error_mm = np.sum(backlashes, axis=0)  # a gauge gives 0 for an axis that it does not read
-    scatter_mm, noise_mm = np.linalg.norm(scatters, axis=0)
-    read = np.any([gauge.along for gauge in gauges], axis=0)
-    if len(hardware.rig.tables) > 1:
+        if gauge.reads.any():  # it gives 0 for what it does not read
+            say("Backlash")
+            backlash += trials.measure_backlash(gauge, BACKLASH_RUN_UP_MM, 0.3 * each_s)
+            say("Repeatability")
+            scatter[:] = np.hypot(scatter, trials.measure_repeatability(gauge, reach_mm, 0.12 * each_s))
+    read = np.any([gauge.reads for gauge in gauges], axis=0)
+    if len(rig.tables) > 1:
         say("The gantries' effect on each other")
     shifts_mm, changes = trials.measure_gantries(last, reach_mm)
     say("The time of a stop")
     exchange_s = trials.measure_exchange_s(last, step_mm, settle_s, 0.08 * seconds)
-    worse_mm = backlash_mm.max(1).clip(0).round(3).tolist()
-    tables = [
-        TableResult(
-            entry.name,
-            ringing[table].settle_s,
-            ringing[table].amplitude_mm,
-            ringing[table].frequency_hz,
-            worse_mm[table],
-            entry.model_copy(update={"backlash_mm": worse_mm[table]}).one_sided,
-            backlash_mm[table, :2].tolist(),
-            float(error_mm[table].max()),
-            float(scatter_mm[table]),
-            float(noise_mm[table]),
-            float(shifts_mm[:, table].max()),
-            float(changes[:, table].max()),
-            {
-                AXES[axis]: float(backlash_mm[table, axis]) if read[table, axis] else None
-                for axis in hardware.tables.stages[table].axes
-            },
+    tables: list[TableResult] = []
+    for table, stage in enumerate(stages(rig)):
+        entry, readable = stage.entry, not last.blind[table]
+        worst_mm, unsure_mm = round(max(float(backlash_mm[table].max()), 0), 3), float(error_mm[table].max())
+        told = readable and unsure_mm <= max(SURE_BACKLASH_MM, worst_mm / 4)
+        if not told:
+            worst_mm = entry.backlash_mm
+        elif not read[table, stage.axes].all():  # the rig file's may be that of the axis that was not read
+            worst_mm = max(worst_mm, entry.backlash_mm)
+        by_axis_mm = {AXES[a]: float(backlash_mm[table, a]) if read[table, a] else None for a in stage.axes}
+        result = TableResult(
+            name=entry.name,
+            readable=readable,
+            settle_s=ringing[table].settle_s,
+            hidden_s=ringing[table].hidden_s,
+            sway_mm=ringing[table].amplitude_mm,
+            ringing_hz=ringing[table].frequency_hz,
+            backlash_mm=worst_mm,
+            backlash_told=told,
+            one_sided=entry.model_copy(update={"backlash_mm": worst_mm}).one_sided,
+            backlash_xy_mm=backlash_mm[table, :2].tolist(),
+            backlash_by_axis_mm=by_axis_mm,
+            backlash_error_mm=unsure_mm,
+            repeatability_mm=float(scatter_mm[table]),
+            gauge_noise_mm=float(noise_mm[table]),
+            gantry_shift_mm=float(shifts_mm[:, table].max()),
+            gantry_change=float(changes[:, table].max()),
         )
-        for table, entry in enumerate(hardware.rig.tables)
-    ]
+        tables.append(result)
     return tables, settle_s, exchange_s
+
+
+def _settle_s(ringing: list[Ringing], gauges: list[Gauge], campaign: CampaignFile) -> float:
+    """The campaign's own is shortened only as far as the readings rule out a sway."""
+    blind = any(gauge.blind.any() for gauge in gauges)
+    hidden_s = math.inf if blind else max(table.hidden_s for table in ringing)
+    seen_s = max(table.settle_s for table in ringing)
+    return max(math.ceil(seen_s * 200) / 200, min(round(hidden_s, 3), campaign.motion.settle_s))
 
 
 def _require_users(instrument: Instrument) -> None:
@@ -255,34 +276,45 @@ def save(result: PilotResult, campaign: CampaignFile, rig: RigFile) -> None:
     rewrite(campaign, {("motion", "settle_s"): result.settle_s})
 
 
+def _table_lines(table: TableResult, result: PilotResult) -> Iterator[str]:
+    if not table.readable:
+        yield f"cannot tell: its CSI does not show where it is to {BLIND_MM:g} mm, so its settings stay."
+        yield "That takes a still room with echoes, and more antennas or a better SNR."
+        return
+    sway = (
+        f"sways {table.sway_mm:.3f} mm at {table.ringing_hz:.1f} Hz" if table.ringing_hz else "no sway seen"
+    )
+    if table.hidden_s <= table.settle_s:
+        yield f"settling       {table.settle_s:.3f} s to {result.tolerance_mm:g} mm ({sway})"
+    else:
+        yield (
+            f"settling       cannot tell between {table.settle_s:.3f} and {table.hidden_s:.3f} s to "
+            f"{result.tolerance_mm:g} mm ({sway}); more --seconds would narrow that"
+        )
+    backlash = ", ".join(
+        f"{mm:.3f} mm {'along the arc of its arm' if axis == 'angle' else f'in {axis}'}"
+        for axis, mm in table.backlash_by_axis_mm.items()
+        if mm is not None
+    )
+    kept = "" if table.backlash_told else ", which is too unsure to replace the rig file's"
+    yield f"backlash       {backlash}, +/- {table.backlash_error_mm:.3f}{kept}"
+    yield (
+        f"repeatability  {table.repeatability_mm:.3f} mm RMS or better "
+        f"(the CSI's noise alone gives {table.gauge_noise_mm:.3f})"
+    )
+    if None in table.backlash_by_axis_mm.values():
+        yield "turning        not measured: the CSI does not show a turn of so short an arm finely enough"
+    if len(result.tables) > 1:
+        yield (
+            f"other gantries change {table.gantry_change:.3%} of its channel, "
+            f"which looks like a shift of {table.gantry_shift_mm:.2f} mm"
+        )
+
+
 def describe(result: PilotResult) -> str:
     lines = ["These figures are simulated."] if result.simulated else []
     for table in result.tables:
-        sway = (
-            f"sways {table.sway_mm:.3f} mm at {table.ringing_hz:.1f} Hz"
-            if table.ringing_hz
-            else "no sway seen"
-        )
-        by_axis = table.backlash_by_axis_mm
-        backlash = [
-            f"{mm:.3f} mm {'along the arc of its arm' if axis == 'angle' else f'in {axis}'}"
-            for axis, mm in by_axis.items()
-            if mm is not None
-        ]
-        lines += [
-            f"Table {table.name}",
-            f"  settling       {table.settle_s:.3f} s to {result.tolerance_mm:g} mm ({sway})",
-            f"  backlash       {', '.join(backlash)}, +/- {table.backlash_error_mm:.3f}",
-            f"  repeatability  {table.repeatability_mm:.3f} mm RMS or better "
-            f"(the CSI's noise alone gives {table.gauge_noise_mm:.3f})",
-        ]
-        if None in by_axis.values():
-            lines.append("  turning        not measured, as its arm is too short for the CSI to show a turn")
-        if len(result.tables) > 1:
-            lines.append(
-                f"  other gantries change {table.gantry_change:.3%} of its channel, "
-                f"which looks like a shift of {table.gantry_shift_mm:.2f} mm"
-            )
+        lines += [f"Table {table.name}", *(f"  {line}" for line in _table_lines(table, result))]
     lines += ["", "Settings that follow", f"  campaign: motion.settle_s = {result.settle_s:g}"]
     for table in result.tables:
         approach = ", so it will approach from one side" if table.one_sided else ""

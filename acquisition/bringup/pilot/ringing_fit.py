@@ -11,6 +11,7 @@ WINDOWS_S = (0.5, 1.0, 2.0, 5.0)  # for how long a stop is watched
 RESTED = 0.65  # the sway must end within this share of the window
 BINS = 200
 CYCLES_SEEN = 50  # the fastest ringing that is looked for, in cycles a window
+DECAYS = np.geomspace(0.3, 60, 16)  # that are looked for, in time constants a window
 SIGNIFICANT = 6  # standard errors
 CHECK_BINS = 25
 ZOOMS = 3
@@ -21,6 +22,7 @@ class Ringing:
     settle_s: float
     amplitude_mm: float = 0.0  # as the table reports its stop; 0 if no sway shows
     frequency_hz: float | None = None
+    hidden_s: float = 0.0  # if none shows: for how long one could last that the readings would miss
 
 
 def fit_ringing(times_s: Array, sway_mm: Array, tolerance_mm: float, watched_s: float) -> Ringing:
@@ -48,12 +50,20 @@ def _fit(times_s: Array, sway_mm: Array, tolerance_mm: float) -> Ringing:
     parts, explained = _project(at_s, mean_mm, counts, np.array(frequency_hz), np.array(decay))
     seen_until_s = _last_seen_s(times_s, sway_mm, tolerance_mm, noise_mm)
     if explained < (SIGNIFICANT * noise_mm) ** 2:
-        return Ringing(seen_until_s)
+        missed_mm = math.sqrt(explained) + 2 * noise_mm
+        return Ringing(seen_until_s, hidden_s=_hidden_s(times_s, missed_mm, tolerance_mm))
     # A sway that creeps to rest has no cycle to show its phase, so its size is taken from the curve.
     phases = 2 * np.pi * frequency_hz * np.linspace(0, min(window_s, 3 / decay + at_s[0]), 200)
     amplitude_mm = float(np.abs(parts[0] * np.cos(phases) + parts[1] * np.sin(phases)).max())
     settle_s = max(math.log(amplitude_mm / tolerance_mm) / decay, seen_until_s)
     return Ringing(settle_s, amplitude_mm, frequency_hz)
+
+
+def _hidden_s(times_s: Array, missed_mm: float, tolerance_mm: float) -> float:
+    """The longest settling of any sway whose root sum of squares over the readings is `missed_mm`."""
+    decays = DECAYS / times_s.max()
+    amplitudes_mm = missed_mm / np.sqrt(np.exp(-2 * decays[:, None] * times_s).sum(1) / 2)
+    return float((np.log(np.maximum(amplitudes_mm / tolerance_mm, 1)) / decays).max())
 
 
 def _binned(times_s: Array, values: Array, bins: int) -> tuple[Array, Array, Array]:
@@ -83,7 +93,7 @@ def _project(
 def _best_mode(at_s: Array, mean_mm: Array, counts: Array, window_s: float) -> tuple[float, float]:
     """A search of a grid, then of finer grids round its best point."""
     cycles: list[float] = np.arange(0.25, CYCLES_SEEN, 0.25).tolist()
-    decays: list[float] = np.geomspace(0.3, 60, 16).tolist()
+    decays: list[float] = DECAYS.tolist()
     best = (0.0, 0.0)
     for _ in range(ZOOMS):
         grid = np.meshgrid(np.divide(cycles, window_s), np.divide(decays, window_s), indexing="ij")

@@ -6,6 +6,7 @@ that are a second or two apart, combined so that a steady drift cancels.
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -63,8 +64,8 @@ def _ring(
         times_s, sway_mm = map(np.concatenate, zip(*traces, strict=True))
         by_axis.append(
             [
-                fit_ringing(times_s, table_mm, tolerance_mm, window_s) if read else Ringing(-math.inf)
-                for table_mm, read in zip(sway_mm.T, gauge.along[:, axis], strict=True)
+                fit_ringing(times_s, table_mm, tolerance_mm, window_s) if read else Ringing(0)
+                for table_mm, read in zip(sway_mm.T, gauge.reads[:, axis], strict=True)
             ]
         )
     return slowest(by_axis)
@@ -72,7 +73,13 @@ def _ring(
 
 def slowest(by_axis: list[list[Ringing]]) -> list[Ringing]:
     """For each table."""
-    return [max(axes, key=lambda ringing: ringing.settle_s) for axes in zip(*by_axis, strict=True)]
+    return [
+        replace(
+            max(axes, key=lambda ringing: (ringing.settle_s, ringing.amplitude_mm)),
+            hidden_s=max(ringing.hidden_s for ringing in axes),
+        )
+        for axes in zip(*by_axis, strict=True)
+    ]
 
 
 def _trace(gauge: Gauge, window_s: float, rng: np.random.Generator) -> tuple[Array, Array]:
