@@ -35,7 +35,7 @@ def audit(
     from ..labelling.reading.dataset import open_dataset
 
     console = Console(stderr=True)
-    with open_dataset(folder) as dataset:
+    with open_dataset(folder, partial=True) as dataset:
         audit_report.check_request(dataset.path, out, picture, reject)
         with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
             task = progress.add_task("Auditing", total=len(dataset))

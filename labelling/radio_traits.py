@@ -1,7 +1,7 @@
 """What a radio's CSI can show. The checks, the audit and the models all take these facts from here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,6 +47,12 @@ class RadioTraits:
     @property
     def antennas(self) -> int:
         return sum(map(len, self.clock_groups))
+
+    def only(self, heard: Array) -> "RadioTraits":
+        """With the antennas in this mask, numbered anew."""
+        numbers = np.cumsum(heard) - 1
+        groups = (tuple(int(numbers[each]) for each in group if heard[each]) for group in self.clock_groups)
+        return replace(self, clock_groups=tuple(filter(None, groups)))
 
     @classmethod
     def on_one_clock(cls, antennas: int, frequencies_hz: Array) -> "RadioTraits":

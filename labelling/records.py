@@ -149,6 +149,13 @@ class Setup:
         """A session whose users stand still."""
         return self.kind == "nomadic" and "labelled_by" not in self.scene
 
+    def antennas_heard(self, missing_stations: int) -> Array:
+        """A mask, for samples with that value in their labels."""
+        heard = np.ones(len(self.antenna_positions_mm), bool)
+        for number, station in enumerate(self.stations):
+            heard[list(station.antennas)] = not missing_stations >> number & 1
+        return heard
+
     def radio(self, table: int = 0) -> RadioTraits:
         groups = self.clock_groups or (tuple(range(len(self.antenna_positions_mm))),)
         return RadioTraits(self.frequencies_hz[table], groups, self.has_phase)

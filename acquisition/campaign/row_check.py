@@ -13,6 +13,7 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...labelling.curation.wording import counted
+from ...labelling.dsp.features import Band
 from ...labelling.dsp.fingerprint import CAPTURES, average
 from ...labelling.dsp.row_jumps import LONGEST_STEP, SIDE, RowJumps, straight_rows
 from ..engine.events import Event
@@ -36,7 +37,10 @@ JUMPS_THERE = "its CSI jumps away from its row on every visit"
 class RowCheck:
     def __init__(self, run: Run, plan: Plan, remaining: Remaining) -> None:
         self._run, self._plan, self._remaining = run, plan, remaining
-        self._misses: defaultdict[int, deque[Array]] = defaultdict(lambda: deque(maxlen=MEMORY))
+        # By table, and the antennas that were heard.
+        self._learned: defaultdict[tuple[int, bytes], deque[Array]] = defaultdict(
+            lambda: deque(maxlen=MEMORY)
+        )
         self._retaken: set[tuple[int, int]] = set()  # tables and points
         self._doubted: set[tuple[int, int]] = set()
         # By table's name and point, the units in which it was judged; None is infinite.
@@ -56,15 +60,16 @@ class RowCheck:
 
         Repeats at one place share the fate of the first.
         """
-        run, jumps, learned = self._run, self._jumps(table), self._misses[table]
         by_place = groupby(leg, lambda entry: self._plan.targets_mm[entry.point, table].tolist())
         self._visits = {visit[0].point: visit for visit in (list(entries) for _, entries in by_place)}
         leg = [first for first, *_ in self._visits.values() if not self._is_pulled_again(table, first)]
+        run, jumps, learned = self._run, self._jumps(table), self._misses(table)
         if self._plan.flown and len(learned) >= FLOWN_TO_LEARN:  # going back would cost more than a row
             return
-        found = straight_rows(_read_back_mm(leg), run.instrument.wavelength_mm) if leg else []
-        rows = [leg[row[0] : row[-1] + 1] for row in found]
-        misses = [jumps.misses(run.store.read_csi(_ids(row)), _read_back_mm(row)) for row in rows]
+        rows, heard = self._rows(leg), run.instrument.antennas_heard
+        misses = [
+            jumps.misses(run.store.read_csi(_ids(row)).compress(heard, 1), _read_back_mm(row)) for row in rows
+        ]
         learned.extend(miss for row in misses for miss in row if np.isfinite(miss).all())
         if len(learned) < FEWEST_TO_LEARN or self._plan.flown:
             return
@@ -96,14 +101,36 @@ class RowCheck:
         """Rejects it if so. Only a point that the audit doubted, or that was found pulled, is looked at."""
         if known := self._pulled.get(self._run.name_of(table), {}).get(str(entry.point)):
             return self._reject_if_pulled(table, entry, np.array([unit or np.inf for unit in known]))
-        if (table, entry.point) not in self._doubted or len(self._misses[table]) < FEWEST_TO_LEARN:
+        if (table, entry.point) not in self._doubted or len(self._misses(table)) < FEWEST_TO_LEARN:
             return False
-        return self._reject_if_pulled(table, entry, self._jumps(table).units(np.array(self._misses[table])))
+        return self._reject_if_pulled(table, entry, self._jumps(table).units(np.array(self._misses(table))))
+
+    def _rows(self, leg: list[Unconfirmed]) -> list[list[Unconfirmed]]:
+        """With several stations, each lies in one epoch, and has all those that are in use now."""
+        run, stretches = self._run, [leg] if leg else []
+        if (group := run.hardware.group) and leg:
+            labels = run.store.labels(sample_ids=_ids(leg))
+            epochs = np.where(labels["missing_stations"].astype(int) & ~group.missing, -1, labels["epoch"])
+            stretches = [[leg[row] for row in np.flatnonzero(epochs == each)] for each in set(epochs) - {-1}]
+        return [
+            entries[row[0] : row[-1] + 1]
+            for entries in stretches
+            for row in straight_rows(_read_back_mm(entries), run.instrument.wavelength_mm)
+        ]
+
+    def _misses(self, table: int) -> deque[Array]:
+        return self._learned[table, self._run.instrument.antennas_heard.tobytes()]
 
     def _jumps(self, table: int) -> RowJumps:
         run, antennas_mm = self._run, np.array(self._run.store.setup.antenna_positions_mm)
         harmless_mm = HARMLESS_SHARE * run.checks.limit_mm
-        return RowJumps(run.instrument.bands[table], antennas_mm, run.instrument.wavelength_mm, harmless_mm)
+        heard = run.instrument.antennas_heard
+        band = (
+            run.instrument.bands[table]
+            if heard.all()
+            else Band.of_radio(run.instrument.radios[table].only(heard))
+        )
+        return RowJumps(band, antennas_mm[heard], run.instrument.wavelength_mm, harmless_mm)
 
     def _places_mm(self, table: int, entries: list[Unconfirmed]) -> Array:
         return self._plan.targets_mm[[entry.point for entry in entries], table]
@@ -153,12 +180,15 @@ class RowCheck:
     def _look(self, table: int, places_mm: Array, units: Array) -> Array:
         """(places, 3): the misses of means of several captures, over the least that counts as a jump."""
         run, jumps, locked = self._run, self._jumps(table), np.isfinite(units[0])
+        heard = run.instrument.antennas_heard
         with run.watch.phase("looking at a jump"):
             bursts = [
                 run.instrument.burst({table: tuple(at)}, CAPTURES)[:, table] for at in places_mm.tolist()
             ]
         csi = [burst.mean(0) if locked else average(burst, run.instrument.bands[table]) for burst in bursts]
-        misses = np.nan_to_num(jumps.misses(np.array(csi), places_mm, CAPTURES))
+        if not np.array_equal(heard, run.instrument.antennas_heard):  # a station has left meanwhile
+            return np.zeros((len(places_mm), 3))
+        misses = np.nan_to_num(jumps.misses(np.array(csi).compress(heard, 1), places_mm, CAPTURES))
         return misses / units / np.maximum(jumps.degrees, LEAST_SEEN)
 
 

@@ -53,7 +53,10 @@ class Anchors:
             shape = *places_mm.shape[:2], len(run.rig.riders), *run.hardware.radio.shape[1:]
             stored = {"places_mm": places_mm, "csi": np.zeros(shape, np.complex64)}
         anchors = cls(run, stored["places_mm"], stored["csi"].copy())
-        if new := [rider for rider in run.recording if not anchors.csi[:, :, rider].any()]:
+        known = [
+            anchors.csi[..., each.antennas, :].any((0, 1, 3, 4)) for each in run.instrument.stations_in_use
+        ]
+        if new := [rider for rider in run.recording if not all(each[rider] for each in known)]:
             for index in np.ndindex(anchors.csi.shape[:2]):
                 heard = listen(run.instrument, run.fleet.everyone(anchors.places_mm[index]), new)
                 anchors.csi[index][new] = heard.csi[new] * corrections[:, None]

@@ -84,7 +84,7 @@ class LiveAudit:
                     known.file.seek(0)
                     area: AreaAudit = pickle.load(known.file)
             else:
-                area = area_audit(data.setup, patch.table)
+                area = area_audit(data.setup, patch)
             area.update(samples, final, np.array(self._also), planned=True)
             # A large array measures the room's drift so well that it would pass for a faint shift.
             if final and patch.table in (self._metadata.fact(SEES_LITTLE_FACT) or ()):

@@ -25,5 +25,6 @@ def with_means(metadata: Metadata, table: int, sample_ids: Array, own: Features)
     for first in firsts[holders[holders >= 0]].tolist():
         if kept := metadata.arrays(f"means/{table}/{first}"):
             _, rows, found = np.intersect1d(sample_ids, kept["sample_id"], return_indices=True)
-            shapes[rows], captures[rows] = kept["shapes"][found], kept["captures"][found]
+            if len(rows):  # samples that a station missed have no means, and fewer antennas
+                shapes[rows], captures[rows] = kept["shapes"][found], kept["captures"][found]
     return Features.of(shapes, own.noise), captures

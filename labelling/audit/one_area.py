@@ -61,7 +61,9 @@ def steps_as_commanded(labels: Array) -> bool:
 class AreaAudit:
     """Rows are in the order of recording within a slice, and are never removed. It can be pickled."""
 
-    def __init__(self, band: Band, carrier_hz: float, antennas: int) -> None:
+    def __init__(self, band: Band, carrier_hz: float, heard: Array) -> None:
+        """`heard` is a mask of the antennas that its samples have."""
+        antennas, self._heard = int(heard.sum()), slice(None) if heard.all() else heard
         self.labels: Array = np.zeros(0, LABELS)
         self.frame = Frame()
         self.state = _blank_state(0, self.frame.axes)
@@ -150,12 +152,11 @@ class AreaAudit:
         ids, order = self.labels["sample_id"], np.argsort(samples.sample_id)
         # Only the rows that are present are ever read.
         index = order.take(np.searchsorted(samples.sample_id, ids, sorter=order), mode="clip")
-        _, antennas, subcarriers = samples.csi.shape
         return Placer(
-            lambda rows: samples.csi[index[rows]],
+            lambda rows: samples.csi[index[rows]][..., self._heard, :],
             self._band,
             self._carrier_hz,
-            antennas * subcarriers,
+            self._antennas * samples.csi.shape[2],
             planned,
         )
 

@@ -45,7 +45,7 @@ class Strips:
 
 @dataclass(frozen=True)
 class Patch:
-    """Samples that can vouch for each other: of one table, scenario, room and strip."""
+    """Samples that can vouch for each other: of one table, scenario, room, set of stations and strip."""
 
     key: tuple[int, int]
     table: int
@@ -53,6 +53,7 @@ class Patch:
     own: Array  # a mask; every sample is one patch's own
     # Half the margin too. Where either of two rows may be the wrong one, no strip can leave it to the next.
     judged: Array
+    missing_stations: int = 0
 
 
 def places_mm(labels: Array) -> Array:
@@ -82,7 +83,8 @@ def patches(
         rooms = (
             labels["epoch"].astype(int) if by_epoch else np.searchsorted(changes, labels["epoch"], "right")
         )
-        return rooms * 2**32 + labels["scenario"].astype(int) * 2**16 + labels["table"]
+        missing = labels["missing_stations"].astype(int)
+        return rooms * 2**48 + missing * 2**32 + labels["scenario"].astype(int) * 2**16 + labels["table"]
 
     for area in np.unique(scan(lambda labels: np.unique(areas(labels)))).tolist():
         if not setup.tables[table := area % 2**16].moves:
@@ -98,4 +100,4 @@ def patches(
                 for more_mm in (0, strips.margin_mm / 2)
             )
             if own.any():
-                yield Patch((area, strip), table, rows[inside], own, judged)
+                yield Patch((area, strip), table, rows[inside], own, judged, area >> 32 & 0xFFFF)

@@ -53,8 +53,9 @@ class AuditResult:
         return np.isin(self.sample_id, list(self.suspects))
 
 
-def area_audit(setup: Setup, table: int) -> AreaAudit:
-    return AreaAudit(Band.of_radio(setup.radio(table)), setup.carrier_hz, len(setup.antenna_positions_mm))
+def area_audit(setup: Setup, patch: Patch) -> AreaAudit:
+    heard = setup.antennas_heard(patch.missing_stations)
+    return AreaAudit(Band.of_radio(setup.radio(patch.table).only(heard)), setup.carrier_hz, heard)
 
 
 def judged_suspects(area: AreaAudit, judged_ids: Array) -> dict[int, str]:
@@ -131,7 +132,7 @@ def audit_if_possible(dataset: Dataset, on_progress: Callable[[int], None] | Non
     def audit_patch(patch: Patch) -> tuple[dict[int, str], Tally]:
         order = _in_passes(dataset, patch.rows, length_mm)
         rows, own = patch.rows[order], patch.own[order]
-        area = area_audit(dataset.setup, patch.table)
+        area = area_audit(dataset.setup, patch)
         samples = dataset.subset(rows)
         planned = "plan" in dataset.setup.identity and steps_as_commanded(samples.labels)
         area.update(samples, final=True, also=np.zeros(0), planned=planned)
