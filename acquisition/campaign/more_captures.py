@@ -39,7 +39,8 @@ class MoreCaptures:
             self._capture_s = (clock.monotonic() - began_s) / (len(csi) - 1)
         self._capture_s *= 0.99  # so that one slow reply does not end them for good
         if len(run.instrument.stations_in_use) < len(run.instrument.stations):  # means hold every antenna
-            return self._means.clear()
+            self._means.clear()
+            return
         for table in tables:
             mean = self._mean(table, np.array([each[table] for each in csi]))
             self._means.setdefault(table, {})[measurement.point] = len(csi), mean
