@@ -103,7 +103,7 @@ class _Campaign:
         run.fleet.add_zones(plan.floors)
         run.instrument.settle_s = campaign.motion.settle_s
         self._remaining = Remaining(plan, run.store, run.log.labeller)
-        self._recovery = Recovery(run, self._remaining.confirmed.total, plan.targets_mm)
+        self._recovery = Recovery(run, self._remaining.confirmed.total, plan.targets_mm, self._remaining)
         in_flight_mm = campaign.motion.tolerance_mm * plan.flown
         self._check = PositionCheck(
             run, plan, self._remaining, accept_change=accept_change, in_flight_mm=in_flight_mm

@@ -13,6 +13,7 @@ from ...rig.radio import StationError, StationRestartedError
 from ...rig.table import LimitAlarmError, TableError
 from ..devices.fleet import TablesFailedError
 from ..geometry.check import prove_geometry
+from ..slips.provisional import Provisional
 from ..stations.absence import require_a_station, take_back
 from .errors import StationBehindError, SwappedUsersError, UnusableCsiError
 from .events import Event
@@ -27,12 +28,19 @@ ROUNDS = 40  # of any recovery with no progress
 
 
 class Recovery:
-    def __init__(self, run: Run, progress: Callable[[], int], ground: Array | None = None) -> None:
+    def __init__(
+        self,
+        run: Run,
+        progress: Callable[[], int],
+        ground: Array | None = None,
+        samples: Provisional | None = None,
+    ) -> None:
         """`progress` counts what is safely recorded. Faults add up only while it stands still.
 
         `ground` is (points, tables, 2): the places that the job visits, beyond which no check moves a table.
+        `samples` are those that are to be retaken if they prove to be spoilt.
         """
-        self._ground_mm = ground
+        self._ground_mm, self._samples = ground, samples
         if ground is not None:
             run.instrument.reach_mm = np.maximum(ground.max(0), run.instrument.wavelength_mm / 4)
         self._run, self._progress = run, progress
@@ -68,9 +76,7 @@ class Recovery:
                     self._reconnect_station(error)
             except UnusableCsiError as error:
                 if isinstance(error, SwappedUsersError):  # since some time after the last check
-                    labels = run.store.labels(State.PROVISIONAL)
-                    spoilt = labels["sample_id"][np.isin(labels["table"], list(error.findings))]
-                    run.store.reject(spoilt, Finding.LEAKED.describe())
+                    self._reject_unconfirmed(list(error.findings))
                     in_use = run.instrument.stations_in_use
                     prove_users(run)  # which names the key to correct, if this radio can tell
                     if in_use != run.instrument.stations_in_use:  # the fault was one station's
@@ -79,6 +85,15 @@ class Recovery:
                     run.give_up(table, error.reason(table))
             except StationBehindError as error:
                 raise WindDown("incomplete", str(error)) from error
+
+    def _reject_unconfirmed(self, tables: list[int]) -> None:
+        store, reason = self._run.store, Finding.LEAKED.describe()
+        if self._samples:
+            for table in tables:
+                self._samples.reject(table, 0, reason)
+        else:
+            labels = store.labels(State.PROVISIONAL)
+            store.reject(labels["sample_id"][np.isin(labels["table"], tables)], reason)
 
     def _attempt(self, work: Callable[[], bool]) -> bool:
         try:

@@ -20,7 +20,7 @@ from csirig.labelling.curation.judgement import judge
 from csirig.rig.twin.faults import Fault
 
 POINTS, FAULT_AT = 63, 20
-CAMPAIGN = small_campaign((40, 30), warm_up_s=0, recovery_s=8)
+CAMPAIGN = small_campaign((40, 30), warm_up_s=0, recovery_s=4)
 FOR_GOOD = {"duration_s": 1e9}
 
 
@@ -43,7 +43,7 @@ def record(rig, lab, out, faults):
         ({"kind": "restart", "station": "b"}, [1, 2]),
         ({"kind": "restart", "station": "a", "duration_s": 12, "announced": False}, [2, 1]),
         ({"kind": "hang", "station": "a", "duration_s": 12}, [1, 1]),
-        ({"kind": "restart", "duration_s": 7}, [2, 2]),
+        ({"kind": "restart", "duration_s": 3}, [2, 2]),
     ],
 )
 def test_a_station_that_returns_costs_the_other_nothing(tmp_path, fault, epochs):
