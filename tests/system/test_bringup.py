@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 
 import numpy as np
 import pytest
@@ -20,13 +19,14 @@ from csirig.common.settings import find_file
 from csirig.rig.twin.truth import read_truth
 
 
-def test_the_rehearsal_of_the_manual_ends_with_true_labels(csirig, tmp_path):
+@pytest.mark.parametrize(("lab", "points"), [("", 36), ("--stage turntable --radio vna", 41)])
+def test_the_rehearsal_of_the_manual_ends_with_true_labels(csirig, tmp_path, lab, points):
     def command(line):
         return csirig(*line.split(), cwd=tmp_path).stdout
 
-    command("init")
-    rig = shutil.copy(find_file("twin-small"), tmp_path / "rig.toml")
-    rig.write_text(rig.read_text().replace("[twin]\n", '[twin]\ntruth_log = "truth"\n'))
+    command(f"init --twin {lab}")
+    rig = tmp_path / "rig.toml"
+    rig.write_text(rig.read_text().replace("realtime = true", 'truth_log = "truth"\nrealtime = false'))
     campaign = tmp_path / "campaign.toml"  # a sixteenth of its points, and no model, for the test's time
     campaign.write_text(campaign.read_text().replace("100, 100", "25, 25") + '[validation]\nmodel = "none"\n')
     assert "Failures: 0" in command("doctor --rig rig.toml --test-stop --move")
@@ -34,7 +34,7 @@ def test_the_rehearsal_of_the_manual_ends_with_true_labels(csirig, tmp_path):
     command("survey survey.csv --rig rig.toml --rehearse --wait-s 0")
     command("calibrate survey.csv --rig rig.toml --accuracy-mm 0.2")
     command("pilot campaign.toml --rig rig.toml --write --seconds 0")
-    assert "36 points" in command("plan campaign.toml --rig rig.toml")
+    assert f"{points} points" in command("plan campaign.toml --rig rig.toml")
     command("run campaign.toml --rig rig.toml --out first-night")
     assert_whole(tmp_path / "first-night", read_truth(tmp_path / "truth"))
 
