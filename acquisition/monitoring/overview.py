@@ -14,7 +14,7 @@ from ...labelling.curation.claims import TITLES, Check
 from ...labelling.curation.history import INCIDENTS
 from ...labelling.curation.judgement import Verdict, judge
 from ...labelling.curation.wording import capitalised, table_named_once
-from ...labelling.records import LIVE
+from ...labelling.records import LIVE, Setup
 from ...labelling.store.metadata import Metadata
 from ..engine.control import RunStatus
 from ..engine.events import Event
@@ -92,7 +92,7 @@ class Overview:
         moved = ~np.isin(references["verdict"], ("in place", "cannot tell"))
         self.visits = Visits(int(in_place.sum()), int((~in_place & ~moved).sum()), int(moved.sum()))
         measured = (in_place | moved) & np.isfinite(references["sigma_mm"])
-        offsets_mm = np.where(measured, np.linalg.norm(references["displacement_mm"], axis=1), np.nan)
+        offsets_mm = np.where(measured, offsets_at_mm(references, setup), np.nan)
         self.drift_chart = chart(
             timeline, references["time_ns"], offsets_mm, references["table"], moved, LEAST_OFFSET_AXIS_MM
         )
@@ -160,6 +160,14 @@ class Overview:
                 )
                 events.insert(next(later, len(events)), killed)
         return events, sorted(spent_s.items(), key=lambda item: -item[1])
+
+
+def offsets_at_mm(references: Array, setup: Setup) -> Array:
+    """Over all axes. An angle counts as the arc of its table's own user, and a degree as a mm at least."""
+    radii_mm = np.array([np.hypot(*table.offset_mm[:2]) for table in setup.tables])
+    arcs_mm = references["displacement_deg"] * np.radians(radii_mm).clip(min=1)[references["table"]]
+    parts_mm = np.column_stack([references["displacement_mm"], references["displacement_z_mm"], arcs_mm])
+    return np.where(np.isnan(parts_mm).all(1), np.nan, np.sqrt(np.nansum(parts_mm**2, axis=1)))
 
 
 def _without_repeats(references: Array) -> Array:

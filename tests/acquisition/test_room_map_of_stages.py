@@ -9,12 +9,13 @@ from matplotlib.path import Path
 from memory_lab import small_rig
 
 from csirig.acquisition.engine.provenance import describe_dataset
+from csirig.acquisition.monitoring.overview import offsets_at_mm
 from csirig.acquisition.monitoring.rendering import panel
 from csirig.acquisition.monitoring.room_map import RoomMap
 from csirig.acquisition.mount import mounts
 from csirig.acquisition.planning.campaign_file import CampaignFile
 from csirig.acquisition.planning.plan import make_plan
-from csirig.labelling.records import blank_labels
+from csirig.labelling.records import REFERENCES, TableSetup, blank_labels
 from csirig.rig.radio import StationFacts
 
 USERS = [
@@ -89,3 +90,11 @@ def test_a_turntable_on_a_rail_is_drawn_by_its_angles():
     captions = [area.caption for area in room.tables[0].slices]
     assert (len(captions), captions[0], captions[-1]) == (8, "0 to 20\u00b0", "280 to 300\u00b0")
     assert all(area.is_whole for area in room.tables[0].slices)
+
+
+def test_the_chart_of_position_checks_shows_slips_in_height_and_angle():
+    tables = [TableSetup("gantry", 0, 1), TableSetup("turntable", 1, 1, offset_mm=(100, 0, 0))]
+    visits = np.zeros(2, REFERENCES)
+    visits["table"], visits["displacement_mm"] = (0, 1), [(3, 0), (np.nan, np.nan)]
+    visits["displacement_z_mm"], visits["displacement_deg"] = (4, np.nan), (np.nan, -1)
+    assert offsets_at_mm(visits, SimpleNamespace(tables=tables)) == pytest.approx([5, 1.745], abs=0.001)
