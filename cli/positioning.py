@@ -103,6 +103,9 @@ def train(
     tile_mm: Tile = None,
     antennas: Annotated[str | None, typer.Option(help="Use only these, as in 0-15,32.")] = None,
     subcarriers: Annotated[str | None, typer.Option(help="Use only these, as in 0-99:4.")] = None,
+    axes: Annotated[
+        str | None, typer.Option(help="What to estimate, as in x,y,z,angle (what the stage went through).")
+    ] = None,
     seed: Seed = 0,
     epochs: Epochs = None,
     minutes: Minutes = None,
@@ -122,6 +125,7 @@ def train(
         robust,
         antennas,
         subcarriers,
+        axes,
     )
     with showing_work() as progress:
         result = summarise_training(train_to_file(_open(folders), out, options, parent, progress), out)
@@ -172,7 +176,8 @@ def evaluate(
 def predict(
     model: ModelFile,
     folder: Folder,
-    out: Annotated[Path, typer.Option(metavar="FILE.npy", help="For (samples, 2) in mm.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.npy", help="For (samples, axes), in mm and degrees.")],
+    axes: Annotated[str, typer.Option(help="The columns to write, of x, y, z and angle.")] = "x,y",
     refine: Annotated[
         list[Path] | None, typer.Option(metavar="TRAINING_DIR", help="Add a local fit among these samples.")
     ] = None,
@@ -182,13 +187,14 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Estimate the position of every sample, in the reader's order."""
+    from ..models.core.poses import parse_axes
     from ..models.evaluation.predict import predict_to_file
     from ..models.experiments.text import describe_prediction
     from ..models.model import load_model
 
     with showing_work() as progress:
         result = predict_to_file(
-            load_model(model), _open([folder])[0], out, _open(refine), confidence, progress
+            load_model(model), _open([folder])[0], out, _open(refine), confidence, progress, parse_axes(axes)
         )
     report(result, describe_prediction(result), as_json)
 

@@ -1,5 +1,6 @@
 """A trained model, ready to place samples."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -14,14 +15,35 @@ from .core.card import Saved
 from .core.compatibility import check_setup_fits
 from .core.confidence import TRUSTED, Confidence
 from .core.model_file import damaged, read_model
+from .core.poses import FLOOR, Axes, columns_of, width
 from .core.protocols import Network
 from .core.sample_pool import Pool, Progress, quietly
 
 
 @dataclass(frozen=True)
 class Estimates:
-    xy_mm: Array  # (samples, 2); NaN for a sample that is empty or not finite
+    poses_mm: Array  # as core/poses.py defines them; NaN for a sample that is empty or not finite
     confidence: Array  # the chance of being within the model's `tolerance_mm`; NaN from the paper's CNN
+    axes: Axes
+
+    @property
+    def xy_mm(self) -> Array:
+        return self.poses_mm[:, :2]
+
+    @property
+    def z_mm(self) -> Array:
+        """NaN unless the model estimates it."""
+        return self._column("z")
+
+    @property
+    def angle_deg(self) -> Array:
+        """Where the user points, from the room's x towards its y, 0 to 360. NaN unless it is estimated."""
+        return self._column("angle")
+
+    def _column(self, axis: str) -> Array:
+        if axis not in self.axes:
+            return np.full(len(self.poses_mm), np.nan)
+        return columns_of(self.poses_mm, self.axes, [axis])[:, 0]
 
     @property
     def trusted(self) -> Array:
@@ -52,16 +74,24 @@ class Model:
         """The ids of `train`, `validation` and `test`; empty unless the model was trained on this dataset."""
         return self.saved.group(f"split/{data.uid}")
 
-    def predict(self, csi: Array) -> Array:
-        """Positions (samples, 2) in mm, from complex (samples, antennas, subcarriers)."""
-        return self.estimate(csi).xy_mm
+    def require(self, axes: Sequence[str]) -> None:
+        if lacking := [axis for axis in axes if axis not in self.card.axes]:
+            raise InputError(
+                f"{self.path}: this model estimates {', '.join(self.card.axes)}, not {', '.join(lacking)}. "
+                "Train one on samples in which that varies"
+            )
+
+    def predict(self, csi: Array, axes: Sequence[str] = FLOOR) -> Array:
+        """(samples, axes) in mm and degrees, from complex (samples, antennas, subcarriers)."""
+        self.require(axes)
+        return columns_of(self.estimate(csi).poses_mm, self.card.axes, axes)
 
     def estimate(self, csi: Array) -> Estimates:
         if csi.shape[1:] != self.card.shape:
             wanted = "(samples, {}, {})".format(*self.card.shape)
             raise InputError(f"{self.path}: this model takes CSI shaped {wanted}, not {csi.shape}")
         size = self.network.batch
-        return _joined([self._estimate(csi[start : start + size]) for start in range(0, len(csi), size)])
+        return self._joined([self._estimate(csi[start : start + size]) for start in range(0, len(csi), size)])
 
     def estimate_dataset(
         self, data: Dataset, progress: Progress = quietly, *, anywhere: bool = False
@@ -71,23 +101,23 @@ class Model:
         pool = Pool([data], progress)
         piece = min(self.network.batch, 2 * pool.piece)
         parts = pool.stream("Predicting", pool.rows, lambda rows: self._estimate(pool.csi(rows)), piece)
-        return _joined([part for _, part in parts])
+        return self._joined([part for _, part in parts])
 
     def _estimate(self, csi: Array) -> Estimates:
         csi = np.asarray(csi, np.complex64)
         if self.gains is not None:
             with np.errstate(invalid="ignore"):
                 csi = csi * self.gains[:, None]
-        xy_mm, evidence = self.network.locate(self.network.prepare(self.card.chosen(csi)))
+        poses_mm, evidence = self.network.locate(self.network.prepare(self.card.chosen(csi)))
         if self._confidence is None:
-            return Estimates(xy_mm, np.full(len(xy_mm), np.nan))
-        believed = np.isfinite(xy_mm[:, 0]) & (not self.card.near_chance)
-        return Estimates(xy_mm, np.where(believed, self._confidence(evidence), 0))
+            return Estimates(poses_mm, np.full(len(poses_mm), np.nan), self.card.axes)
+        believed = np.isfinite(poses_mm[:, 0]) & (not self.card.near_chance)
+        return Estimates(poses_mm, np.where(believed, self._confidence(evidence), 0), self.card.axes)
 
-
-def _joined(parts: list[Estimates]) -> Estimates:
-    parts = [Estimates(np.empty((0, 2)), np.empty(0)), *parts]
-    return Estimates(np.vstack([p.xy_mm for p in parts]), np.concatenate([p.confidence for p in parts]))
+    def _joined(self, parts: list[Estimates]) -> Estimates:
+        poses_mm = np.vstack([np.empty((0, width(self.card.axes))), *(part.poses_mm for part in parts)])
+        confidence = np.concatenate([np.empty(0), *(part.confidence for part in parts)])
+        return Estimates(poses_mm, confidence, self.card.axes)
 
 
 def load_model(path: str | PathLike[str]) -> Model:

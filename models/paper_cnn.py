@@ -10,13 +10,14 @@ from .core.backend import keras, tf
 from .core.card import Card, Saved, numbered
 from .core.options import Options
 from .core.paper_weights import BLOCKS, DENSE, KERNEL, PLANES
+from .core.poses import width
 from .core.protocols import Schedule
 from .core.sample_pool import Pool
 
 EPOCHS = 150
 
 
-def _build(antennas: int, subcarriers: int) -> Any:
+def _build(antennas: int, subcarriers: int, columns: int) -> Any:
     layers = keras.layers
     flow = planes = keras.Input((antennas, subcarriers, PLANES))
     for filters, pooling in BLOCKS:
@@ -31,14 +32,14 @@ def _build(antennas: int, subcarriers: int) -> Any:
     flow = layers.Flatten()(flow)
     for units in DENSE[:-1]:
         flow = layers.Dense(units, activation="relu")(flow)
-    return keras.Model(planes, layers.Dense(DENSE[-1])(flow))
+    return keras.Model(planes, layers.Dense(columns)(flow))
 
 
 class PaperNetwork:
     batch = 32
 
     def __init__(self, card: Card) -> None:
-        self.model = _build(len(card.antennas), len(card.subcarriers))
+        self.model = _build(len(card.antennas), len(card.subcarriers), width(card.axes))
         self._call = tf.function(self.model, input_signature=[tf.TensorSpec(self.model.input_shape)])
 
     @classmethod
@@ -55,9 +56,9 @@ class PaperNetwork:
     def locate(self, inputs: Array) -> tuple[Array, Array]:
         return self._call(inputs).numpy().astype(float), np.empty((len(inputs), 0))
 
-    def expected_csi(self, xy_mm: Array) -> Array:
+    def expected_csi(self, poses_mm: Array) -> Array:
         """It holds no channel of any place."""
-        return np.zeros((len(xy_mm), *self.model.input_shape[1:3]), np.complex64)
+        return np.zeros((len(poses_mm), *self.model.input_shape[1:3]), np.complex64)
 
     def arrays(self) -> dict[str, Array]:
         return numbered("weights", self.model.get_weights())
@@ -70,7 +71,7 @@ class PaperTrainer:
         self, card: Card, pool: Pool, train: Array, validation: Array, parent: Saved | None, options: Options
     ) -> None:
         self._card, self._pool, self._train, self._validation = card, pool, train, validation
-        self.size = len(train)
+        self.size, self._poses_mm = len(train), pool.poses_mm(card.axes)
         self.schedule = Schedule(
             batch=32, epochs=options.epochs or EPOCHS, rate=1e-3, anneals=False, patience=20
         )
@@ -90,16 +91,16 @@ class PaperTrainer:
 
     def batch(self, indices: Array, rng: np.random.Generator) -> tuple[Array, ...]:
         rows = self._train[np.sort(indices)]  # ascending reads keep the memory flat
-        return self._inputs(rows), self._pool.xy_mm[rows].astype(np.float32)
+        return self._inputs(rows), self._poses_mm[rows].astype(np.float32)
 
     def losses(self, *batch: Any) -> Any:
-        inputs, xy_mm = batch
-        return tf.reduce_mean(tf.square(self.network.model(inputs, training=True) - xy_mm), axis=1)
+        inputs, poses_mm = batch
+        return tf.reduce_mean(tf.square(self.network.model(inputs, training=True) - poses_mm), axis=1)
 
     def validation_error_mm(self) -> float:
         parts = np.array_split(self._validation, -(-len(self._validation) // self.network.batch))
         found_mm = np.vstack([self.network.locate(self._inputs(rows))[0] for rows in parts])
-        return float(np.linalg.norm(found_mm - self._pool.xy_mm[self._validation], axis=1).mean())
+        return float(np.linalg.norm(found_mm - self._poses_mm[self._validation], axis=1).mean())
 
     def finish(self, centre_mm: float) -> dict[str, Array]:
         return self.network.arrays()

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...common.arrays import Array
 from .card import Card, ErrorComparison, Saved, grouped
+from .poses import width
 from .sample_pool import Pool, some_of
 
 MOST_AMPLITUDES = 512  # of a sample; a larger radio's are averaged over neighbouring subcarriers
@@ -38,34 +39,34 @@ def amplitudes(csi: Array) -> Array:
 def _read(card: Card, pool: Pool, rows: Array) -> Iterator[tuple[Array, Array]]:
     """Amplitudes and positions, a piece at a time."""
     pieces = pool.stream("Reading amplitudes", rows, lambda some: amplitudes(card.chosen(pool.csi(some))))
-    return ((values, pool.xy_mm[rows[place]]) for place, values in pieces)
+    return ((values, pool.poses_mm(card.axes)[rows[place]]) for place, values in pieces)
 
 
 def amplitudes_of(card: Card, pool: Pool, rows: Array) -> Array:
     return np.concatenate([values for values, _ in _read(card, pool, rows)])
 
 
-def _nearest_mm(wanted: Array, known: Iterable[tuple[Array, Array]]) -> Array:
+def _nearest_mm(wanted: Array, known: Iterable[tuple[Array, Array]], columns: int) -> Array:
     middle = wanted.mean(axis=0)  # taken out, or float32 would lose the small differences
     wanted = wanted - middle
-    best, found_mm = np.full(len(wanted), np.inf), np.zeros((len(wanted), 2))
-    for values, xy_mm in known:
+    best, found_mm = np.full(len(wanted), np.inf), np.zeros((len(wanted), columns))
+    for values, poses_mm in known:
         for start in range(0, len(values), KNOWN_AT_ONCE):
             some = values[start : start + KNOWN_AT_ONCE] - middle
             distances = np.vecdot(some, some) / 2 - wanted @ some.T
             nearest = distances.argmin(axis=1)
             better = (least := distances[np.arange(len(wanted)), nearest]) < best
-            best[better], found_mm[better] = least[better], xy_mm[start + nearest[better]]
+            best[better], found_mm[better] = least[better], poses_mm[start + nearest[better]]
     return found_mm
 
 
 def amplitude_neighbour(card: Card, wanted: Array, known: Pool, rows: Array) -> Array:
-    """Positions (samples, 2) for the `wanted` amplitudes, by a search of all these rows."""
-    return _nearest_mm(wanted, _read(card, known, rows))
+    """Poses for the `wanted` amplitudes, by a search of all these rows."""
+    return _nearest_mm(wanted, _read(card, known, rows), width(card.axes))
 
 
 def mean_error_mm(found_mm: Array, true_mm: Array) -> float:
-    errors_mm: Array = np.linalg.norm(found_mm - true_mm[:, :2], axis=1)
+    errors_mm: Array = np.linalg.norm(found_mm - true_mm, axis=1)
     return float(np.nanmean(errors_mm))
 
 
@@ -74,7 +75,7 @@ class Baselines:
     """What a model keeps of its training samples, so that it can be compared where those are not at hand."""
 
     amplitudes: Array  # float32 (samples, values)
-    xy_mm: Array
+    poses_mm: Array
     centre_mm: Array
     training_samples: int  # of which these are all, or a random choice
 
@@ -83,7 +84,10 @@ class Baselines:
         size = len(card.antennas) * len(bin_starts(len(card.antennas), len(card.subcarriers)))
         kept = some_of(rows, MOST_KEPT // size)
         return cls(
-            amplitudes_of(card, pool, kept), pool.xy_mm[kept], pool.xy_mm[rows].mean(axis=0), len(rows)
+            amplitudes_of(card, pool, kept),
+            pool.poses_mm(card.axes)[kept],
+            pool.poses_mm(card.axes)[rows].mean(axis=0),
+            len(rows),
         )
 
     @classmethod
@@ -99,7 +103,7 @@ class Baselines:
         own = {
             "amplitudes": (self.amplitudes / scale).astype(np.float16),
             "scale": np.array(scale),
-            "xy_mm": self.xy_mm,
+            "xy_mm": self.poses_mm,
             "centre_mm": self.centre_mm,
             "training_samples": np.array(self.training_samples),
         }
@@ -107,10 +111,10 @@ class Baselines:
 
     @property
     def is_whole(self) -> bool:
-        return len(self.xy_mm) == self.training_samples
+        return len(self.poses_mm) == self.training_samples
 
     def neighbour_mm(self, wanted: Array) -> Array:
-        return _nearest_mm(wanted, [(self.amplitudes, self.xy_mm)])
+        return _nearest_mm(wanted, [(self.amplitudes, self.poses_mm)], self.poses_mm.shape[1])
 
     def beside(self, model_mm: float, neighbours_mm: Array, true_mm: Array) -> ErrorComparison:
         return ErrorComparison(

@@ -9,8 +9,9 @@ from pydantic import BaseModel
 
 from ...common.arrays import Array
 from ...labelling.radio_traits import ClockGroups, RadioTraits
+from .poses import FLOOR, Axes
 
-VERSION = 2  # of the file. Version 1 knew one clock, no fingerprints and no carried-over gains
+VERSION = 2  # of the file. Version 1 knew one clock, only x and y, no fingerprints and no carried-over gains
 NEAR_CHANCE = 2 / 3  # of the error of guessing the centre
 
 Kind = Literal["default", "paper"]
@@ -47,6 +48,7 @@ class Card(BaseModel):
     version: int = VERSION
     kind: Kind
     method: Literal["map", "fingerprints"] = "map"  # of the default kind
+    axes: Axes = FLOOR  # that it estimates
     robust: bool = False
     carrier_hz: float
     shape: tuple[int, int]  # antennas and subcarriers of the CSI that it takes
@@ -93,6 +95,9 @@ class Card(BaseModel):
     def takes_the_same(self, other: "Card") -> bool:
         inputs = ("shape", "antennas", "subcarriers", "clock_groups", "has_phase")
         return all(getattr(self, name) == getattr(other, name) for name in inputs)
+
+    def can_go_on_as(self, other: "Card") -> bool:
+        return self.takes_the_same(other) and self.axes == other.axes
 
     def chosen(self, csi: Array) -> Array:
         """The antennas and subcarriers that the model uses, of (samples, *shape)."""

@@ -1,4 +1,4 @@
-"""Points on the floor: the nearest of them, and the squares that they fall in."""
+"""Points on the floor or in a volume: the nearest of them, and the squares or cubes that they fall in."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ class NearestPoints:
         self._tree: Any = KDTree(points)
 
     def nearest(self, points: Array) -> tuple[Array, Array]:
-        """The distance from each of (..., 2) points to the nearest place, and that one's index."""
+        """The distance from each of (..., axes) points to the nearest place, and that one's index."""
         return self._tree.query(points)
 
     def several(self, points: Array, count: int) -> tuple[Array, Array]:
@@ -22,13 +22,19 @@ class NearestPoints:
         return distances, np.minimum(indices, self._tree.n - 1)
 
 
+def sorted_rows(rows: Array) -> tuple[Array, Array]:
+    """The order that sorts them, and where in it each distinct row begins. `np.unique` is far slower."""
+    order = np.lexsort(rows.T[::-1])
+    return order, np.flatnonzero(np.diff(rows[order], axis=0, prepend=np.nan).any(axis=1))
+
+
 def by_square(points: Array, size: float) -> tuple[Array, list[Array]]:
     """The centres of the squares that hold a point, and the indices of each one's points."""
-    squares, square_of = np.unique(np.floor(points / size) @ [1, 1j], return_inverse=True)
-    members = np.split(np.argsort(square_of, kind="stable"), np.cumsum(np.bincount(square_of))[:-1])
-    return (np.column_stack([squares.real, squares.imag]) + 0.5) * size, members
+    order, starts = sorted_rows(squares := np.floor(points / size))
+    return (squares[order[starts]] + 0.5) * size, np.split(order, starts[1:])
 
 
 def thinned(points: Array, spacing: float) -> Array:
     """Ascending indices of one point in each square of this size."""
-    return np.sort(np.unique(np.round(points / spacing) @ [1, 1j], return_index=True)[1])
+    order, starts = sorted_rows(np.round(points / spacing))
+    return np.sort(order[starts])

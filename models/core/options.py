@@ -15,4 +15,5 @@ class Options:
     robust: bool = False
     antennas: str | None = None
     subcarriers: str | None = None
+    axes: str | None = None  # as in "x,y,z"; else those that the samples went through
     brief: bool = False  # without `epochs`, train for a fraction of the usual time

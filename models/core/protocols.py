@@ -16,10 +16,10 @@ class Network(Protocol):
         ...
 
     def locate(self, inputs: Any) -> tuple[Array, Array]:
-        """Positions (samples, 2) in mm, and the evidence (samples, any) for trusting each."""
+        """Poses (samples, width), and the evidence (samples, any) for trusting each."""
         ...
 
-    def expected_csi(self, xy_mm: Array) -> Array:
+    def expected_csi(self, poses_mm: Array) -> Array:
         """What it expects of the chosen antennas and subcarriers at these places; zero on unknown ground."""
         ...
 

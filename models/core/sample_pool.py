@@ -10,6 +10,7 @@ from ...common.arrays import Array
 from ...labelling.reading.dataset import Dataset
 from ...labelling.store import layout
 from ...labelling.store.metadata import Metadata
+from .poses import Axes, poses_of
 
 Result = TypeVar("Result")
 PIECE_BYTES = 8 * 2**20
@@ -45,13 +46,19 @@ class Pool:
         """`gains` (antennas,) carry every sample over to the radio that a model was trained on."""
         self.datasets, self.progress, self._gains = list(datasets), progress, gains
         self.source = np.repeat(np.arange(len(datasets)), [len(data) for data in datasets])
-        self.xy_mm = np.concatenate([data.positions_mm[:, :2] for data in datasets])
+        self._poses_mm: dict[Axes, Array] = {}
         self.sample_id = np.concatenate([data.sample_id for data in datasets])
         self.epoch = np.concatenate([data.epoch for data in datasets])
         self.rows = np.arange(len(self.source))
         self._corrections = [_corrections(data) for data in datasets]
         self._shape = datasets[0].csi.shape[1:]
         self.piece = max(1, PIECE_BYTES // (8 * self._shape[0] * self._shape[1]))
+
+    def poses_mm(self, axes: Axes) -> Array:
+        """Of every row."""
+        if axes not in self._poses_mm:
+            self._poses_mm[axes] = np.concatenate([poses_of(data.labels, axes) for data in self.datasets])
+        return self._poses_mm[axes]
 
     def raw(self, rows: Array) -> Array:
         """complex64 (rows, antennas, subcarriers), as stored."""

@@ -63,14 +63,28 @@ def plot_cdf(errors_mm: dict[str, Array], setup: Setup, path: Path) -> None:
     figure.savefig(path)
 
 
-def plot_error_map(true_mm: Array, errors_mm: Array, setup: Setup, path: Path) -> None:
-    figure, axes = new_figure(size_in=(6.8, 6.4))
+def plot_error_map(
+    true_mm: Array, errors_mm: Array, setup: Setup, path: Path, angles_deg: Array | None = None
+) -> None:
+    """From above. With (samples, 3) also from the side, and with `angles_deg` also against those."""
+    panels = 1 + (true_mm.shape[1] > 2) + (angles_deg is not None)
+    figure, row = new_figure(1, panels, size_in=(6.8 if panels == 1 else 5.6 * panels, 6.4), squeeze=False)
+    above, *others = row[0]
     drawn = some_of(np.arange(len(true_mm)), MOST_MAPPED)
     drawn = drawn[np.argsort(errors_mm[drawn])]  # the worst on top
     size = np.clip(30_000 / len(drawn), 1.5, 12)
-    top_mm = np.quantile(errors_mm, 0.99)
-    dots = axes.scatter(*true_mm[drawn].T, c=errors_mm[drawn], s=size, linewidths=0, vmin=0, vmax=top_mm)
-    draw_room(axes, setup)
-    figure.colorbar(dots, label="error (mm)", extend="max", shrink=0.8)
-    axes.set_title(title_of(setup, "error at each scored sample"))
+    style = {"c": errors_mm[drawn], "s": size, "linewidths": 0, "vmin": 0}
+    style["vmax"] = np.quantile(errors_mm, 0.99)
+    dots = above.scatter(*true_mm[drawn, :2].T, **style)
+    draw_room(above, setup)
+    if true_mm.shape[1] > 2:
+        along = int(np.ptp(true_mm[:, 1]) > np.ptp(true_mm[:, 0]))
+        others[0].scatter(true_mm[drawn, along], true_mm[drawn, 2], **style)
+        others[0].set(xlabel=f"{'xy'[along]} (mm)", ylabel="z (mm)")
+        others[0].set_aspect("equal", adjustable="datalim")
+    if angles_deg is not None:
+        others[-1].scatter(angles_deg[drawn], errors_mm[drawn], **style)
+        others[-1].set(xlabel="angle (degrees)", ylabel="error (mm; a degree counts as one)")
+    figure.colorbar(dots, ax=row[0], label="error (mm)", extend="max", shrink=0.8)
+    figure.suptitle(title_of(setup, "error at each scored sample"))
     figure.savefig(path)

@@ -11,9 +11,10 @@ from ...common.npy_files import read_npy
 from ...labelling.reading.dataset import Dataset
 from ..core.compatibility import setup_misfit
 from ..core.options import Options
+from ..core.poses import in_order, varied_axes
 from ..core.sample_pool import Pool, Progress, quietly
 from ..training.train import describe_rig
-from .score import Scores, baseline_errors, distance_note, errors_of
+from .score import Scores, baseline_errors, distance_note, errors_of, own_centre_errors
 
 UNITS_MM = {"metres": 1000, "centimetres": 10}
 
@@ -33,7 +34,7 @@ def read_estimates(path: Path) -> Array:
             f"{path}: holds {values.dtype} shaped {values.shape}; "
             "give real numbers shaped (samples, 2 or 3), in mm"
         )
-    return np.array(values[:, :2], float)
+    return np.array(values, float)
 
 
 def _test_part(path: Path, found_mm: Array, data: Dataset, split: str | None) -> tuple[Array, Dataset]:
@@ -60,18 +61,20 @@ def evaluate_estimates(
 ) -> Scores:
     """The amplitude neighbour learns from `training`, or else from the training part of `split`."""
     found_mm, scored = _test_part(path, read_estimates(path), data, split)
+    axes = in_order(["z"] * (found_mm.shape[1] > 2 and "z" in varied_axes(data.labels)))
+    found_mm = found_mm[:, : len(axes)]
     notes, placed = list[str](), np.isfinite(found_mm).all(axis=1)
     if not placed.any():
         raise InputError(f"{path}: holds no finite position")
     if not placed.all():
         notes.append(f"{(~placed).sum():,} samples have no finite estimate, and are left out.")
     found_mm, scored = found_mm[placed], scored.subset(placed)
-    errors_mm = {"estimates": errors_of(found_mm, scored)}
+    errors_mm = {"estimates": errors_of(found_mm, scored, axes)}
     for unit, size_mm in UNITS_MM.items():
-        if errors_of(size_mm * found_mm, scored).mean() < errors_mm["estimates"].mean() / 2:
+        if errors_of(size_mm * found_mm, scored, axes).mean() < errors_mm["estimates"].mean() / 2:
             raise InputError(f"{path}: these positions seem to be in {unit}; multiply them by {size_mm}")
     card = describe_rig(data, Options())
-    card.has_phase = False  # only amplitudes are compared
+    card.axes, card.has_phase = axes, False  # only amplitudes are compared
     for other in training:
         if other.uid == data.uid:
             raise InputError(f"--training {other.path}: these are the scored samples; use --split")
@@ -82,9 +85,10 @@ def evaluate_estimates(
     if any(map(len, training)):
         known = Pool(training, progress)
         errors_mm |= baseline_errors(card, scored, known)
-        notes.append(distance_note(known.xy_mm, scored))
+        notes.append(distance_note(known.poses_mm(axes), scored, axes))
     else:
-        errors_mm["centre"] = errors_of(scored.positions_mm[:, :2].mean(axis=0), scored)
+        errors_mm["centre"] = own_centre_errors(scored, axes)
         notes.append("--training DIR or --split adds the amplitude neighbour.")
     notes.append("csirig cannot tell whether these samples were used to make the estimates.")
-    return Scores(scored, f"the test part of its {split} split" if split else "all samples", errors_mm, notes)
+    selection = f"the test part of its {split} split" if split else "all samples"
+    return Scores(scored, selection, errors_mm, notes, axes, found_mm)

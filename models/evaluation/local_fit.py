@@ -7,9 +7,10 @@ from ...labelling.dsp.features import Band, Features
 from ...labelling.dsp.local_fit import fit_positions, wavelength_mm
 from ..core.card import Card
 from ..core.nearest_points import NearestPoints
+from ..core.poses import linear
 from ..core.sample_pool import Pool
 
-NEIGHBOURS = 16
+NEIGHBOURS = {2: 16, 3: 32}  # on a floor, and in a volume
 # Lengths are in wavelengths.
 FARTHEST = 0.25  # neighbour
 # In a hole, or on a grid coarser than about an eighth of a wavelength, the network is the better guess.
@@ -21,10 +22,11 @@ QUERIES = 1024
 
 
 def refine(card: Card, guess_mm: Array, queries: Pool, known: Pool) -> Array:
-    """`guess_mm` (queries, 2), moved where a fit is possible. A sample is never its own neighbour."""
+    """The poses `guess_mm`, moved where a fit is possible. A sample is never its own neighbour."""
     wavelength = wavelength_mm(card.carrier_hz)
     band = Band.of_radio(card.radio(known.datasets[0].frequencies_hz.mean(axis=0)))
-    places, uids = NearestPoints(known.xy_mm), np.array([data.uid for data in known.datasets])
+    known_mm, positions = known.poses_mm(card.axes), linear(card.axes)
+    places, uids = NearestPoints(known_mm), np.array([data.uid for data in known.datasets])
     same_dataset = (uids == queries.datasets[0].uid)[known.source]
 
     def features(pool: Pool, rows: Array) -> Features:
@@ -33,7 +35,7 @@ def refine(card: Card, guess_mm: Array, queries: Pool, known: Pool) -> Array:
 
     def refined(rows: Array) -> tuple[Array, Array]:
         rows = np.sort(rows)
-        distances_mm, nearest = places.several(guess_mm[rows], NEIGHBOURS)
+        distances_mm, nearest = places.several(guess_mm[rows], NEIGHBOURS[positions])
         itself = same_dataset[nearest] & (known.sample_id[nearest] == queries.sample_id[rows, None])
         distances = np.where(itself, np.inf, distances_mm) / wavelength
         close = (distances.min(axis=1) < NEAREST) & ((distances < SIXTH_NEAREST).sum(axis=1) >= 6)
@@ -41,10 +43,13 @@ def refine(card: Card, guess_mm: Array, queries: Pool, known: Pool) -> Array:
         if not len(rows):
             return rows, guess_mm[rows]
         needed, index = np.unique(nearest, return_inverse=True)
-        offsets_mm = known.xy_mm[nearest] - guess_mm[rows, None]
+        offsets_mm = known_mm[nearest] - guess_mm[rows, None]
         own, others = features(queries, rows), features(known, needed)
         fit = fit_positions(own, others, np.where(usable, index, -1), offsets_mm, band, card.carrier_hz)
-        good = (fit.mismatch < WORST_MISMATCH) & (fit.sigma_mm < NEAREST * wavelength) & ~fit.on_line
+        good = (fit.mismatch < WORST_MISMATCH) & (fit.sigma_mm < NEAREST * wavelength)
+        # A fit puts the sample on its neighbours' line or plane. An area will do, if they share one angle.
+        free = 1 - fit.held.diagonal(axis1=1, axis2=2)
+        good &= (free.sum(axis=1) > 1.5) & (free[:, positions:].sum(axis=1) < 0.01)
         good &= np.linalg.norm(fit.displacement_mm, axis=1) < LONGEST_MOVE * wavelength
         return rows[good], fit.displacement_mm[good]
 

@@ -9,7 +9,7 @@ from ..map_cnn.front_end import FrontEnd
 
 
 def nearest_neighbour(card: Card, queries: Pool, known: Pool) -> Array:
-    """(queries, 2), by an exhaustive search. The correlation is blind to common phase, gain and timing."""
+    """Poses, by an exhaustive search. The correlation is blind to common phase, gain and timing."""
     radio = card.radio(known.datasets[0].frequencies_hz.mean(axis=0))
     front_end = FrontEnd.fit(card.chosen(known.some_csi(known.rows)), radio, floor=None)
 
@@ -32,4 +32,4 @@ def nearest_neighbour(card: Card, queries: Pool, known: Pool) -> Array:
         "Finding nearest neighbours", known.rows, best_of, min(known.piece, 512)
     ):
         nearest, highest = np.where(likeness > highest, rows, nearest), np.maximum(likeness, highest)
-    return known.xy_mm[nearest]
+    return known.poses_mm(card.axes)[nearest]

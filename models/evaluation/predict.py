@@ -11,6 +11,7 @@ from ...common.arrays import Array
 from ...common.errors import InputError
 from ...common.files import write_whole
 from ...labelling.reading.dataset import Dataset
+from ..core.poses import FLOOR, Axes, columns_of
 from ..core.sample_pool import Pool, Progress, quietly
 from ..model import Model
 from .local_fit import refine
@@ -30,8 +31,10 @@ def predict_to_file(
     training: Sequence[Dataset] = (),
     confidence_out: Path | None = None,
     progress: Progress = quietly,
+    axes: Axes = FLOOR,
 ) -> dict[str, Any]:
-    """(samples, 2) in mm, in the reader's order. With `training`, the local fit refines them."""
+    """(samples, axes) in mm and degrees, in the reader's order. `training` adds the local fit."""
+    model.require(axes)
     if confidence_out and model.tolerance_mm is None:
         raise InputError(f"{model.path}: the paper's CNN gives no confidence; leave --confidence out")
     if confidence_out and confidence_out.resolve() == out.resolve():
@@ -42,14 +45,18 @@ def predict_to_file(
         path.parent.mkdir(parents=True, exist_ok=True)
     known = training_pool(model, training, progress) if training else None
     estimates = model.estimate_dataset(data, progress)
-    xy_mm = refine(model.card, estimates.xy_mm, Pool([data], progress), known) if known else estimates.xy_mm
-    _write(out, xy_mm)
+    poses_mm = (
+        refine(model.card, estimates.poses_mm, Pool([data], progress), known) if known else estimates.poses_mm
+    )
+    _write(out, columns_of(poses_mm, model.card.axes, axes))
     if confidence_out:
         _write(confidence_out, estimates.confidence)
     return {
         "out": out,
         "samples": len(data),
+        "axes": axes,
+        "further_axes": [axis for axis in model.card.axes if axis not in axes],
         "source": data.setup.source,
-        "refined": int((np.abs(xy_mm - estimates.xy_mm) > 0).any(axis=1).sum()) if known else None,
+        "refined": int((np.abs(poses_mm - estimates.poses_mm) > 0).any(axis=1).sum()) if known else None,
         "untrusted": None if model.tolerance_mm is None else int((~estimates.trusted).sum()),
     }

@@ -15,6 +15,7 @@ from ..core.baselines import Baselines, amplitude_neighbour, amplitudes_of
 from ..core.card import Card, ErrorComparison
 from ..core.compatibility import check_setup_fits
 from ..core.nearest_points import NearestPoints, thinned
+from ..core.poses import Axes, axis_errors, headings_deg, linear, poses_of, require_labelled, varied_axes
 from ..core.sample_pool import Pool, Progress, quietly, some_of
 from ..model import Model
 from .local_fit import refine
@@ -48,6 +49,8 @@ class Scores:
     selection: str  # which samples these are, in words
     errors_mm: dict[str, Array]  # by method
     notes: list[str]
+    axes: Axes  # over which the errors are taken
+    found_mm: Array  # the first method's poses
 
     @property
     def _own_mm(self) -> Array:
@@ -67,6 +70,8 @@ class Scores:
             "samples": len(self.scored),
             "selection": self.selection,
             **{method: score(errors, setup.carrier_hz) for method, errors in self.errors_mm.items()},
+            "axes": self.axes,
+            "axis_errors": axis_errors(self.found_mm, poses_of(self.scored.labels, self.axes), self.axes),
             "near_chance": self.near_chance,
             "notes": self.notes,
         }
@@ -77,7 +82,9 @@ class Scores:
         folder.mkdir(parents=True, exist_ok=True)
         cdf, error_map, setup = folder / "cdf.png", folder / "error-map.png", self.scored.setup
         plot_cdf({METHODS[method]: errors for method, errors in self.errors_mm.items()}, setup, cdf)
-        plot_error_map(self.scored.positions_mm[:, :2], self._own_mm, setup, error_map)
+        angles_deg = headings_deg(self.scored.orientations) % 360 if "angle" in self.axes else None
+        true_mm = self.scored.positions_mm[:, : linear(self.axes)]
+        plot_error_map(true_mm, self._own_mm, setup, error_map, angles_deg)
         return [cdf, error_map]
 
 
@@ -104,8 +111,12 @@ class Evaluation(Scores):
         }
 
 
-def errors_of(found_mm: Array, data: Dataset) -> Array:
-    return np.linalg.norm(found_mm - data.positions_mm[:, :2], axis=1)
+def errors_of(found_mm: Array, data: Dataset, axes: Axes) -> Array:
+    return np.linalg.norm(found_mm - poses_of(data.labels, axes), axis=1)
+
+
+def own_centre_errors(data: Dataset, axes: Axes) -> Array:
+    return errors_of(poses_of(data.labels, axes).mean(axis=0), data, axes)
 
 
 def searched_part(scored: Dataset) -> Dataset:
@@ -117,38 +128,39 @@ def baseline_errors(card: Card, scored: Dataset, known: Pool) -> dict[str, Array
     some = Pool([searched_part(scored)])
     found_mm = amplitude_neighbour(card, amplitudes_of(card, some, some.rows), known, known.rows)
     return {
-        "amplitude_neighbour": errors_of(found_mm, some.datasets[0]),
-        "centre": errors_of(known.xy_mm.mean(axis=0), scored),
+        "amplitude_neighbour": errors_of(found_mm, some.datasets[0], card.axes),
+        "centre": errors_of(known.poses_mm(card.axes).mean(axis=0), scored, card.axes),
     }
 
 
-def distance_note(known_mm: Array, scored: Dataset) -> str:
+def distance_note(known_mm: Array, scored: Dataset, axes: Axes) -> str:
     """An error means little without it."""
     places = NearestPoints(known_mm[thinned(known_mm, 0.01)])
-    apart_mm = np.median(places.nearest(searched_part(scored).positions_mm[:, :2])[0])
+    apart_mm = np.median(places.nearest(poses_of(searched_part(scored).labels, axes))[0])
     return f"The scored samples lie a median of {apart_mm:.1f} mm from the nearest training sample."
 
 
 def _kept_baseline_errors(model: Model, scored: Dataset, notes: list[str]) -> dict[str, Array]:
     """From what the model's file keeps of its training samples."""
+    axes = model.card.axes
     if not (kept := Baselines.load(model.saved)):
         notes.append("--training DIR adds the local fit and the nearest neighbours.")
-        return {"centre": errors_of(scored.positions_mm[:, :2].mean(axis=0), scored)}
+        return {"centre": own_centre_errors(scored, axes)}
     if kept.is_whole:
         notes += [
-            distance_note(kept.xy_mm, scored),
+            distance_note(kept.poses_mm, scored, axes),
             "--training DIR adds the local fit and the correlation neighbour.",
         ]
     else:
         notes.append(
-            f"The amplitude neighbour searched {len(kept.xy_mm):,} of {kept.training_samples:,} training "
+            f"The amplitude neighbour searched {len(kept.poses_mm):,} of {kept.training_samples:,} training "
             "samples. --training DIR searches all, and adds the local fit and the correlation neighbour."
         )
     some = Pool([searched_part(scored)], gains=model.gains)
     found_mm = kept.neighbour_mm(amplitudes_of(model.card, some, some.rows))
     return {
-        "amplitude_neighbour": errors_of(found_mm, some.datasets[0]),
-        "centre": errors_of(kept.centre_mm, scored),
+        "amplitude_neighbour": errors_of(found_mm, some.datasets[0], axes),
+        "centre": errors_of(kept.centre_mm, scored, axes),
     }
 
 
@@ -157,6 +169,7 @@ def training_pool(model: Model, datasets: Sequence[Dataset], progress: Progress 
     parts: list[Dataset] = []
     for data in datasets:
         check_setup_fits(model.path, model.card, data.setup)
+        require_labelled(data, model.card.axes)
         split = model.split_of(data)
         learned = ("train", "validation") if model.card.method == "fingerprints" else ("train",)
         parts.append(
@@ -208,6 +221,7 @@ def evaluate(
 ) -> Evaluation:
     """The local fit and the neighbours search `training`, or `data` if the model is from it."""
     check_setup_fits(model.path, model.card, data.setup)
+    require_labelled(data, axes := model.card.axes)
     if not len(data):
         raise InputError(f"{data.path}: has no recorded samples yet")
     training = training or ([data] if model.split_of(data) else [])
@@ -216,22 +230,28 @@ def evaluate(
     if not len(scored):
         raise InputError(f"{data.path}: holds none of the model's test samples; --all scores the others")
     estimates = model.estimate_dataset(scored, progress)
-    if not (placed := np.isfinite(estimates.xy_mm).all(axis=1)).any():
+    if not (placed := np.isfinite(estimates.poses_mm).all(axis=1)).any():
         raise InputError(f"{data.path}: every sample is empty or not finite")
     if not placed.all():
         notes.append(f"{(~placed).sum():,} samples that are empty or not finite are left out.")
-    scored, found_mm = scored.subset(placed), estimates.xy_mm[placed]
-    errors_mm = {"network": errors_of(found_mm, scored)}
+    scored, found_mm = scored.subset(placed), estimates.poses_mm[placed]
+    errors_mm = {"network": errors_of(found_mm, scored, axes)}
+    if lacking := [axis for axis in varied_axes(data.labels) if axis not in axes]:
+        notes.append(
+            f"The samples also differ in {' and '.join(lacking)}, which this model does not estimate."
+        )
     if known:
         some = searched_part(scored)
         errors_mm["refined"] = errors_of(
-            refine(model.card, found_mm, Pool([scored], progress), known), scored
+            refine(model.card, found_mm, Pool([scored], progress), known), scored, axes
         )
-        errors_mm["nearest_neighbour"] = errors_of(nearest_neighbour(model.card, Pool([some]), known), some)
+        errors_mm["nearest_neighbour"] = errors_of(
+            nearest_neighbour(model.card, Pool([some]), known), some, axes
+        )
         errors_mm |= baseline_errors(model.card, scored, known)
-        notes.append(distance_note(known.xy_mm, scored))
+        notes.append(distance_note(known.poses_mm(axes), scored, axes))
         if any(each.uid == data.uid and not model.split_of(each) for each in training):
             notes.append("The neighbours search the scored samples themselves, so their errors mean nothing.")
     else:
         errors_mm |= _kept_baseline_errors(model, scored, notes)
-    return Evaluation(scored, selection, errors_mm, notes, model, estimates.trusted[placed])
+    return Evaluation(scored, selection, errors_mm, notes, axes, found_mm, model, estimates.trusted[placed])

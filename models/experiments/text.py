@@ -1,5 +1,6 @@
 """Results as text for a person."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..core.card import ErrorComparison
@@ -40,6 +41,13 @@ def _pictures(result: dict[str, Any]) -> str:
     return f"Pictures: {', '.join(map(str, result['pictures']))}"
 
 
+def _errors_are_over(axes: Sequence[str]) -> list[str]:
+    if len(axes) == 2:
+        return []
+    angle = ", of which a degree counts as a mm" * ("angle" in axes)
+    return [f"Errors are distances over {', '.join(axes[:-1])} and {axes[-1]}{angle}."]
+
+
 def describe_training(result: dict[str, Any]) -> str:
     model, simulated = result["model"], marked(result["simulated"])
     if carried := result["carried_over"]:
@@ -52,6 +60,7 @@ def describe_training(result: dict[str, Any]) -> str:
     best_of = f", the best of {len(tried)} candidates" if len(tried) > 1 else ""
     lines = [
         f"Wrote {model}: {result['winner']}{best_of}.",
+        *_errors_are_over(result["axes"]),
         f"Validation on held-out {result['held_out']}{simulated}: {compared}.",
     ]
     if result["near_chance"]:
@@ -73,6 +82,10 @@ def describe_evaluation(result: dict[str, Any]) -> str:
     scored = result.get("model") or result["positions"]
     lines = [f"{scored} on {result['dataset']}{marked(result['simulated'])}: {result['selection']}", ""]
     lines += [*_scores({title: result[method] for method, title in METHODS.items() if method in result}), ""]
+    if over := _errors_are_over(result["axes"]):
+        named = [(*name.split("_"), error) for name, error in result["axis_errors"].items()]
+        each = ", ".join(f"{axis} {error:.2f} {unit}" for axis, unit, error in named)
+        lines += [*over, f"Mean error along each axis: {each}."]
     if result["near_chance"]:
         lines.append("That is near chance: hardly better than guessing the centre, or worse.")
     return "\n".join([*lines, *_trust(result), *result["notes"], _pictures(result)])
@@ -82,6 +95,8 @@ def describe_prediction(result: dict[str, Any]) -> str:
     text = "Wrote {samples:,} positions to {out}{0}.".format(
         marked(result["source"] == "simulated"), **result
     )
+    if further := result["further_axes"]:
+        text += f" --axes {','.join([*result['axes'], *further])} adds {' and '.join(further)}."
     if result["refined"] is not None:
         text += f" The local fit refined {result['refined']:,}."
     if result["untrusted"]:

@@ -16,30 +16,34 @@ GIVING_UP = (0.5, 0.01)  # shares of the held-out samples that match well enough
 LEAST_GAIN = 0.95  # giving up must lower the error at least this much
 
 
+def _lengths(vectors: Array) -> Array:
+    return np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
+
+
 @dataclass(frozen=True)
 class Matches:
     costs: Array  # (samples, matches), rising
-    xy_mm: Array  # (samples, matches, 2)
+    poses_mm: Array  # (samples, matches, width)
 
     @classmethod
     def join(cls, parts: list["Matches"]) -> "Matches":
         count = min(part.costs.shape[1] for part in parts)
         return cls(
-            np.vstack([p.costs[:, :count] for p in parts]), np.vstack([p.xy_mm[:, :count] for p in parts])
+            np.vstack([p.costs[:, :count] for p in parts]), np.vstack([p.poses_mm[:, :count] for p in parts])
         )
 
     def without(self, true_mm: Array, radius_mm: float) -> tuple["Matches", Array]:
         """As if nothing had been measured near the true places. Also which samples have any match left."""
-        near = np.linalg.norm(self.xy_mm - true_mm[:, None], axis=2) < radius_mm
+        near = np.linalg.norm(self.poses_mm - true_mm[:, None], axis=2) < radius_mm
         left = (~near).sum(axis=1, keepdims=True)
         columns = np.arange(len(self.costs.T))
         order = np.argsort(near, axis=1, kind="stable")
         order = np.take_along_axis(order, np.minimum(columns, np.maximum(left - 1, 0)), 1)
-        costs, xy_mm = (
+        costs, poses_mm = (
             np.take_along_axis(self.costs, order, 1),
-            np.take_along_axis(self.xy_mm, order[..., None], 1),
+            np.take_along_axis(self.poses_mm, order[..., None], 1),
         )
-        return Matches(costs, xy_mm), left[:, 0] > 1
+        return Matches(costs, poses_mm), left[:, 0] > 1
 
 
 @dataclass(frozen=True)
@@ -51,21 +55,20 @@ class Decision:
     worst_cost: float = np.inf  # a sample that matches nothing better is put at the centre
 
     def positions_mm(self, matches: Matches) -> Array:
-        points, found = matches.xy_mm @ [1, 1j], matches.xy_mm[:, 0] @ [1, 1j]
+        points, found = matches.poses_mm, matches.poses_mm[:, 0]
         if self.sharpness < np.inf:
             weights = np.exp(self.sharpness * (matches.costs[:, :1] - matches.costs))
             starts = points[:, :8]
-            risks = (np.abs(starts[:, :, None] - points[:, None]) @ weights[..., None])[..., 0]
+            risks = (_lengths(starts[:, :, None] - points[:, None]) @ weights[..., None])[..., 0]
             found = starts[np.arange(len(starts)), risks.argmin(axis=1)]
             for _ in range(MEDIAN_STEPS):
-                pulls = weights / (np.abs(points - found[:, None]) + self.spacing_mm)
-                found = (pulls * points).sum(axis=1) / pulls.sum(axis=1)
-        xy_mm = np.column_stack([found.real, found.imag])
-        return np.where(matches.costs[:, :1] > self.worst_cost, self.centre_mm, xy_mm)
+                pulls = weights / (_lengths(points - found[:, None]) + self.spacing_mm)
+                found = (pulls[:, None] @ points)[:, 0] / pulls.sum(axis=1, keepdims=True)
+        return np.where(matches.costs[:, :1] > self.worst_cost, self.centre_mm, found)
 
     def evidence(self, matches: Matches, found_mm: Array) -> Array:
         """The best cost, its lead over the best rival, and how widely the best few matches scatter."""
-        apart_mm = np.linalg.norm(matches.xy_mm - found_mm[:, None], axis=2)
+        apart_mm = np.linalg.norm(matches.poses_mm - found_mm[:, None], axis=2)
         rivals = np.where(apart_mm > self.apart_mm, matches.costs, matches.costs[:, -1:]).min(axis=1)
         spread = np.log(np.minimum(apart_mm[:, :4], 2 * self.apart_mm).mean(axis=1) / self.spacing_mm + 1)
         return np.column_stack([matches.costs[:, 0], np.sqrt(rivals - matches.costs[:, 0]), spread])

@@ -29,10 +29,10 @@ class Neighbourhood:
     around: Array  # (samples, few): each sample's nearest
 
     @classmethod
-    def of(cls, xy_mm: Array, groups: Array) -> "Neighbourhood":
+    def of(cls, poses_mm: Array, groups: Array) -> "Neighbourhood":
         """Samples of different `groups` are from different visits, so their pairs show the drift too."""
-        rows = np.arange(len(xy_mm))[:, None]
-        near = NearestPoints(xy_mm).several(xy_mm, min(AROUND, len(xy_mm)))[1]
+        rows = np.arange(len(poses_mm))[:, None]
+        near = NearestPoints(poses_mm).several(poses_mm, min(AROUND, len(poses_mm)))[1]
         others, revisits = near != rows, groups[near] != groups[rows]
         revisits[:, AROUND // 2 :] &= revisits[:, : AROUND // 2].any(axis=1, keepdims=True)
         paired = np.any([each & (each.cumsum(axis=1) <= PARTNERS) for each in (others, revisits)], axis=0)

@@ -50,21 +50,21 @@ class ViewLayer(tf.Module):
         return tf.math.log(distances + self._floors) + self._offsets
 
 
-def best_matches(costs: list[Any], xy_mm: Array) -> Matches:
-    """From each view's costs against the samples at `xy_mm`."""
-    best, rows = tf.math.top_k(tf.add_n(costs) * (-1 / len(costs)), min(MATCHES, len(xy_mm)))
-    return Matches(-best.numpy(), xy_mm[rows.numpy()])
+def best_matches(costs: list[Any], poses_mm: Array) -> Matches:
+    """From each view's costs against the samples at `poses_mm`."""
+    best, rows = tf.math.top_k(tf.add_n(costs) * (-1 / len(costs)), min(MATCHES, len(poses_mm)))
+    return Matches(-best.numpy(), poses_mm[rows.numpy()])
 
 
 @dataclass
 class FingerprintNetwork:
     views: list[View]
     layers: list[ViewLayer]
-    xy_mm: Array  # of the known samples
+    poses_mm: Array  # of the known samples
     decision: Decision
 
     def __post_init__(self) -> None:
-        self.batch = int(np.clip(COSTS_AT_ONCE // len(self.xy_mm), 32, 1024))
+        self.batch = int(np.clip(COSTS_AT_ONCE // len(self.poses_mm), 32, 1024))
 
     @classmethod
     def load(cls, saved: Saved) -> "FingerprintNetwork":
@@ -78,7 +78,7 @@ class FingerprintNetwork:
         return cls(views, layers, own["xy_mm"], decision)
 
     def arrays(self) -> dict[str, Array]:
-        arrays = grouped("fingerprints", {"views": np.array(len(self.views)), "xy_mm": self.xy_mm})
+        arrays = grouped("fingerprints", {"views": np.array(len(self.views)), "xy_mm": self.poses_mm})
         for index, (view, layer) in enumerate(zip(self.views, self.layers, strict=True)):
             arrays |= grouped(f"views/{index}", view.arrays())
             arrays |= grouped(f"weights/{index}", {**vars(layer.metric), "known": layer.known})
@@ -95,16 +95,16 @@ class FingerprintNetwork:
     def locate(self, inputs: tuple[list[Array], Array]) -> tuple[Array, Array]:
         features, usable = inputs
         matches = best_matches(
-            [layer(own) for layer, own in zip(self.layers, features, strict=True)], self.xy_mm
+            [layer(own) for layer, own in zip(self.layers, features, strict=True)], self.poses_mm
         )
-        xy_mm = self.decision.positions_mm(matches)
-        return np.where(usable[:, None], xy_mm, np.nan), self.decision.evidence(matches, xy_mm)
+        poses_mm = self.decision.positions_mm(matches)
+        return np.where(usable[:, None], poses_mm, np.nan), self.decision.evidence(matches, poses_mm)
 
-    def expected_csi(self, xy_mm: Array) -> Array:
+    def expected_csi(self, poses_mm: Array) -> Array:
         """That of the nearest known sample."""
-        apart_mm, nearest = NearestPoints(self.xy_mm).nearest(xy_mm)
+        apart_mm, nearest = NearestPoints(self.poses_mm).nearest(poses_mm)
         antennas = max(int(view.antennas.max()) for view in self.views) + 1
-        csi = np.zeros((len(xy_mm), antennas, self.views[0].reference.shape[1]), np.complex64)
+        csi = np.zeros((len(poses_mm), antennas, self.views[0].reference.shape[1]), np.complex64)
         # Views with phases come last, and so stand.
         order = sorted(
             zip(self.views, self.layers, strict=True),

@@ -53,7 +53,7 @@ class Fingerprints:
 
     views: list[View]
     features: list[Array]  # by view
-    xy_mm: Array
+    poses_mm: Array
     groups: Array
 
 
@@ -65,9 +65,9 @@ class Selection:
     candidates_mm: dict[str, float]
 
 
-def _worth_keeping(xy_mm: Array, groups: Array, spot_mm: float, seed: int) -> Array:
-    order = np.random.default_rng(seed).permutation(len(xy_mm))
-    visits = np.column_stack([np.round(xy_mm / spot_mm), groups])[order]
+def _worth_keeping(poses_mm: Array, groups: Array, spot_mm: float, seed: int) -> Array:
+    order = np.random.default_rng(seed).permutation(len(poses_mm))
+    visits = np.column_stack([np.round(poses_mm / spot_mm), groups])[order]
     _, visit, counts = np.unique(visits, axis=0, return_inverse=True, return_counts=True)
     rank = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
     return some_of(order[np.argsort(visit, kind="stable")[rank < MOST_AT_A_SPOT]], MOST_KNOWN, seed)
@@ -76,16 +76,18 @@ def _worth_keeping(xy_mm: Array, groups: Array, spot_mm: float, seed: int) -> Ar
 def _still_serves(earlier: FingerprintNetwork, card: Card, pool: Pool, rows: Array) -> bool:
     rows = some_of(rows, earlier.batch)
     found_mm, _ = earlier.locate(earlier.prepare(card.chosen(pool.csi(rows))))
-    errors_mm: Array = np.linalg.norm(found_mm - pool.xy_mm[rows], axis=1)
+    errors_mm: Array = np.linalg.norm(found_mm - pool.poses_mm(card.axes)[rows], axis=1)
     return bool(np.mean(errors_mm < earlier.decision.apart_mm) > 0.5)
 
 
 def _gather(card: Card, pool: Pool, rows: Array, groups: Array, parent: Saved | None) -> Fingerprints:
     """An earlier model that still places these samples keeps its views, and adds what it knows."""
-    earlier = FingerprintNetwork.load(parent) if parent and parent.card.takes_the_same(card) else None
+    earlier = FingerprintNetwork.load(parent) if parent and parent.card.can_go_on_as(card) else None
     kept = earlier if earlier and _still_serves(earlier, card, pool, rows) else None
     rows = rows[
-        _worth_keeping(pool.xy_mm[rows], groups[rows], SPOT * wavelength_mm(card.carrier_hz), card.seed)
+        _worth_keeping(
+            pool.poses_mm(card.axes)[rows], groups[rows], SPOT * wavelength_mm(card.carrier_hz), card.seed
+        )
     ]
     views = kept.views if kept else fit_views(card.chosen(pool.some_csi(rows)), card.radio())
 
@@ -97,11 +99,11 @@ def _gather(card: Card, pool: Pool, rows: Array, groups: Array, parent: Saved | 
         np.concatenate, zip(*(part for _, part in pool.stream("Reading", rows, read)), strict=True)
     )
     if not kept:
-        return Fingerprints(views, features, pool.xy_mm[rows], groups[rows])
-    old = some_of(np.arange(len(kept.xy_mm)), max(MOST_KNOWN - len(rows), MOST_KNOWN // 2))
+        return Fingerprints(views, features, pool.poses_mm(card.axes)[rows], groups[rows])
+    old = some_of(np.arange(len(kept.poses_mm)), max(MOST_KNOWN - len(rows), MOST_KNOWN // 2))
     features = [np.vstack([new, layer.known[old]]) for new, layer in zip(features, kept.layers, strict=True)]
-    xy_mm = np.vstack([pool.xy_mm[rows], kept.xy_mm[old]])
-    return Fingerprints(views, features, xy_mm, np.concatenate([groups[rows], np.full(len(old), -1)]))
+    poses_mm = np.vstack([pool.poses_mm(card.axes)[rows], kept.poses_mm[old]])
+    return Fingerprints(views, features, poses_mm, np.concatenate([groups[rows], np.full(len(old), -1)]))
 
 
 def _candidates(views: list[View]) -> list[Candidate]:
@@ -136,7 +138,7 @@ def _cross_validate(
     """Each candidate's matches for held-out samples, their true positions, and the centres of the rest."""
     own = np.flatnonzero(known.groups >= 0)  # an earlier model's samples are never held out
     numbers, group = np.unique(known.groups[own], return_inverse=True)
-    folds = np.full(len(known.xy_mm), -1)
+    folds = np.full(len(known.poses_mm), -1)
     folds[own] = (np.random.default_rng(seed).permutation(len(numbers)) % FOLDS)[group]
     queries = some_of(own, int(np.clip(MOST_COMPARISONS / len(folds), LEAST_QUERIES, MOST_QUERIES)), seed)
     found: dict[Candidate, list[Matches]] = {candidate: [] for candidate in _candidates(known.views)}
@@ -153,9 +155,9 @@ def _cross_validate(
                 for (index, learned), cost in costs.items()
                 if learned == candidate.learned and known.views[index].kind in candidate.kinds
             ]
-            matches.append(best_matches(used, known.xy_mm[mask]))
-        true_mm.append(known.xy_mm[rows])
-        centres_mm.append(np.tile(known.xy_mm[mask].mean(axis=0), (len(rows), 1)))
+            matches.append(best_matches(used, known.poses_mm[mask]))
+        true_mm.append(known.poses_mm[rows])
+        centres_mm.append(np.tile(known.poses_mm[mask].mean(axis=0), (len(rows), 1)))
         pool.progress("Comparing fingerprints", len(true_mm), FOLDS)
     return (
         {each: Matches.join(parts) for each, parts in found.items()},
@@ -183,11 +185,11 @@ def select_fingerprints(
 ) -> Selection:
     """Learns from these rows. `groups` holds the split's group of every row of the pool."""
     known, wavelength = _gather(card, pool, rows, groups, parent), wavelength_mm(card.carrier_hz)
-    near = Neighbourhood.of(known.xy_mm, known.groups)
+    near = Neighbourhood.of(known.poses_mm, known.groups)
     matches, true_mm, centres_mm = _cross_validate(known, near, pool, card.seed)
-    spots_mm = known.xy_mm[thinned(known.xy_mm, SPOT * wavelength)]
+    spots_mm = known.poses_mm[thinned(known.poses_mm, SPOT * wavelength)]
     spacing = spacing_mm(spots_mm) if len(spots_mm) > 1 else SPOT * wavelength
-    nearest = Decision(spacing, max(wavelength / 2, 2 * spacing), known.xy_mm.mean(axis=0).tolist())
+    nearest = Decision(spacing, max(wavelength / 2, 2 * spacing), known.poses_mm.mean(axis=0).tolist())
     tuned = {candidate: nearest.tuned(own, true_mm) for candidate, own in matches.items()}
     best = min(tuned, key=lambda candidate: tuned[candidate][0])
     error_mm, decision = tuned[best]
@@ -202,13 +204,13 @@ def select_fingerprints(
         samples=len(true_mm),
         model_mm=error_mm,
         centre_mm=centre_mm,
-        amplitude_neighbour_mm=simple and mean_error_mm(simple.xy_mm[:, 0], true_mm),
+        amplitude_neighbour_mm=simple and mean_error_mm(simple.poses_mm[:, 0], true_mm),
     )
     tolerance_mm = tolerance_for(decision.errors_mm(matches[best], true_mm), wavelength, validation.centre_mm)
     confidence = _confidence(decision, matches[best], true_mm, tolerance_mm)
-    layers = _layers(known, near, np.ones(len(known.xy_mm), bool), [best])
+    layers = _layers(known, near, np.ones(len(known.poses_mm), bool), [best])
     network = FingerprintNetwork(
-        [known.views[index] for index, _ in layers], list(layers.values()), known.xy_mm, decision
+        [known.views[index] for index, _ in layers], list(layers.values()), known.poses_mm, decision
     )
     arrays = network.arrays() | grouped("confidence", confidence.arrays())
     return Selection(

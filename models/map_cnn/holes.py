@@ -2,7 +2,7 @@
 
 There the filters have learned only from interpolated samples, and the CNN magnifies what interpolation gets
 wrong. Fitting the sample to the interpolated channel itself does not, and is about three times as exact. So a
-model keeps that channel on a fine lattice over each hole.
+model keeps that channel on a fine lattice over each hole in a floor. A volume has no such map.
 """
 
 from collections.abc import Callable
@@ -14,14 +14,14 @@ from ...labelling.dsp.features import TINY
 from ...labelling.places import spacing_mm
 from ..core.nearest_points import NearestPoints, thinned
 from ..core.vectors import as_pairs
-from .lattice import PATCH_STEPS, Lattice
+from .lattice import Lattice, steps_around
 
 FINER = 3  # than the network's lattice
 SMALLEST = 0.15  # wavelengths from a hole's middle to the nearest sample
 SPACINGS = 1.5  # the same, in spacings of the samples
 MOST_NODES = 60_000
 FIT_STEPS = 3
-INNER = np.abs(PATCH_STEPS).max(axis=1) <= 1
+INNER = np.abs(steps_around(2)).max(axis=1) <= 1
 
 
 def _parabolas(offsets: Array) -> tuple[Array, Array]:
@@ -48,7 +48,7 @@ class HoleMap:
     ) -> "HoleMap | None":
         """None if there are no holes, or if they are most of a large floor."""
         step_mm, measured_mm = coarse.step_mm / FINER, measured_mm[thinned(measured_mm, wavelength_mm / 30)]
-        nodes = (FINER * coarse.nodes[:, None] + PATCH_STEPS[INNER]).reshape(-1, 2)
+        nodes = (FINER * coarse.nodes[:, None] + steps_around(2, 3)).reshape(-1, 2)
         apart_mm = NearestPoints(measured_mm).nearest(nodes * step_mm)[0]
         inside = nodes[apart_mm > max(SMALLEST * wavelength_mm, SPACINGS * spacing_mm(measured_mm))]
         if not 0 < len(inside) <= MOST_NODES:

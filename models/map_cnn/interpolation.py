@@ -17,10 +17,10 @@ from ..core.nearest_points import NearestPoints, by_square, thinned
 from ..core.vectors import unit
 from .front_end import FrontEnd
 
-# Lengths are in wavelengths.
-KNOWN_SPACING = 1 / 6  # closer samples add little
-BLOCK = 0.6  # targets in one such square share their neighbours
-NEIGHBOURS = 64
+# Lengths are in wavelengths. What differs between a floor and a volume is given by the number of axes.
+KNOWN_SPACING = {2: 1 / 6, 3: 1 / 4}  # closer samples add little
+BLOCK = {2: 0.6, 3: 0.5}  # targets in one such square share their neighbours
+NEIGHBOURS = {2: 64, 3: 160}
 FARTHEST = 2.2
 NUGGET = 0.01  # the power of a sample's noise, over that of the channel
 NUGGETS = (NUGGET, 0.15, 0.4)  # tried on a dataset's own samples
@@ -91,14 +91,16 @@ def interpolate(
     holes: bool = False,
     nugget: float = NUGGET,
 ) -> Array:
-    """Shapes at `targets`, from `shapes` at `places`. Places are (count, 2), in wavelengths.
+    """Shapes at `targets`, from `shapes` at `places`. Places are (count, axes), in wavelengths.
 
-    With `holes`, targets far from any sample get the slower and better method.
+    With `holes`, targets on a floor that are far from any sample get the slower and better method.
     """
     mixed, known = shapes.reshape(len(shapes), -1) @ front_end.mixing, NearestPoints(places)
-    centres, members = by_square(targets, BLOCK)
-    distances, nearest = known.several(centres, NEIGHBOURS)
-    in_hole = known.nearest(targets)[0] > (HOLE * max(spacing_mm(places), KNOWN_SPACING) if holes else np.inf)
+    axes = places.shape[1]
+    centres, members = by_square(targets, BLOCK[axes])
+    distances, nearest = known.several(centres, NEIGHBOURS[axes])
+    hole = HOLE * max(spacing_mm(places), KNOWN_SPACING[2]) if holes and axes == 2 else np.inf
+    in_hole = known.nearest(targets)[0] > hole
     sparser = thinned(places, RIM_SPACING)
     rim_distances, rim = NearestPoints(places[sparser]).several(centres, RIM_NEIGHBOURS)
     found = np.empty((len(targets), *shapes.shape[1:]), np.complex64)

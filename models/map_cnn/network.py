@@ -3,7 +3,7 @@
 Each node of a lattice has one complex filter. The size of its response does not depend on the sample's phase;
 with several clock groups, the sizes of their responses are added.
 The CNN sees the patch round the strongest node, and is the same everywhere, so what it learns on one table
-holds on another.
+holds on another. In a volume, the lattice, the patch and the CNN have three dimensions.
 """
 
 from typing import Any
@@ -20,7 +20,7 @@ from .coverage import COARSEST_DENSE
 from .front_end import FrontEnd
 from .holes import HoleMap
 from .interpolation import interpolate
-from .lattice import PATCH, PATCH_STEPS, Lattice
+from .lattice import PATCH, Lattice, steps_around
 
 CHANNELS = 16
 RIDGE = 0.01
@@ -30,13 +30,14 @@ TARGET_WIDTH = 0.6  # in steps
 MAP_VALUES = 2**20  # in one call, so that the maps stay in the processor's cache
 
 
-def _build(features: int, nodes: int) -> Any:
+def _build(features: int, nodes: int, axes: int) -> Any:
     layers = keras.layers
-    pairs, patch = keras.Input((2 * features,)), keras.Input((PATCH, PATCH, 2))
+    convolution = layers.Conv2D if axes == 2 else layers.Conv3D
+    pairs, patch = keras.Input((2 * features,)), keras.Input((*[PATCH] * axes, 2))
     bank = layers.Dense(nodes, use_bias=False, kernel_initializer="zeros", name="bank")
-    flow = layers.Conv2D(CHANNELS, 3, padding="same", activation="gelu")(patch)
-    flow = layers.Conv2D(CHANNELS, 3, activation="gelu")(flow)
-    flow = layers.Dense(PATCH**2, kernel_initializer="zeros")(layers.Flatten()(flow))
+    flow = convolution(CHANNELS, 3, padding="same", activation="gelu")(patch)
+    flow = convolution(CHANNELS, 3, activation="gelu")(flow)
+    flow = layers.Dense(PATCH**axes, kernel_initializer="zeros")(layers.Flatten()(flow))
     head = keras.Model(patch, flow, name="head")
     model = keras.Model([pairs, patch], [bank(pairs), head(patch)])
     head.log_sharpness = keras.Variable(np.float32(np.log(FIRST_SHARPNESS)))
@@ -73,15 +74,15 @@ class MapNetwork:
         self.front_end, self.lattice, self.channels, self._pace = front_end, lattice, channels, pace
         self.holes: HoleMap | None = None
         features = front_end.mixing.shape[1]
-        self.model = _build(features, len(lattice))
+        self.model = _build(features, len(lattice), lattice.axes)
         self._bank, self.head = self.model.get_layer("bank"), self.model.get_layer("head")
         self.batch = int(np.clip(MAP_VALUES // len(lattice), 64, 1024))
-        patches, present = lattice.patches()
+        (patches, present), steps = lattice.patches(), steps_around(lattice.axes)
         self._patches, self._present = tf.constant(patches), tf.constant(present, tf.float32)
         self._resemblance = Resemblance(
-            channels, patches[:, np.abs(PATCH_STEPS).max(axis=1) <= 1], len(front_end.groups)
+            channels, patches[:, np.abs(steps).max(axis=1) <= 1], len(front_end.groups)
         )
-        self._steps = tf.constant(PATCH_STEPS, tf.float32)
+        self._steps = tf.constant(steps, tf.float32)
         self._read = tf.function(self._read_maps, input_signature=[tf.TensorSpec((None, 2 * features))])
 
     @classmethod
@@ -126,18 +127,18 @@ class MapNetwork:
             offset_mm += self.holes.moves_mm(
                 inputs.view(np.complex64), self.lattice.places_mm[node] + offset_mm
             )
-        xy_mm = self.lattice.xy_mm[node] + offset_mm
+        poses_mm = self.lattice.room_mm[node] + offset_mm
         evidence = np.column_stack([heights, self._resemblance(inputs.view(np.complex64), node)])
-        return np.where(inputs.any(axis=1, keepdims=True), xy_mm, np.nan), evidence
+        return np.where(inputs.any(axis=1, keepdims=True), poses_mm, np.nan), evidence
 
-    def expected_csi(self, xy_mm: Array) -> Array:
+    def expected_csi(self, poses_mm: Array) -> Array:
         """On a lattice of several sheets, that of the first which covers the place."""
         front_end, lattice = self.front_end, self.lattice
         wavelength = wavelength_mm(float(front_end.radio.frequencies_hz.mean()))
-        apart_mm, node = NearestPoints(lattice.xy_mm).nearest(xy_mm)
+        apart_mm, node = NearestPoints(lattice.room_mm).nearest(poses_mm)
         shapes = front_end.unmixed(self.channels[node])
         if lattice.step_mm <= COARSEST_DENSE * wavelength:
-            places_mm = lattice.places_mm[node] + xy_mm - lattice.xy_mm[node]
+            places_mm = lattice.places_mm[node] + poses_mm - lattice.room_mm[node]
             known = front_end.unmixed(self.channels), lattice.places_mm / wavelength
             shapes = interpolate(front_end, *known, places_mm / wavelength)
         return shapes @ front_end.basis.conj().T * (apart_mm < lattice.step_mm)[:, None, None]
@@ -171,7 +172,7 @@ class MapNetwork:
 
     def _offset(self, patch: Any, present: Any) -> Any:
         """From the middle of the patch, in steps."""
-        picture = tf.reshape(tf.stack([2 * patch, present], axis=-1), (-1, PATCH, PATCH, 2))
+        picture = tf.reshape(tf.stack([2 * patch, present], axis=-1), (-1, *[PATCH] * self.lattice.axes, 2))
         logits = tf.exp(self.head.log_sharpness) * patch + self.head(picture) + ABSENT * (1 - present)
         return tf.nn.softmax(logits) @ self._steps
 

@@ -55,10 +55,11 @@ class MapTrainer:
         self, card: Card, pool: Pool, train: Array, validation: Array, parent: Saved | None, options: Options
     ) -> None:
         self._card, self._pool, self._recipe = card, pool, ROBUST if card.robust else PLAIN
-        self._brief = options.brief
+        self._brief, self._poses_mm = options.brief, pool.poses_mm(card.axes)
         self._wavelength_mm = wavelength_mm(card.carrier_hz)
-        self._coverage = Coverage.of(pool.xy_mm[train], self._wavelength_mm, self._recipe.step)
-        earlier = MapNetwork.load(parent) if parent else None
+        self._known_apart_mm = KNOWN_SPACING[len(card.axes)] * self._wavelength_mm
+        self._coverage = Coverage.of(self._poses_mm[train], self._wavelength_mm, self._recipe.step)
+        earlier = MapNetwork.load(parent) if parent and parent.card.axes == card.axes else None
         kept = earlier if parent and earlier and self._still_serves(parent.card, earlier, train) else None
         self._kept = kept
         floor = FLOOR_DENSE if self._coverage.dense else FLOOR_SPARSE
@@ -66,11 +67,11 @@ class MapTrainer:
             kept.front_end if kept else FrontEnd.fit(card.chosen(pool.some_csi(train)), card.radio(), floor)
         )
         self._nugget = self._noise(train) if self._coverage.dense else NUGGET
-        filters = len(thinned(pool.xy_mm[train], self._coverage.step_mm))
+        filters = len(thinned(self._poses_mm[train], self._coverage.step_mm))
         if self._nugget > NUGGET and len(train) < FEW_FOR_A_FILTER * filters and not card.robust:
             self._recipe = NOISY
             if not options.brief:
-                self._coverage = Coverage.of(pool.xy_mm[train], self._wavelength_mm, NOISY.step)
+                self._coverage = Coverage.of(self._poses_mm[train], self._wavelength_mm, NOISY.step)
         if kept:
             self._coverage = Coverage(kept.lattice.step_mm, self._coverage.dense)
         self._gather(train)
@@ -79,7 +80,7 @@ class MapTrainer:
         self._validation = np.concatenate(
             [part for _, part in pool.stream("Reading", validation, self._read)]
         )
-        self._validation_mm = pool.xy_mm[validation]
+        self._validation_mm = self._poses_mm[validation]
         self.size = len(self._places_mm)
         usual = max(self._recipe.epochs, LEAST_STEPS / math.ceil(self.size / BATCH))
         epochs = options.epochs or math.ceil(usual * (BRIEF if options.brief else 1))
@@ -93,8 +94,8 @@ class MapTrainer:
         epochs = self._pool.source[train] + 1j * self._pool.epoch[train]
         names, counts = np.unique(epochs, return_counts=True)
         rows = train[epochs == names[counts.argmax()]]
-        rows = rows[thinned(self._pool.xy_mm[rows], KNOWN_SPACING * self._wavelength_mm)]
-        places = self._pool.xy_mm[rows] / self._wavelength_mm
+        rows = rows[thinned(self._poses_mm[rows], self._known_apart_mm)]
+        places = self._poses_mm[rows] / self._wavelength_mm
         middles = places[some_of(np.arange(len(rows)), PATCHES)]
         patches = NearestPoints(places).several(middles, min(PATCH_SAMPLES, len(rows)))[1]
         shapes = np.array([self._read(rows[patch]) for patch in patches])
@@ -106,7 +107,7 @@ class MapTrainer:
             return False
         rows, step_mm = some_of(train, earlier.batch), earlier.lattice.step_mm
         found_mm, _ = earlier.locate(earlier.prepare(card.chosen(self._pool.csi(rows))))
-        errors_mm: Array = np.linalg.norm(found_mm - self._pool.xy_mm[rows], axis=1)
+        errors_mm: Array = np.linalg.norm(found_mm - self._poses_mm[rows], axis=1)
         knows_room = np.mean(errors_mm < step_mm / 2) > 0.5
         return bool(knows_room and step_mm <= 1.2 * self._coverage.step_mm)
 
@@ -118,13 +119,13 @@ class MapTrainer:
             self._cache.append(shapes)
         sheets = sort_onto_sheets(
             pool.source[train] + 1j * pool.epoch[train],
-            pool.xy_mm[train] / wavelength,
+            self._poses_mm[train] / wavelength,
             lambda first, second: self._front_end.likeness(
                 *(self._front_end.features(self._cache[rows]) for rows in (first, second))
             ),
         )
-        measured_mm = on_sheets(pool.xy_mm[train], sheets, self._coverage.step_mm)
-        even = thinned(measured_mm, KNOWN_SPACING * wavelength)
+        measured_mm = on_sheets(self._poses_mm[train], sheets, self._coverage.step_mm)
+        even = thinned(measured_mm, self._known_apart_mm)
         self._known, self._known_mm = self._cache[even], measured_mm[even]
         self._known_places = NearestPoints(self._known_mm)
         self._measured_mm = measured_mm
@@ -173,7 +174,9 @@ class MapTrainer:
     def _between(self, shapes: Array, places_mm: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """What lies between sparse samples is unknown, but resembles a mixture of them."""
         count = len(shapes)
-        near = self._known_places.nearest(places_mm + rng.normal(0, self._coverage.step_mm, (count, 2)))[1]
+        near = self._known_places.nearest(places_mm + rng.normal(0, self._coverage.step_mm, places_mm.shape))[
+            1
+        ]
         share = rng.uniform(0, 0.5, (count, 1))
         amounts = np.sqrt([1 - share, share]) * np.exp(2j * np.pi * rng.random((2, count, 1)))
         own, other = amounts.astype(np.complex64)[..., None]
@@ -220,7 +223,7 @@ class MapTrainer:
 
     def _map_holes(self) -> None:
         """Kept unless validation finds it worse. A fit would not bear people as robust filters do."""
-        if self._brief or self._card.robust or not self._coverage.dense:
+        if self._brief or self._card.robust or not self._coverage.dense or self.network.lattice.axes > 2:
             return
 
         def features_at(places_mm: Array) -> Array:

@@ -1,7 +1,8 @@
 """Training the methods that suit a radio, and keeping the one with the least validation error.
 
 The map CNN wins where an array has sampled the floor finely, as it places samples between the training
-samples. Fingerprints win along paths, on coarse grids and with small radios.
+samples. Fingerprints win along paths, on coarse grids and with small radios, and they alone estimate the
+angle.
 """
 
 from dataclasses import dataclass
@@ -39,7 +40,7 @@ class Training:
         train, validation = (self.pool.rows[self.draw.parts == part] for part in (TRAIN, VALIDATION))
         validation = some_of(validation, MOST_VALIDATED)
         baselines, tried = Baselines.of(self.card, self.pool, train), list[Saved]()
-        if self.card.kind == "paper" or _suits_a_map(self.card.radio()):
+        if self.card.kind == "paper" or ("angle" not in self.card.axes and _suits_a_map(self.card.radio())):
             tried.append(self._cnn(train, validation, baselines))
         if not tried or not (
             self.card.kind == "paper" or self._beats_any_neighbour(tried[0], train, validation)
@@ -68,7 +69,7 @@ class Training:
             trainer = kind(card, pool, train, validation, self._parent("map"), options)
         limit_s = options.minutes and 60 * options.minutes
         state = TrainingLoop(trainer, options.seed, limit_s, self.checkpoint).run(pool.progress)
-        true_mm = pool.xy_mm[validation]
+        true_mm = pool.poses_mm(card.axes)[validation]
         arrays = trainer.finish(mean_error_mm(baselines.centre_mm, true_mm))
         error_mm, wanted = trainer.validation_error_mm(), amplitudes_of(card, pool, validation)
         nearest_mm = (
@@ -81,7 +82,8 @@ class Training:
 
     def _beats_any_neighbour(self, cnn: Saved, train: Array, validation: Array) -> bool:
         """Whether it is nearer the truth than the nearest training sample is. No search can be."""
-        apart_mm = NearestPoints(self.pool.xy_mm[train]).nearest(self.pool.xy_mm[validation])[0]
+        poses_mm = self.pool.poses_mm(self.card.axes)
+        apart_mm = NearestPoints(poses_mm[train]).nearest(poses_mm[validation])[0]
         return not cnn.card.near_chance and (cnn.card.validation_error_mm or 0) < apart_mm.mean()
 
     def _fingerprints(self) -> Saved:

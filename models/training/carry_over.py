@@ -49,18 +49,18 @@ def fit_gains(heard: Array, expected: Array, radio: RadioTraits) -> Array:
 def carry_over(model: Model, pool: Pool, rows: Array) -> CarryOver | None:
     """None if too few of the rows lie on ground that the model knows."""
     card, network, rows = model.card, model.network, some_of(rows, MOST_CARRYING)
-    heard, expected = card.chosen(pool.csi(rows)), network.expected_csi(pool.xy_mm[rows])
+    heard, expected = card.chosen(pool.csi(rows)), network.expected_csi(pool.poses_mm(card.axes)[rows])
     usable = is_usable(heard) & is_usable(expected)
     if usable.sum() < LEAST_CARRYING or model.tolerance_mm is None:
         return None
     rows, heard, expected, radio = rows[usable], heard[usable], expected[usable], card.radio()
-    true_mm, fold = pool.xy_mm[rows], np.arange(len(rows)) % FOLDS
+    true_mm, fold = pool.poses_mm(card.axes)[rows], np.arange(len(rows)) % FOLDS
     carried = heard.copy()
     for each in np.unique(fold):
         carried[fold == each] *= fit_gains(heard[fold != each], expected[fold != each], radio)[:, None]
     found_mm, gains = network.locate(network.prepare(carried))[0], np.ones(card.shape[0], np.complex64)
     gains[card.antennas] = fit_gains(heard, expected, radio)
-    as_it_is_mm = model.predict(pool.csi(rows))
+    as_it_is_mm = model.estimate(pool.csi(rows)).poses_mm
     if mean_error_mm(found_mm, true_mm) > LEAST_GAIN * mean_error_mm(as_it_is_mm, true_mm):
         found_mm, gains = as_it_is_mm, model.gains
     right = np.linalg.norm(found_mm - true_mm, axis=1) <= model.tolerance_mm

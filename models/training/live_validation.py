@@ -16,6 +16,7 @@ from ..core.baselines import Baselines, amplitudes_of, mean_error_mm
 from ..core.card import ErrorComparison, Saved
 from ..core.model_file import write_model
 from ..core.options import Options
+from ..core.poses import linear, poses_of
 from ..core.sample_pool import Pool, some_of
 from ..model import Model, load_model
 from .train import LEAST_SAMPLES, train
@@ -32,9 +33,11 @@ PIECE_SAMPLES = 2**15
 COMPARED_AFTER_SHARE, COMPARED_AFTER_AT_MOST = 0.25, 4000
 COMPARED_AT_ONCE, RECENT = 200, 2000  # samples
 
+COMMANDED = ("commanded_mm", "commanded_z_mm", "commanded_deg")
+
 # What a step holds of every recorded sample.
 INDEX = np.dtype(
-    [("sample_id", "<i8"), ("table", "<i2"), ("on_table_mm", "<f4", 2), ("coarse", "?"), ("scored", "?")]
+    [("sample_id", "<i8"), ("table", "<i2"), ("on_table", "<f4", 4), ("coarse", "?"), ("scored", "?")]
 )
 
 
@@ -52,12 +55,12 @@ class LiveValidation:
                 self._model = load_model(self._path)
         self._scored = self._metadata.predictions()["sample_id"].copy()
         self._next_count = 0
-        self._recent_mm = np.empty((0, 3, 2))  # the label, the estimate and the amplitude neighbour
+        self._recent_mm = list[Array]()  # of each sample: the label, the estimate and the amplitude neighbour
         self._uncompared: list[tuple[Array, Array]] = []  # ids and estimates
         self._comparison: dict[str, Any] = {}
 
     def step(self, final: bool) -> tuple[Array, Array, dict[str, Any]] | None:
-        """The ids and estimated positions of samples that have not been placed yet, and how it is doing."""
+        """The ids and estimates (samples, 2 or 3) of the samples not yet placed, and how it is doing."""
         if (count := self._metadata.stored_count()) < self._next_count and not final:
             return None
         self._next_count = (1 + BATCH_SHARE) * count
@@ -69,31 +72,29 @@ class LiveValidation:
             return None
         self._scored = np.concatenate([self._scored, wanted])
         pieces = np.split(wanted, range(PIECE_SAMPLES, len(wanted), PIECE_SAMPLES))
-        ids, xy_mm = zip(*(self._place(self._model, piece) for piece in pieces), strict=True)
-        ids, xy_mm = np.concatenate(ids), np.vstack(xy_mm)
+        ids, poses_mm = zip(*(self._place(self._model, piece) for piece in pieces), strict=True)
+        ids, poses_mm = np.concatenate(ids), np.vstack(poses_mm)
         if not len(ids):
             return None
-        self._uncompared.append((ids, xy_mm))
+        self._uncompared.append((ids, poses_mm))
         new = sum(len(each) for each, _ in self._uncompared)
         enough = min(COMPARED_AFTER_SHARE * len(self._scored), COMPARED_AFTER_AT_MOST)
         if final or new >= enough or not self._comparison:
             self._comparison = self._compare(self._model)
-        return ids, xy_mm, self._comparison
+        return ids, poses_mm[:, : linear(self._model.card.axes)], self._comparison
 
     def _compare(self, model: Model) -> dict[str, Any]:
         """The model's recent errors beside those of the two simple methods, on some of the same samples."""
-        ids, xy_mm = map(np.concatenate, zip(*self._uncompared, strict=True))
+        ids, poses_mm = map(np.concatenate, zip(*self._uncompared, strict=True))
         self._uncompared.clear()
         rows, kept = some_of(np.arange(len(ids)), COMPARED_AT_ONCE), Baselines.load(model.saved)
         rows = rows[np.argsort(ids[rows])]
         with open_samples(self._metadata, ids[rows]) as data:
-            rows, true_mm = rows[np.isin(ids[rows], data.sample_id)], data.positions_mm[:, :2]
+            rows, true_mm = rows[np.isin(ids[rows], data.sample_id)], poses_of(data.labels, model.card.axes)
             pool, unknown_mm = Pool([data], gains=model.gains), np.full_like(true_mm, np.nan)
             nearest_mm = kept.neighbour_mm(amplitudes_of(model.card, pool, pool.rows)) if kept else unknown_mm
-        self._recent_mm = np.vstack([self._recent_mm, np.stack([true_mm, xy_mm[rows], nearest_mm], 1)])[
-            -RECENT:
-        ]
-        true_mm, found_mm, nearest_mm = self._recent_mm.swapaxes(0, 1)
+        self._recent_mm = [*self._recent_mm, *np.stack([true_mm, poses_mm[rows], nearest_mm], 1)][-RECENT:]
+        true_mm, found_mm, nearest_mm = np.reshape(self._recent_mm, (-1, 3, poses_mm.shape[1])).swapaxes(0, 1)
         compared = ErrorComparison(
             samples=len(true_mm),
             model_mm=mean_error_mm(found_mm, true_mm),
@@ -104,24 +105,22 @@ class LiveValidation:
 
     def _read_index(self) -> Array:
         blocks = [np.empty(0, INDEX)]
+        moves = np.array([table.moves for table in self._metadata.setup.tables])
         self._scored.sort(kind="stable")
         for labels, _ in self._metadata.confirmed_blocks():
             block, ids = np.empty(len(labels), INDEX), labels["sample_id"]
-            block["sample_id"], block["table"], block["on_table_mm"] = (
-                ids,
-                labels["table"],
-                labels["commanded_mm"],
-            )
+            block["sample_id"], block["table"] = ids, labels["table"]
+            block["on_table"] = np.column_stack([labels[name] for name in COMMANDED])
             block["coarse"] = labels["point"] < self._metadata.setup.coarse_points
             block["scored"] = self._scored.searchsorted(ids) < self._scored.searchsorted(ids, "right")
-            blocks.append(block)
+            blocks.append(block[moves[labels["table"]]])
         return np.concatenate(blocks)
 
     def _place(self, model: Model, ids: Array) -> tuple[Array, Array]:
         with open_samples(self._metadata, ids) as data:
-            xy_mm = model.estimate_dataset(data).xy_mm
-        placed = np.isfinite(xy_mm).all(axis=1)
-        return data.sample_id[placed], xy_mm[placed]
+            poses_mm = model.estimate_dataset(data).poses_mm
+        placed = np.isfinite(poses_mm).all(axis=1)
+        return data.sample_id[placed], poses_mm[placed]
 
     def _taught(self, index: Array) -> Array:
         """Which samples the model, or one before it in this campaign, has learned from."""
@@ -164,16 +163,18 @@ class LiveValidation:
         }
         saved = Saved(saved.card, saved.arrays | notes)
         write_model(self._path, saved)
+        if self._model and self._model.card.axes != saved.card.axes:
+            self._recent_mm.clear()
         self._model = Model(saved, self._path)
         self._uncompared.clear()  # its amplitude neighbour would find these samples themselves
 
 
 def _inside(index: Array, taught: Array) -> Array:
-    """Which samples lie within the rectangle that the taught ones span on their table."""
-    on_table_mm, inside = index["on_table_mm"], np.zeros(len(index), bool)
+    """Which samples lie within the box that the taught ones span on their table."""
+    on_table, inside = index["on_table"], np.zeros(len(index), bool)
     for table in np.unique(index["table"][taught]):
         own = index["table"] == table
-        spanned_mm = on_table_mm[own & taught]
-        outside = (on_table_mm[own] < spanned_mm.min(axis=0)) | (on_table_mm[own] > spanned_mm.max(axis=0))
+        spanned = on_table[own & taught]
+        outside = (on_table[own] < spanned.min(axis=0)) | (on_table[own] > spanned.max(axis=0))
         inside[own] = ~outside.any(axis=1)
     return inside

@@ -21,6 +21,7 @@ from ..core.compatibility import check_setup_fits, known_antennas_mm, setup_misf
 from ..core.installed import require_tensorflow
 from ..core.model_file import read_model, write_model
 from ..core.options import Options
+from ..core.poses import Axes, in_order, parse_axes, require_labelled, varied_axes
 from ..core.sample_pool import Pool, Progress, quietly, some_of
 from ..core.vectors import is_usable
 from ..model import Model
@@ -88,10 +89,21 @@ def plan_training(datasets: Sequence[Dataset], options: Options, parent: Saved |
                 samples=len(data),
             )
         )
-    card.clock_groups = _shared_clocks(datasets)
+    card.clock_groups, card.axes = _shared_clocks(datasets), _axes(datasets, options, parent)
     card.robust, card.tile_mm, card.seed = options.robust, options.tile_mm, options.seed
     card.csirig_version = version("csirig")
     return card
+
+
+def _axes(datasets: Sequence[Dataset], options: Options, parent: Saved | None) -> Axes:
+    if options.axes is None:
+        varied = [axis for data in datasets for axis in varied_axes(data.labels)]
+        axes = in_order([*varied, *(parent.card.axes if parent else ())])
+    else:
+        axes = in_order(parse_axes(options.axes))
+    for data in datasets:
+        require_labelled(data, axes)
+    return axes
 
 
 def _names(datasets: Sequence[Dataset]) -> str:
@@ -126,7 +138,7 @@ def summarise_training(saved: Saved, path: Path) -> dict[str, Any]:
         part: sum(len(saved.arrays[f"split/{data.uid}/{part}"]) for data in card.datasets) for part in PARTS
     }
     shown = {"kind", "method", "robust", "datasets", "tile_mm", "held_out", "seed", "steps", "carried_over"}
-    shown |= {"validation_error_mm", "winner", "candidates_mm"}
+    shown |= {"axes", "validation_error_mm", "winner", "candidates_mm"}
     return {
         "model": path,
         "simulated": card.simulated,
@@ -197,7 +209,7 @@ def _only_carried_over(card: Card, pool: Pool, parent: Model) -> Saved:
             f"{names}: fewer than {LEAST_CARRYING} of these samples lie on ground that the model knows; "
             "record some where it was trained"
         )
-    true_mm = pool.xy_mm[carried.rows]
+    true_mm = pool.poses_mm(parent.card.axes)[carried.rows]
     error_mm = mean_error_mm(carried.found_mm, true_mm)
     if not carried.holds:
         raise InputError(
