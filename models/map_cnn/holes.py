@@ -2,7 +2,9 @@
 
 There the filters have learned only from interpolated samples, and the CNN magnifies what interpolation gets
 wrong. Fitting the sample to the interpolated channel itself does not, and is about three times as exact. So a
-model keeps that channel on a fine lattice over each hole in a floor. A volume has no such map.
+model keeps that channel on a fine lattice over each hole.
+
+In a volume the CNN is less exact, as it has more to learn, so all of it is treated as a hole.
 """
 
 from collections.abc import Callable
@@ -14,6 +16,7 @@ from ...labelling.dsp.features import TINY
 from ...labelling.places import spacing_mm
 from ..core.nearest_points import NearestPoints, thinned
 from ..core.vectors import as_pairs
+from .coverage import REACH
 from .lattice import Lattice, steps_around
 
 FINER = 3  # than the network's lattice
@@ -21,7 +24,6 @@ SMALLEST = 0.15  # wavelengths from a hole's middle to the nearest sample
 SPACINGS = 1.5  # the same, in spacings of the samples
 MOST_NODES = 60_000
 FIT_STEPS = 3
-INNER = np.abs(steps_around(2)).max(axis=1) <= 1
 
 
 def _parabolas(offsets: Array) -> tuple[Array, Array]:
@@ -34,8 +36,8 @@ class HoleMap:
     def __init__(self, lattice: Lattice, channels: Array, groups: int) -> None:
         """`channels` are the features (nodes, features) of a radio with that many clock groups."""
         self._lattice, self._channels = lattice, channels.reshape(len(channels), groups, -1)
-        around, present = lattice.patches()
-        self._around, self._surrounded = around[:, INNER], np.asarray(present[:, INNER].all(axis=1))
+        around, present = lattice.patches(3)
+        self._around, self._surrounded = around, np.asarray(present.all(axis=1))
 
     @classmethod
     def over(
@@ -46,11 +48,14 @@ class HoleMap:
         features_at: Callable[[Array], Array],
         groups: int,
     ) -> "HoleMap | None":
-        """None if there are no holes, or if they are most of a large floor."""
+        """None if there are no holes, or if they are most of a large floor or volume."""
         step_mm, measured_mm = coarse.step_mm / FINER, measured_mm[thinned(measured_mm, wavelength_mm / 30)]
-        nodes = (FINER * coarse.nodes[:, None] + steps_around(2, 3)).reshape(-1, 2)
+        nodes = (FINER * coarse.nodes[:, None] + steps_around(coarse.axes, 3)).reshape(-1, coarse.axes)
         apart_mm = NearestPoints(measured_mm).nearest(nodes * step_mm)[0]
-        inside = nodes[apart_mm > max(SMALLEST * wavelength_mm, SPACINGS * spacing_mm(measured_mm))]
+        if coarse.axes == 2:
+            inside = nodes[apart_mm > max(SMALLEST * wavelength_mm, SPACINGS * spacing_mm(measured_mm))]
+        else:
+            inside = nodes[apart_mm < REACH[3] * wavelength_mm]
         if not 0 < len(inside) <= MOST_NODES:
             return None
         to_the_rim = NearestPoints(inside).nearest(nodes)[0] < 3
@@ -86,17 +91,19 @@ class HoleMap:
         """One of Gauss and Newton's, in lattice steps, with each clock group's gain and phase left free."""
         around = self._channels[self._around[node]]
         around = around * np.sign(np.vecdot(around, self._channels[node, None]))[..., None]
-        (along_x, slope_x), (along_y, slope_y) = map(_parabolas, offsets.T)
-        weights = (
-            np.stack([along_x, slope_x, along_x], 1)[..., None]
-            * np.stack([along_y, along_y, slope_y], 1)[:, :, None]
-        )
-        fields = weights.reshape(-1, 3, 9) @ around.reshape(len(node), 9, -1)
-        channel, slopes = np.split(fields.reshape(len(node), 3, *around.shape[2:]), [1], axis=1)
+        axes = offsets.shape[1]
+        weights = np.ones(
+            (len(node), 1 + axes, 1), np.float32
+        )  # for the value, and the slope along each axis
+        for axis, (along, slope) in enumerate(map(_parabolas, offsets.T)):
+            factors = np.stack([slope if kind == 1 + axis else along for kind in range(1 + axes)], 1)
+            weights = (weights[..., None] * factors[:, :, None]).reshape(len(node), 1 + axes, -1)
+        fields = weights @ around.reshape(len(node), 3**axes, -1)
+        channel, slopes = np.split(fields.reshape(len(node), 1 + axes, *around.shape[2:]), [1], axis=1)
         heard, energy = features.reshape(channel.shape), np.vecdot(channel, channel).real + TINY
         slopes = slopes - channel * (np.vecdot(channel, slopes) / energy)[..., None]
         gains = (np.vecdot(channel, heard) / energy)[..., None]
-        slopes, heard = (slopes * gains).reshape(len(node), 2, -1), heard.reshape(len(node), -1, 1)
-        curvature: Array = (slopes.conj() @ slopes.swapaxes(1, 2)).real + 1e-6 * np.eye(2)
+        slopes, heard = (slopes * gains).reshape(len(node), axes, -1), heard.reshape(len(node), -1, 1)
+        curvature: Array = (slopes.conj() @ slopes.swapaxes(1, 2)).real + 1e-6 * np.eye(axes)
         pulls: Array = (slopes.conj() @ heard).real
         return np.clip(np.linalg.solve(curvature, pulls)[..., 0], -1, 1)

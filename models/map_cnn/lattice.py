@@ -60,9 +60,9 @@ class Lattice:
     def nearest(self, places_mm: Array) -> Array:
         return self._places.nearest(places_mm / self.step_mm)[1]
 
-    def patches(self) -> tuple[Array, Array]:
-        """For each node, those round it (nodes, PATCH ** axes), and whether each of these exists."""
-        distances, nearest = self._places.nearest(self.nodes[:, None] + steps_around(self.axes))
+    def patches(self, side: int = PATCH) -> tuple[Array, Array]:
+        """For each node, those round it (nodes, side ** axes), and whether each of these exists."""
+        distances, nearest = self._places.nearest(self.nodes[:, None] + steps_around(self.axes, side))
         return nearest.astype(np.int32), distances == 0
 
 

@@ -3,7 +3,7 @@
 Each node of a lattice has one complex filter. The size of its response does not depend on the sample's phase;
 with several clock groups, the sizes of their responses are added.
 The CNN sees the patch round the strongest node, and is the same everywhere, so what it learns on one table
-holds on another. In a volume, the lattice, the patch and the CNN have three dimensions.
+holds on another. In a volume the patch is a cube, whose layers are the channels of one picture.
 """
 
 from typing import Any
@@ -32,11 +32,11 @@ MAP_VALUES = 2**20  # in one call, so that the maps stay in the processor's cach
 
 def _build(features: int, nodes: int, axes: int) -> Any:
     layers = keras.layers
-    convolution = layers.Conv2D if axes == 2 else layers.Conv3D
-    pairs, patch = keras.Input((2 * features,)), keras.Input((*[PATCH] * axes, 2))
+    channels = CHANNELS * (axes - 1)
+    pairs, patch = keras.Input((2 * features,)), keras.Input((PATCH, PATCH, 2 * PATCH ** (axes - 2)))
     bank = layers.Dense(nodes, use_bias=False, kernel_initializer="zeros", name="bank")
-    flow = convolution(CHANNELS, 3, padding="same", activation="gelu")(patch)
-    flow = convolution(CHANNELS, 3, activation="gelu")(flow)
+    flow = layers.Conv2D(channels, 3, padding="same", activation="gelu")(patch)
+    flow = layers.Conv2D(channels, 3, activation="gelu")(flow)
     flow = layers.Dense(PATCH**axes, kernel_initializer="zeros")(layers.Flatten()(flow))
     head = keras.Model(patch, flow, name="head")
     model = keras.Model([pairs, patch], [bank(pairs), head(patch)])
@@ -172,7 +172,7 @@ class MapNetwork:
 
     def _offset(self, patch: Any, present: Any) -> Any:
         """From the middle of the patch, in steps."""
-        picture = tf.reshape(tf.stack([2 * patch, present], axis=-1), (-1, *[PATCH] * self.lattice.axes, 2))
+        picture = tf.reshape(tf.stack([2 * patch, present], axis=-1), (-1, *self.head.input_shape[1:]))
         logits = tf.exp(self.head.log_sharpness) * patch + self.head(picture) + ABSENT * (1 - present)
         return tf.nn.softmax(logits) @ self._steps
 

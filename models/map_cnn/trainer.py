@@ -223,7 +223,7 @@ class MapTrainer:
 
     def _map_holes(self) -> None:
         """Kept unless validation finds it worse. A fit would not bear people as robust filters do."""
-        if self._brief or self._card.robust or not self._coverage.dense or self.network.lattice.axes > 2:
+        if self._brief or self._card.robust or not self._coverage.dense:
             return
 
         def features_at(places_mm: Array) -> Array:
