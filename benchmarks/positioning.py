@@ -11,8 +11,12 @@ from harness import benchmark, figure, run_command
 
 import numpy as np
 from sionna_room import trace
-from twin_data import CARRIER_HZ, TwinRadio, write_twin_dataset
+from stage_data import write_stage_dataset
+from twin_data import CARRIER_HZ, TwinRadio, twin_rig, write_twin_dataset
 
+from csirig.acquisition.planning.campaign_file import CampaignFile
+from csirig.acquisition.planning.estimate import stop_times_s
+from csirig.acquisition.planning.plan import make_plan
 from csirig.labelling import open_dataset
 from csirig.labelling.records import Samples, Setup, State, TableSetup, blank_labels
 from csirig.labelling.store.writer import Store
@@ -249,12 +253,33 @@ def validation(bench):
     figure("live validation, mean error of the last 1,000", errors[-1000:].mean(), "mm")
 
 
+def cube(bench, step_mm=10):
+    """A gantry's plan in its own order and time. Then, an hour later, places that lie off its grid."""
+    side_mm = 60 if bench.quick else 300
+    rig = twin_rig(1, travel_mm=(side_mm,) * 3, table_keys={"z_homes_at": "bottom"})
+    campaign = CampaignFile(name="cube", grid={"step_mm": step_mm, "area_mm": [[0] * 3, [side_mm] * 3]})
+    plan = make_plan(campaign, rig)
+    times_s = stop_times_s(campaign, rig, plan).cumsum()
+    figure(f"cube: moves and captures for {len(plan):,} points", times_s[-1] / 3600, "h")
+    later_s, between = times_s[-1] + 3600 + 2 * np.arange(500), np.random.default_rng(0).random((500, 3))
+    for name, places_mm, at_s in (
+        ("cube", plan.targets_mm[:, 0], times_s),
+        ("off", side_mm * between, later_s),
+    ):
+        if not (bench.folder / name).exists():
+            write_stage_dataset(bench.folder / name, np.pad(places_mm, [(0, 0), (0, 1)]), times_s=at_s)
+    bench.score("cube", bench.folder / "cube")
+    model = bench.model("cube", bench.folder / "cube")
+    show("cube, off its grid", evaluate(model, open_dataset(bench.folder / "off")).summary())
+
+
 PARTS = {
     "los": lambda bench: bench.score("los", bench.room("los")),
     "nlos": lambda bench: bench.score("nlos", bench.room("nlos")),
     "blocked": lambda bench: bench.score(
         "los-blocked", bench.room("los"), "--tile-mm", 30 if bench.quick else 100
     ),
+    "cube": cube,
     "measured": measured,
     "restart": restart,
     "paper": paper,

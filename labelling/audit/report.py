@@ -11,6 +11,7 @@ import numpy as np
 from ...common.errors import CsirigError, InputError
 from ...common.number_lists import show_numbers
 from ..evidence import Result
+from ..places import height_step_mm
 from ..reading.dataset import Dataset
 from ..store import layout
 from ..store.metadata import Metadata
@@ -171,40 +172,35 @@ def write_samples(dataset: Dataset, result: AuditResult, path: Path) -> None:
 
 
 def draw_audit(dataset: Dataset, result: AuditResult, path: Path) -> None:
+    """From above and, if the samples have several heights, from the side."""
     from ..drawing import ALARM, new_figure, plain
 
-    figure, (room, spread) = new_figure(1, 2, size_in=(11, 5), width_ratios=(3, 2))
-    x_mm, y_mm, _ = dataset.positions_mm.T
-    suspect, error_mm = result.suspect, result.error_mm
-    points_per_mm = 380 / max(np.ptp(x_mm), np.ptp(y_mm), 100)
-    placed, size = np.isfinite(error_mm), max((dataset.setup.step_mm or 5) * points_per_mm, 1) ** 2
-    dots = {"s": size, "marker": "s", "linewidths": 0, "rasterized": True}
+    positions_mm, suspect, error_mm = dataset.positions_mm, result.suspect, result.error_mm
+    sides_mm, views = np.ptp(positions_mm, axis=0), [(0, 1)]
+    if height_step_mm(dataset.labels) < np.inf:
+        views.append((int(sides_mm[1] > sides_mm[0]), 2))
+    size_in, widths = (5 + 6 * len(views), 5), [*[3] * len(views), 2]
+    figure, (*rooms, spread) = new_figure(1, len(widths), size_in=size_in, width_ratios=widths)
+    placed = np.isfinite(error_mm)
     most_mm = (
         max(1.0, float(np.quantile(error_mm[placed & ~suspect], 0.95))) if (placed & ~suspect).any() else 1
     )
-    shown = room.scatter(
-        x_mm[placed],
-        y_mm[placed],
-        c=error_mm[placed],
-        cmap="Blues",
-        vmin=-0.15 * most_mm,
-        vmax=most_mm,
-        **dots,
-    )
-    figure.colorbar(shown, label="estimate from label (mm)", extend="max").ax.set_ylim(0, most_mm)
-    for mask, colour, name in ((~result.audited, "#999999", "not audited"), (suspect, ALARM, "suspects")):
-        if mask.any():
-            room.scatter(
-                x_mm[mask],
-                y_mm[mask],
-                c=colour,
-                label=f"{name}: {mask.sum():,}",
-                **dots | {"s": max(size, 6)},
-            )
-    room.set(xlabel="x (mm)", ylabel="y (mm)")
-    room.set_aspect("equal", adjustable="datalim")
-    if room.get_legend_handles_labels()[0]:
-        figure.legend(loc="outside lower left", ncols=2, frameon=False)
+    shades = {"cmap": "Blues", "vmin": -0.15 * most_mm, "vmax": most_mm}
+    for room, view in zip(rooms, views, strict=True):
+        seen_mm, points_per_mm = positions_mm[:, view], 380 / max(*sides_mm[list(view)], 100)
+        size = max((dataset.setup.step_mm or 5) * points_per_mm, 1) ** 2
+        dots = {"s": size, "marker": "s", "linewidths": 0, "rasterized": True}
+        shown = room.scatter(*seen_mm[placed].T, c=error_mm[placed], **shades, **dots)
+        for mask, colour, name in ((~result.audited, "#999999", "not audited"), (suspect, ALARM, "suspects")):
+            if mask.any():
+                label = f"{name}: {mask.sum():,}"
+                room.scatter(*seen_mm[mask].T, c=colour, label=label, **dots | {"s": max(size, 6)})
+        room.set(xlabel=f"{'xyz'[view[0]]} (mm)", ylabel=f"{'xyz'[view[1]]} (mm)")
+        room.set_aspect("equal", adjustable="datalim")
+        if room is rooms[-1]:
+            figure.colorbar(shown, label="estimate from label (mm)", extend="max").ax.set_ylim(0, most_mm)
+    if (legend := rooms[0].get_legend_handles_labels())[0]:
+        figure.legend(*legend, loc="outside lower left", ncols=2, frameon=False)
     groups_mm = [error_mm[placed & mask].clip(0.003, 10) for mask in (~suspect, suspect)]
     spread.hist(groups_mm, np.geomspace(0.003, 10, 50), stacked=True, log=True, color=["#0072b2", ALARM])
     spread.set(xscale="log", xlabel="estimate from label (mm)", ylabel="samples")

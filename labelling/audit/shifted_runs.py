@@ -86,7 +86,7 @@ class ShiftedRuns:
         """
         first, stop, shifts_mm, pull = self._candidates(window, LEAST_SHIFT_MM + slack_mm / 2)
         shift_mm, evidence = np.linalg.norm(shifts_mm, axis=0), (shifts_mm * pull).sum(0)
-        needed = SIGMAS**2 * (np.maximum((stop - first) / ALIKE_IN_A_PLANE, 1) if len(pull) > 2 else 1)
+        needed = SIGMAS**2 * _overcounted(stop - first, len(pull))
         clear = evidence * np.maximum(1 - (HARMLESS_MM + slack_mm) / shift_mm, 0) ** 2 > needed
         return _widened(first, stop, shifts_mm, evidence, clear, MARGIN, DOUBT)
 
@@ -98,6 +98,7 @@ class ShiftedRuns:
         first, stop, shifts_mm, pull = self._candidates(window, harmless_mm)
         evidence = (shifts_mm * pull).sum(0)
         needed = sigmas + SIGMAS_PER_DOUBLING * np.log2(np.maximum((stop - first) / SHORT_RUN, 1))
+        needed *= np.sqrt(_overcounted(stop - first, len(pull)))
         # Where the fits hardly see a run, as an edge row, a slight bias of theirs passes for a large shift.
         sums = np.pad(self._effects[_span(window)] @ self._information.T, [(1, 0), (0, 0)]).cumsum(0)
         start, firmness = window * LONGEST_RUN, np.zeros((len(pull), *pull.shape))
@@ -106,6 +107,11 @@ class ShiftedRuns:
         excused = np.maximum(harmless_mm * np.linalg.norm(pull, axis=0), by_bias)
         clear = evidence - excused > needed * np.sqrt(np.abs(evidence))
         return _widened(first, stop, shifts_mm, evidence, clear, LONGEST_RUN, 1.5 * DOUBT)
+
+
+def _overcounted(lengths: Array, axes: int) -> Array | int:
+    """How many times the evidence for runs of these lengths is."""
+    return np.maximum(lengths / ALIKE_IN_A_PLANE, 1) if axes > 2 else 1
 
 
 def _shifts_mm(stiffness: list[Array], pull: Array) -> Array:

@@ -13,7 +13,7 @@ from csirig.labelling.store.writer import Store
 from csirig.rig.twin.propagation.channel import Scene
 
 CORNER_MM = ORIGINS_MM[0] + (400, 300, 0)
-STOP_S = 0.35
+STOP_S, WARM_UP_S = 0.35, 900
 PAIR_MM = 15  # from the middle of a directional antenna to each of its two elements
 
 
@@ -40,10 +40,10 @@ def room_mm(stops, arm_mm=0, clockwise=False):
     return CORNER_MM + stops[:, :3] + arm_mm * _pointing(stops, clockwise)[1]
 
 
-def _labels(stops, arm_mm, clockwise, planned):
+def _labels(stops, times_s, arm_mm, clockwise, planned):
     labels, turned = blank_labels(len(stops)), _pointing(stops, clockwise)[0]
     labels["position_mm"], labels["point"] = room_mm(stops, arm_mm, clockwise), np.arange(len(stops))
-    labels["time_ns"] = START_NS + np.rint(STOP_S * 1e9 * np.arange(len(stops))).astype(int)
+    labels["time_ns"] = START_NS + np.rint(1e9 * times_s).astype(int)
     if planned:
         labels["uncertainty_mm"] = 0.02
         labels["orientation"] = np.column_stack(
@@ -80,6 +80,7 @@ def record_stage(
     directional=False,
     planned=True,
     room=None,
+    times_s=None,
     **options,
 ):
     """Yields the open store after each 64 stops. The stage is really at `stops + errors`.
@@ -88,7 +89,8 @@ def record_stage(
     of these `options`.
     """
     radio, true = room or TwinRadio(1, **options), stops + errors
-    labels = _labels(stops, arm_mm, clockwise, planned)
+    times_s = STOP_S * np.arange(len(stops)) if times_s is None else times_s
+    labels = _labels(stops, times_s, arm_mm, clockwise, planned)
     setup = Setup(
         Path(folder).name,
         "grid",
@@ -103,7 +105,7 @@ def record_stage(
         store.start_epoch("start")
         for rows in np.split(np.arange(len(stops)), range(64, len(stops), 64)):
             at_mm, ahead = room_mm(true[rows], arm_mm, clockwise), _pointing(true[rows], clockwise)[1]
-            csi = _heard(radio, at_mm, ahead, directional, 900 + STOP_S * rows)
+            csi = _heard(radio, at_mm, ahead, directional, WARM_UP_S + times_s[rows])
             store.append(Samples(labels[rows], csi[..., None].view(np.float32)), State.CONFIRMED)
             yield store
 
