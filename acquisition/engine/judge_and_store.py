@@ -67,6 +67,8 @@ class Intake:
         csi, not_own = run.slots.judge(measurement) if run.slots else (measurement.csi, {})
         checker.judge(csi, positions_mm, measurement.frame)
         checker.add(not_own, tables)
+        if any(not_own.values()):  # the checker has learned from them, and would call the true one a break
+            checker.restart_track()
         checker.add(run.instrument.leaked(measurement.frame, measurement.csi), tables)
         self._judged = tables
         if not self._can_retake and (faulty := self.stations_at_fault()):

@@ -193,7 +193,8 @@ def test_a_mates_slot_that_freezes_alone_is_retaken(tmp_path):
         mock.patch.object(Instrument, "capture", capture),
     ):
         campaign = campaign_on(area_mm=[[0, 0], [200, 40]], step_mm=40)
-        assert run_campaign(campaign, rig, tmp_path).state == "complete"
+        outcome = run_campaign(campaign, rig, tmp_path)
+    assert outcome.state == "complete", outcome.message
     labels = labels_of(tmp_path)
     assert "stale frame" in rejected_reasons(tmp_path)
     assert np.isin(labels["station_time_ns"][labels["table"] == 1], stale_ns).sum() <= 1  # where it froze
