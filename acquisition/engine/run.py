@@ -65,6 +65,7 @@ class Run:
         self.instrument = Instrument(hardware, hooks, supervision)
         self.follows_tables = self.instrument.follows_tables
         self.slots = SlotCheck(self.instrument) if self.rig.users else None
+        self.on_disturbance: Callable[[], None] = lambda: None  # raises if it is not the room that changed
         self._table_of = self.rig.table_of
         self._lost_users: dict[int, str] = {}  # followers that were given up alone, and why
         self.fleet.on_retry = lambda table, error: self.log(Event.TABLE_FAULT, str(error), table)

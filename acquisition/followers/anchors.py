@@ -44,15 +44,22 @@ class Anchors:
     run: Run
     places_mm: Array  # (anchors, points, tables, width): each anchor's stencil
     csi: Array  # (anchors, points, riders, antennas, subcarriers); 0 for a rider that was not heard
+    first: bool  # if not, they were taken anew in a changed room, which may have hidden any move
 
     @classmethod
     def of(cls, run: Run, references_mm: Array, corrections: Array) -> Self:
-        """The stored ones. Measures first those of any rider that has none."""
+        """The stored ones. Measures first those of any rider that has none in this state of the room."""
+        room: int = run.store.fact("room") or 0
         if not (stored := run.store.arrays(STORED)):
             places_mm = np.array([stencil_around(run, each) for each in references_mm[:MOST_ANCHORS]])
             shape = *places_mm.shape[:2], len(run.rig.riders), *run.hardware.radio.shape[1:]
-            stored = {"places_mm": places_mm, "csi": np.zeros(shape, np.complex64)}
-        anchors = cls(run, stored["places_mm"], stored["csi"].copy())
+            stored = {
+                "places_mm": places_mm,
+                "csi": np.zeros(shape, np.complex64),
+                "rooms": np.array([room, room]),
+            }
+        first_room, last_room = stored["rooms"].tolist()
+        anchors = cls(run, stored["places_mm"], stored["csi"] * (room == last_room), room == first_room)
         known = [
             anchors.csi[..., each.antennas, :].any((0, 1, 3, 4)) for each in run.instrument.stations_in_use
         ]
@@ -60,7 +67,7 @@ class Anchors:
             for index in np.ndindex(anchors.csi.shape[:2]):
                 heard = listen(run.instrument, run.fleet.everyone(anchors.places_mm[index]), new)
                 anchors.csi[index][new] = heard.csi[new] * corrections[:, None]
-            run.store.put_arrays(STORED, {"places_mm": anchors.places_mm, "csi": anchors.csi})
+            run.store.put_arrays(STORED, stored | {"csi": anchors.csi, "rooms": np.array([first_room, room])})
         return anchors
 
     def judge(self, riders: list[int], corrections: Array) -> dict[int, Seen]:
@@ -131,7 +138,7 @@ class Anchors:
 
     def _distance_mm(self, changed: float) -> float:
         """The farthest that an antenna can have moved, if its channel has changed so much."""
-        distance_mm = BORROWED * math.sqrt(changed / self._slope) if self._slope else math.inf
+        distance_mm = BORROWED * math.sqrt(changed / self._slope) if self._slope and self.first else math.inf
         return (
             distance_mm if distance_mm < LINEAR_WAVELENGTHS * self.run.instrument.wavelength_mm else math.nan
         )

@@ -14,6 +14,7 @@ from ..engine.run import Run
 from ..slips.position_check import PositionCheck
 from ..slips.provisional import Provisional
 from .anchors import Anchors, Seen
+from .exchanges import refuse_if_exchanged
 from .mounting import prove_followers
 
 MOST_STRIKES = 4  # rejections with no confirmation between them
@@ -34,6 +35,9 @@ class Followers:
         self._strikes: Counter[int] = Counter()
         self._off_before_mm: dict[int, float] = {}  # at the last confirmation
         self._unseen_mm: dict[int, float] = {}  # the most in this run
+        self._epoch: int | None = None  # in which the users were last found in their slots
+        if run.rig.users:
+            run.on_disturbance = lambda: refuse_if_exchanged(run)
 
     @property
     def _riders(self) -> list[int]:
@@ -47,11 +51,15 @@ class Followers:
                 with run.instrument.listening_to(station):
                     prove_followers(run, station)
                     self._proved.add(station.index)
+        if self._riders and run.follows_tables and self._epoch != run.epoch:
+            with run.watch.phase("checking users"):
+                refuse_if_exchanged(run)
+            self._epoch = run.epoch
 
     def begin(self) -> None:
         """After the position check has begun, so that the tables are in place."""
         run, positions = self._run, self._positions
-        if self._riders and run.follows_tables and not self._anchors:
+        if self._riders and run.follows_tables:
             with run.watch.phase("taking the baseline"):
                 self._anchors = Anchors.of(run, positions.references_mm, positions.corrections)
 

@@ -359,6 +359,7 @@ class Driver:
         if not run.store.fact(CHANGE_PENDING):
             if check.references.users_look_swapped():
                 prove_users(run)
+            run.on_disturbance()
             for table in check.tables.keys() & run.fleet.active:
                 self._record(check, table, "changed")
             run.store.set_fact(CHANGE_PENDING, True)

@@ -147,6 +147,20 @@ def test_a_still_users_small_move_is_within_its_stated_uncertainty(tmp_path):
         assert_honest(tmp_path, lab.truth())
 
 
+def test_a_table_s_own_user_and_its_mate_that_change_slots_cannot_be_accepted_as_a_room(tmp_path):
+    with quick_lab(rig_with("turntable", [MATE | {"offset_mm": (0, 100, 40)}], antennas=2)) as (rig, lab):
+        refused = pytest.raises(InputError, match="have changed slots")
+        with injecting(lab, {10: {"kind": "swapped_users", "users": (0, 1)}}), refused:
+            run_campaign(campaign_on("turntable"), rig, tmp_path)
+        lab.inject(Fault(kind="restart"))
+        lab.inject(Fault(kind="room_door"))
+        with pytest.raises(InputError, match="have changed slots"):
+            run_campaign(campaign_on("turntable"), rig, tmp_path, accept_change=True)
+        lab.mend("swapped_users")
+        assert run_campaign(campaign_on("turntable"), rig, tmp_path, accept_change=True).state == "complete"
+        assert_whole(tmp_path, lab.truth())
+
+
 def test_two_followers_that_change_slots_give_no_label(tmp_path):
     with (
         quick_lab(rig_with()) as (rig, lab),
