@@ -56,7 +56,7 @@ class TableLink(Settings):
         typed = {key.lower(): key for key in keys}
         if isinstance(keys.get(key := typed.get("travel_mm", "travel_mm")), int | float):
             return keys | {key: [keys[key]]}
-        return {key: []} | keys if keys.get(typed.get("travel_deg", "")) else keys
+        return {key: ()} | keys if keys.get(typed.get("travel_deg", "")) else keys
 
     @model_validator(mode="after")
     def _has_an_axis(self) -> Self:

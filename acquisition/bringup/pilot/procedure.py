@@ -184,8 +184,8 @@ def _measure(
             "still, stiffen its mast, lower the acceleration ($120 and the next), or raise --tolerance-mm"
         )
     settle_s = _settle_s(ringing, gauges, campaign)
-    backlash_mm, error_mm = backlash = np.zeros((2, *last.along.shape))
-    scatter_mm, noise_mm = scatter = np.zeros((2, len(rig.tables)))
+    backlash: Array = np.zeros((2, *last.along.shape))
+    scatter: Array = np.zeros((2, len(rig.tables)))
     for gauge in gauges:
         gauge.rest_s = 1.5 * settle_s
         gauge.survey()  # afresh: the room has drifted, and the first did not know how long to wait
@@ -193,7 +193,8 @@ def _measure(
             say("Backlash")
             backlash += trials.measure_backlash(gauge, BACKLASH_RUN_UP_MM, 0.3 * each_s)
             say("Repeatability")
-            scatter[:] = np.hypot(scatter, trials.measure_repeatability(gauge, reach_mm, 0.12 * each_s))
+            scatter = np.hypot(scatter, trials.measure_repeatability(gauge, reach_mm, 0.12 * each_s))
+    backlash_mm, error_mm, scatter_mm, noise_mm = backlash[0], backlash[1], scatter[0], scatter[1]
     read = np.any([gauge.reads for gauge in gauges], axis=0)
     if len(rig.tables) > 1:
         say("The gantries' effect on each other")
