@@ -16,7 +16,7 @@ from pathlib import Path
 
 from harness import benchmark, figure
 
-from fault_matrix import LIMIT_MM, Observed, all_cells, beyond_evidence, run_cell, shortfalls, strip_cells
+from fault_matrix import LIMIT_MM, Observed, all_cells, beyond_evidence, run_cell, shortfalls, stage_cells, strip_cells
 
 TRACED_CELLS = 24
 
@@ -35,6 +35,8 @@ def observe(work, seed, cell):
 def choose(arguments):
     """In a drawn order, so that a run which is cut short is still a fair sample."""
     rng, cells = random.Random(arguments.seed), all_cells() + strip_cells()
+    if arguments.stages:
+        cells = stage_cells()
     if arguments.traced:
         cells = rng.sample(all_cells(["traced"]), TRACED_CELLS)
     rng.shuffle(cells)
@@ -91,6 +93,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--cells", default="", help="only those whose names match this regular expression")
     parser.add_argument("--sample", type=int, help="only so many, drawn by the seed")
+    parser.add_argument("--stages", action="store_true", help="rails, gantries and turntables, not XY tables")
     parser.add_argument("--traced", action="store_true", help="a few cells in the room that Sionna RT traces")
     parser.add_argument(
         "--results", type=Path, help="a file to add to; cells that passed there are not rerun"

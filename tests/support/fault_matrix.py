@@ -19,6 +19,7 @@ from csirig.acquisition.campaign.loop import run_campaign
 from csirig.acquisition.engine.events import Event
 from csirig.acquisition.engine.timed_captures import TimedCaptures
 from csirig.acquisition.planning.campaign_file import CampaignFile
+from csirig.acquisition.planning.plan import make_plan
 from csirig.common.errors import CsirigError
 from csirig.labelling import open_dataset
 from csirig.labelling.curation.judgement import judge
@@ -90,6 +91,80 @@ GEOMETRY = ("mirrored", "exchanged", "halved", "doubled")
 
 
 @dataclass(frozen=True)
+class Kind:
+    """A stage other than an XY table. Its own troubles are on the axis that it adds."""
+
+    table: dict
+    grids: dict  # by step
+    middle: dict  # a point of both grids
+    own_troubles: dict
+
+    @property
+    def troubles(self):
+        return {name: each for name, each in TROUBLES.items() if name not in GEOMETRY} | self.own_troubles
+
+
+def _along(key, axis):
+    """Troubles whose sizes are in mm or degrees, as `key` says."""
+    faults = {
+        "slip": {"kind": "slip", key: 1},
+        "slip-back": {"kind": "slip", key: -1},
+        "far-slip": {"kind": "slip", key: 15},
+        "creep": {"kind": "creep", key: 1.4, "moves": 150},
+        "cancelling-slips": {"kind": "cancelling_slips", key: 2, "moves": 12},
+        "snag": {"kind": "snag", key: 2, "every": 15},
+        "pulled-aside": {"kind": "pulled_aside", key: 3},
+        "dead-motor": {"kind": "dead_motor", "axis": axis},
+        "dropped-digit": {"kind": "dropped_digit", "axis": axis},
+    }
+    return {name: replace(TROUBLES.get(name, Trouble()), fault=fault) for name, fault in faults.items()}
+
+
+KINDS = {
+    "rail": Kind(
+        {"travel_mm": (1000,)},
+        {5: {"area_mm": [[0], [600]]}, 50: {"step_mm": 50, "repeats": 3}},
+        {"at_x_mm": 300},
+        _along("x_mm", 0)
+        | {
+            "mirrored": Trouble(None, {"rotation_deg": 180}, ("the other way",)),
+            "halved": TROUBLES["halved"],
+            "doubled": TROUBLES["doubled"],
+        },
+    ),
+    "gantry": Kind(
+        {"travel_mm": (400, 400, 300), "z_homes_at": "bottom"},
+        {
+            5: {"area_mm": [[30, 45, 40], [70, 55, 60]]},
+            50: {"step_mm": 50, "area_mm": [[0, 0, 0], [200, 150, 200]]},
+        },
+        {"at_x_mm": 50, "at_y_mm": 50, "at_z_mm": 50},
+        _along("z_mm", 2)
+        | {
+            "slip-x": Trouble({"kind": "slip", "x_mm": 1}),
+            "slip-y": Trouble({"kind": "slip", "x_mm": 0, "y_mm": 1}),
+            "backlash": Trouble(None, {"backlash_mm": [0, 0, 0.6]}, ("backlash",)),
+            "mirrored": Trouble(None, {"z_homes_at": "top"}, ("z_homes_at",)),
+            "halved": Trouble(None, {"scale": (1, 1, 0.5)}, ("half",)),
+            "doubled": Trouble(None, {"scale": (1, 1, 2)}, ("twice",)),
+        },
+    ),
+    "turntable": Kind(
+        {"travel_mm": (), "travel_deg": 350, "arm_mm": 100},
+        {5: {"step_deg": 3}, 50: {"step_deg": 30, "repeats": 5}},
+        {"at_angle_deg": 180},
+        _along("angle_deg", 0)
+        | {
+            "backlash": Trouble(None, {"backlash_deg": 0.4}, ("backlash",)),
+            "mirrored": Trouble(None, {"clockwise": True}, ("clockwise",)),
+            "halved": Trouble(None, {"arm_mm": 50}, ("arm_mm",)),
+            "doubled": Trouble(None, {"arm_mm": 200}, ("arm_mm",)),
+        },
+    ),
+}
+
+
+@dataclass(frozen=True)
 class Cell:
     antennas: int
     step_mm: int
@@ -98,10 +173,15 @@ class Cell:
     mode: str
     trouble: str
     strip: bool = False  # a few rows as long as the paper's, in place of a small area
+    kind: str = ""  # one of KINDS, in place of an XY table
 
     def __str__(self):
-        rig = f"{self.antennas}ant-{self.step_mm}mm-{self.phase}-{self.room}"
+        rig = f"{self.kind}-" * bool(self.kind) + f"{self.antennas}ant-{self.step_mm}mm-{self.phase}-{self.room}"
         return f"{rig}-{self.mode}-{self.trouble}{'-strip' * self.strip}"
+
+    @property
+    def troubles(self):
+        return KINDS[self.kind].troubles if self.kind else TROUBLES
 
     @property
     def area_mm(self):
@@ -115,6 +195,16 @@ def all_cells(rooms=("still", "drift32", "drift512", "anechoic")):
 
 def strip_cells():
     return [replace(cell, strip=True) for cell in all_cells() if cell.trouble == "none"]
+
+
+def stage_cells():
+    """Rails, gantries and turntables, stepped."""
+    rigs = list(itertools.product((1, 4, 64), (5, 50), ("locked", "random"), list(ROOMS)[:4]))
+    return [
+        Cell(*rig, "step", trouble, kind=name)
+        for name, kind in KINDS.items()
+        for rig, trouble in itertools.product(rigs, kind.troubles)
+    ]
 
 
 @dataclass
@@ -167,17 +257,24 @@ def before_timed_capture(action):
 
 
 def run_cell(cell, out, seed=0, area_mm=None):
-    trouble, area_mm = TROUBLES[cell.trouble], area_mm or cell.area_mm
+    trouble, area_mm = cell.troubles[cell.trouble], area_mm or cell.area_mm
     seed = zlib.crc32(f"{cell} {seed}".encode())
-    rig = small_rig(2, cell.antennas, travel_mm=(max(area_mm[0], 400), 400), seed=seed, **ROOMS[cell.room])
+    if kind := KINDS.get(cell.kind):
+        table, grid, middle = kind.table, kind.grids[cell.step_mm], kind.middle
+    else:
+        table = {"travel_mm": (max(area_mm[0], 400), 400)}
+        grid = {"step_mm": cell.step_mm, "area_mm": [[0, 0], area_mm]}
+        x_mm, y_mm = (side // 2 // cell.step_mm * cell.step_mm for side in area_mm)
+        middle = {"at_x_mm": x_mm, "at_y_mm": y_mm}
+    rig = small_rig(2, cell.antennas, table=table, seed=seed, **ROOMS[cell.room])
     campaign = CampaignFile(
         name="matrix",
-        grid={"step_mm": cell.step_mm, "area_mm": [[0, 0], area_mm]},
+        grid=grid,
         motion={"mode": cell.mode},
         validation={"model": "none"},
         checks={"pause_s": 60},  # nobody comes to accept a changed room
     )
-    samples = 2 * np.prod(np.array(area_mm) // cell.step_mm + 1)
+    samples = make_plan(campaign, rig).wanted.sum()
     moment = int(samples * np.random.default_rng(seed).uniform(0.2, 0.7))
     injected = []
     with memory_lab(rig, synchronised=cell.phase == "locked", tables={"t1": trouble.truth}) as (rig, lab):
@@ -193,8 +290,7 @@ def run_cell(cell, out, seed=0, area_mm=None):
             )
 
         if (keys := trouble.fault) and keys["kind"] == "pulled_aside":  # it is there from the start
-            x_mm, y_mm = (side // 2 // cell.step_mm * cell.step_mm for side in area_mm)
-            lab.inject(Fault(**keys, at_x_mm=x_mm, at_y_mm=y_mm))
+            lab.inject(Fault(**keys, **middle))
             keys = None
         try:
             with (
@@ -207,6 +303,7 @@ def run_cell(cell, out, seed=0, area_mm=None):
         except CsirigError as error:
             seen = Observed("refused", str(error), lab.clock.elapsed_s)
         truth = lab.truth()
+        assert not lab.misuses()
     assert injected or not keys or seen.ending != "complete", "the fault was never injected"
     if (out / "metadata.sqlite").exists():
         _compare(seen, cell, out, truth, injected)
@@ -281,7 +378,7 @@ def cannot_fly(cell, seen):
 
 def shortfalls(cell, seen):
     """Each promise that the cell broke."""
-    trouble, found = TROUBLES[cell.trouble], []
+    trouble, found = cell.troubles[cell.trouble], []
     if cannot_fly(cell, seen):
         return []
     if beyond_evidence(cell) not in seen.unchecked:
