@@ -16,7 +16,16 @@ from pathlib import Path
 
 from harness import benchmark, figure
 
-from fault_matrix import LIMIT_MM, Observed, all_cells, beyond_evidence, run_cell, shortfalls, stage_cells, strip_cells
+from fault_matrix import (
+    LIMIT_MM,
+    Observed,
+    all_cells,
+    beyond_evidence,
+    run_cell,
+    shortfalls,
+    stage_cells,
+    strip_cells,
+)
 
 TRACED_CELLS = 24
 

@@ -40,3 +40,13 @@ def test_the_forecast_says_what_will_rule_out_slips(rig, asked, result, words):
 def test_nothing_is_promised_beyond_the_switches_or_where_no_check_is_wanted():
     assert forecast_checks(small_rig(1), 0.1)[0].result == Result.CANNOT_TELL
     assert "not ruled out" in forecast_checks(small_rig(1), "unchecked")[0].text
+
+
+def test_a_turntable_is_forecast_in_degrees_and_by_its_arm():
+    def forecast(arm_mm, touches):
+        rig = small_rig(1, travel_mm=(), table={"travel_deg": 350, "arm_mm": arm_mm})
+        return forecast_checks(rig, 0.5, {0: touches})[0]
+
+    assert forecast(100, True).result == Result.PASSED and "0.29 degrees" in forecast(100, True).text
+    assert forecast(1000, True).result == Result.CANNOT_TELL  # a switch shows no hundredth of a degree
+    assert "hardly shows" in forecast(0, False).text

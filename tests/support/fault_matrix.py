@@ -176,7 +176,10 @@ class Cell:
     kind: str = ""  # one of KINDS, in place of an XY table
 
     def __str__(self):
-        rig = f"{self.kind}-" * bool(self.kind) + f"{self.antennas}ant-{self.step_mm}mm-{self.phase}-{self.room}"
+        rig = (
+            f"{self.kind}-" * bool(self.kind)
+            + f"{self.antennas}ant-{self.step_mm}mm-{self.phase}-{self.room}"
+        )
         return f"{rig}-{self.mode}-{self.trouble}{'-strip' * self.strip}"
 
     @property

@@ -163,9 +163,9 @@ def test_the_walker_of_a_walk_through_is_followed_live(tmp_path):
     assert np.sum(take.walker["tracking"] == Tracking.FROZEN) in (4, 5)
 
 
-def watched_rig(homing="manual"):
+def watched_rig(homing="manual", **keys):
     """One antenna, so that without switches nothing but the tracker could rule out a slip."""
-    table, truth = {"homing": homing, "backlash_mm": 0}, {"rate_hz": 30, "noise_mm": 0.1}
+    table, truth = {"homing": homing, "backlash_mm": 0, **keys}, {"rate_hz": 30, "noise_mm": 0.1}
     return with_tracker(
         small_rig(1, 1, table=table, subcarriers=16, drift_sources=0, tracker=truth), "Carriage"
     )
@@ -186,6 +186,20 @@ def test_a_tracker_catches_a_slip_that_is_undone_before_the_next_check_and_one_t
     with tracked_lab(rig) as (rig, lab):
         slips_mm = {3: 1.0, 5: -1.0, 17: 1.0}
         slips = {n: lambda mm=mm: lab.inject(Fault(kind="slip", x_mm=mm)) for n, mm in slips_mm.items()}
+        with after_samples(slips):
+            assert run_campaign(campaign, rig, tmp_path / "grid").state == "complete"
+        assert_whole(tmp_path / "grid", lab.truth())
+    assert "the tracker saw its table elsewhere" in rejected_reasons(tmp_path / "grid")
+
+
+@pytest.mark.parametrize(
+    ("travel_mm", "far_mm", "key"), [((400,), (100,), "x_mm"), ((99, 99, 99), (10, 10, 20), "z_mm")]
+)
+def test_a_tracker_watches_a_rail_and_a_gantry_s_height(travel_mm, far_mm, key, tmp_path):
+    grid = {"step_mm": 10, "area_mm": [[0] * len(far_mm), far_mm]}
+    campaign = small_campaign(grid=grid, motion={"settle_s": 0.15}, warm_up_s=0)
+    with tracked_lab(watched_rig("switches", travel_mm=travel_mm)) as (rig, lab):
+        slips = {n: lambda mm=mm: lab.inject(Fault(kind="slip", **{key: mm})) for n, mm in ((3, 1), (5, -1))}
         with after_samples(slips):
             assert run_campaign(campaign, rig, tmp_path / "grid").state == "complete"
         assert_whole(tmp_path / "grid", lab.truth())
