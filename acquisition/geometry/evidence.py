@@ -24,6 +24,7 @@ HALF_BAND_HZ = 25e6  # over a wider band, a wave's slope would differ from tone 
 MANY_ANTENNAS, MOST_ANTENNAS = 16, 64  # with fewer, echoes drown the bearings; more add little
 LOCKED = 0.9  # the correlation, phase included, of a loop's first and last capture
 STANDS_OUT = 0.5  # the share of the power below which the strongest wave is of no use
+CLEARLY_OUT = 0.65  # and below which it hardly refuses a table
 SECOND_TRY_GAIN = 0.08  # that more captures may add to it
 # Of the fading, as multiples of what the wavelength allows:
 SUSPICIOUS, TOO_FAST = 2.2, 3.5
@@ -162,6 +163,11 @@ class Evidence:
     @property
     def hears_a_wave(self) -> bool:
         return bool(self._heard) and (self._share or 0) >= STANDS_OUT
+
+    @property
+    def hears_only_echoes(self) -> bool:
+        """Whether the radio could have shown a wave on the latest loop, and none stood out clearly."""
+        return self._share is not None and self._share < CLEARLY_OUT
 
     def verdict(self) -> Verdict:
         by_wave = self._by_wave() if self.hears_a_wave else Verdict(Result.CANNOT_TELL, self._why_blind())

@@ -3,7 +3,7 @@
 `places_mm` is what the table is told. The rest is in the two coordinates of the part that is tested.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ..stage import X, Y
 
 STEPS = 8  # along each side
 STRETCH = 1.5  # a line counts as a rectangle whose sides are so many times shorter
+SECTOR_DEG = 120  # over which a directional antenna's direct path stays strong
 CORNERS = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)])
 
 
@@ -119,6 +120,17 @@ class Arc(Loop):
     def bending_mm(self) -> Array:
         points_mm = self.points_mm
         return np.abs(np.linalg.lstsq(points_mm, points_mm**2 / 2)[0]).sum(1)
+
+    def loudest_sector(self, powers: Array) -> list["Arc"]:
+        """Where a directional antenna faces the array, by the power at each stop. None in a short arc."""
+        length_mm, angles_mm = SECTOR_DEG * self.mm_per_deg, self.places_mm[:, self.axes[0]]
+        if self.lengths_mm[0] < 1.4 * length_mm:
+            return []
+        starts_mm = np.linspace(angles_mm.min(), angles_mm.max() - length_mm, 4 * STEPS)[:, None]
+        inside = (angles_mm >= starts_mm) & (angles_mm <= starts_mm + length_mm)
+        low_mm = self.low_mm.copy()
+        low_mm[self.axes[0]] = starts_mm[(inside @ powers / inside.sum(1)).argmax(), 0]
+        return [replace(self, low_mm=low_mm, lengths_mm=np.array([length_mm - 1e-6]))]
 
     @property
     def _tips_mm(self) -> Array:

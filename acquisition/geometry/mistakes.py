@@ -1,7 +1,7 @@
 """The ways in which a table can differ grossly from its rig file, and the cure for each."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import ClassVar
 
@@ -70,11 +70,14 @@ class Mistake:
                 steps = f"{change} the board's steps per mm ({settings}{also})"
                 cures.append(f"correct the microstep jumpers, or else {steps}")
         if self.turned:
-            keys = self._keys(entry)
-            if self.in_place:
-                keys.append(f"origin_mm = {self._true_origin_mm(entry).round().astype(int).tolist()}")
-            cures.append(_set(keys))
+            cures.append(self._cure_turn(entry))
         return ", and ".join(cures)
+
+    def _cure_turn(self, entry: TableEntry) -> str:
+        return _set(self._keys(entry) + [self._origin_key(entry)] * self.in_place)
+
+    def _origin_key(self, entry: TableEntry) -> str:
+        return f"origin_mm = {self._true_origin_mm(entry).round().astype(int).tolist()}"
 
     def _describe_turn(self) -> list[str]:
         parts = ["its x and y axes are exchanged"] * self.exchanged
@@ -96,7 +99,16 @@ class Mistake:
         return [axis for axis, value in zip(self.AXES, values, strict=True) if value == wanted]
 
 
-class RailMistake(Mistake):
+class _OneAxisMistake(Mistake):
+    def _cure_turn(self, entry: TableEntry) -> str:
+        """The radio can hardly tell which end origin_mm gives, so a person must."""
+        if self.exchanged:
+            return _set(self._keys(entry))
+        origin = replace(self, in_place=True)._origin_key(entry)
+        return f"{_set(self._keys(entry))}; if origin_mm gives the end that is far from home, also {origin}"
+
+
+class RailMistake(_OneAxisMistake):
     """A rail has no y to mirror, so it can only be turned."""
 
     SOUGHT = "a rail that is turned round, halved or doubled"
@@ -114,7 +126,7 @@ class RailMistake(Mistake):
         return super()._keys(entry)[:1]
 
 
-class HeightMistake(Mistake):
+class HeightMistake(_OneAxisMistake):
     """Of a gantry's z, which is tested beside its x."""
 
     AXES = "xz"

@@ -13,12 +13,12 @@ from ..stage import Stage, Z
 from .estimate import Estimate, estimate_placement
 from .evidence import SHOWS, TOO_SMALL, Evidence, Verdict
 from .ground import Ground, choose_loops, far_loops, widest_side_mm
-from .loops import STEPS, Loop
+from .loops import STEPS, Arc, Loop
 from .parts import PLANE, Part, parts_of, why_untestable
 
 SECOND_CAPTURES = 4  # at each place, when a loop is walked again
 # Shares of the power by which a wave must stand out more, to refuse a table:
-ONE_AXIS_DOUBT = 0.05  # along a line, more echoes pass for one wave
+ONE_AXIS_DOUBT = 0.05  # along a line, one antenna takes more echoes for one wave
 UNHEARD_DOUBT = 0.15  # its first part heard no direct path, so the strongest wave is probably an echo
 
 
@@ -38,7 +38,8 @@ class Trial:
         first, *self._later = (
             part for part in parts_of(stage) if ground.changes_height or Z not in part.axes
         )
-        self._parts = [_PartTrial(first, array, radio, ground, 0 if first.axes == PLANE else ONE_AXIS_DOUBT)]
+        doubt = ONE_AXIS_DOUBT * (first.axes != PLANE and radio.antennas == 1)
+        self._parts = [_PartTrial(first, array, radio, ground, doubt)]
         self.select = self._parts[0].evidence.select
 
     def walks(self, *, thorough: bool = False) -> Generator[Walk, Array]:
@@ -96,6 +97,8 @@ class _PartTrial:
             # The fading is judged against the noise, of which one antenna's single captures show too little.
             self.evidence.add(loop, (yield Walk(loop.places_mm, 2 if loop.steps > STEPS else 1)))
             self.verdict = self.evidence.verdict()
+            if isinstance(loop, Arc) and len(walked) == len(self.loops) and self.evidence.hears_only_echoes:
+                self.loops += loop.loudest_sector(self.evidence.powers[-1].mean((1, 2)))
             if self._doubt and self.verdict.result is Result.CANNOT_TELL and not self.verdict.mistakes:
                 self.verdict = self._doubt
                 continue

@@ -19,10 +19,10 @@ from csirig.labelling.evidence import Result
     ("kind", "fault", "cure"),
     [
         ("rail", "reversed", "set rotation_deg = 180 for it"),
-        ("rail", "other end", "rotation_deg = 180"),
+        ("rail", "other end", "also origin_mm = [-837, 1155, 400]"),
         ("rail", "doubled", "halve the board's steps per mm ($100)"),
         ("gantry", "reversed", 'set z_homes_at = "top" for it'),
-        ("gantry", "other end", 'z_homes_at = "top"'),
+        ("gantry", "other end", "also origin_mm = [-1437, 1155, 700]"),
         ("gantry", "halved", "double the board's steps per mm ($102)"),
         ("gantry", "doubled", "halve the board's steps per mm ($102)"),
         ("turntable", "reversed", "set clockwise = true for it"),
@@ -52,6 +52,13 @@ def test_a_right_stage_with_a_rough_origin_is_not_refused(kind):
     for seed, room in enumerate(SEEN + HIDDEN):
         radio = radio_in(room, (1, 4)[seed % 2], seed=seed)
         assert try_stage(radio, kind, **random_stage(rng, kind)).verdict.result is not Result.FAILED
+
+
+def test_a_directional_antenna_is_judged_where_it_faces_the_array():
+    right, wrong = (
+        try_stage(radio_in("lab-los", 16), "turntable", fault, patch_deg=0) for fault in ("none", "reversed")
+    )
+    assert (right.verdict.result, wrong.verdict.result) == (Result.PASSED, Result.FAILED)
 
 
 @pytest.mark.parametrize("fault", ["halved", "doubled"])
@@ -87,6 +94,7 @@ def test_every_cure_by_keys_gives_the_true_places(kind, stated):
     for mistake in part.mistakes:
         if mistake.turned and mistake.scales == (1, 1):
             lines = re.findall(r"\w+ = (?:\[.*\]|[^ ,]+)", mistake.cure(stage.entry))
+            lines = [line for line in lines if mistake.in_place or "origin_mm" not in line]
             cured = Stage.alone(TableEntry(**keys | tomllib.loads("\n".join(lines))))
             true_mm = ORIGIN_MM + (mistake.home_mm(stage.entry) + said_mm @ mistake.matrix.T) @ part.frame.T
             np.testing.assert_allclose(cured.to_room(loop.places_mm[:-1]), true_mm, atol=0.6)

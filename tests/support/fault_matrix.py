@@ -353,7 +353,20 @@ def beyond_evidence(cell):
     if cell.trouble in ("pulled-aside", "cancelling-slips") and blind:
         return "passing errors"
     shows = cell.phase == "locked" or _bearings_show(cell) or _fading_shows(cell)
+    shows = _stage_shows(cell) if cell.kind else shows
     return "geometry" if cell.trouble in GEOMETRY and not shows else None
+
+
+def _stage_shows(cell):
+    """Along one axis each antenna hears one rate, which a rough origin changes much as a wrong scale does.
+
+    So a scale shows for sure only to a large array, and a direction to a small one. Both need the phase.
+    """
+    if cell.phase == "random" or cell.antennas == 1:
+        return False
+    if cell.kind == "gantry" and cell.step_mm == 5:  # it is only half a wavelength high
+        return cell.antennas == 64 and cell.trouble != "halved"
+    return cell.antennas == 64 or cell.trouble == "mirrored"
 
 
 def _fading_shows(cell):

@@ -12,9 +12,11 @@ from csirig.acquisition.geometry.trial import Trial
 from csirig.acquisition.rig_file import TableEntry
 from csirig.acquisition.stage import Stage
 from csirig.labelling.geometry import AntennaArray
+from csirig.labelling.poses import quaternions
 from csirig.labelling.radio_traits import RadioTraits
 from csirig.rig.twin.placement import Stand, TablePlacement
 from csirig.rig.twin.propagation.channel import Channel, Scene, subcarrier_frequencies_hz
+from csirig.rig.twin.propagation.pattern import Pattern
 from csirig.rig.twin.propagation.receiver import Receiver
 
 WAVELENGTH_MM = 114.86
@@ -51,9 +53,10 @@ class TwinRadio:
         groups = keys.get("clock_groups") or (tuple(range(len(array.positions_mm()))),)
         self.traits = RadioTraits(self._channel.frequencies_hz, groups, keys.get("has_phase", True))
 
-    def csi(self, users_mm, captures):
+    def csi(self, users_mm, captures, pattern=None):
         self._time_s += 15
-        responses = self._channel.response(Scene(users_mm, time_s=self._time_s)).repeat(captures, 0)
+        scene = Scene(users_mm, time_s=self._time_s, pattern=pattern)
+        responses = self._channel.response(scene).repeat(captures, 0)
         receiver, times_s = self._receiver, self._time_s + np.linspace(0, 15, len(responses))
         raw = [
             receiver.digitise(receiver.amplify(h[None], t))[0]
@@ -90,10 +93,14 @@ def try_table(radio, *, true=(), said=(), area_mm=(400, 400), array=None, thorou
     """`true` holds a Stand's keys, and `said` a rig file's. `spoil` may change each walk's CSI."""
     entry = TableEntry(name="t1", user=0, **{"origin_mm": ORIGIN_MM, "travel_mm": (1250, 1250)} | dict(said))
     stand = TablePlacement([Stand(**{"origin_mm": ORIGIN_MM} | dict(true))])
-    return _tried(Stage.alone(entry), stand.users_mm, radio, area_mm, array, thorough, spoil)
+
+    def hear(places_mm, captures):
+        return radio.csi(stand.users_mm(places_mm), captures)
+
+    return _tried(Stage.alone(entry), hear, radio, area_mm, array, thorough, spoil)
 
 
-def _tried(stage, users_mm, radio, area, array=None, thorough=False, spoil=None):
+def _tried(stage, hear, radio, area, array=None, thorough=False, spoil=None):
     ground = Ground.around(np.array([stage.home_mm, stage.place(area)]), FreeArea.of(stage), WAVELENGTH_MM)
     trial = Trial(stage, array or radio.array, radio.traits, ground)
     trial.walked_mm, dialogue, csi = [], trial.walks(thorough=thorough), None
@@ -101,22 +108,32 @@ def _tried(stage, users_mm, radio, area, array=None, thorough=False, spoil=None)
         while True:
             walk = dialogue.send(csi)
             trial.walked_mm.append(walk.places_mm)
-            csi = trial.select(radio.csi(users_mm(walk.places_mm), walk.captures))
+            csi = trial.select(hear(walk.places_mm, walk.captures))
             csi = csi.reshape(len(walk.places_mm), walk.captures, *csi.shape[1:])
             csi = spoil(csi) if spoil else csi
     except StopIteration:
         return trial
 
 
-def try_stage(radio, kind, fault="none", *, said=(), true=(), area=None, spoil=None):
-    """One of STAGES. `said` and `true` hold a rig file's keys, and `area` the job's far corner."""
+def try_stage(radio, kind, fault="none", *, said=(), true=(), area=None, patch_deg=None):
+    """One of STAGES. `said` and `true` hold a rig file's keys, and `area` the job's far corner.
+
+    With `patch_deg` the antenna is directional, and faces so far from its arm.
+    """
     keys = {"name": "t1", "user": 0, "origin_mm": ORIGIN_MM} | STAGES[kind]
     stage, right = (Stage.alone(TableEntry(**keys | dict(each))) for each in (said, true))
     wrong = STAGE_FAULTS[kind][fault](right.entry) if fault != "none" else {}
     gear = wrong.pop("gear", 1)  # of all its axes
     real = replace(stage, entry=right.entry.model_copy(update=wrong))
     area = stage.entry.travel if area is None else area
-    return _tried(stage, lambda places_mm: real.to_room(gear * places_mm), radio, area, spoil=spoil)
+
+    def hear(places_mm, captures):
+        users_mm, headings_deg = real.to_room(gear * places_mm), real.heading_deg(gear * places_mm)
+        if patch_deg is None:
+            return radio.csi(users_mm, captures)
+        return radio.csi(users_mm, captures, Pattern("patch", quaternions(headings_deg + patch_deg)))
+
+    return _tried(stage, hear, radio, area)
 
 
 def _other_end(entry):
