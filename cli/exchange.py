@@ -1,6 +1,7 @@
 """Export and import."""
 
 from datetime import UTC
+from math import inf
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -49,6 +50,7 @@ def export(
     area_mm: Annotated[
         tuple[float, float, float, float] | None, _option("Only this part of the room.", metavar="X Y X Y")
     ] = None,
+    z_mm: Annotated[tuple[float, float] | None, _option("Only the samples between two heights.")] = None,
     step_mm: Annotated[float | None, _option("Thin a grid to this multiple of its step.")] = None,
     antennas: Annotated[str, _option("Only these antennas, such as 0-7,16, or :4 for every fourth.")] = "",
     station: Annotated[
@@ -69,6 +71,8 @@ def export(
     if layout and format != "kuleuven":
         raise typer.BadParameter("it goes with --format kuleuven", param_hint="--layout")
     corners_mm = (area_mm[:2], area_mm[2:]) if area_mm else None
+    if z_mm:
+        corners_mm = [(*xy, z) for xy, z in zip(corners_mm or ((-inf, -inf), (inf, inf)), z_mm, strict=True)]
     done = export_datasets(
         folders,
         out,

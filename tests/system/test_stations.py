@@ -2,10 +2,11 @@
 
 import math
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from campaigns import injecting, rejected_reasons, small_campaign
+from campaigns import injecting, rejected_reasons, small_campaign, write_settings
 from inline_process import inline_live_checks
 from memory_lab import memory_lab
 from sessions import before_slots, small_session
@@ -14,10 +15,12 @@ from several_stations import assert_labels_right, messages, own_epochs, two_stat
 from csirig.acquisition.campaign.loop import run_campaign
 from csirig.acquisition.nomadic.session import run_session
 from csirig.acquisition.stations.partial import REPLACED
+from csirig.acquisition.twin_rig import lab_layout
 from csirig.common.errors import DeviceError, InputError
 from csirig.labelling import open_dataset
 from csirig.labelling.curation.judgement import judge
 from csirig.rig.twin.faults import Fault
+from csirig.rig.twin.truth import read_truth
 
 POINTS, FAULT_AT = 63, 20
 CAMPAIGN = small_campaign((40, 30), warm_up_s=0, recovery_s=4)
@@ -148,3 +151,18 @@ def test_in_a_walk_through_the_other_station_misses_no_slot(tmp_path, fault, bac
     times_ns = data.stations["time_ns"][heard.all(1)]
     assert np.ptp(times_ns, axis=1).max() < 0.05e9
     assert math.isclose(np.diff(data.time_ns[:slots]).max(), 0.2e9, rel_tol=0.1)
+
+
+def test_two_unsynchronised_receivers_through_the_command(csirig, tmp_path):
+    """Real sockets and threads. One receiver restarts on the way."""
+    restart = {"kind": "restart", "station": "b", "at_capture": 900}
+    keys = {"synchronised": False, "realtime": False, "truth_log": tmp_path / "truth", "faults": [restart]}
+    write_settings(tmp_path / "rig.toml", rig := two_stations(2, 16, **keys))
+    write_settings(tmp_path / "campaign.toml", small_campaign((75, 75), warm_up_s=0))
+    csirig("run", "campaign.toml", "--rig", "rig.toml", "--out", "out", cwd=tmp_path)
+    out, layout = tmp_path / "out", lab_layout(rig, tmp_path)
+    assert_labels_right(out, SimpleNamespace(truth=lambda station: read_truth(layout.truth_log(station))))
+    assert len(open_dataset(out)) == 512
+    assert sum(reason != REPLACED for reason in rejected_reasons(out)) < 0.005 * 512
+    assert messages(out, "station-back") == ["station b is back, after a restart"]
+    assert own_epochs(out)[0] == 1

@@ -188,3 +188,20 @@ def test_one_station_exports_with_all_that_it_heard(dataset, tmp_path, name, ant
 def test_a_coarser_step_thins_the_heights_too(dataset, tmp_path):
     export = export_datasets([dataset], tmp_path / "export", filters=Filters(step_mm=10))
     assert set(open_dataset(export.folder).positions_mm[:, 2]) == {400, 410}
+
+
+def test_the_command_chooses_heights_and_a_station(dataset, csirig, tmp_path):
+    csirig("export", dataset, "out", "--z-mm", "404", "406", "--station", "north", cwd=tmp_path)
+    assert set(open_dataset(tmp_path / "out").point) == set(range(NORTH_AWAY.stop, 20))
+
+
+def test_a_shard_has_every_array_of_the_first_release(dataset):
+    always = {
+        **dict.fromkeys(("uncertainty_mm", "sample_id", "table", "scenario", "user", "point", "epoch"), ()),
+        **dict.fromkeys(("time_ns", "station_time_ns", "seq", "flags"), ()),
+        **{"csi": (5, 5, 2), "position_mm": (3,), "commanded_mm": (2,), "readback_mm": (2,)},
+        "tables_mm": (2, 2),
+    }
+    with h5py.File(next((dataset / "shards").iterdir())) as shard:
+        assert {name: shard[name].shape[1:] for name in always} == always
+        assert (shard["antenna_position_mm"].shape, shard["frequency_hz"].shape) == ((5, 3), (5,))
