@@ -43,6 +43,7 @@ class RadioTraits:
     # every sample; nothing ties one group's phase or timing to another's.
     clock_groups: ClockGroups
     has_phase: bool = True  # False if the radio gives amplitudes alone
+    stations: ClockGroups = ()  # the antennas of each of several stations, whose scales may differ
 
     @property
     def antennas(self) -> int:
@@ -51,8 +52,11 @@ class RadioTraits:
     def only(self, heard: Array) -> "RadioTraits":
         """With the antennas in this mask, numbered anew."""
         numbers = np.cumsum(heard) - 1
-        groups = (tuple(int(numbers[each]) for each in group if heard[each]) for group in self.clock_groups)
-        return replace(self, clock_groups=tuple(filter(None, groups)))
+
+        def kept(sets: ClockGroups) -> ClockGroups:
+            return tuple(filter(None, (tuple(int(numbers[n]) for n in each if heard[n]) for each in sets)))
+
+        return replace(self, clock_groups=kept(self.clock_groups), stations=kept(self.stations))
 
     @classmethod
     def on_one_clock(cls, antennas: int, frequencies_hz: Array) -> "RadioTraits":

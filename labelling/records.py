@@ -158,7 +158,8 @@ class Setup:
 
     def radio(self, table: int = 0) -> RadioTraits:
         groups = self.clock_groups or (tuple(range(len(self.antenna_positions_mm))),)
-        return RadioTraits(self.frequencies_hz[table], groups, self.has_phase)
+        stations = tuple(station.antennas for station in self.stations)
+        return RadioTraits(self.frequencies_hz[table], groups, self.has_phase, stations)
 
 
 _BLANK = np.array([tuple(column.fill for column in COLUMNS)], LABELS).view(OPAQUE_LABELS)

@@ -90,7 +90,7 @@ def station_parts(radio: RadioTraits, group: StationGroup | None) -> list[Statio
         return [StationPart(0, slice(0, radio.antennas), radio, Band.of_radio(radio))]
     parts, first = list[StationPart](), 0
     for index, member in enumerate(group.members):
-        own = replace(radio, clock_groups=member.facts.clock_groups)
+        own = replace(radio, clock_groups=member.facts.clock_groups, stations=())
         parts.append(StationPart(index, slice(first, first + own.antennas), own, Band.of_radio(own), group))
         first += own.antennas
     return parts

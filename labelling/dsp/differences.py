@@ -34,6 +34,13 @@ def _by_set(features: Features, sets: AntennaSets) -> Features:
     )
 
 
+def _over_scale(stations: AntennaSets, neighbours: Features, share: Array) -> Array:
+    """(samples, antennas): 1 over each station's noise, or over its level where the band shows no noise."""
+    levels = (share @ (neighbours.noise if neighbours.noise.any() else neighbours.energy))[:, 0]
+    levels = stations.total(levels) / stations.sizes[stations.of_antenna].astype(np.float32)
+    return np.divide(1, levels, out=np.zeros_like(levels), where=levels > 1e4 * TINY)
+
+
 def blind_rows(query: Features, neighbours: Features, usable: Array, band: Band) -> tuple[Array, Array]:
     """Each neighbour less the sample, then the effect of a delay; and each antenna's weight.
 
@@ -54,6 +61,8 @@ def blind_rows(query: Features, neighbours: Features, usable: Array, band: Band)
     share = (usable / np.maximum(usable.sum(1, keepdims=True), 1)).astype(np.float32)[:, None]
     # An antenna counts as little as it does where it is weakest.
     energy = np.minimum(query.energy, 1 / ((share @ (1 / (neighbours.energy + TINY)))[:, 0] + TINY))
+    if band.stations:
+        energy = energy * _over_scale(band.stations, neighbours, share)
     members = sets.sizes[sets.of_antenna].astype(np.float32) if sets else np.float32(1)
     weight = energy / ((energy / members).sum(1, keepdims=True) + TINY)
     root = np.sqrt(weight)[:, None]

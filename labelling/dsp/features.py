@@ -86,7 +86,9 @@ class Band:
         has_phase: bool = True,
         *,
         steady_gains: bool = False,
+        stations: ClockGroups = (),
     ) -> None:
+        self.stations = AntennaSets(stations) if len(stations) > 1 else None  # each has a scale of its own
         count = len(frequencies_hz)
         self._tones = (frequencies_hz - np.mean(frequencies_hz)) / (np.ptp(frequencies_hz) or 1)
         self.shapes = min(SHAPES, count)
@@ -112,7 +114,8 @@ class Band:
     @staticmethod
     def of_radio(radio: RadioTraits, *, steady_gains: bool = False) -> "Band":
         """`steady_gains` suits captures that are seconds apart, and sees a move in a room with no echoes."""
-        return Band(radio.frequencies_hz, radio.clock_groups, radio.has_phase, steady_gains=steady_gains)
+        traits = radio.frequencies_hz, radio.clock_groups, radio.has_phase
+        return Band(*traits, steady_gains=steady_gains, stations=radio.stations)
 
     @staticmethod
     @cache
