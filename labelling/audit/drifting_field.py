@@ -136,6 +136,7 @@ class DriftingField:
 
     def _clear_runs(self, scan: ShiftedRuns | None, nearest: Array, sigmas: float) -> list[ShiftedRun]:
         windows = range(-(-len(nearest) // LONGEST_RUN))
+        sigmas *= math.sqrt(self._track.axes / 2)  # more axes, more ways to err by chance
         runs = [scan.clearest(window, HARMLESS_MM, sigmas) for window in windows] if scan else []
         return apart(filter(None, runs), nearest, self._trusted)
 

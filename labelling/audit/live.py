@@ -87,7 +87,8 @@ class LiveAudit:
                 area = area_audit(data.setup, patch)
             area.update(samples, final, np.array(self._also), planned=True)
             # A large array measures the room's drift so well that it would pass for a faint shift.
-            if final and patch.table in (self._metadata.fact(SEES_LITTLE_FACT) or ()):
+            small = patch.table in (self._metadata.fact(SEES_LITTLE_FACT) or ())
+            if final and (small or area.sees_little_of_a_volume):
                 area.blame_faint_runs(samples, partial(with_means, self._metadata, patch.table))
         file = tempfile.TemporaryFile(dir=data.path)  # noqa: SIM115
         pickle.dump(area, file, pickle.HIGHEST_PROTOCOL)

@@ -26,6 +26,7 @@ FEWEST_DRIFT_SAMPLES, DRIFT_SAMPLES = 48, 256
 MOST_DOUBT = 0.06  # wavelengths; a sample that is placed less surely has not been audited
 IN_PLACE_MM = 0.55
 KEEN_MM = 1.0  # an audit that sees a single label so far off needs no phases and levels
+DULL_MM = 3.0  # one that sees no less in a volume needs them, even with an array that would do for a floor
 
 Means = Callable[[Array, Features], tuple[Features, Array]]  # as `with_means`, of one table
 
@@ -116,6 +117,11 @@ class AreaAudit:
             sees_mm = blame.sees_mm(state["nearest"], state["views"], self._trusted())
             doubt_mm = np.hypot(state["views"]["sigma_mm"], state["views"]["bias_mm"]).min(1)
             state["sees_mm"] = np.where(doubt_mm < MOST_DOUBT * self._wavelength_mm, sees_mm, np.inf)
+
+    @property
+    def sees_little_of_a_volume(self) -> bool:
+        """After a final update."""
+        return self.frame.axes > 2 and bool(np.median(self.state["sees_mm"]) > DULL_MM)
 
     def blame_faint_runs(self, samples: Dataset, with_means: Means) -> None:
         """After a final update of planned labels. Where the antennas' shapes see little, all else counts."""
