@@ -121,16 +121,16 @@ class Arc(Loop):
         points_mm = self.points_mm
         return np.abs(np.linalg.lstsq(points_mm, points_mm**2 / 2)[0]).sum(1)
 
-    def loudest_sector(self, powers: Array) -> list["Arc"]:
+    def loudest_sector(self, powers: Array) -> "Arc | None":
         """Where a directional antenna faces the array, by the power at each stop. None in a short arc."""
         length_mm, angles_mm = SECTOR_DEG * self.mm_per_deg, self.places_mm[:, self.axes[0]]
         if self.lengths_mm[0] < 1.4 * length_mm:
-            return []
+            return None
         starts_mm = np.linspace(angles_mm.min(), angles_mm.max() - length_mm, 4 * STEPS)[:, None]
         inside = (angles_mm >= starts_mm) & (angles_mm <= starts_mm + length_mm)
         low_mm = self.low_mm.copy()
         low_mm[self.axes[0]] = starts_mm[(inside @ powers / inside.sum(1)).argmax(), 0]
-        return [replace(self, low_mm=low_mm, lengths_mm=np.array([length_mm - 1e-6]))]
+        return replace(self, low_mm=low_mm, lengths_mm=np.array([length_mm - 1e-6]))
 
     @property
     def _tips_mm(self) -> Array:

@@ -92,18 +92,21 @@ class _PartTrial:
     def walks(self, *, thorough: bool) -> Generator[Walk, Array]:
         """Ends as soon as the verdict is clear. If `thorough`, a pass goes on, over the whole travel."""
         walked: list[Loop] = []
-        for loop in map(self.evidence.suited, self.loops):
+        for count, loop in enumerate(map(self.evidence.suited, self.loops), 1):
             walked.append(loop)
             # The fading is judged against the noise, of which one antenna's single captures show too little.
             self.evidence.add(loop, (yield Walk(loop.places_mm, 2 if loop.steps > STEPS else 1)))
             self.verdict = self.evidence.verdict()
-            if isinstance(loop, Arc) and len(walked) == len(self.loops) and self.evidence.hears_only_echoes:
-                self.loops += loop.loudest_sector(self.evidence.powers[-1].mean((1, 2)))
+            last = count == len(self.loops)
+            if last and (sector := self._sector_to_try(loop)):
+                self.loops.append(sector)
+                self.evidence, walked = self._new_evidence(), []  # the pattern has bent all that was heard
+                continue
             if self._doubt and self.verdict.result is Result.CANNOT_TELL and not self.verdict.mistakes:
                 self.verdict = self._doubt
                 continue
             # Other mistakes keep within the travel, and a larger loop names them better.
-            if self.verdict.overshoots or (self.verdict.mistakes and len(walked) == len(self.loops)):
+            if self.verdict.overshoots or (self.verdict.mistakes and last):
                 yield from self._confirm(walked)
                 if self.verdict.result is Result.FAILED:
                     return
@@ -112,6 +115,13 @@ class _PartTrial:
         if thorough and self.verdict.result is Result.PASSED:
             for loop in far_loops(self.part, self._floor, self._wavelength_mm):
                 self.evidence.add(loop, (yield Walk(loop.places_mm)))
+
+    def _sector_to_try(self, loop: Loop) -> Arc | None:
+        """A directional antenna's direct path stands out in only a part of the turn."""
+        undecided = self.verdict.result is Result.CANNOT_TELL and self.evidence.hears_only_echoes
+        if undecided and isinstance(loop, Arc):
+            return loop.loudest_sector(self.evidence.powers[-1].mean((1, 2)))
+        return None
 
     def _confirm(self, loops: list[Loop]) -> Generator[Walk, Array]:
         """Backwards, so that a late station, a drifting phase or a passer-by cannot give the same again."""

@@ -199,7 +199,10 @@ def test_a_tracker_watches_a_rail_and_a_gantry_s_height(travel_mm, far_mm, key, 
     grid = {"step_mm": 10, "area_mm": [[0] * len(far_mm), far_mm]}
     campaign = small_campaign(grid=grid, motion={"settle_s": 0.15}, warm_up_s=0)
     with tracked_lab(watched_rig("switches", travel_mm=travel_mm)) as (rig, lab):
-        slips = {n: lambda mm=mm: lab.inject(Fault(kind="slip", **{key: mm})) for n, mm in ((3, 1), (5, -1))}
+        slips = {
+            n: lambda mm=mm: lab.inject(Fault(kind="slip", during_move=True, **{key: mm}))
+            for n, mm in ((3, 1), (5, -1))
+        }
         with after_samples(slips):
             assert run_campaign(campaign, rig, tmp_path / "grid").state == "complete"
         assert_whole(tmp_path / "grid", lab.truth())
