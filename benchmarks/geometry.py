@@ -7,7 +7,18 @@ from collections import Counter, defaultdict
 from harness import benchmark, figure
 
 import numpy as np
-from geometry_rooms import FAULTS, HIDDEN, SEEN, radio_in, random_estimate, random_table, try_table
+from geometry_rooms import (
+    FAULTS,
+    HIDDEN,
+    SEEN,
+    STAGE_FAULTS,
+    radio_in,
+    random_estimate,
+    random_stage,
+    random_table,
+    try_stage,
+    try_table,
+)
 
 from csirig.labelling.evidence import Result
 
@@ -53,6 +64,25 @@ def wrong_rigs(rng, count):
     return passed
 
 
+def stages(rng, count):
+    """Gives how many right ones were refused, and wrong ones passed."""
+
+    def result(kind, rooms, fault, rough):
+        antennas, locked = int(rng.choice([1, 4, 16])), bool(rng.random() < 0.75)
+        radio = radio_in(str(rng.choice(rooms)), antennas, seed=int(rng.integers(2**31)), synchronised=locked)
+        return try_stage(radio, kind, fault, **random_stage(rng, kind, rough)).verdict.result
+
+    errors = 0
+    for kind, faults in STAGE_FAULTS.items():
+        right = Counter(result(kind, SEEN + HIDDEN, "none", 1) for _ in range(count))
+        wrong = Counter(result(kind, SEEN, str(rng.choice(list(faults))), 0.2) for _ in range(count // 2))
+        figure(f"{kind}: right ones refused, of {right.total()}", right[Result.FAILED])
+        figure(f"{kind}: wrong ones passed, of {wrong.total()}", wrong[Result.PASSED])
+        figure(f"{kind}: wrong ones refused", 100 * wrong[Result.FAILED] / wrong.total(), "%")
+        errors += right[Result.FAILED] + wrong[Result.PASSED]
+    return errors
+
+
 def error_bars(rng, count):
     covered, errors = defaultdict(list), defaultdict(list)
     for number in range(count):
@@ -74,10 +104,13 @@ if __name__ == "__main__":
     parser.add_argument(
         "--traced", action="store_true", help="only right rigs in the room that Sionna traces"
     )
+    parser.add_argument("--stages", action="store_true", help="only rails, gantries and turntables")
     with benchmark(__doc__, parser) as arguments:
         rng, count = np.random.default_rng(arguments.seed), 12 if arguments.quick else arguments.rigs
         if arguments.traced:
             raise SystemExit(right_rigs(rng, ["traced"], count, "in the traced room"))
+        if arguments.stages:
+            raise SystemExit(bool(stages(rng, count)))
         began_s = time.process_time()
         faults = right_rigs(rng, HIDDEN, count, "with no line of sight")
         faults += right_rigs(rng, SEEN, count, "with a rough origin")

@@ -59,7 +59,7 @@ def test_a_directional_antenna_is_judged_where_it_faces_the_array():
     right, wrong = (
         try_stage(radio_in("lab-los", 16), "turntable", fault, patch_deg=0) for fault in ("none", "reversed")
     )
-    assert (right.verdict.result, wrong.verdict.result) == (Result.PASSED, Result.FAILED)
+    assert right.verdict.agrees and wrong.verdict.result is Result.FAILED
 
 
 @pytest.mark.parametrize("fault", ["halved", "doubled"])
