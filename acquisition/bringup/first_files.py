@@ -248,7 +248,7 @@ def campaign_text(lab: Lab) -> str:
     step_mm = min(_round_down(longest_mm), 10)
     # Along x it passes a second antenna's offset, which lets a run check that.
     plane = [20, 20] if lab.radio == "array" else [8, 4]
-    steps = {"rail": [40], "table": plane, "gantry": [4, 4, 4]}[lab.stage]
+    steps = {"rail": [40], "table": plane, "gantry": [4, 4, 2]}[lab.stage]
     low, high = (", ".join(f"{end * count * step_mm:g}" for count in steps) for end in (0, 1))
     area = (
         f"area_mm = [[{low}], [{high}]]  # in each table's own coordinates; delete this line for all of it\n"

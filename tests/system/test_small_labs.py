@@ -18,7 +18,7 @@ from csirig.rig.twin.truth import read_truth
 SAMPLES = {
     "twin-rail": 41,
     "twin-sdr": 90,
-    "twin-gantry": 125,
+    "twin-gantry": 75,
     "twin-turntable": 41,
     "twin-two-receivers": 45,
 }
