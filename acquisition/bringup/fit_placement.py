@@ -91,9 +91,9 @@ def calibrate(rig: RigFile, survey: Path, accuracy_mm: float | None = None) -> l
         wanted = [*(ON_TABLE[axis] for axis in entry.axes), *IN_ROOM, *[HEIGHT] * ("z" in entry.axes)]
         given = values[own][:, list(map(names.index, wanted))]
         for row, column in np.argwhere(np.isnan(given))[:1].tolist():
-            if not sheet.has(wanted[column]):
-                raise InputError(f"{survey}: table {entry.name} needs a column {wanted[column]}; add it")
-            raise InputError(f"{survey}, line {lines[own][row]}: {wanted[column]} has no value; fill it in")
+            if not sheet.has(name := wanted[int(column)]):
+                raise InputError(f"{survey}: table {entry.name} needs a column {name}; add it")
+            raise InputError(f"{survey}, line {lines[own][row]}: {name} has no value; fill it in")
         if own.any():
             accuracy = accuracy_mm or entry.survey_accuracy_mm or TAPE_ACCURACY_MM
             try:
