@@ -15,13 +15,14 @@ from ...labelling.radio_traits import RadioTraits
 from .direct_path_fit import NO_ECHOES, Bearings, TableFit, bearings_of
 from .fading import block_powers, excess, noise_of
 from .ground import FIRST_SIDE, SECOND_SIDE
-from .loops import STEPS, Loop
+from .loops import STEPS, Arc, Loop
 from .mistakes import Mistake
 from .parts import Part
 from .wave import strongest_wave
 
 HALF_BAND_HZ = 25e6  # over a wider band, a wave's slope would differ from tone to tone
 MANY_ANTENNAS, MOST_ANTENNAS = 16, 64  # with fewer, echoes drown the bearings; more add little
+FEWEST_FOR_A_PATTERN = 4  # antennas; with fewer, the echoes' fading would pass for the user's pattern
 LOCKED = 0.9  # the correlation, phase included, of a loop's first and last capture
 STANDS_OUT = 0.5  # the share of the power below which the strongest wave is of no use
 CLEARLY_OUT = 0.65  # and below which it hardly refuses a table
@@ -140,6 +141,8 @@ class Evidence:
         self._locked = bool(squared(ends[0] - ends[1]).sum() < (1 - LOCKED) * squared(ends).sum())
         if csi.shape[1] > 1:
             csi = np.array([self._band.aligned(each, each[0]).mean(0, keepdims=True) for each in csi])
+        if isinstance(loop, Arc) and len(self._antennas) >= FEWEST_FOR_A_PATTERN:
+            csi = csi / loop.pattern(powers.mean((1, 2))).astype(np.float32)[:, None, None, None]
         followed = self._locked and self._within(loop, SECOND_SIDE)
         if not (followed and self._listen(loop, csi[:-1, 0], locked=True)) and self.compares_antennas:
             self._listen(loop, csi[:-1, 0], locked=False)

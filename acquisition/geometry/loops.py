@@ -121,6 +121,12 @@ class Arc(Loop):
         points_mm = self.points_mm
         return np.abs(np.linalg.lstsq(points_mm, points_mm**2 / 2)[0]).sum(1)
 
+    def pattern(self, powers: Array) -> Array:
+        """A directional antenna's amplitude at each stop: the smooth part of the power there."""
+        angles_rad = np.radians(self.places_mm[:, self.axes[0]] / self.mm_per_deg)
+        design = np.column_stack([np.ones(len(powers)), np.cos(angles_rad), np.sin(angles_rad)])
+        return np.exp(design @ np.linalg.lstsq(design, np.log(powers + 1e-9))[0] / 2)
+
     def loudest_sector(self, powers: Array) -> "Arc | None":
         """Where a directional antenna faces the array, by the power at each stop. None in a short arc."""
         length_mm, angles_mm = SECTOR_DEG * self.mm_per_deg, self.places_mm[:, self.axes[0]]
