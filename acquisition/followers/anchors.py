@@ -61,7 +61,8 @@ class Anchors:
         first_room, last_room = stored["rooms"].tolist()
         anchors = cls(run, stored["places_mm"], stored["csi"] * (room == last_room), room == first_room)
         known = [
-            anchors.csi[..., each.antennas, :].any((0, 1, 3, 4)) for each in run.instrument.stations_in_use
+            np.abs(anchors.csi[..., each.antennas, :]).max((0, 1, 3, 4))
+            for each in run.instrument.stations_in_use
         ]
         if new := [rider for rider in run.recording if not all(each[rider] for each in known)]:
             for index in np.ndindex(anchors.csi.shape[:2]):

@@ -149,7 +149,9 @@ class Taking:
         heard = [station for station in run.instrument.stations if station.own_frame(frame)]
         elapsed_s = self._elapsed_s(due_ns)
         frozen = [each for each in heard if self._frozen and self._frozen[each].repeats(csi, elapsed_s)]
-        if 0 < len(frozen) < len(heard):
+        if 0 < len(frozen) < len(heard):  # the walker may only have left its view, so its CSI is kept too
+            reason = frozen[0].prefix + Finding.STALE.describe()
+            run.log.save(measurement, self._everyone, State.REJECTED, reason=reason, scenario=self._scenario)
             measurement, frozen = without(measurement, frozen), []
         if frozen or frame.monotonic_ns > last_ns:
             reason = Finding.STALE.describe() if frozen else "too late for its slot"

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
 from functools import reduce
-from operator import and_, or_
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -48,11 +47,11 @@ class FreshStations:
 
     @property
     def sees_moves(self) -> Array:
-        return reduce(or_, (each.sees_moves for each in self._in_use))
+        return reduce(np.logical_or, (each.sees_moves for each in self._in_use))
 
     @property
     def fresh(self) -> Array:
-        return reduce(and_, (each.fresh for each in self._in_use))
+        return reduce(np.logical_and, (each.fresh for each in self._in_use))
 
     @property
     def may_miss_a_stale_frame(self) -> bool:

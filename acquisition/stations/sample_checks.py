@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
-from operator import or_
 from typing import Any
 
 from ...common.arrays import Array
@@ -29,7 +28,11 @@ class StationsChecker:
     @property
     def findings(self) -> list[Finding]:
         first, *others = self.found.values()
-        return [reduce(or_, each) for each in zip(first, *others, strict=True)] if others else list(first)
+        return (
+            [reduce(Finding.__or__, each) for each in zip(first, *others, strict=True)]
+            if others
+            else list(first)
+        )
 
     def add(self, not_own: Mapping[StationPart, Mapping[int, Finding]], tables: Sequence[int]) -> None:
         """What other checks have found of those tables' slots, in the same frame."""
@@ -42,7 +45,9 @@ class StationsChecker:
 
     def at_fault(self, tables: Sequence[int]) -> dict[StationPart, Finding]:
         """The stations that gave no channel of these tables' users, if another gave all of them."""
-        worst = {part: reduce(or_, (own[t] for t in tables), GOOD) for part, own in self.found.items()}
+        worst = {
+            part: reduce(Finding.__or__, (own[t] for t in tables), GOOD) for part, own in self.found.items()
+        }
         faulty = {part: each & NEVER_THE_CHANNEL for part, each in worst.items() if each & NEVER_THE_CHANNEL}
         return faulty if len(faulty) < len(worst) else {}
 
@@ -55,7 +60,7 @@ class StationsChecker:
                 self._checkers[part].accept(table)
 
     def standing(self, table: int) -> Finding:
-        return reduce(or_, (self._checkers[part].standing(table) for part in self.found))
+        return reduce(Finding.__or__, (self._checkers[part].standing(table) for part in self.found))
 
     def antennas_at_fault(self, table: int, finding: Finding) -> dict[str, list[int]]:
         named: dict[str, list[int]] = {}

@@ -243,7 +243,7 @@ def _part(data: DiskSnapshot, filters: Filters, name: str, taken: set[str], stac
         setup = replace(setup, step_mm=filters.step_mm)
     antennas = _antennas(data, filters)
     if stations := _stations_with(data.setup, antennas):
-        kept &= data.scan(lambda labels: heard_by(labels, data.setup.stations)[:, stations].any(axis=1))
+        kept &= data.scan(lambda labels: heard_by(labels, data.setup.stations)[:, stations].max(axis=1))
     if not kept.any():
         raise InputError(f"{data.path}: the filters leave none of its {len(data):,} samples")
     chosen = data if kept.all() else stack.enter_context(data.keeping(kept))

@@ -73,6 +73,8 @@ class Member:
                 self._answers = job.result() is True  # else it is a capture that came too late
             except StationError as error:
                 self.away = str(error)
+                if isinstance(error, StationRestartedError):
+                    self.restarted, self._described = True, False
         if not (self._answers or self.job) and clock.monotonic() > self._probed_s + PROBE_EVERY_S:
             self._probed_s, self.job = clock.monotonic(), self.thread.submit(self._probe)
         return self._answers and (not rested or clock.monotonic() >= self._rest_ends_s)
@@ -87,15 +89,11 @@ class Member:
         return frame
 
     def _probe(self) -> bool:
-        try:
-            if not self._described:
-                if (facts := self.describe()).differs_from(self.facts):
-                    raise StationError("it restarted with other users, antennas, clocks, tones or source")
-                self.facts, self._described = facts, True
-            self._locked_frame(0, PROBE)
-        except StationRestartedError:
-            self.restarted, self._described = True, False
-            raise
+        if not self._described:
+            if (facts := self.describe()).differs_from(self.facts):
+                raise StationError("it restarted with other users, antennas, clocks, tones or source")
+            self.facts, self._described = facts, True
+        self._locked_frame(0, PROBE)
         return True
 
 
