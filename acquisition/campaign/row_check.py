@@ -49,11 +49,18 @@ class RowCheck:
         self._visits: dict[int, list[Unconfirmed]] = {}  # of the leg in hand, by each one's first point
 
     def doubt(self, table: int, points: list[int]) -> None:
-        """Of points that the audit has rejected. A few alone are retaken with no row, so they get a look."""
+        """Of points that the audit has rejected. A few alone are retaken with no row, so they get a look.
+
+        On a rail or a turntable, so do both ends of a longer stretch: no row beside it vouches for them.
+        """
         ordered = np.sort(points)
         for group in np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1):
-            if len(np.unique(self._plan.targets_mm[group.astype(int), table], axis=0)) <= MOST_ALONE:
+            places_mm = self._plan.targets_mm[group.astype(int), table]
+            if len(np.unique(places_mm, axis=0)) <= MOST_ALONE:
                 self._doubted |= {(table, point) for point in group.tolist()}
+            elif len(self._run.fleet.stages[table].axes) == 1:
+                ends = (places_mm[:, None] == places_mm[[0, -1]]).all(2).any(1)
+                self._doubted |= {(table, point) for point in group[ends].tolist()}
 
     def check(self, table: int, leg: list[Unconfirmed]) -> None:
         """Rejects what it finds among these samples, which are in the order of recording.
