@@ -58,6 +58,7 @@ class Instrument:
         self.hardware, self.rig, self.fleet = hardware, hardware.rig, hardware.tables
         self.users = np.array([leader.user for leader in self.rig.leaders])
         self.radios = [radio_traits(self.rig, hardware.radio, leader.user) for leader in self.rig.leaders]
+        self._users_in_order = bool((np.diff(self.users) > 0).all())
         self.mounts = mounts(self.rig)  # by rider
         self.bands = [Band.of_radio(radio) for radio in self.radios]
         self.follows_tables = hardware.radio.source != "replayed"
@@ -164,7 +165,7 @@ class Instrument:
         """By station, the tables whose users' slots hold another user's pilot. Give each frame once."""
         if not self.follows_tables:
             return {}
-        in_order = len(frame.raw) == len(csi) and (np.diff(self.users) > 0).all()
+        in_order = len(frame.raw) == len(csi) and self._users_in_order
         everyone = csi if in_order else frame.csi()
         self._leaked = {
             station: dict.fromkeys(tables, Finding.LEAKED)
