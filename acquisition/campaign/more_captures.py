@@ -32,7 +32,7 @@ class MoreCaptures:
     def take(self, measurement: Measurement) -> None:
         """While the tables still stand where it was taken."""
         run, csi, began_s = self._run, [measurement.csi], clock.monotonic()
-        if not (tables := [table for table in run.fleet.active if self._useful and self._sees_little(table)]):
+        if not (self._useful and (tables := list(filter(self._sees_little, run.fleet.active)))):
             return
         while len(csi) < CAPTURES and len(csi) * self._capture_s < MORE_CAPTURES_S:
             csi.append(run.instrument.capture(clock.monotonic_ns())[1])

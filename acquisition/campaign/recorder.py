@@ -136,7 +136,7 @@ class Recorder:
         tables = self._remaining.needed(point, self._run.recording)
         tables = self._partial.worth_taking(point, tables, measurement.frame.missing_stations)
         sample_ids, failed = intake.take(measurement, tables, acceptable, keep_failures=keep_failures)
-        fresh = np.broadcast_to(measurement.fresh, len(measurement.csi))
+        fresh = measurement.fresh_by_table
         for rider, sample_id in sample_ids.items():
             table = self._table_of[rider]
             entry = Unconfirmed(sample_id, point, measurement.readback_mm[table])

@@ -94,7 +94,7 @@ class Intake:
                     run.watch.status.retaken += 1
         if not flags:
             return {}, failed
-        fresh = np.broadcast_to(measurement.fresh, len(measurement.csi))
+        fresh = measurement.fresh_by_table
         for table in flags.keys() & range(len(fresh)):
             if not fresh[table] and run.log.result(Claim.FRESH, table) == Result.PASSED:
                 run.log.claim(Claim.FRESH, table, Result.CANNOT_TELL, TOO_SMALL_STEPS)

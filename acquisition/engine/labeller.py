@@ -33,6 +33,10 @@ class Measurement:
     fresh: Array | bool = False  # (tables,): whether the CSI was shown to be this user's, from this moment
     poses: Poses | None = None  # from a tracker, in place of the carriages'
 
+    @property
+    def fresh_by_table(self) -> Array:
+        return np.zeros(len(self.csi), bool) | self.fresh
+
 
 class Labeller:
     """Arrays that it is given are by table. Those that it gives are by rider."""
@@ -106,7 +110,7 @@ class Labeller:
             for column, units in zip(range(Z, stored.shape[1]), ("z_mm", "deg"), strict=False):
                 labels[f"{kind}_{units}"] = stored[:, column]
         labels["flags"] = flags
-        labels["evidence"] = (np.zeros(len(measurement.csi), bool) | measurement.fresh)[tables] * Claim.FRESH
+        labels["evidence"] = measurement.fresh_by_table[tables] * Claim.FRESH.value
         stood = (measurement.carriages_mm[self.table_of] / self._units_mm)[None].repeat(len(chosen), 0)
         further = zip(CARRIAGE_COLUMNS.values(), range(Z, stood.shape[2]), strict=False)
         return Samples(

@@ -64,7 +64,6 @@ class RunLog:
         samples.labels["evidence"][placed] |= Claim.GEOMETRY.value
         for index, rider in enumerate(tables):
             if rider >= len(measurement.csi) and self.result(Claim.FRESH, rider) != Result.PASSED:
-                samples.labels["evidence"][index] &= ~np.uint16(
-                    Claim.FRESH
-                )  # only the frame is known to be new
+                # Only the frame is known to be new.
+                samples.labels["evidence"][index] &= ~np.uint16(Claim.FRESH)
         return np.asarray(self._store.append(samples, state, reason)).tolist()
