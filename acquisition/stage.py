@@ -44,6 +44,11 @@ class Stage:
         return [AXES.index(name) for name in self.entry.axes]
 
     @cached_property
+    def counts_alike(self) -> bool:
+        """Whether its own numbers are its places, so that a stop need not pay for converting them."""
+        return len(self.entry.travel_mm) == self.width
+
+    @cached_property
     def travel_mm(self) -> Place:
         return tuple(self.place(self.entry.travel).tolist())
 

@@ -291,7 +291,7 @@ class Carriage:
         return InputError(f"table {self.entry.name}: going from {start} to {goal} touches a keep-out zone")
 
     def _own(self, place_mm: Place | Array) -> Place:
-        return tuple(self.stage.own(place_mm).tolist())
+        return tuple(map(float, place_mm) if self.stage.counts_alike else self.stage.own(place_mm).tolist())
 
     def _place(self, own: Place | None) -> Place | None:
         if own is not None and len(own) != len(self.stage.axes):
@@ -299,7 +299,9 @@ class Carriage:
                 f"table {self.entry.name}: its driver gives the position {own}, but the rig file gives it "
                 f"the axes {', '.join(self.entry.axes)}; correct travel_mm or travel_deg"
             )
-        return None if own is None else tuple(self.stage.place(own).tolist())
+        if own is None:
+            return None
+        return tuple(map(float, own) if self.stage.counts_alike else self.stage.place(own).tolist())
 
     def _own_speed(self, speed_mm_s: float | None, shift_mm: Place | Array) -> float | None:
         """A driver counts a degree as a mm."""
