@@ -10,6 +10,7 @@ import math
 from collections import defaultdict, deque
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import median
 
 import numpy as np
 
@@ -142,7 +143,7 @@ class References:
 
     def usual_sigma_mm(self, table: int) -> float:
         sigmas_mm = self.baseline.sigmas_mm[:, table]
-        return float(np.median(sigmas_mm)) if len(sigmas_mm) else math.inf
+        return median(sigmas_mm.tolist()) if len(sigmas_mm) else math.inf  # at each stop: NumPy's is slow
 
     def finest_mm(self, table: int, points: int = MOST_POOLED) -> float:
         """The smallest slip that visits to so many points could usually rule out."""

@@ -18,12 +18,7 @@ class Learned:
         self._variance = prior_spread**2
         self._least_margin = least_margin
         self._memory = memory
-
-    @property
-    def margin(self) -> float:
-        if not self.count:
-            return math.inf
-        return max(self._least_margin, SIGMAS * math.sqrt(self._variance) * (1 + 4 / self.count))
+        self.margin = math.inf
 
     def exceeded_by(self, value: float) -> bool:
         return value - self.mean > self.margin
@@ -36,3 +31,4 @@ class Learned:
         self.mean += deviation / min(self.count, self._memory)
         if self.count > 1:
             self._variance += (deviation**2 - self._variance) / min(self.count + 1, self._memory)
+        self.margin = max(self._least_margin, SIGMAS * math.sqrt(self._variance) * (1 + 4 / self.count))

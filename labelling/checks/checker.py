@@ -75,7 +75,9 @@ class _UserChecks:
         return _Verdict(capture, self.signal.unusable(capture) or self.signal.oddities(capture))
 
     def conclude(self, screened: _Verdict, on_track: Finding) -> Finding:
-        finding = screened.finding or on_track & self._applicable  # a fault of the radio explains a break
+        finding = screened.finding or (
+            on_track and on_track & self._applicable
+        )  # a radio's fault explains a break
         self.verdicts = [*self.verdicts[-1:], _Verdict(screened.capture, finding)]
         if not finding:
             self.learn()

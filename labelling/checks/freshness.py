@@ -215,9 +215,11 @@ class PlaceMemory:
         if not self._places:
             return np.zeros((len(places_mm), 2))
         newest_first = list(reversed(self._places))
-        away_mm = np.linalg.norm([places for places, _ in newest_first] - places_mm, axis=-1)
         known = Signature.stack([each for _, each in newest_first])
         alike = (self._distance.between(known, signature) <= 1) & known.heard & signature.heard
+        if not alike.any():
+            return np.zeros((len(places_mm), 2))
+        away_mm = np.linalg.norm([places for places, _ in newest_first] - places_mm, axis=-1)
         other = away_mm > last_beyond_mm
         last = other & (other.cumsum(0) == 1)
         kinds = np.array([last, ~last & (away_mm > older_beyond_mm)])

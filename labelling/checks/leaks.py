@@ -32,7 +32,8 @@ class LeakCheck:
         """Which of the users, by their index, hold a copy. `raw` is (all users, antennas, subcarriers)."""
         flat = raw.reshape(len(raw), -1)
         with np.errstate(invalid="ignore", over="ignore"):
-            power = np.nan_to_num(np.vecdot(flat, flat).real.astype(float), posinf=0)
+            power = np.vecdot(flat, flat).real.astype(float)
+        power[~np.isfinite(power)] = 0
         own = power[self._users]
         fallen = own < WEAKER * self._usual_power
         self._usual_power = np.where(self._usual_power > 0, self._usual_power, own)

@@ -40,12 +40,13 @@ class Capture(NamedTuple):
         return self.power / self.noise - 1 if self.noise else math.inf
 
 
-def _piles_up(parts: Array, peak: float) -> bool:
+def _piles_up(parts: Array, lowest: float, highest: float) -> bool:
     """Noise thins the values out towards the largest; a converter's rail gathers them there."""
-    at_peak = np.count_nonzero(parts == peak)
+    peak = max(highest, -lowest)
+    at_peak = sum(np.count_nonzero(parts == end) for end in {lowest, highest} if abs(end) == peak)
     if at_peak < VALUES_AT_THE_RAIL or at_peak == parts.size:
         return False
-    next_levels = np.unique(parts, return_counts=True)[1][-4:-1]
+    next_levels = np.unique(np.abs(parts), return_counts=True)[1][-4:-1]
     return bool(at_peak > 8 * next_levels.mean())
 
 
@@ -57,8 +58,7 @@ def reduce_frame(csi: Array, band: Band, overload: bool) -> list[Capture]:
         shapes, noise = band.project(csi)
         antenna_energy = squared(shapes).sum(1)
         energies, noises = antenna_energy.sum(1).tolist(), (noise.sum(1) / csi.shape[1]).tolist()
-    magnitudes = np.abs(parts)
-    peaks, least = magnitudes.max(1), antenna_energy.min(1).tolist()
+    lowest, highest, least = parts.min(1).tolist(), parts.max(1).tolist(), antenna_energy.min(1).tolist()
     return [
         Capture(
             shapes[user],
@@ -68,7 +68,7 @@ def reduce_frame(csi: Array, band: Band, overload: bool) -> list[Capture]:
             noises[user],
             power,
             parts.shape[1] // 2,
-            overload or (math.isfinite(power) and _piles_up(magnitudes[user], peaks[user])),
+            overload or (math.isfinite(power) and _piles_up(parts[user], lowest[user], highest[user])),
             hash((power, parts[user, :: max(1, parts.shape[1] // 251)].tobytes())),
         )
         for user, power in enumerate(powers.tolist())
@@ -168,7 +168,8 @@ class SignalChecks:
         return np.flatnonzero(dead & was_heard).tolist()
 
     def learn(self, capture: Capture, accepted: Finding) -> None:
-        self.standing = (self.standing | accepted) & self._lasting
+        if self.standing or accepted:  # seldom, and operations on flags are slow
+            self.standing = (self.standing | accepted) & self._lasting
         self._noise_db.learn(_db(capture.noise + capture.power / BEST_SNR))
         self._weakness_db.learn(-_db(capture.power))
         if self._usual_energy is None:
