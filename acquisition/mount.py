@@ -62,9 +62,9 @@ class Mount:
 
     def label_mm(self, place_mm: Array) -> Array:
         """(..., 3) in the room: the end of the link that moves, or else the user."""
-        if self.moves:
-            return self.stage.to_room(place_mm, self.offset_mm)
-        return np.zeros((*place_mm.shape[:-1], 3)) + self.still_mm
+        if self.still_mm and not self.moves:
+            return np.full((*place_mm.shape[:-1], 3), self.still_mm, float)
+        return self.stage.to_room(place_mm, self.offset_mm)
 
     def orientation(self, place_mm: Array) -> Array:
         """(..., 4), NaN if unknown. A station's is its turn since home."""

@@ -199,7 +199,7 @@ class RigFile(SettingsFile):
             raise ValueError('stations: a table with carries = "station" carries one; write [station]')
         if len(self.tables) > 1:
             raise ValueError("tables: a table that carries the station must be the only one")
-        if self.tables[0].facing_deg is not None:
+        if any(table.facing_deg is not None for table in self.tables):
             raise ValueError("tables[0].facing_deg: is for a user; turn the station with array.rotation_deg")
         if self.array.kind != "custom" and "centre_mm" not in self.array.model_fields_set:
             raise ValueError("array.centre_mm: missing; give where the array is when its table is at home")

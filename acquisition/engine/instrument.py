@@ -58,7 +58,8 @@ class Instrument:
         self.hardware, self.rig, self.fleet = hardware, hardware.rig, hardware.tables
         self.users = np.array([leader.user for leader in self.rig.leaders])
         self.radios = [radio_traits(self.rig, hardware.radio, leader.user) for leader in self.rig.leaders]
-        self._users_in_order = bool((np.diff(self.users) > 0).all())
+        self._users_in_order = self.users.tolist() == list(range(len(self.users)))
+        self._slots = slice(len(self.users)) if self._users_in_order else self.users  # a slice saves a copy
         self.mounts = mounts(self.rig)  # by rider
         self.bands = [Band.of_radio(radio) for radio in self.radios]
         self.follows_tables = hardware.radio.source != "replayed"
@@ -122,7 +123,7 @@ class Instrument:
         self._capture_ns = max(self._captured_ns - asked_ns, 1)
         if not frame.locked:
             raise StationError("the station reports that it is not locked")
-        self.latest_csi = frame.csi(self.users)
+        self.latest_csi = frame.csi(self._slots)
         return frame, self.latest_csi
 
     def settled_ns(self) -> int:

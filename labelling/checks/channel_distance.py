@@ -5,6 +5,7 @@ any of these from one capture to the next, so each has its own limit, learned fr
 is scrambled gets a limit that nothing exceeds, and the others decide.
 """
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -93,5 +94,5 @@ class ChannelDistance:
         level = (weight * np.log((first.energy + TINY) / (second.energy + TINY)) ** 2).sum(-1) / 4
         phase = (weight * np.angle(overlap) ** 2).sum(-1)
         noise = first.noise + second.noise
-        of_one_value = noise / np.prod(first.shapes.shape[-2:]) + JITTER / 10
+        of_one_value = noise / math.prod(first.shapes.shape[-2:]) + JITTER / 10
         return np.stack([shape / (noise + JITTER), level / of_one_value, phase / (of_one_value + JITTER)], -1)

@@ -216,9 +216,9 @@ class PlaceMemory:
             return np.zeros((len(places_mm), 2))
         newest_first = list(reversed(self._places))
         known = Signature.stack([each for _, each in newest_first])
-        alike = (self._distance.between(known, signature) <= 1) & known.heard & signature.heard
-        if not alike.any():
+        if not (alike := self._distance.between(known, signature) <= 1).any():
             return np.zeros((len(places_mm), 2))
+        alike &= known.heard & signature.heard
         away_mm = np.linalg.norm([places for places, _ in newest_first] - places_mm, axis=-1)
         other = away_mm > last_beyond_mm
         last = other & (other.cumsum(0) == 1)

@@ -88,7 +88,9 @@ def choose(metadata: Metadata, choice: Choice) -> Array:
     tables, scenarios = list(choice.tables) or None, list(choice.scenarios) or None
     mask = matching(labels, metadata.setup, table=tables, scenario=scenarios)
     if tables:  # whatever was wrong with a table was wrong for all that move with it
-        named = {metadata.setup.tables[index].name for index in np.unique(labels["table"][mask]).tolist()}
+        named = {
+            table.name for index, table in enumerate(metadata.setup.tables) if index in labels["table"][mask]
+        }
         mates = [table.name for table in metadata.setup.tables if table.follows in named and table.moves]
         mask = matching(labels, metadata.setup, table=[*tables, *mates], scenario=scenarios)
     zone = parse_zone(choice.zone)
