@@ -265,7 +265,7 @@ class FreshFrames:
     def _aside_mm(self, table: int, attempt: int, longest: bool) -> Place:
         """In the chosen direction, unless the table has next to no room there."""
         ways, length_mm = self._ways.choose(table, attempt, longest)
-        directions = list(map(tuple, ways.tolist()))
+        directions: list[Place] = [tuple(way) for way in ways.tolist()]
         aside_mm = self._instrument.beside(table, directions[:1], length_mm)
         room_mm = np.abs(np.subtract(aside_mm, self._fleet.target_mm[table])).max()
         if room_mm < min(0.9 * length_mm, self._instrument.wavelength_mm / 8):

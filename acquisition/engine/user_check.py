@@ -21,6 +21,7 @@ from .instrument import Instrument
 LENGTHS = (0.25, 0.6, 1)  # of a move, in wavelengths
 REST_CAPTURES = 12
 MARGIN = 4  # by which the user that moved must stand out
+BY_CHANCE = 2 * CLEARLY  # noise may give so much, which proves nothing where far more is predicted
 MUST_SHOW = 10 * CLEARLY  # a change that the rig file's geometry predicts, with room for it to be rough
 ECHOES_SHOW = 20 * CLEARLY  # a change along one axis, beyond that prediction, which the other must share
 
@@ -96,12 +97,13 @@ class UserCheck:
             return Rider(
                 Result.FAILED, "changed no single user's channel", "keep the room still", restless=True
             )
+        users_mm = instrument.mounts[table].seen_mm(np.array(places_mm))
+        expected = self._expected(table, users_mm, seen[0])
+        own = own * (own > np.minimum(BY_CHANCE, expected / 100))
         own = np.maximum(own, seen_so_far, out=seen_so_far)
         if own.all():
             moves = {1: "moves it", 2: "both of its axes move it"}.get(len(own), "each of its axes moves it")
             return Rider(Result.PASSED, f"carries user {entry.user}, and {moves}", identified=True)
-        users_mm = instrument.mounts[table].seen_mm(np.array(places_mm))
-        expected = self._expected(table, users_mm, seen[0])
         restless = bool(by_itself[entry.user] > CLEARLY)
         echoes = (own > np.maximum(ECHOES_SHOW, 10 * expected)).any()
         lengths_mm = np.linalg.norm(np.diff(users_mm, axis=0), axis=1)
@@ -110,7 +112,7 @@ class UserCheck:
         in_echoes = echoes & as_far & np.not_equal(stage.axes, Z)
         dead = (own == 0) & ((expected > MUST_SHOW) | in_echoes)
         if own.any() and dead.any():
-            axis = entry.axes[dead.argmax()]
+            axis = entry.axes[int(dead.argmax())]
             text = f"does not move its user along its {axis} axis"
             return Rider(
                 Result.FAILED, text, f"check the {axis} motor's power, cable and belt", restless=restless

@@ -28,7 +28,7 @@ def block_powers(csi: Array) -> Array:
 def noise_of(powers: Array) -> float:
     """The variance of a place's mean power: among its captures, or else between the loop's two ends."""
     if (captures := powers.shape[1]) > 1:
-        return float(powers.var(1, ddof=1).mean()) / captures
+        return float(np.mean(np.asarray(powers.var(1, ddof=1), float))) / captures
     return float(np.mean((powers[0] - powers[-1]) ** 2)) / 2
 
 
@@ -46,7 +46,7 @@ def excess(
         places = np.add.outer(starts, np.arange(steps + 1))
         sides = means[places]
         play = float(np.mean(np.diff(sides, axis=1) ** 2)) * (BACKLASH_MM / step_mm) ** 2
-        radians = np.linspace(-1, 1, 41) * 2 * MARGIN * wavenumbers[axis] * step_mm
+        radians: Array = np.linspace(-1, 1, 41) * 2 * MARGIN * wavenumbers[axis] * step_mm
         waves = np.exp(1j * np.outer(np.arange(steps + 1), radians))
         # Shapes along a side, the least like any wave first. The constant keeps the mean power out of those.
         shapes = np.linalg.eigh(np.real(waves @ waves.conj().T) + 1e4)[1].T

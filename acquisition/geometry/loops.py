@@ -132,7 +132,8 @@ class Arc(Loop):
         length_mm, angles_mm = SECTOR_DEG * self.mm_per_deg, self.places_mm[:, self.axes[0]]
         if self.lengths_mm[0] < 1.4 * length_mm:
             return None
-        starts_mm = np.linspace(angles_mm.min(), angles_mm.max() - length_mm, 4 * STEPS)[:, None]
+        first_mm = float(angles_mm.min())
+        starts_mm: Array = np.linspace(first_mm, float(angles_mm.max()) - length_mm, 4 * STEPS)[:, None]
         inside = (angles_mm >= starts_mm) & (angles_mm <= starts_mm + length_mm)
         low_mm = self.low_mm.copy()
         low_mm[self.axes[0]] = starts_mm[(inside @ powers / inside.sum(1)).argmax(), 0]

@@ -167,6 +167,20 @@ def test_the_user_check_names_a_dead_axis(antennas, twin, axis):
     )
 
 
+@pytest.mark.parametrize(
+    ("table", "axis", "name"),
+    [
+        ({"travel_mm": (300, 300, 300), "homing": "manual", "z_homes_at": "top"}, 2, "z"),
+        ({"travel_mm": 400, "travel_deg": 350, "arm_mm": 100}, 1, "angle"),
+    ],
+)
+def test_the_user_check_names_a_dead_motor_of_a_gantry_or_a_turntable(table, axis, name):
+    with bench(table=table, subcarriers=24) as rig:
+        assert UserCheck(rig.instrument).rider(0).result == Result.PASSED
+        rig.lab.inject(Fault(kind="dead_motor", axis=axis))
+        assert UserCheck(rig.instrument).rider(0).text == f"does not move its user along its {name} axis"
+
+
 @pytest.mark.parametrize("antennas", [1, 4])
 @pytest.mark.parametrize("synchronised", [True, False])
 def test_the_user_check_refuses_no_right_rig_in_free_space(antennas, synchronised):
