@@ -99,7 +99,7 @@ class UserCheck:
             )
         users_mm = instrument.mounts[table].seen_mm(np.array(places_mm))
         expected = self._expected(table, users_mm, seen[0])
-        own = own * (own > np.minimum(BY_CHANCE, expected / 100))
+        own = own * (own > np.minimum(BY_CHANCE, expected * CLEARLY / MUST_SHOW))
         own = np.maximum(own, seen_so_far, out=seen_so_far)
         if own.all():
             moves = {1: "moves it", 2: "both of its axes move it"}.get(len(own), "each of its axes moves it")

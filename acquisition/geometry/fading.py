@@ -27,9 +27,9 @@ def block_powers(csi: Array) -> Array:
 
 def noise_of(powers: Array) -> float:
     """The variance of a place's mean power: among its captures, or else between the loop's two ends."""
-    if (captures := powers.shape[1]) > 1:
-        return float(np.mean(np.asarray(powers.var(1, ddof=1), float))) / captures
-    return float(np.mean((powers[0] - powers[-1]) ** 2)) / 2
+    if (captures := int(powers.shape[1])) > 1:
+        return float(powers.var(1, ddof=1).mean()) / captures
+    return float(squared(powers[0] - powers[-1]).mean()) / 2
 
 
 def excess(
@@ -44,15 +44,15 @@ def excess(
     found, steps = np.zeros(2), loop.steps
     for axis, (starts, step_mm) in enumerate(loop.runs):
         places = np.add.outer(starts, np.arange(steps + 1))
-        sides = means[places]
-        play = float(np.mean(np.diff(sides, axis=1) ** 2)) * (BACKLASH_MM / step_mm) ** 2
+        sides: Array = means[places]
+        play = float(squared(np.diff(sides, axis=1)).mean()) * (BACKLASH_MM / step_mm) ** 2
         radians: Array = np.linspace(-1, 1, 41) * 2 * MARGIN * wavenumbers[axis] * step_mm
         waves = np.exp(1j * np.outer(np.arange(steps + 1), radians))
         # Shapes along a side, the least like any wave first. The constant keeps the mean power out of those.
         shapes = np.linalg.eigh(np.real(waves @ waves.conj().T) + 1e4)[1].T
         for count in range(2, steps - 1):
             rare = shapes[:count]
-            allowed = np.mean((sides - 1) ** 2) * squared(rare @ waves).sum(0).max()
+            allowed: float = squared(sides - 1).mean() * squared(rare @ waves).sum(0).max()
             allowed += play * squared(rare[:, 0]).sum() + count * (noise + FLOOR)
             # The room's drift changes much between two walks, but smoothly, and so not in these shapes.
             allowed += max(squared(rare @ changes[places]).sum(1).mean() - count * in_both, 0) / 2

@@ -115,7 +115,8 @@ class TrackerGauge:
         """How near to each label the carriage rested. NaN if it was not seen at rest, or was flown."""
         stage, time_s = self._run.fleet.stages[table], (labels["time_ns"] - zero_utc_ns) / 1e9
         home_mm, *ends_mm = stage.to_room(stage.place(np.eye(len(stage.axes) + 1, len(stage.axes), -1)))
-        labelled_mm: Array = (labels["position_mm"] - home_mm) @ np.linalg.pinv(np.array(ends_mm) - home_mm)
+        to_table = np.asarray(np.linalg.pinv(np.subtract(ends_mm, home_mm)), float)
+        labelled_mm: Array = (labels["position_mm"] - home_mm) @ to_table
         misses_mm = self._mappings[table].miss_mm(
             track.positions_at(time_s[:, None] + AFTER_S), labelled_mm[:, None]
         )
