@@ -19,6 +19,7 @@ from ..stations.part import PartDistance, StationPart
 from .instrument import Instrument
 
 LENGTHS = (0.25, 0.6, 1)  # of a move, in wavelengths
+LAST_LENGTH = 1.7  # before a failure counts: a weak echo can undo the change of a shorter move
 REST_CAPTURES = 12
 MARGIN = 4  # by which the user that moved must stand out
 BY_CHANCE = 2 * CLEARLY  # noise may give so much, which proves nothing where far more is predicted
@@ -72,6 +73,8 @@ class UserCheck:
             riders.append(self._try(table, wavelengths * self._instrument.wavelength_mm, seen_so_far))
             if riders[-1].result == Result.PASSED:
                 break
+        if riders[-1].result == Result.FAILED:
+            return self._try(table, LAST_LENGTH * self._instrument.wavelength_mm, seen_so_far)
         return riders[-1]
 
     def _try(self, table: int, distance_mm: float, seen_so_far: Array) -> Rider:

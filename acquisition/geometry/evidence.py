@@ -191,7 +191,8 @@ class Evidence:
         known = self._part.mistakes
         costs, shifts = self.fit.costs(known)
         most = 10 + 1.5 * self.fit.readings  # that still fits
-        ranks = costs + PER_FAULT * np.array([each.faults for each in known])
+        # A home in another corner has more freedom to fit, so it does not win a tie.
+        ranks = costs + PER_FAULT * np.array([each.faults + each.in_place / 2 for each in known])
         halved = np.array([each.scales for each in known]) < 1
         order: list[int] = [
             n for n in np.argsort(ranks).tolist() if n and not (halved[n] & self._not_halved).any()

@@ -6,7 +6,7 @@
 import random
 
 import pytest
-from fault_matrix import TROUBLES, all_cells, run_cell, shortfalls
+from fault_matrix import TROUBLES, Cell, all_cells, run_cell, shortfalls
 
 
 def drawn(mode, trouble):
@@ -20,5 +20,18 @@ def drawn(mode, trouble):
     "cell", [drawn(mode, each) for mode in ("step", "fly") for each in TROUBLES], ids=str
 )
 def test_no_label_is_wrong_and_a_lasting_fault_is_named(cell, tmp_path):
+    seen = run_cell(cell, tmp_path / "data")
+    assert not shortfalls(cell, seen), seen
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        Cell(4, 50, "random", "anechoic", "fly", "reboot"),  # a gantry's echo hides a short move along y
+        Cell(1, 5, "locked", "still", "step", "exchanged"),  # two mistakes fit alike
+    ],
+    ids=str,
+)
+def test_cells_that_are_close_calls_hold(cell, tmp_path):
     seen = run_cell(cell, tmp_path / "data")
     assert not shortfalls(cell, seen), seen
