@@ -158,7 +158,9 @@ def _weakness(used: Array) -> Array:
     Most waves travel nearly level, so the same drift of the room passes for a larger shift in height.
     """
     variances = np.median(used["spread"].diagonal(axis1=1, axis2=2), axis=0).astype(np.float32)
-    return np.append(np.float32([1, 1]), np.sqrt(variances[2:] / (variances[:2].mean() + 1e-3)).clip(min=1))
+    return np.append(
+        np.ones(2, np.float32), np.sqrt(variances[2:] / (variances[:2].mean() + 1e-3)).clip(min=1)
+    )
 
 
 def _raised(views: Array, limits: Limits) -> Array:
