@@ -57,7 +57,7 @@ def assert_holds(labels, stored):
     """Every stored label, and the fill value in each column that it lacked."""
     assert "tilt_deg" not in stored.dtype.names
     kept = labels[np.isin(labels["sample_id"], stored["sample_id"])]
-    fills = {"tilt_deg": FILL, "evidence": 0}
+    fills = {"tilt_deg": FILL, "evidence": 0, "missing_stations": 0}
     assert len(kept) == len(stored)
     for name in labels.dtype.names:
         expected = stored[name] if name in stored.dtype.names else fills.get(name, np.nan)
