@@ -10,14 +10,14 @@ from csirig.models.model import load_model
 from csirig.models.training.live_validation import LiveValidation
 
 RADIO = {"subcarriers": 24}
-CUBE = grid(*[span(80, 10)] * 3)
+CUBE = grid(*[span(90, 15)] * 3)
 
 
 def test_a_user_is_placed_in_a_cube_and_predict_writes_z_only_on_request(tmp_path, run):
     write_stage_dataset(tmp_path / "cube", CUBE, **RADIO)
-    between = np.random.default_rng(0).random((60, 4)) * (80, 80, 80, 0)
+    between = np.random.default_rng(0).random((60, 4)) * (90, 90, 90, 0)
     true_mm = open_dataset(write_stage_dataset(tmp_path / "between", between, **RADIO)).positions_mm
-    assert run("train", "cube", "--out", "m", "--epochs", 8, "--json")["axes"] == ["x", "y", "z"]
+    assert run("train", "cube", "--out", "m", "--epochs", 10, "--json")["axes"] == ["x", "y", "z"]
     scores = run("evaluate", "m", "cube", "--json")
     assert scores["network"]["mean_mm"] < 2 and scores["refined"]["mean_mm"] < 2
     assert scores["trusted_share"] > 0.9 and 0 < scores["axis_errors"]["z_mm"] < 2
