@@ -364,8 +364,12 @@ def _stage_shows(cell):
     """
     if cell.phase == "random" or cell.antennas == 1:
         return False
+    if cell.kind == "gantry" and cell.trouble == "halved":  # an echo from the floor bends the rate as much
+        return cell.antennas == 64 and cell.step_mm == 50 and cell.room == "anechoic"
     if cell.kind == "gantry" and cell.step_mm == 5:  # it is only half a wavelength high
-        return cell.antennas == 64 and cell.trouble != "halved"
+        return cell.antennas == 64
+    if cell.kind == "rail" and cell.room != "anechoic":  # a small array's wave does not stand out enough
+        return cell.antennas == 64
     return cell.antennas == 64 or cell.trouble == "mirrored"
 
 
