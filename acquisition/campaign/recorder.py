@@ -45,9 +45,7 @@ class Recorder:
         # By table, the first sample since the station was last seen to be on time,
         self._first_id: dict[int, int] = {}
         self._first_unshown_id: dict[int, int] = {}  # the first of those that was not shown to be fresh,
-        self._last_id: dict[
-            int, int
-        ] = {}  # and the first at the last place, which may only have looked fresh
+        self._last_id: dict[int, int] = {}  # and the first at the last place, which may only look fresh
         self._last_mm: dict[int, list[float]] = {}
         self._table_of = run.rig.table_of
 
