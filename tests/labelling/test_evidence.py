@@ -67,7 +67,7 @@ def test_a_claim_keeps_the_latest_result_of_each_table(tmp_path):
 def test_a_set_up_opens_with_keys_that_came_before_or_after_this_release():
     stored = json.loads(layout.to_json(SETUP))
     del stored["clock_groups"], stored["has_phase"]
-    stored["stages"] = stored["tables"][0]["axes"] = ["z"]
+    stored["stages"] = stored["tables"][0]["a_later_key"] = ["z"]
     setup = layout.setup_from_json(json.dumps(stored))
     assert layout.setup_changes(setup, SETUP) == []
     assert layout.setup_differences(setup, make_setup(clock_groups=((0, 1, 2),))) == []
