@@ -30,6 +30,7 @@ SECOND_TRY_GAIN = 0.08  # that more captures may add to it
 # Of the fading, as multiples of what the wavelength allows:
 SUSPICIOUS, TOO_FAST = 2.2, 3.5
 SURELY_TOO_FAST = 12  # to overrule a survey, or the direct path
+AS_IF_HALVED = 0.4  # of what twice the wavelength allows; a right table's echoes fade faster
 # Of chi-squared:
 AHEAD = 14  # by which the rig file must beat every mistake
 BEHIND = 22  # and by which a mistake must at least beat it; a rough origin of 0.6 m costs less
@@ -110,7 +111,7 @@ class Evidence:
         self.powers: list[Array] = []  # of each loop
         self._locked = False
         self._share: float | None = None  # of the strongest wave, on the latest loop that could show it
-        self._excess, self._not_halved = np.zeros(2), np.zeros(2, bool)
+        self._excess, self._over_half = np.zeros(2), np.zeros(2)  # the latter, at half the wavenumber
 
     def select(self, csi: Array) -> Array:
         """What is used of (..., antennas, subcarriers)."""
@@ -136,7 +137,7 @@ class Evidence:
         self._excess = np.maximum(self._excess, excess(loop, powers, noise, wavenumbers, before))
         if self._blind or loop.steps > STEPS:
             return
-        self._not_halved |= excess(loop, powers, noise, wavenumbers / 2, before) > SURELY_TOO_FAST
+        self._over_half = np.maximum(self._over_half, excess(loop, powers, noise, wavenumbers / 2, before))
         ends = csi[[0, -1], 0]
         self._locked = bool(squared(ends[0] - ends[1]).sum() < (1 - LOCKED) * squared(ends).sum())
         if csi.shape[1] > 1:
@@ -195,15 +196,16 @@ class Evidence:
         ranks = costs + PER_FAULT * np.array([each.faults + each.in_place / 2 for each in known])
         halved = np.array([each.scales for each in known]) < 1
         order: list[int] = [
-            n for n in np.argsort(ranks).tolist() if n and not (halved[n] & self._not_halved).any()
+            n
+            for n in np.argsort(ranks).tolist()
+            if n and not (halved[n] & (self._over_half > SURELY_TOO_FAST)).any()
         ]
         best, lead = known[order[0]], costs[0] - costs[order[0]]
         if costs[order[0]] < most and lead > AHEAD:
-            share, locked = (
-                self.fit.direct_share(best, shifts[order[0]]) - self._like_an_echo(),
-                self.fit.locked,
-            )
-            needed = partial(lead_needed, mistake=best, locked=locked, antennas=len(self._antennas))
+            share = self.fit.direct_share(best, shifts[order[0]]) - self._like_an_echo()
+            if halved[order[0]].all() and self._over_half.max() < AS_IF_HALVED:
+                share += 0.08  # a steep echo may look halved, but hardly all the others too
+            needed = partial(lead_needed, mistake=best, locked=self.fit.locked, antennas=len(self._antennas))
             mistakes = tuple(known[n] for n in order if ranks[n] < ranks[order[0]] + 2 * PER_FAULT)
             if lead > needed(share):
                 return self._refusal(mistakes)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from fault_matrix import Cell, run_cell
 
 from csirig.rig.twin.placement import Stand, TablePlacement
 from csirig.rig.twin.propagation import traced
@@ -25,3 +26,9 @@ def test_its_images_give_the_ray_tracers_own_response(monkeypatch):
     theirs *= 4 * np.pi * 2.61e9 / 299_792_458e3
     assert np.linalg.norm(ours - theirs) < 0.15 * np.linalg.norm(theirs)
     assert np.ptp(np.abs(theirs[0])) > 0.2 * np.abs(theirs[0]).mean()  # there are echoes
+
+
+def test_one_locked_antenna_refuses_a_halved_table_among_its_strong_echoes(tmp_path):
+    pytest.importorskip("sionna.rt")
+    seen = run_cell(Cell(1, 50, "locked", "traced", "step", "halved"), tmp_path / "data")
+    assert seen.ending == "refused" and "half as far" in seen.message
