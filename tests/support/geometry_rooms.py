@@ -193,9 +193,11 @@ def random_stage(rng, kind, rough=1.0):
     return {"said": table["said"] | keys, "true": table["true"] | keys, "area": area}
 
 
-def random_table(rng, fault="none", rough=1.0):
+def random_table(rng, fault="none", rough=1.0, height_mm=None):
     """Keys for `try_table`. The rig file is off by up to `rough` times 0.5 m, 0.1 m in z and 8 degrees."""
-    origin_mm = np.array([rng.uniform(-1400, 900), rng.uniform(1100, 3000), rng.uniform(300, 1300)])
+    origin_mm = np.array(
+        [rng.uniform(-1400, 900), rng.uniform(1100, 3000), height_mm or rng.uniform(300, 1300)]
+    )
     rotation_deg = rng.choice([0, rng.uniform(-180, 180)])
     aside = rng.uniform(0, 500) * np.exp(2j * np.pi * rng.random())
     said = {
@@ -206,9 +208,9 @@ def random_table(rng, fault="none", rough=1.0):
     return {"said": said, "true": FAULTS[fault] | {"origin_mm": tuple(origin_mm), "rotation_deg": turned_deg}}
 
 
-def random_estimate(rng, radio):
+def random_estimate(rng, radio, height_mm=None):
     """The doctor's figures for a table with a slightly wrong scale, and whether each covers the truth."""
-    table, scale = random_table(rng), tuple(rng.uniform(0.95, 1.05, 2))
+    table, scale = random_table(rng, height_mm=height_mm), tuple(rng.uniform(0.95, 1.05, 2))
     true, said = table["true"] | {"scale": scale}, table["said"]
     truth = {"origin_mm": true["origin_mm"][:2], "rotation_deg": true["rotation_deg"], "scale": scale}
     if rng.random() < 0.5:

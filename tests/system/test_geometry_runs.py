@@ -95,7 +95,7 @@ def test_the_doctor_refuses_one_table_and_places_the_other(tmp_path):
 
 def test_the_doctors_error_bars_cover_the_truth_and_are_worth_having():
     rng = np.random.default_rng(0)
-    found = [random_estimate(rng, radio_in(SEEN[seed % 4], 16, seed=seed)) for seed in range(20)]
+    found = [random_estimate(rng, radio_in(SEEN[seed % 4], 16, seed=seed), 400) for seed in range(20)]
     assert np.mean([covers for figures in found for _, covers in figures.values()]) >= 0.95
     for key, widest in (
         ("origin_mm", 900),
