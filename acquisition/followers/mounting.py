@@ -19,9 +19,8 @@ from .which_is_which import DirectPaths, by_overlap
 
 TRIES = 3  # as someone may walk through one
 UNSEEN = "this radio hardly sees the table move, so it cannot tell whether this user moves with it"
-WOULD_TELL = (
-    "A campaign that reaches farther than they are apart would show it, or a larger array in line of sight"
-)
+WOULD_TELL = "A larger array in line of sight would show it"
+OR_FARTHER = ", or a campaign that reaches farther than they are apart"
 Checks = dict[int, Check]  # by rider
 
 
@@ -154,7 +153,8 @@ def _check_order(instrument: Instrument, table: int, riders: list[int]) -> Check
             fix = "exchange their user numbers" + ", or the sign of offset_mm" * bool(mates)
             return {second: Check(result, f"{both} are each where the other should be; {fix}")}
         if result is Result.CANNOT_TELL:
-            doubt = Check(result, f"this radio cannot tell whether {both} are exchanged. {WOULD_TELL}")
+            cure = WOULD_TELL + OR_FARTHER * bool(mates)
+            doubt = Check(result, f"this radio cannot tell whether {both} are exchanged. {cure}")
             checks |= {rider: doubt for rider in pair if not (proved and rider == table)}
     return checks
 
