@@ -21,6 +21,7 @@ from ..planning.plan import Growth, Plan
 POOR_DB = -1.5  # from the target: a band with more error gets more rows
 NEAR_DRIFT_DB = 6  # an error this near to the drift is no matter of rows
 FIRST_DRIFT_DOUBT_DB = 8  # the first rows are so far apart that some of the channel passes for drift
+FEWEST_BANDS = 3  # with fewer between the first rows, all of it may
 LEAST_GAIN_DB = 1  # of a halving that was worth its time
 
 
@@ -122,7 +123,9 @@ class Refinement(RunPlan):
 
 
 def _why_out_of_reach(target: MapTarget, has_rows_left: bool) -> str:
-    bearable_db = target.until_db + (FIRST_DRIFT_DOUBT_DB if len(target.rounds) == 1 else 0)
+    bearable_db = target.until_db
+    if len(target.rounds) == 1:
+        bearable_db += FIRST_DRIFT_DOUBT_DB if len(target.halvings) >= FEWEST_BANDS else math.inf
     for name, test in target.failing().items():
         if test.drift_db > bearable_db and test.error_db < test.drift_db + NEAR_DRIFT_DB:
             return (

@@ -77,3 +77,11 @@ def test_a_target_that_needs_rows_closer_than_the_step_is_reported(tmp_path):
         outcome = run_campaign(until(-25, "step", 45), rig, tmp_path)
     assert outcome.state == "incomplete" and "out of reach" in outcome.message
     assert judge(tmp_path).counts.recorded == 16 + 24
+
+
+def test_a_few_first_rows_are_not_taken_for_drift(tmp_path):
+    grid = {"step_mm": 9, "area_mm": ((0, 0), (90, 90)), "until_db": -25}
+    campaign = CampaignFile(name="map", grid=grid, validation={"model": "none"})
+    with quick_lab(small_rig(1, 16, subcarriers=16)) as (rig, _):
+        outcome = run_campaign(campaign, rig, tmp_path)
+    assert outcome.state == "complete", outcome.message
