@@ -155,7 +155,7 @@ def test_in_a_walk_through_the_other_station_misses_no_slot(tmp_path, fault, bac
 
 def test_two_unsynchronised_receivers_through_the_command(csirig, tmp_path):
     """Real sockets and threads. One receiver restarts on the way."""
-    restart = {"kind": "restart", "station": "b", "at_capture": 900}
+    restart = {"kind": "restart", "station": "b", "at_capture": 500}  # of 600 or more
     keys = {"synchronised": False, "realtime": False, "truth_log": tmp_path / "truth", "faults": [restart]}
     write_settings(tmp_path / "rig.toml", rig := two_stations(2, 16, **keys))
     write_settings(tmp_path / "campaign.toml", small_campaign((75, 75), warm_up_s=0))
