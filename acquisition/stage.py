@@ -6,7 +6,6 @@ at the user who is furthest from the axis, so that one tolerance and one way of 
 Files, drivers and people have a table's *own* numbers instead: one for each of its axes, in mm or degrees.
 """
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..common.arrays import Array, Place
-from ..labelling.geometry import rotation
+from ..labelling.geometry import arc_mm_per_deg, rotation
 from ..rig.motion import move_time_s
 from ..rig.table import AXES
 from .rig_file import RigFile, TableEntry
@@ -35,8 +34,7 @@ class Stage:
 
     @cached_property
     def mm_per_deg(self) -> float:
-        """A degree counts as a mm at least, or an antenna on the axis could point anywhere."""
-        return max(math.radians(self.radius_mm), 1)
+        return arc_mm_per_deg(self.radius_mm)
 
     @cached_property
     def axes(self) -> list[int]:

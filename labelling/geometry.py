@@ -21,6 +21,11 @@ def rotation(angle_deg: float | Array) -> Array:
     return np.stack([np.stack([cos, -sin], -1), np.stack([sin, cos], -1)], -2).round(15)
 
 
+def arc_mm_per_deg(radius_mm: float) -> float:
+    """A degree counts as a mm at least, or an antenna on a turntable's axis could point anywhere."""
+    return max(math.radians(radius_mm), 1)
+
+
 class Placement(Settings):
     """From table to room: scale, skew, mirror y, turn counter-clockwise, add the origin."""
 

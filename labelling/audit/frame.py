@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ...common.arrays import Array
+from ..geometry import arc_mm_per_deg
 from ..places import SAME_MM, height_step_mm, spacing_mm, squares
 from .outcome import LARGEST_STEP
 
@@ -50,8 +51,7 @@ class Frame:
 
     @property
     def mm_per_deg(self) -> float:
-        """As the engine counts it: of arc, and at least 1."""
-        return max(float(np.radians(abs(self.arm_mm))), 1)
+        return arc_mm_per_deg(abs(self.arm_mm))
 
     def slices(self, labels: Array) -> Array:
         """A number for each sample, shared by those that may be compared."""

@@ -92,9 +92,7 @@ class HoleMap:
         around = self._channels[self._around[node]]
         around = around * np.sign(np.vecdot(around, self._channels[node, None]))[..., None]
         axes = offsets.shape[1]
-        weights = np.ones(
-            (len(node), 1 + axes, 1), np.float32
-        )  # for the value, and the slope along each axis
+        weights = np.ones((len(node), 1 + axes, 1), np.float32)  # for the value, and each axis's slope
         for axis, (along, slope) in enumerate(map(_parabolas, offsets.T)):
             factors = np.stack([slope if kind == 1 + axis else along for kind in range(1 + axes)], 1)
             weights = (weights[..., None] * factors[:, :, None]).reshape(len(node), 1 + axes, -1)

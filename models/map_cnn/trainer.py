@@ -174,9 +174,8 @@ class MapTrainer:
     def _between(self, shapes: Array, places_mm: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """What lies between sparse samples is unknown, but resembles a mixture of them."""
         count = len(shapes)
-        near = self._known_places.nearest(places_mm + rng.normal(0, self._coverage.step_mm, places_mm.shape))[
-            1
-        ]
+        scattered_mm = places_mm + rng.normal(0, self._coverage.step_mm, places_mm.shape)
+        near = self._known_places.nearest(scattered_mm)[1]
         share = rng.uniform(0, 0.5, (count, 1))
         amounts = np.sqrt([1 - share, share]) * np.exp(2j * np.pi * rng.random((2, count, 1)))
         own, other = amounts.astype(np.complex64)[..., None]
