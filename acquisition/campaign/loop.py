@@ -110,7 +110,7 @@ class _Campaign:
         )
         self._followers = Followers(run, self._remaining, self._check)
         flyer = Flyer(run, campaign, plan, lambda: self._check.references_mm) if plan.flown else None
-        self._more = MoreCaptures(run, self._check.sees_little)
+        self._more = MoreCaptures(run, self._check)
         self._partial = PartialSamples(run, self._remaining)
         self._recorder = Recorder(run, plan, self._remaining, self._check, flyer, self._more, self._partial)
         self._rows = RowCheck(run, plan, self._remaining)

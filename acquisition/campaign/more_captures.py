@@ -3,8 +3,6 @@
 The sample stays the first capture, as it came. Only the audit uses the mean.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from ...common import clock
@@ -15,15 +13,16 @@ from ...labelling.dsp.features import Features, squared
 from ...labelling.dsp.fingerprint import CAPTURES, average
 from ..engine.labeller import Measurement
 from ..engine.run import Run
-from ..planning.estimate import MORE_CAPTURES_S
+from ..planning.estimate import LONE_CAPTURES, LONE_CAPTURES_S, MORE_CAPTURES_S
+from ..slips.position_check import PositionCheck
 from ..slips.provisional import Unconfirmed
 
 LOCKED_SHARE = 0.99  # of the power, that is left in the plain mean of a radio whose phase holds
 
 
 class MoreCaptures:
-    def __init__(self, run: Run, sees_little: Callable[[int], bool]) -> None:
-        self._run, self._sees_little = run, sees_little
+    def __init__(self, run: Run, check: PositionCheck) -> None:
+        self._run, self._check = run, check
         step_mm = run.store.setup.step_mm or np.inf
         self._useful = run.follows_tables and step_mm <= largest_step_mm(run.rig.station.carrier_hz)
         self._capture_s = 0.0
@@ -32,17 +31,23 @@ class MoreCaptures:
     def take(self, measurement: Measurement) -> None:
         """While the tables still stand where it was taken."""
         run, csi, began_s = self._run, [measurement.csi], clock.monotonic()
-        if not (self._useful and (tables := list(filter(self._sees_little, run.fleet.active)))):
+        if not (self._useful and (tables := list(filter(self._check.sees_little, run.fleet.active)))):
             return
-        while len(csi) < CAPTURES and len(csi) * self._capture_s < MORE_CAPTURES_S:
-            csi.append(run.instrument.capture(clock.monotonic_ns())[1])
-            self._capture_s = (clock.monotonic() - began_s) / (len(csi) - 1)
+
+        def capture_up_to(most: int, longest_s: float) -> None:
+            while len(csi) < most and len(csi) * self._capture_s < longest_s:
+                csi.append(run.instrument.capture(clock.monotonic_ns())[1])
+                self._capture_s = (clock.monotonic() - began_s) / (len(csi) - 1)
+
+        capture_up_to(CAPTURES, MORE_CAPTURES_S)
+        if any(self._has_only_a_shape(table, csi) for table in tables):
+            capture_up_to(LONE_CAPTURES, LONE_CAPTURES_S)
         self._capture_s *= 0.99  # so that one slow reply does not end them for good
         if len(run.instrument.stations_in_use) < len(run.instrument.stations):  # means hold every antenna
             self._means.clear()
             return
         for table in tables:
-            mean = self._mean(table, np.array([each[table] for each in csi]))
+            mean = run.instrument.bands[table].features(self._mean(table, csi)[0][None])
             self._means.setdefault(table, {})[measurement.point] = len(csi), mean
 
     def keep(self, table: int, leg: list[Unconfirmed]) -> None:
@@ -53,8 +58,15 @@ class MoreCaptures:
             sample_ids = np.array([entry.sample_id for entry in leg])
             keep_means(self._run.store, table, sample_ids, np.array(captures), Features.join([*features]))
 
-    def _mean(self, table: int, csi: Array) -> Features:
-        band, csi = self._run.instrument.bands[table], np.nan_to_num(csi, posinf=0, neginf=0)
-        plain, aligned = csi.mean(0), average(csi, band)
-        locked = squared(plain).sum() > LOCKED_SHARE * squared(aligned).sum()
-        return band.features((plain if locked else aligned)[None])
+    def _has_only_a_shape(self, table: int, captures: list[Array]) -> bool:
+        """One antenna with no steady phase, among echoes. A shift along their fronts barely changes it."""
+        if len(captures[0][table]) > 1 or not self._check.hears_echoes(table):
+            return False
+        return not (self._run.instrument.bands[table].has_phase and self._mean(table, captures)[1])
+
+    def _mean(self, table: int, captures: list[Array]) -> tuple[Array, bool]:
+        """And whether their phase held."""
+        csi = np.nan_to_num(np.array([each[table] for each in captures]), posinf=0, neginf=0)
+        plain, aligned = csi.mean(0), average(csi, self._run.instrument.bands[table])
+        locked = bool(squared(plain).sum() > LOCKED_SHARE * squared(aligned).sum())
+        return plain if locked else aligned, locked

@@ -68,6 +68,11 @@ class PositionCheck:
         assert self._references
         return self._references.few_antennas or self._references.usual_sigma_mm(table) > BLUNT_SIGMA_MM
 
+    def hears_echoes(self, table: int) -> bool:
+        """Whether the shapes of its antennas' responses tell a position at all."""
+        assert self._references
+        return self._references.usual_sigma_mm(table) < math.inf
+
     def begin(self) -> bool:
         """At the start, after a fault, and after `confirm` gave False. The tables are homed.
 

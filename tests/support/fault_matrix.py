@@ -342,13 +342,13 @@ def _compare(seen, cell, out, truth, injected):
 def beyond_evidence(cell):
     """What the dataset must call unchecked, where nothing that this rig measures could show the trouble."""
     # An error that comes and goes between two position checks shows only against neighbouring samples.
-    # With a random phase, and even were the field known exactly, one sample of these faults lies 3 to 7 sigma
-    # off for one antenna among echoes, and under 1 sigma for one or four antennas without echoes.
-    # Among echoes a pulled point still shows, since the table can go back and look again.
+    # With a random phase and no echoes, one sample lies under 1 sigma off for one or four antennas.
+    # Among echoes, drift can change one antenna's shape as a slip along their fronts does, and no later look
+    # tells what the drift was. A pulled point still shows, since it is pulled again.
     if cell.room == "anechoic":
         weak = cell.antennas < 64
     else:
-        weak = cell.antennas == 1 and cell.trouble == "cancelling-slips"
+        weak = cell.antennas == 1 and cell.trouble == "cancelling-slips" and cell.room != "still"
     blind = cell.step_mm == 50 or (weak and cell.phase == "random")
     if cell.trouble in ("pulled-aside", "cancelling-slips") and blind:
         return "passing errors"

@@ -253,3 +253,21 @@ def test_a_flown_campaign_finishes_its_other_tables_when_one_is_lost(out):
     with quick_lab(small_rig(2)) as (rig, lab), injecting(lab, {2: {"kind": "dead", "table": 1}}):
         assert list(run_campaign(campaign, rig, out).missing) == ["t2"]
         assert label_errors_mm(out, lab.truth()).max() < 0.5
+
+
+@pytest.mark.parametrize(
+    ("twin", "captures"),
+    [
+        ({"synchronised": False}, 64),
+        ({"synchronised": False, "room": "anechoic"}, 8),
+        ({"synchronised": True}, 8),
+    ],
+    ids=["random phase", "no echoes", "locked"],
+)
+def test_one_antenna_takes_many_captures_only_where_its_shape_is_all_the_evidence(twin, captures, out):
+    with quick_lab(small_rig(1, 1, **twin)) as (rig, _):
+        run_campaign(settled_campaign((20, 10)), rig, out)
+    with Metadata(out) as metadata:
+        names = metadata.query("SELECT name FROM arrays WHERE name LIKE 'means/%'")
+        taken = np.concatenate([metadata.arrays(name)["captures"] for (name,) in names])
+    assert np.median(taken) == captures
