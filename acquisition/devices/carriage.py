@@ -45,6 +45,7 @@ from .keep_out import FreeArea
 MOVE_TRIES = 4
 RUN_UP_MM = 0.5  # of a one-sided approach, on top of the known backlash
 HOMING_START_MM = 50  # a slipped table is not sent nearer to its switches at full speed
+OFF_HOME_MM = 0.5
 STILL_MM = 0.1  # between two read-backs at rest, which may come from an encoder
 STEP_INTO_ZONE = "That step would enter a keep-out zone"
 
@@ -175,7 +176,9 @@ class Carriage:
         return None if self.homed else why_it_cannot_home(self.entry, self._interlock, self.area.zones)
 
     def homing_start_mm(self) -> Place:
-        near_mm = tuple(min(axis_mm, HOMING_START_MM) for axis_mm in self.target_mm)
+        """Never home itself if that can be helped: a homing that changes no counter must be repeated."""
+        least_mm = (self.target_mm == self.stage.home_mm) * np.minimum(self.stage.travel_mm, OFF_HOME_MM)
+        near_mm = tuple(np.clip(self.target_mm, least_mm, HOMING_START_MM).tolist())
         return self.stage.home_mm if self.area.blocks_corner(near_mm) else near_mm
 
     def start_homing(self) -> None:

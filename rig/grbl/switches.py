@@ -18,6 +18,7 @@ APPROACH_STEP_MM = 2.5  # less than a switch may be pushed
 COARSE_MM = 0.5
 FINE_MM = 0.05
 FINE_DEG = 0.02
+USUAL_STEPS = 2  # fine ones, to each side of where the switch should close
 BACK_OFF_MM = 2.0  # more than a switch's hysteresis
 
 
@@ -65,12 +66,28 @@ class SwitchCreep:
 
     def _closing_point_mm(self, axis: str) -> Steps[float | None]:
         start_mm = CREEP_PAST_MM if (yield from self._is_closed(axis, 0)) else 0
+        if not start_mm and (usual_mm := (yield from self._closing_as_usual_mm(axis))) is not None:
+            return usual_mm
         near_mm = yield from self._creep(axis, start_mm, -self._pull_off_mm - CREEP_PAST_MM, COARSE_MM)
         if near_mm is None:
             return None
         yield from self._is_closed(axis, near_mm + BACK_OFF_MM)  # homing met the switch from this side too
         start_mm = near_mm + COARSE_MM + self._fine_mm[axis]
         return (yield from self._creep(axis, start_mm, near_mm - COARSE_MM, self._fine_mm[axis]))
+
+    def _closing_as_usual_mm(self, axis: str) -> Steps[float | None]:
+        """Most tables have not slipped, and a few fine steps where homing met the switch show that."""
+        fine_mm = self._fine_mm[axis]
+        start_mm, end_mm = (-self._pull_off_mm + sign * USUAL_STEPS * fine_mm for sign in (1, -1))
+        closes_mm = None
+        for at_mm in range(-int(APPROACH_STEP_MM), math.floor(start_mm), -int(APPROACH_STEP_MM)):
+            if (yield from self._is_closed(axis, at_mm)):
+                break
+        else:
+            closes_mm = yield from self._creep(axis, start_mm, end_mm, fine_mm)
+        if closes_mm is None:
+            yield from self._is_closed(axis, 0)
+        return closes_mm
 
     def _creep(self, axis: str, start_mm: float, end_mm: float, step_mm: float) -> Steps[float | None]:
         for count in range(int((start_mm - end_mm) / step_mm) + 1):

@@ -194,7 +194,7 @@ def test_all_tables_creep_to_their_switches_at_once_and_one_may_fail():
         fleet.home()
         lab.inject(Fault(kind="slip", table="t3", x_mm=1, y_mm=-0.5))
         times_s = [clock.monotonic()]
-        for tables in ([0], [0, 1, 2, 3]):
+        for tables in ([2], [0, 1, 2, 3]):  # the one that slipped takes longest
             slips_mm = fleet.measure_slips_mm(tables)
             times_s.append(clock.monotonic())
         assert times_s[2] - times_s[1] < 2 * (times_s[1] - times_s[0])  # in simulated time
@@ -204,3 +204,11 @@ def test_all_tables_creep_to_their_switches_at_once_and_one_may_fail():
             fleet.measure_slips_mm([0, 1, 2, 3])
         assert fleet.homed == {0, 2, 3}
         fleet.check_still()
+
+
+def test_tables_that_stand_at_home_are_homed_once_and_together():
+    with memory_lab(small_rig(4, 1)) as (rig, lab), open_tables(rig) as fleet:
+        fleet.home()
+        before = [table.board.carriage.homings for table in lab.tables]
+        fleet.home()
+        assert [table.board.carriage.homings - 1 for table in lab.tables] == before
