@@ -18,11 +18,11 @@ from .campaign_file import CampaignFile
 from .fly_lines import find_lines
 from .fly_speed import rate_limit_mm_s, tolerance_limit_mm_s
 from .grid import DEFAULT_STEP_DEG
-from .plan import Plan, choose_references, make_plan
+from .plan import LONG_WAY_S, Plan, choose_references, make_plan
 from .station_speed import USUAL_EXCHANGE_S, USUAL_SUBCARRIERS
 
 HOMING_S = 12
-SWITCHES_S = 20  # of touching them, for their places and for the backlash
+SWITCHES_S = 10  # of touching them, for their places and for the backlash
 GEOMETRY_S = 45  # of testing each table against the array
 CALIBRATION_S = 16  # of flying
 MORE_CAPTURES_S = 0.03  # that a small array may add to a stop on a fine grid, for the audit
@@ -157,10 +157,11 @@ def _checks_s(rig: RigFile, plan: Plan, settle_s: float, exchange_s: float) -> f
     site_s = len(stencil) * visit_s + (len(stencil) - 1) * _along_rows_s(rig, stencil.max())
     tour_s = _together_s(rig, np.diff(references_mm, axis=0, prepend=0)).sum()
     survey_s = 2 * tour_s + len(references_mm) * (site_s + visit_s)
+    switches, way_s = [each.homing == "switches" for each in rig.tables], _together_s(rig, references_mm[-1])
     home_s = (
         2 * HOMING_S
-        + SWITCHES_S * any(each.homing == "switches" for each in rig.tables)
-        + _together_s(rig, references_mm[-1])
+        + SWITCHES_S * any(switches)
+        + (0 if all(switches) and way_s > LONG_WAY_S else way_s)
         + _together_s(rig, plan.targets_mm[-1])
     )
     proof_s = len(rig.tables) * (3 * capture_s + 2 * _along_rows_s(rig, 6 * stencil.max()))

@@ -22,25 +22,28 @@ GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 def first_rows(last_rows: list[int], most_apart: int) -> Array:
-    """Evenly spread, and with the last row of each table."""
-    edges = pairwise(sorted({0, *last_rows}))
-    spans = [np.linspace(low, high, math.ceil((high - low) / most_apart) + 1) for low, high in edges]
+    """Evenly spread, and with the last row of each table. Where it can, an even number: they end at x = 0."""
+    edges = list(pairwise(sorted({0, *last_rows})))
+    gaps = [math.ceil((high - low) / most_apart) for low, high in edges]
+    if gaps and sum(gaps) % 2 == 0:
+        gaps[0] += 1
+    spans = [np.linspace(low, high, count + 1) for (low, high), count in zip(edges, gaps, strict=True)]
     return np.unique(np.rint(np.concatenate([[0], *spans]))).astype(int)
 
 
 def row_passes(first: Array) -> list[list[int]]:
-    """Every other one of the first rows, the rest of them, and then those of each halving."""
+    """Every other one of the first rows from home, the rest of them back, and then those of each halving."""
     passes, rows = [first[::2].tolist(), first[1::2].tolist()], first
     while len(passes) <= ROUNDS and len(middles := np.setdiff1d((rows[1:] + rows[:-1]) // 2, rows)):
         passes.append(middles.tolist())
         rows = np.union1d(rows, middles)
-    return [own[:: 1 if number % 2 else -1] for number, own in enumerate(passes)]
+    return [own[:: -1 if number else 1] for number, own in enumerate(passes)]
 
 
 def places_to_test(first: Array, last: Array, number: int, *, from_zero: bool) -> Array:
     """(points, 2) in steps, for the round with this number, on a table whose last column and row are `last`.
 
-    They go down a diagonal, which is the shortest way past every x and every y, and may start `from_zero` in
+    They go up a diagonal, which is the shortest way past every x and every y, and may start `from_zero` in
     x. Their distances from the rows are spread evenly, as the error depends most on that.
     """
     rows = first[first <= last[1]]
@@ -49,7 +52,7 @@ def places_to_test(first: Array, last: Array, number: int, *, from_zero: bool) -
     bands = (np.arange(count) + 0.5) / count * (len(rows) - 1) // 1
     y = np.interp(bands + turn * GOLDEN % 1, np.arange(len(rows)), rows)
     x = (np.arange(count) + turn * math.sqrt(2) % 1) / count * last[0]
-    return np.column_stack([x[:: -1 if from_zero else 1], np.sort(y)])[::-1]
+    return np.column_stack([x[:: 1 if from_zero else -1], np.sort(y)])
 
 
 def roles(first: Array, rows: Array, halvings: int = 0, test: int = NO_TEST) -> Array:

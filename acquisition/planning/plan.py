@@ -25,6 +25,10 @@ LEG_STOPS = 250  # between two references; a slip is caught within twice this
 MAX_REFERENCES = 24
 FEW_REFERENCES = 6  # the room's drift is learned from several
 APART_MM = 40  # closer references share their errors
+# From this width and depth, flown rows are checked at one end, which spares the baseline two crossings.
+LARGE_AREA_MM = 500
+MOST_PAIRED = 4000  # stops in a leg of two such rows
+LONG_WAY_S = 8  # home from the last reference; on a longer one, the baseline visits them all again
 NEAR_MM = 80  # a reference this close to a leg's end needs no other beside it
 
 
@@ -36,6 +40,7 @@ class Plan:
     coarse_stops: int
     floors: tuple[FreeArea, ...]
     flown: bool = False  # a list of points never is
+    paired: bool = False  # its rows are flown out and back between two checks
     growth: "Growth | None" = None  # with `grid.until_db`, where this plan is only the beginning
     sure_stops: int | None = None  # of such a campaign's whole plan: those that it measures in any case
     step_mm: float | None = None  # between neighbours within a plane, if that is the same everywhere
@@ -100,7 +105,10 @@ def make_plan(campaign: CampaignFile, rig: RigFile) -> Plan:
     flown = campaign.motion.mode == "fly" and not campaign.grid.points
     if not kept.all():
         targets_mm, wanted, rows = targets_mm[kept], wanted[kept], rows[kept]
-    plan = Plan(targets_mm, wanted, _leg_ends(rows), int(kept[: points.coarse].sum()), floors, flown)
+    if paired := flown and _suits_pairs(targets_mm, rows):
+        rows = _pairs(targets_mm, rows)
+    leg_ends, coarse = _leg_ends(rows, paired), int(kept[: points.coarse].sum())
+    plan = Plan(targets_mm, wanted, leg_ends, coarse, floors, flown, paired)
     plan = replace(plan, step_mm=_even_step_mm(campaign, rig))
     for table, entry in enumerate(rig.tables):
         try:
@@ -129,7 +137,9 @@ def _beginning(whole: Plan, rows: Array, role: Array, until_db: float) -> Plan:
     """Its legs end with the first rows, and with their test."""
     sure = int(np.sum((role["test"] <= 0) & (role["halvings"] == 0)))
     starts = np.unique([0, whole.coarse_stops, sure, len(whole)]).tolist()
-    ends = np.concatenate([start + _leg_ends(rows[start:end]) for start, end in pairwise(starts)])
+    ends = np.concatenate(
+        [start + _leg_ends(rows[start:end], whole.paired) for start, end in pairwise(starts)]
+    )
     whole = replace(whole, leg_ends=ends, sure_stops=sure)
     first = {
         "targets_mm": whole.targets_mm[:sure],
@@ -165,12 +175,30 @@ def _floor(campaign: CampaignFile, stage: Stage) -> FreeArea:
     return floor
 
 
-def _leg_ends(rows: Array) -> Array:
+def _suits_pairs(targets_mm: Array, rows: Array) -> bool:
+    """Whether the rows are long, and one side of each table's area has room for enough references."""
+    roomy = np.ptp(targets_mm[..., :2], axis=0).min() >= LARGE_AREA_MM
+    return bool(roomy and 2 * np.bincount(rows).max() <= MOST_PAIRED)
+
+
+def _at_home_side(targets_mm: Array, stops: Array) -> Array:
+    x_mm = targets_mm[..., 0]
+    return (x_mm[stops] < (x_mm.min(0) + x_mm.max(0)) / 2).all(1)
+
+
+def _pairs(targets_mm: Array, rows: Array) -> Array:
+    """New numbers, by which each row that ends on the far side is one with the next."""
+    last_stops = np.flatnonzero(np.diff(rows))
+    return np.searchsorted(last_stops[_at_home_side(targets_mm, last_stops)], np.arange(len(rows)))
+
+
+def _leg_ends(rows: Array, paired: bool) -> Array:
     """Legs end where rows do, near the references. A small plan has short legs, to show data early."""
     size = min(LEG_STOPS, max(16, len(rows) // 12))
+    most = MOST_PAIRED if paired else 1.6 * LEG_STOPS
     ends = [0]
     for row_end in [*(np.flatnonzero(np.diff(rows)) + 1).tolist(), len(rows)]:
-        while row_end - ends[-1] > 1.6 * LEG_STOPS:
+        while row_end - ends[-1] > most:
             ends.append(ends[-1] + LEG_STOPS)
         if row_end - ends[-1] >= 0.8 * size or row_end == len(rows):
             ends.append(row_end)
@@ -180,10 +208,12 @@ def _leg_ends(rows: Array) -> Array:
 def choose_references(plan: Plan) -> list[int]:
     """The ends of legs, thinned so that each is near a reference, in the order of a short tour."""
     ends = plan.leg_ends[plan.leg_ends <= (plan.sure_stops or len(plan))] - 1
+    if plan.paired and (near := _at_home_side(plan.targets_mm, ends)).any():
+        ends = ends[near]
     ends_mm = plan.targets_mm[ends]
     chosen, distance_mm = [0], np.full(len(ends), np.inf)
     # The way to a reference is a larger share of a flown row. But a few rows do not pay for many references.
-    closer = 2 if plan.flown and not plan.sure_stops else 1
+    closer = 2 if plan.flown and not (plan.sure_stops or plan.paired) else 1
     while True:
         distance_mm = np.minimum(distance_mm, np.abs(ends_mm - ends_mm[chosen[-1]]).max((1, 2)))
         enough_mm = NEAR_MM / closer if len(chosen) >= FEW_REFERENCES else APART_MM

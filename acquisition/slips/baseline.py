@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,7 @@ from ...rig.table import AXES
 from ..engine.events import Event
 from ..engine.run import Run
 from ..engine.startup_checks import WARM_DEG, radio_drift_deg
-from ..planning.plan import APART_MM, Plan, choose_references
+from ..planning.plan import APART_MM, LONG_WAY_S, Plan, choose_references
 from .by_limit_switch import SwitchGauge
 from .room_and_radio import RoomHistory
 
@@ -149,10 +149,15 @@ class Baseline:
 _Visits = dict[int, dict[int, Comparison]]  # by point and table
 
 
+class _Revisit(NamedTuple):
+    found: dict[int, Comparison]  # by table
+    drift_deg: float  # of the radio's phases
+
+
 def take_baseline(
     run: Run, plan: Plan, switches: SwitchGauge, corrections: Array | None
 ) -> tuple[Baseline, list[dict[int, Comparison]]]:
-    """Measures, homes, and visits every point again: a slip meanwhile would spoil the night.
+    """Measures, and then homes and visits every point again: a slip meanwhile would spoil the night.
 
     Also gives those second visits.
     """
@@ -163,13 +168,12 @@ def take_baseline(
             began_s, places_mm = clock.time_ns() / 1e9, _places_mm(run, plan, switches)
             sites = {point: Site.measure(run, place_mm) for point, place_mm in places_mm.items()}
             taken_s = (began_s + clock.time_ns() / 1e9) / 2
-            at_switches = switches.measure(run.fleet.active)
-            run.home(run.fleet.active)
-            visits, drift_deg = _revisit(run, sites)
-            good = {point: visit for point, visit in visits.items() if _repeats(run, visit)}
+            at_switches, across_homing, visits = _home_and_revisit(run, switches, sites)
+            drift_deg = float(np.median([visit.drift_deg for visit in visits.values()]))
+            good = {point: visit.found for point, visit in visits.items() if _repeats(run, visit.found)}
             if slipped := _slipped(run, at_switches):
                 problem = f"the switches show {_name_slips(run, slipped)}"
-            elif slipped := _slipped(run, _pooled(run, visits)):
+            elif slipped := _slipped(run, across_homing):
                 problem = f"homing moves {_name_slips(run, slipped)}"
                 _refuse_if_manual(run, slipped)
             elif len(good) < GOOD_SHARE * len(sites):
@@ -205,14 +209,28 @@ def _places_mm(run: Run, plan: Plan, switches: SwitchGauge) -> dict[int, Array]:
     return places_mm
 
 
-def _revisit(run: Run, sites: dict[int, Site]) -> tuple[_Visits, float]:
-    visits: _Visits = {}
-    drift_deg: list[float] = []
-    for point, site in sites.items():
-        csi = run.instrument.observe(run.fleet.everyone(site.centre_mm), captures=CAPTURES).csi
-        visits[point] = {t: site.fingerprint(run, t).compare(csi[t]) for t in run.fleet.active}
-        drift_deg.append(radio_drift_deg(run, site.csi[0], csi))
-    return visits, float(np.median(drift_deg))
+def _home_and_revisit(
+    run: Run, switches: SwitchGauge, sites: dict[int, Site]
+) -> tuple[dict[int, Slip], dict[int, Slip], dict[int, _Revisit]]:
+    """Gives the slips at the switches, those across a homing, and the second visits by point.
+
+    Where the way home is long and the switches can show a slip on it, the visits are made on that way.
+    """
+    tables = run.fleet.active
+    on_the_way = all(map(switches.serves, tables)) and switches.way_s() > LONG_WAY_S
+    visits = {point: _revisit(run, sites[point]) for point in reversed(sites) if on_the_way}
+    at_switches = switches.measure(tables)
+    run.home(tables)
+    if on_the_way:
+        return at_switches, switches.measure(tables, near=True), visits
+    visits = {point: _revisit(run, site) for point, site in sites.items()}
+    return at_switches, _pooled(run, [visit.found for visit in visits.values()]), visits
+
+
+def _revisit(run: Run, site: Site) -> _Revisit:
+    csi = run.instrument.observe(run.fleet.everyone(site.centre_mm), captures=CAPTURES).csi
+    found = {table: site.fingerprint(run, table).compare(csi[table]) for table in run.fleet.active}
+    return _Revisit(found, radio_drift_deg(run, site.csi[0], csi))
 
 
 def _repeats(run: Run, visit: dict[int, Comparison]) -> bool:
@@ -220,11 +238,11 @@ def _repeats(run: Run, visit: dict[int, Comparison]) -> bool:
     return unchanged and not _slipped(run, {table: Slip.of([found]) for table, found in visit.items()})
 
 
-def _pooled(run: Run, visits: _Visits) -> dict[int, Slip]:
+def _pooled(run: Run, visits: list[dict[int, Comparison]]) -> dict[int, Slip]:
     """A sigma from one antenna's few values can be far too small, so none counts as less than the median."""
     slips: dict[int, Slip] = {}
     for table in run.fleet.active:
-        if usable := [visit[table] for visit in visits.values() if visit[table].mismatch <= CHANGED]:
+        if usable := [visit[table] for visit in visits if visit[table].mismatch <= CHANGED]:
             usual_mm = float(np.median([found.sigma_mm for found in usable]))
             slips[table] = Slip.of([found.no_finer_than(usual_mm) for found in usable])
     return slips

@@ -47,12 +47,15 @@ class SwitchGauge:
 
     def cost_s(self) -> float:
         """Of a reading, and of the way back to where the tables are."""
+        return 2 * self.way_s() + TOUCHING_S
+
+    def way_s(self) -> float:
+        """From where the tables are."""
         fleet = self._run.fleet
-        way_s = max(
+        return max(
             float(move_time_s(max(fleet.target_mm[t]), facts.speed_mm_s, facts.acceleration_mm_s2))
             for t, facts in fleet.facts.items()
         )
-        return 2 * way_s + TOUCHING_S
 
     def measure(self, tables: list[int], *, near: bool = False) -> dict[int, Slip]:
         """Of those that can. A far slip is infinite. `near` is quicker, if none is over NEAR_MM off."""

@@ -11,7 +11,7 @@ from csirig.acquisition.devices.keep_out import FreeArea
 from csirig.acquisition.planning.campaign_file import CampaignFile, load_campaign
 from csirig.acquisition.planning.estimate import estimate, other_mode_s, stop_times_s
 from csirig.acquisition.planning.picture import draw_plan
-from csirig.acquisition.planning.plan import make_plan
+from csirig.acquisition.planning.plan import choose_references, make_plan
 from csirig.acquisition.planning.station_speed import station_speed
 from csirig.acquisition.rig_file import RigFile, load_rig
 from csirig.common.errors import InputError
@@ -161,3 +161,15 @@ def test_the_picture_takes_names_in_any_script(tmp_path):
     rig, campaign = rig.model_copy(update={"tables": tables}), CampaignFile(name="测量")
     draw_plan(campaign, rig, make_plan(campaign, rig), tmp_path / "plan.png")
     assert families_for("stół") == ["DejaVu Sans"] and families_for(names[2]) is None
+
+
+@given(st.integers(100, 1250), st.integers(100, 1250), st.sampled_from([12, 20, 40]), st.booleans())
+def test_long_flown_rows_are_checked_at_the_home_side_alone(width_mm, depth_mm, step_mm, mapped):
+    grid = {"step_mm": step_mm} | ({"until_db": -25} if mapped else {})
+    plan = make_plan(CampaignFile(name="c", grid=grid, motion={"mode": "fly"}), rig_of((width_mm, depth_mm)))
+    assert plan.paired == (min(width_mm, depth_mm) // step_mm * step_mm >= 500)
+    assert plan.leg_ends[-1] == len(plan) and np.diff(plan.leg_ends, prepend=0).min() > 0
+    if plan.paired:
+        assert (plan.targets_mm[choose_references(plan), 0, 0] < width_mm / 2).all()
+        assert len(choose_references(plan)) >= 4
+        assert np.sum(plan.targets_mm[plan.leg_ends[:-1] - 1, 0, 0] > 0) <= mapped

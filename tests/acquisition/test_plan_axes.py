@@ -67,7 +67,7 @@ def test_every_point_of_any_mix_of_tables_comes_as_often_as_asked(seed):
     [
         ({}, "089c58ce61acb87b"),
         ({"order": "serpentine", "step_mm": 7}, "ec938959414d1542"),
-        ({"until_db": -20}, "64bcabd116fa1d1e"),
+        ({"until_db": -20}, "be1e8ca6d65809fe"),
         ({"area_mm": [[30, 0], [30, 200]]}, "a9d6d29e40d6b0a5"),
     ],
 )
