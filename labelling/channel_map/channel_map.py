@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
 from ...common.arrays import Array
 from ...common.errors import InputError
@@ -26,6 +27,7 @@ class Interpolated:
 
     csi: Array  # complex64 (points, antennas, subcarriers); NaN where the data cannot tell
     error_db: Array  # float32 (points,): the expected error's power over the channel's; NaN likewise
+    slow_drift_db: Array  # the part of that error which is the antennas' slow drift; -inf if none shows
 
 
 def mean_db(errors_db: Array) -> float:
@@ -78,17 +80,26 @@ class ChannelMap:
         self._data, self._tree = data, tree_of(data.positions_mm)
         corrections = epoch_corrections(data)
         first = corrections.get(int(data.epoch.min()), 1)  # that epoch stays as it was measured
-        self._corrections = {epoch: gains / first for epoch, gains in corrections.items()}
+        self._corrections = {
+            epoch: (gains / first).astype(np.complex64)
+            for epoch, gains in corrections.items()
+            if (gains != first).any()
+        }
         self.grounds: dict[int, Ground] = {}  # by table, those that have been needed
 
     def at(self, points_mm: ArrayLike) -> Interpolated:
         """At (points, 3) positions in the room. On level ground (points, 2) will do."""
         points_mm = self.in_the_room(points_mm)
-        csi = np.full((len(points_mm), *self._data.csi.shape[1:]), complex(np.nan, np.nan), np.complex64)
-        error_db = np.full(len(points_mm), np.nan, np.float32)
+        csi = np.empty((len(points_mm), *self._data.csi.shape[1:]), np.complex64)
+        error_db, drift_db = np.full((2, len(points_mm)), np.nan, np.float32)
         for indices, found in self.pieces(points_mm):
-            csi[indices], error_db[indices] = found.csi, found.error_db
-        return Interpolated(csi, error_db)
+            csi[indices], error_db[indices], drift_db[indices] = (
+                found.csi,
+                found.error_db,
+                found.slow_drift_db,
+            )
+        csi[np.isnan(error_db)] = complex(np.nan, np.nan)
+        return Interpolated(csi, error_db, drift_db)
 
     def pieces(self, points_mm: ArrayLike) -> Iterator[tuple[Array, Interpolated]]:
         """As `at`, a few points at a time and in any order, each time with their indices.
@@ -101,11 +112,14 @@ class ChannelMap:
         near = np.isfinite(distances_mm)
         tables = self._data.table[nearest[near]]
         for table in np.unique(tables).tolist():
-            own = finite[near][tables == table]
-            for indices, csi, error in self.ground(table).pieces(points_mm[own]):
-                error_db = (10 * np.log10(error)).astype(np.float32)
-                if (told := error_db <= WORST_DB).any():
-                    yield own[indices[told]], Interpolated(csi[told], error_db[told])
+            own, ground = finite[near][tables == table], self.ground(table)
+            drift_db = 10 * np.log10(ground.slow_drift) if ground.slow_drift else -np.inf
+            for indices, csi, error in ground.pieces(points_mm[own]):
+                error_db = (10 * np.log10(error + ground.slow_drift)).astype(np.float32)
+                if not (told := error_db <= WORST_DB).all():
+                    indices, csi, error_db = indices[told], csi[told], error_db[told]
+                if len(indices):
+                    yield own[indices], Interpolated(csi, error_db, np.full_like(error_db, drift_db))
 
     def in_the_room(self, points_mm: ArrayLike) -> Array:
         """float64 (points, 3), or an error that says what is wrong with them."""
@@ -132,7 +146,9 @@ class ChannelMap:
             if not times_s.any():
                 times_s = UNTIMED_S * np.arange(len(data))
             read = partial(self.corrected_csi, data)
-            self.grounds[table] = Ground(data.positions_mm, times_s, read, data.setup.radio(table))
+            with threadpool_limits(1, "blas"):  # its own threads only slow down matrices this small
+                ground = Ground(data.positions_mm, times_s, data.epoch, read, data.setup.radio(table))
+            self.grounds[table] = ground
         return self.grounds[table]
 
     def corrected_csi(self, data: Dataset, indices: Array) -> Array:

@@ -33,7 +33,7 @@ class Spots:
 def of_waves(frequencies_hz: Array) -> "Covariance":
     """The mean over the band."""
     shares = np.quantile(frequencies_hz, np.linspace(0, 1, 17)) / frequencies_hz.max()
-    return Covariance(likeness(DISTANCES[:, None] * shares).mean(1))
+    return Covariance(likeness(DISTANCES[:, None] * shares).mean(1), first_noises=(0.3, 0.01))
 
 
 def of_shapes() -> list["Covariance"]:
@@ -47,30 +47,40 @@ class Covariance:
     noise: float = 3e-3
     drift: float = 3e-3
     drift_s: float = 30  # over which drift changes
+    first_noises: tuple[float, ...] = (0.3,)  # added in turn, while the samples' clocks are searched for
 
     def between(self, first: Array, second: Array) -> Array:
         """Of the channel alone, at two sets of places."""
-        steps = (_spatial.distance.cdist(first, second) / TABLE_STEP).clip(max=len(self.table) - 2)
+        return self._at(_spatial.distance.cdist(first / TABLE_STEP, second / TABLE_STEP))
+
+    def _at(self, steps: Array) -> Array:
         below = steps.astype(int)
-        return self.table[below] + (steps - below) * np.diff(self.table)[below]
+        steps -= below
+        steps *= np.diff(self.table, append=self.table[-1]).take(below, mode="clip")
+        steps += self.table.take(below, mode="clip")
+        return steps
 
-    def of_samples(self, alike: Array, apart_s: Array) -> Array:
-        covariance = alike * (1 + self.drift * np.exp(apart_s / -self.drift_s))
-        covariance[np.diag_indices(len(alike))] += self.noise
-        return covariance
+    def factors(self, spots: Spots, more_noises: Sequence[float] = ()) -> list[Array]:
+        """The covariance's Cholesky factor, with each of these noises added and last with none.
 
-    def pairs(self, spots: Spots) -> tuple[Array, Array]:
-        """What `of_samples` takes."""
-        return self.between(spots.places, spots.places), np.abs(spots.times_s[:, None] - spots.times_s)
-
-    def precisions(self, spots: Spots, more_noises: Sequence[float] = ()) -> list[Array]:
-        """The covariance's inverse, with each of these noises added and last with none."""
-        covariance, identity = self.of_samples(*self.pairs(spots)), np.eye(len(spots.places))
-        return [_inverse(covariance + noise * identity)[0] for noise in (*more_noises, 0)]
+        Single precision is enough for the factor, although not for finding it.
+        """
+        apart = (
+            _spatial.distance.pdist(each) for each in (spots.places / TABLE_STEP, spots.times_s[:, None])
+        )
+        pairs = self._at(next(apart)) * (1 + self.drift * np.exp(next(apart) / -self.drift_s))
+        covariance, factors = _spatial.distance.squareform(pairs), list[Array]()
+        for noise in (*more_noises, 0):
+            np.fill_diagonal(covariance, self.table[0] * (1 + self.drift) + self.noise + noise)
+            factors.append(_factor(covariance).astype(np.float32))
+        return factors
 
     def learned(self, examples: Sequence[tuple[Spots, Array]]) -> tuple["Covariance", float]:
         """The likeliest for these spots and their samples' inner products, and how unlikely it is."""
-        pairs = [(self.pairs(spots), products) for spots, products in examples]
+        pairs = [
+            (self.between(at.places, at.places), np.abs(at.times_s[:, None] - at.times_s), products)
+            for at, products in examples
+        ]
         count = sum(len(products) for _, products in examples)
 
         def changed(logs: Array) -> Covariance:
@@ -79,11 +89,13 @@ class Covariance:
 
         def cost(logs: Array) -> tuple[float, Array]:
             tried, total, slopes = changed(logs), 0.0, np.zeros(3)
-            for (alike, apart_s), products in pairs:
-                precision, log_determinant = _inverse(tried.of_samples(alike, apart_s))
-                total += log_determinant + float(np.vdot(precision, products))
+            for alike, apart_s, products in pairs:
+                drifting = alike * tried.drift * np.exp(apart_s / -tried.drift_s)
+                factor = _factor(alike + drifting + tried.noise * np.eye(len(alike)))
+                precision = precision_of(factor)
+                total += 2 * float(np.log(factor.diagonal()).sum()) + float(np.vdot(precision, products))
                 excess = precision - precision @ products @ precision
-                by_drift = excess * alike * tried.drift * np.exp(apart_s / -tried.drift_s)
+                by_drift = excess * drifting
                 slopes += (
                     tried.noise * excess.trace(),
                     by_drift.sum(),
@@ -98,8 +110,18 @@ class Covariance:
         return changed(found.x), float(found.fun)
 
 
-def _inverse(covariance: Array) -> tuple[Array, float]:
-    """With the log of the determinant."""
-    factor = linalg.cholesky(covariance, lower=True, check_finite=False)
-    lower = linalg.lapack.dpotri(factor, lower=True)[0]
-    return lower + np.tril(lower, -1).T, 2 * float(np.log(factor.diagonal()).sum())
+def _factor(covariance: Array) -> Array:
+    return linalg.cholesky(covariance.T, lower=True, check_finite=False)
+
+
+def precision_of(factor: Array) -> Array:
+    """The covariance's inverse."""
+    lower = linalg.get_lapack_funcs("potri", [factor])(factor, lower=True)[0]
+    precision = lower + lower.T
+    np.fill_diagonal(precision, lower.diagonal())
+    return precision.T
+
+
+def whitened(factor: Array, values: Array) -> Array:
+    """Real (samples, columns), mixed so that samples of that covariance are independent and of size 1."""
+    return linalg.blas.strsm(1, factor, values.T, side=1, lower=True, trans_a=True).T

@@ -25,6 +25,7 @@ class Written:
     unknown: int  # points that are NaN
     error_db: float | None  # expected, over the others
     worst_error_db: float | None
+    slow_drift_db: float | None  # the part of `error_db`; None if none shows
     own_phase: bool  # whether each point's phase is arbitrary, as the samples' were,
     own_timing: bool  # and its timing
 
@@ -34,6 +35,11 @@ class Written:
         if self.error_db is not None:
             lines.append(
                 f"Expected error: {self.error_db:.1f} dB, and {self.worst_error_db:.1f} dB at worst."
+            )
+        if self.slow_drift_db is not None:
+            lines.append(
+                f"Of that, {self.slow_drift_db:.1f} dB is slow drift: "
+                "the antennas' gains moved that far while the samples were taken."
             )
         if self.unknown:
             lines.append(
@@ -65,11 +71,12 @@ def interpolate_file(
         raise InputError(f"{points}: holds no point")
     shape = (len(points_mm), *data.csi.shape[1:])
     _check_targets([out, *filter(None, [error_out])], points, 8 * int(np.prod(shape)))
-    error_db, done = np.full(len(points_mm), np.nan, np.float32), 0
+    error_db, done, drift = np.full(len(points_mm), np.nan, np.float32), 0, 0.0
     with _whole(out) as draft:
         csi: Array = np.lib.format.open_memmap(draft, "w+", np.complex64, shape)
         for indices, found in channel.pieces(points_mm):
             csi[indices], error_db[indices] = found.csi, found.error_db
+            drift += float(np.sum(10 ** (found.slow_drift_db / 10)))
             progress("Interpolating", done := done + len(indices), len(points_mm))
         csi[np.isnan(error_db)] = complex(np.nan, np.nan)
         del csi  # Windows renames no file that is mapped
@@ -83,6 +90,7 @@ def interpolate_file(
         len(points_mm) - done,
         mean_db(told_db) if done else None,
         float(told_db.max()) if done else None,
+        float(10 * np.log10(drift / done)) if drift else None,
         any(ground.own_phase for ground in grounds),
         any(ground.own_timing for ground in grounds),
     )

@@ -1,17 +1,21 @@
 """The map of one table's samples. Each table has a user of its own, so no two are mixed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...common.ahead import computed_ahead
 from ...common.arrays import Array
-from ..dsp.features import TINY, Band, squared
+from ..dsp.features import TINY, AntennaSets, Band, squared
+from ..dsp.kriging import linalg
 from ..dsp.local_fit import wavelength_mm
 from ..radio_traits import RadioTraits
-from .clocks import FIRST_NOISES, on_one_clock, products, weighted
-from .covariance import Covariance, Spots, of_shapes, of_waves
+from .clocks import on_one_clock, parts, products, weighted
+from .covariance import Covariance, Spots, of_shapes, of_waves, precision_of, whitened
+from .kept_samples import KeptSamples, Reader
 from .neighbourhoods import Neighbourhoods
+from .slow_drift import gain_changes, slow_drift, times_apart
 from .tones import Tones
 
 MOST_NEIGHBOURS = 512
@@ -19,9 +23,12 @@ CELLS = (330, 110, 36)  # that neighbours come from: many to span wide gaps, few
 EXAMPLES, EXAMPLE_CELLS, EXAMPLE_SAMPLES = 4, 90, 200  # neighbourhoods that the radio is learned from
 ROUGHER = 3  # samples that are this many times rougher as they are than on one clock, are not on one
 BETTER = 1.4  # times less error, for which smaller neighbourhoods are worth their time
+AS_GOOD = 1.05  # times the error, for which half the samples will do
 GOOD_ENOUGH = 3e-4
 MARGIN = 0.2  # wavelengths by which a place may lie outside the samples
 POINTS_AT_ONCE = 1024
+DRIFT_PATCHES = 9
+THREADS = 2
 
 
 @dataclass(frozen=True)
@@ -41,12 +48,22 @@ class _Trial:
     examples: list[tuple[Spots, Array]]  # with their samples' inner products, once aligned
 
 
+@dataclass(frozen=True)
+class _Fit:
+    """Of one neighbourhood."""
+
+    spots: Spots
+    factor: Array  # of the samples' covariance
+    values: Array  # (samples, antennas, tones), on one clock
+    white: Array  # the same, whitened
+    misfit: float  # how many times rougher they are than expected
+
+
 class Ground:
     def __init__(
-        self, positions_mm: Array, times_s: Array, read: Callable[[Array], Array], radio: RadioTraits
+        self, positions_mm: Array, times_s: Array, epochs: Array, read: Reader, radio: RadioTraits
     ) -> None:
-        """`read(indices)` gives those samples' CSI."""
-        self._times_s, self._read_raw, self._radio = times_s, read, radio
+        self._times_s, self._epochs, self._radio = times_s, epochs, radio
         self._band = Band.of_radio(radio)
         self._groups = [list(group) for group in radio.clock_groups]
         self._origin_mm = positions_mm[0]
@@ -54,10 +71,11 @@ class Ground:
         self._places = self._places_of(positions_mm)
         self._near = Neighbourhoods(self._places)
         centres = self._near.spread_out(EXAMPLES)
-        self._method = self._learn(
-            [self._near.around(each, EXAMPLE_CELLS, EXAMPLE_SAMPLES) for each in centres]
-        )
-        self._cells = self._best_cells(centres)
+        as_measured = KeptSamples(read, self._band, Tones(np.zeros(len(radio.frequencies_hz))), untilt=False)
+        self._method = method = self._learn([as_measured.read(self._patch(each)) for each in centres])
+        self._samples = KeptSamples(read, self._band, method.tones, untilt=method.own_timing)
+        self._cells, self._neighbours = self._best_size(centres)
+        self.slow_drift = self._slow_drift()  # as a share of the power
 
     @property
     def own_phase(self) -> bool:
@@ -90,25 +108,32 @@ class Ground:
     def pieces(self, points_mm: Array) -> Iterator[tuple[Array, Array, Array]]:
         """Indices of points, their CSI, and its expected error as a share of the power.
 
-        Points outside the samples are in no piece.
+        That leaves out `slow_drift`. Points outside the samples are in no piece.
         """
-        targets, method = self._places_of(points_mm), self._method
-        for centre, own in self._near.blocks(targets, self._cells):
-            near = self._near.around(centre, self._cells, MOST_NEIGHBOURS)
-            if not len(near) or not len(own := own[~self._outside(centre, targets[own])]):
-                continue
-            near, csi = self._read(near)
-            if not len(near):
-                continue
-            values, precision, misfit = self._fit(self._spots(near), csi, method)
-            if misfit > ROUGHER and self._band.has_phase and not method.own_phase:  # as after a restart
-                values, precision, misfit = self._fit(self._spots(near), csi, replace(method, own_phase=True))
+        targets = self._places_of(points_mm)
+        for own, fit in computed_ahead(self._fit_block, self._blocks(targets), THREADS):
             for part in np.array_split(own, -(-len(own) // POINTS_AT_ONCE)):
-                weights, error = self._weights(targets[part], near, precision)
-                found = method.tones.expand(weighted(weights, values))
+                weights, error = self._weights(targets[part], fit.spots, fit.factor)
+                found = self._method.tones.expand(weighted(weights, fit.white))
                 if not self._band.has_phase:
                     found = np.real(found).clip(min=0).astype(np.complex64)
-                yield part, found, error * max(misfit, 1) + method.tones.lost
+                yield part, found, error * max(fit.misfit, 1) + self._method.tones.lost
+
+    def _blocks(self, targets: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """The targets of each that lie among the samples, and its neighbours with their values."""
+        for centre, own in self._near.blocks(targets, self._cells):
+            near = self._near.around(centre, self._cells, self._neighbours)
+            if len(near) and len(own := own[~self._outside(centre, targets[own])]):
+                near, values = self._samples.read(near)
+                if len(near):
+                    yield own, near, values
+
+    def _fit_block(self, block: tuple[Array, Array, Array]) -> tuple[Array, _Fit]:
+        (own, near, values), method = block, self._method
+        fit = self._fit(self._spots(near), values, method)
+        if fit.misfit > ROUGHER and self._band.has_phase and not method.own_phase:  # as after a restart
+            fit = self._fit(fit.spots, values, replace(method, own_phase=True))
+        return own, fit
 
     def _outside(self, centre: Array, targets: Array) -> Array:
         parts = np.array_split(targets, -(-len(targets) // POINTS_AT_ONCE))
@@ -120,32 +145,43 @@ class Ground:
     def _spots(self, near: Array) -> Spots:
         return Spots(self._places[near], self._times_s[near])
 
-    def _read(self, near: Array) -> tuple[Array, Array]:
-        """Those that hold a channel, and their CSI."""
-        csi = self._read_raw(near)
-        largest = np.abs(csi.view(np.float32)).max((1, 2))
-        usable = np.isfinite(largest) & (largest > 0)
-        return near[usable], csi[usable] if self._band.has_phase else np.abs(csi[usable]).astype(np.complex64)
+    def _patch(self, centre: Array) -> Array:
+        return self._near.around(centre, EXAMPLE_CELLS, EXAMPLE_SAMPLES)
 
-    def _weights(self, targets: Array, near: Array, precision: Array) -> tuple[Array, Array]:
-        alike = self._method.covariance.between(targets, self._places[near])
-        weights = alike @ precision
-        return weights, (1 - np.vecdot(weights, alike)).clip(min=1e-9)
+    def _weights(self, targets: Array, spots: Spots, factor: Array) -> tuple[Array, Array]:
+        """Those of the whitened samples, (targets, samples), and the error that they leave."""
+        alike = self._method.covariance.between(spots.places, targets).astype(np.float32)
+        weights = whitened(factor, alike).T
+        return weights, (1 - np.vecdot(weights, weights)).clip(min=1e-7)
 
-    def _fit(self, spots: Spots, csi: Array, method: _Method) -> tuple[Array, Array, float]:
-        """The samples on one clock, (samples, antennas, tones); their precision; and their misfit, which is
-        how many times rougher they are than expected."""
-        precisions = method.covariance.precisions(spots, FIRST_NOISES if method.own_phase else ())
-        values = method.tones.compact(self._band.untilted(csi) if method.own_timing else csi).copy()
-        offsets = method.tones.offsets if method.own_timing else None
-        for group in self._groups if method.own_phase else ():
-            level = _level(values[:, group])
-            values[:, group] = on_one_clock(values[:, group] / level, precisions, offsets) * level
-        units = values / _level(values)
-        return values, precisions[-1], float(np.vdot(units, weighted(precisions[-1], units)).real) / len(csi)
+    def _fit(self, spots: Spots, values: Array, method: _Method) -> _Fit:
+        factors = method.covariance.factors(spots, method.covariance.first_noises if method.own_phase else ())
+        if method.own_phase:
+            values, precisions = values.copy(), [precision_of(factor) for factor in factors]
+            offsets = method.tones.offsets if method.own_timing else None
+            for group in self._groups:
+                level = _level(values[:, group])
+                values[:, group] = on_one_clock(values[:, group] / level, precisions, offsets) * level
+        white = whitened(factors[-1], parts(values)).view(np.complex64).reshape(values.shape)
+        return _Fit(spots, factors[-1], values, white, float(_level(white) / _level(values)) ** 2)
 
-    def _learn(self, neighbourhoods: list[Array]) -> _Method:
-        examples = [(self._spots(near), csi) for near, csi in map(self._read, neighbourhoods) if len(near)]
+    def _slow_drift(self) -> float:
+        whole_s = max(float(np.ptp(self._times_s[self._epochs == each])) for each in np.unique(self._epochs))
+        groups, patches = AntennaSets(self._radio.clock_groups), list[tuple[Array, float]]()
+        for near in self._near.apart(DRIFT_PATCHES, EXAMPLE_CELLS, EXAMPLE_SAMPLES):
+            if times_apart(self._spots(near), self._epochs[near], whole_s) is None:
+                continue
+            near, values = self._samples.read(near)
+            if (
+                len(near)
+                and (apart := times_apart(self._spots(near), self._epochs[near], whole_s)) is not None
+            ):
+                fit = self._fit(self._spots(near), values, self._method)
+                patches.append(gain_changes(fit.values, precision_of(fit.factor), apart, groups))
+        return slow_drift(patches)
+
+    def _learn(self, patches: list[tuple[Array, Array]]) -> _Method:
+        examples = [(self._spots(near), csi) for near, csi in patches if len(near)]
         frequencies_hz, shapes = self._radio.frequencies_hz, of_shapes()
         if not examples:
             return _Method(False, False, Tones.of(np.empty(0), frequencies_hz), shapes[0])
@@ -174,31 +210,31 @@ class Ground:
     def _trial(self, method: _Method, examples: list[tuple[Spots, Array]]) -> _Trial:
         total, aligned = 0.0, list[tuple[Spots, Array]]()
         for spots, csi in examples:
-            values, _, misfit = self._fit(spots, csi, method)
-            total, units = total + misfit, values / _level(values)
-            aligned.append((spots, products(units, units).astype(float)))
+            values = method.tones.compact(self._band.untilted(csi) if method.own_timing else csi)
+            fit = self._fit(spots, values, method)
+            total += fit.misfit
+            aligned.append((spots, products(fit.values / _level(fit.values)).astype(float)))
         return _Trial(method, total, aligned)
 
-    def _best_cells(self, centres: Array) -> int:
-        """By the error that each size of neighbourhood leaves, in the cells round these places."""
+    def _best_size(self, centres: Array) -> tuple[int, int]:
+        """A neighbourhood's cells and samples, by the error that each choice leaves round these places."""
         targets = [self._near.between(centre) for centre in centres]
 
-        def error(cells: int) -> float:
+        def error(cells: int, neighbours: int = MOST_NEIGHBOURS) -> float:
             errors: list[Array] = []
             for centre, own in zip(centres, targets, strict=True):
-                near = self._near.around(centre, cells, MOST_NEIGHBOURS)
-                errors.append(
-                    self._weights(own, near, self._method.covariance.precisions(self._spots(near))[0])[1]
-                )
+                spots = self._spots(self._near.around(centre, cells, neighbours))
+                errors.append(self._weights(own, spots, self._method.covariance.factors(spots)[0])[1])
             return float(np.concatenate(errors).mean())
 
         best, least = CELLS[0], error(CELLS[0])
         for cells in CELLS[1:]:
             if least > GOOD_ENOUGH and (own := error(cells)) < least / BETTER:
                 best, least = cells, own
-        return best
+        fewer = MOST_NEIGHBOURS // 2
+        return best, fewer if error(best, fewer) < AS_GOOD * least else MOST_NEIGHBOURS
 
 
 def _level(values: Array) -> np.float32:
     """The root of a sample's mean energy."""
-    return np.float32(np.sqrt(squared(values.astype(complex)).sum() / len(values)) + TINY)
+    return np.float32(linalg.norm(parts(values).ravel(), check_finite=False) / np.sqrt(len(values)) + TINY)

@@ -16,6 +16,7 @@ HALVINGS = 3  # of a cell, each giving further samples
 FARTHEST = 3.5
 SIDE = 0.55  # of a block, as a share of its neighbours' reach
 HULL_STEPS = 24
+APART = 2  # the least distance between the centres of neighbourhoods that share no sample
 
 
 def _cubes(places: Array, side: float) -> tuple[Array, Array]:
@@ -67,6 +68,16 @@ class Neighbourhoods:
         turn = self._rank[near] * (0.2 + distances / (distances.max(initial=0) + CELL))
         return np.sort(near[np.lexsort((distances, turn))[:most]])
 
+    def apart(self, count: int, cells: int, most: int) -> list[Array]:
+        """Up to `count` neighbourhoods as from `around`, all over the ground, which share no sample."""
+        centres, distances = [self._heads[0]], np.full(len(self._heads), np.inf)
+        for _ in range(count - 1):
+            distances = np.minimum(distances, np.linalg.norm(self._heads - centres[-1], axis=1))
+            if distances.max() > APART:
+                centres.append(self._heads[distances.argmax()])
+        tree, found = tree_of(np.array(centres)), [self.around(centre, cells, most) for centre in centres]
+        return [near[tree.query(self._places[near])[1] == index] for index, near in enumerate(found)]
+
     def outside(self, centre: Array, cells: int, targets: Array, margin: float) -> Array:
         """Whether a plane parts each target from all samples near `centre`, by more than `margin`."""
         places = self._places[self.around(centre, cells, len(self._places))]
@@ -75,6 +86,8 @@ class Neighbourhoods:
         # Gilbert's method: a point of the samples' hull moves ever nearer to the target.
         closest = places[nearest[unsure]]
         for _ in range(HULL_STEPS):
+            if not len(unsure):
+                break
             away = targets[unsure] - closest
             step = places[(away @ places.T).argmax(1)] - closest
             length, gained = np.linalg.norm(away, axis=1), np.vecdot(away, step)

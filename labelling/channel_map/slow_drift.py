@@ -1,0 +1,59 @@
+"""How far the antennas' gains move in the time that a dataset takes.
+
+Drift that all samples share looks like the channel, so a map cannot be rid of it. But its pace shows wherever
+samples lie side by side that were taken long apart: a steady change of each antenna's gain makes them rough.
+At that pace, the gains during an equal time before or after the samples differ from the map's by this much.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...common.arrays import Array
+from ..dsp.features import TINY, AntennaSets, squared
+from .clocks import weighted
+from .covariance import Spots
+
+LEAST_APART = 0.05  # of the whole time: how much the times of samples side by side must differ
+STANDARD_ERRORS = 2  # that the drift must exceed, to count as seen
+
+
+def times_apart(spots: Spots, epochs: Array, whole_s: float) -> Array | None:
+    """Each sample's time against those around it, as a share of `whole_s`. None if they hardly differ.
+
+    What changes smoothly from place to place may as well be the channel, and so is taken out.
+    """
+    places = spots.places - spots.places.mean(0)
+    squares = (places[:, :, None] * places[:, None]).reshape(len(places), -1)
+    smooth = np.hstack([places, squares, epochs[:, None] == np.unique(epochs)])
+    times = (spots.times_s - spots.times_s.mean()) / (whole_s + TINY)
+    apart = times - smooth @ np.linalg.lstsq(smooth, times, rcond=1e-4)[0]
+    return apart.astype(np.float32) if apart.std() > LEAST_APART else None
+
+
+def gain_changes(values: Array, precision: Array, apart: Array, groups: AntennaSets) -> tuple[Array, float]:
+    """Of one patch, (samples, antennas, tones): each antenna's change over the whole time, and their weight.
+
+    What the antennas of one clock share is left out. The changes are scaled by the antennas' levels, so that
+    their squares add up to a share of the power.
+    """
+    changing = values * apart[:, None, None]
+    pulled = weighted(precision, changing).conj()
+    pull, stiffness = ((pulled * each).sum((0, 2)) for each in (values, changing))
+    changes, powers = pull / (stiffness.real + TINY), squared(values).sum((0, 2)) + TINY
+    changes -= groups.total(changes * powers) / groups.total(powers)
+    return changes * np.sqrt(powers / powers.sum()), float(stiffness.real.sum() / powers.sum())
+
+
+def slow_drift(patches: Sequence[tuple[Array, float]]) -> float:
+    """As a share of the power, from `gain_changes`; 0 if none shows.
+
+    Noise differs from patch to patch, so only the products of different patches count.
+    """
+    if len(patches) < 2:
+        return 0
+    changes, weights = map(np.array, zip(*patches, strict=True))
+    pairs = np.triu(np.outer(weights, weights), 1)
+    products = (changes[:, None].conj() * changes).real * pairs[..., None] / (pairs.sum() + TINY)
+    drift, by_chance = products.sum(), np.sqrt((products**2).sum())
+    return float(drift) if drift > STANDARD_ERRORS * by_chance else 0
