@@ -1,13 +1,16 @@
 """The channel map: a campaign with until_db on the twin (simulated), and a lap of Wi-Fi (measured)
 
 The campaign runs on the simulated clock, with every check, and with the USB latency and clock drift of the
-flying benchmark. The recorder's own work, the audit and the map's test take no time on that clock, so the
-test's processor time is given too. The Wi-Fi laps are read from CSIRIG_REFERENCE_DATA, if that is set.
+flying benchmark. The recorder's own work, the audit and the map's test take no time on that clock, so
+the processor time of the last two is given. The Wi-Fi laps are read from CSIRIG_REFERENCE_DATA, if it is set.
+
+In real time: `csirig run paper-map --rig twin-lab-los --out X`, and then this with `--dataset X`.
 """
 
 import argparse
 import os
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -16,9 +19,11 @@ from harness import benchmark, figure, run_command
 import numpy as np
 from campaigns import label_errors_mm
 from flying import show_log
+from memory_lab import memory_lab
 from simulated_runs import quick_lab
-from true_channel import decibels, errors, lab_truth
+from true_channel import decibels, errors, lab_captures, lab_truth
 
+from csirig.acquisition.campaign.live_checks import LiveChecks
 from csirig.acquisition.campaign.loop import run_campaign
 from csirig.acquisition.campaign.refinement import Refinement
 from csirig.acquisition.planning.campaign_file import CampaignFile
@@ -30,58 +35,87 @@ from csirig.labelling import open_dataset
 from csirig.labelling.channel_map.channel_map import ChannelMap, mean_db
 from csirig.labelling.curation.judgement import judge
 from csirig.labelling.places import tree_of
+from csirig.labelling.store.metadata import Metadata
+from csirig.models.model import load_model
 
 RADIOS = {"locked": {}, "unsynchronised": {"synchronised": False}, "traced": {"room": "traced"}}
 
 
-def campaign(name, rig, side_mm, points, out):
+def campaign(name, rig, side_mm, out):
     grid = {"step_mm": 5, "area_mm": ((0, 0), (side_mm, side_mm)), "until_db": -25}
     planned = CampaignFile(name=name, grid=grid, motion={"mode": "fly"}, validation={"model": "none"})
-    grow, tests_s = Refinement.grow, []
+    print(f"\n{name}:")
+    with quick_lab(rig) as (wired, lab), timed(Refinement, "grow") as tests_s:
+        with timed(LiveChecks, "final_audit") as audits_s:
+            run_campaign(planned, wired, out)
+        figure("  largest label error", label_errors_mm(out, lab.truth()).max(), "mm")
+    figure("  processor time for the audits at the rounds' ends", sum(audits_s), "s")
+    figure("    and for the map's tests", sum(tests_s), "s")
+    estimate_s = estimate(planned, rig, make_plan(planned, rig)).duration_s
+    figure("  rig time that `csirig plan` estimates", estimate_s / 60, "min")
 
-    def timed(refinement):
-        began_s, more = time.process_time(), grow(refinement)
-        tests_s.append(time.process_time() - began_s)
-        return more
 
-    with quick_lab(rig) as (wired, lab), mock.patch.object(Refinement, "grow", timed):
-        print(run_campaign(planned, wired, out).message)
-        whole_s, truth = lab.clock.elapsed_s, lab.truth()
-        places_mm = np.random.default_rng(0).uniform(0, side_mm, (points, 2))
-        points_mm, with_gains = lab_truth(lab, places_mm)
-        never_drifting = lab_truth(lab, places_mm, gains_drift=False)[1]
+@contextmanager
+def timed(owner, name):
+    """Gives the processor time of each call of that method."""
+    method, spent_s = getattr(owner, name), []
+
+    def call(self):
+        began_s, result = time.process_time(), method(self)
+        spent_s.append(time.process_time() - began_s)
+        return result
+
+    with mock.patch.object(owner, name, call):
+        yield spent_s
+
+
+def score(out, points, model):
+    """Of one run on twin-lab-los. A twin with the same settings has the same room and the same drift."""
     events = show_log(out)
-    with open_dataset(out) as data:
+    with Metadata(out) as metadata:
+        (run,) = metadata.provenance()
+    rig = with_twin(load_rig("twin-lab-los"), **run["station"]["twin"])
+    low_mm, high_mm = np.array(run["campaign"]["grid"]["area_mm"])
+    places_mm = np.random.default_rng(0).uniform(low_mm, high_mm, (points, 2))
+    with open_dataset(out) as data, memory_lab(rig) as (_, lab):
+        times_s = (np.sort(data.time_ns) - events[0]["time_ns"]) / 1e9
+        full_grid = len(rig.tables) * np.prod((high_mm - low_mm) / run["campaign"]["grid"]["step_mm"] + 1)
+        print(f"  {events[-1]['message']}")
+        figure("  rig time", (events[-1]["time_ns"] - events[0]["time_ns"]) / 60e9, "min")
+        figure("  before the first sample", times_s[0], "s")
+        figure("  after the last", (events[-1]["time_ns"] - data.time_ns.max()) / 1e9, "s")
+        figure("  samples, of the full grid's", 100 * len(data) / full_grid, "%")
+        tested_db = [test.error_db for test in judge(out).inputs.map_target.rounds[-1].values()]
+        figure("  the map's error: in the campaign's test", mean_db(np.array(tested_db)), "dB")
+        points_mm, never_drifting = lab_truth(lab, places_mm, None)
         began_s, found = time.process_time(), ChannelMap(data).at(points_mm)
         map_s, timing_of = (
             time.process_time() - began_s,
             None if rig.twin.synchronised else data.setup.radio(),
         )
-        start_s, samples = (data.time_ns.min() - events[0]["time_ns"]) / 1e9, len(data)
-    figure(f"{name}: rig time", whole_s / 60, "min")
-    figure(
-        "  as `csirig plan` estimates it",
-        estimate(planned, rig, make_plan(planned, rig)).duration_s / 60,
-        "min",
-    )
-    figure("  before the first sample", start_s, "s")
-    figure("  processor time for the map's tests", sum(tests_s), "s")
-    figure("  samples, of the full grid's", 100 * samples / len(rig.tables) / (side_mm / 5 + 1) ** 2, "%")
-    figure("  largest label error", label_errors_mm(out, truth).max(), "mm")
-    tested_db = [test.error_db for test in judge(out).inputs.map_target.rounds[-1].values()]
-    figure("  the map's error: in the campaign's test", mean_db(np.array(tested_db)), "dB")
-    figure("    as it expects at random places", mean_db(found.error_db), "dB")
-    figure(
-        "    from the truth, with the run's antenna gains",
-        decibels(errors(found.csi, with_gains, timing_of)),
-        "dB",
-    )
-    figure(
-        "    from that of a radio that never drifts",
-        decibels(errors(found.csi, never_drifting, timing_of)),
-        "dB",
-    )
-    figure(f"  processor time for those {len(points_mm):,} places", map_s, "s")
+        stated, drift = (10 ** (each / 10) for each in (found.error_db, found.slow_drift_db))
+        during_s = times_s[:: len(times_s) // 50 + 1]
+        during, after = (lab_truth(lab, places_mm, during_s + s)[1] for s in (0, np.ptp(times_s)))
+        for title, shares in (
+            ("stated, at random places", stated),
+            ("from the truth of a radio that never drifts", errors(found.csi, never_drifting, timing_of)),
+            ("from that with the antenna gains of an equal time after", errors(found.csi, after, timing_of)),
+            ("stated, less the slow drift", stated - drift),
+            ("from the truth with the run's own antenna gains", errors(found.csi, during, timing_of)),
+        ):
+            figure(f"    {title}", decibels(shares), "dB")
+        figure(f"  processor time for those {len(points_mm):,} places", map_s, "s")
+        if model:
+            figure(
+                "  default model: processor time to train",
+                run_command("train", out, "--out", model).cpu_s,
+                "s",
+            )
+            for title, later_s in ("right after the run", 0), ("an hour later", 3600):
+                points_mm, csi = lab_captures(lab, places_mm, times_s[-1] + later_s)
+                errors_mm = np.linalg.norm(load_model(model).predict(csi) - points_mm[:, :2], axis=1)
+                figure(f"    mean error at the random places, {title}", errors_mm.mean(), "mm")
+                figure("      95% are within", np.quantile(errors_mm, 0.95), "mm")
 
 
 def measured_lap(source, every, work):
@@ -107,13 +141,19 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--radios", nargs="*", choices=RADIOS, help="all; `traced` needs the sionna extra")
     parser.add_argument("--side-mm", type=int, default=1250)
-    parser.add_argument("--keep", type=Path, help="a folder for the campaigns, to train a model on")
+    parser.add_argument("--keep", type=Path, help="a folder for the campaigns")
+    parser.add_argument("--dataset", type=Path, help="only score this one, from `csirig run paper-map`")
+    parser.add_argument("--model", action="store_true", help="also train the default model, and score it")
     with benchmark(__doc__, parser) as arguments:
-        quick, every_radio = arguments.quick, ["locked"] if arguments.quick else RADIOS
-        for radio in every_radio if arguments.radios is None else arguments.radios:
+        quick, work = arguments.quick, arguments.work
+        points, model = 10 if quick else 150, arguments.model and work / "model"
+        if arguments.dataset:
+            score(arguments.dataset, points, model)
+            raise SystemExit
+        for radio in (["locked"] if quick else RADIOS) if arguments.radios is None else arguments.radios:
             keys = {"clock_drift_ppm": 50, "table": {"usb_jitter_s": 0.016}, **RADIOS[radio]}
-            rig = with_twin(load_rig("twin-lab-los"), **keys)
-            out = (arguments.keep or arguments.work) / radio
-            campaign(radio, rig, 135 if quick else arguments.side_mm, 10 if quick else 150, out)
+            rig, out = with_twin(load_rig("twin-lab-los"), **keys), (arguments.keep or work) / radio
+            campaign(radio, rig, 135 if quick else arguments.side_mm, out)
+            score(out, points, model)
         if not arguments.radios and (reference := os.environ.get("CSIRIG_REFERENCE_DATA")):
-            measured_lap(Path(reference, "data/wsr"), 10 if quick else 1, arguments.work)
+            measured_lap(Path(reference, "data/wsr"), 10 if quick else 1, work)

@@ -3,7 +3,7 @@
 import copy
 
 import numpy as np
-from twin_data import CARRIER_HZ, ORIGINS_MM, START_NS, TwinRadio
+from twin_data import CARRIER_HZ, ORIGINS_MM, START_NS, TwinRadio, as_complex
 
 from csirig.labelling.dsp.features import Band
 from csirig.labelling.records import Samples, Setup, State, TableSetup, blank_labels
@@ -102,11 +102,22 @@ class Room:
         return csi if self._options.get("has_phase", True) else abs(csi).astype(np.complex64)
 
 
-def lab_truth(lab, places_mm, *, gains_drift=True):
-    """Of a memory lab, with all tables at each of (places, 2): the users' positions and true CSI."""
-    radio, everyone_mm = lab._lab._radio, [np.tile(place, (len(lab.tables), 1)) for place in places_mm]
-    scenes = [Scene(lab.floor.users_mm(each), lab.floor.gantries_mm(each)) for each in everyone_mm]
-    times_s = lab.truth()["lab_time_s"]
-    gains_at_s = times_s[:: len(times_s) // 50 + 1] if gains_drift else None
+def _lab_scenes(lab, places_mm, time_s=0):
+    """Of a memory lab, with all tables at each of (places, 2); and the users' positions."""
+    everyone_mm = [np.tile(place, (len(lab.tables), 1)) for place in places_mm]
+    scenes = [Scene(lab.floor.users_mm(each), lab.floor.gantries_mm(each), time_s) for each in everyone_mm]
+    return scenes, np.concatenate([scene.users_mm for scene in scenes])
+
+
+def lab_truth(lab, places_mm, gains_at_s):
+    """The users' positions and their `true_csi`."""
+    radio, (scenes, points_mm) = lab._lab._radio, _lab_scenes(lab, places_mm)
     csi = true_csi(radio._channel, radio._receiver, scenes, gains_at_s)
-    return np.concatenate([scene.users_mm for scene in scenes]), csi.reshape(-1, *csi.shape[2:])
+    return points_mm, csi.reshape(-1, *csi.shape[2:])
+
+
+def lab_captures(lab, places_mm, time_s):
+    """The users' positions, and the CSI that the station would measure then, with noise and drift."""
+    radio, (scenes, points_mm) = lab._lab._radio, _lab_scenes(lab, places_mm, time_s)
+    signals = (radio._receiver.amplify(radio._channel.response(scene), time_s) for scene in scenes)
+    return points_mm, as_complex(np.concatenate([radio._receiver.digitise(signal) for signal in signals]))

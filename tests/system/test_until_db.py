@@ -23,7 +23,8 @@ def until(error_db, mode="fly", step_mm=9):
 
 
 def true_error_db(lab, folder, own_clocks=False):
-    points_mm, truth = lab_truth(lab, np.random.default_rng(0).uniform(0, SIDE_MM, (40, 2)))
+    places_mm = np.random.default_rng(0).uniform(0, SIDE_MM, (40, 2))
+    points_mm, truth = lab_truth(lab, places_mm, lab.truth()["lab_time_s"])
     with open_dataset(folder) as data:
         found, radio = ChannelMap(data).at(points_mm), data.setup.radio()
     return decibels(errors(found.csi, truth, radio if own_clocks else None))
