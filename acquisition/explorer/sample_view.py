@@ -127,7 +127,9 @@ class AngleViews:
         try:
             panels = self._panels()
             beams = self._beams(int(self._source.labels["table"][row]), panel % len(panels))
-            block = calibrated(self._source.subset(np.array([row])), self._offsets()).sample(0)
+            one, offsets = self._source.subset(np.array([row])), self._offsets()
+            block = calibrated(one, offsets).sample(0)
+            arrival = beams.arrivals(calibrated(one, offsets, for_edge=True).sample(0))
         except InputError as error:
             return {"lacking": str(error).removeprefix("no angles: ")}
         delays = beams.shown(SPECTRUM_NS)
@@ -138,5 +140,5 @@ class AngleViews:
             "azimuth_deg": plain(beams.panel.azimuth_deg),
             "delay_ns": plain(beams.delay_ns[delays], 3),
             "level_db": plain(decibels(power.T / power.max())),
-            "arrival": {name: plain(values[0]) for name, values in beams.arrivals(block).items()},
+            "arrival": {name: plain(values[0]) for name, values in arrival.items()},
         }

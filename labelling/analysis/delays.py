@@ -8,11 +8,10 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError
-from .delay_domain import DelayDomain, domain_of, why_no_delays
+from .delay_domain import NOISE_MARGIN_DB, DelayDomain, domain_of, why_no_delays
 from .levels import band_of, decibels
 from .source import Block, Columns, Data, per_radio, source_of
 
-NOISE_MARGIN_DB = 10  # on a single antenna, noise alone peaks nearly so far above its mean
 LEAST_RANGE_DB = 10
 
 _coarse_domain_of = per_radio(lambda radio: DelayDomain(radio, points_per_tap=2))  # enough for moments
@@ -33,7 +32,7 @@ def delay_profile(data: Data) -> DelayProfile:
     domain = domain_of(source.radio)
 
     def summed(block: Block) -> Array:
-        return domain.profiles(block.csi, domain.strongest_arrival_ns(block.csi)).sum(0, dtype=float)
+        return domain.profiles(block.csi)[0].sum(0)
 
     return DelayProfile(domain.delay_ns, *source.mean(summed), domain.tap_ns)
 
@@ -46,9 +45,9 @@ def _variance(delay_ns: Array, power: Array, least: Array) -> Array:
 
 def _spread(block: Block, dynamic_range_db: float) -> Columns:
     domain, band = _coarse_domain_of(block.radio), band_of(block.radio)
-    arrival_ns = domain.strongest_arrival_ns(block.csi)
+    power, arrival_ns = domain.profiles(block.csi)
     noise = band.project(block.csi)[1].mean(1, keepdims=True) * domain.noise_share
-    power = domain.profiles(block.csi, arrival_ns) - noise
+    power -= noise
     power /= (peak := power.max(1, keepdims=True))
     least = np.maximum(10 ** (-dynamic_range_db / 10), 10 ** (NOISE_MARGIN_DB / 10) * noise / peak)
     # A lone path is as wide as the band makes it, and that width adds to every path's.

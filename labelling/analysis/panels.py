@@ -12,12 +12,13 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError
+from ..dsp.features import unit_phasors
 from .calibration import why_no_array
 from .source import Source
 
 WIDEST_GAP_WAVELENGTHS = 2
 THINNEST_WAVELENGTHS = 0.1  # an array that is thinner is flat, or a line
-WIDEST_STEP_DEG = 2
+WIDEST_STEP_DEG, WIDEST_ELEVATION_STEP_DEG = 2, 10
 MOST_STEERING_VALUES = 2**25
 CURVATURE_STEP_RAD = 0.2  # at the outermost antenna, between two focal distances that are steered to
 
@@ -53,6 +54,11 @@ def unit_vectors(azimuth_deg: Array, elevation_deg: Array) -> Array:
     return np.stack([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation)], -1)
 
 
+def require_searchable(steering_values: int) -> None:
+    if steering_values > MOST_STEERING_VALUES:
+        raise InputError("this panel is too large to search every direction; give some of its `antennas`")
+
+
 class Panel:
     def __init__(self, source: Source, antennas: Sequence[int] | None = None) -> None:
         all_mm = _antennas_mm(source)
@@ -63,55 +69,58 @@ class Panel:
         ):
             raise InputError(f"angles need two or more different antennas on one clock, not {self.antennas}")
         self.centre_mm = all_mm[self.antennas].mean(0)
-        self._offsets_mm, self._wavelength_mm = all_mm[self.antennas] - self.centre_mm, source.wavelength_mm
-        thinnest_mm = THINNEST_WAVELENGTHS * self._wavelength_mm
-        if np.ptp(self._offsets_mm[:, :2], axis=0).max() < thinnest_mm:
+        self.offsets_mm, self.wavelength_mm = all_mm[self.antennas] - self.centre_mm, source.wavelength_mm
+        thinnest_mm = THINNEST_WAVELENGTHS * self.wavelength_mm
+        if np.ptp(self.offsets_mm[:, :2], axis=0).max() < thinnest_mm:
             raise InputError("no angles: these antennas stand above each other, and so tell no azimuth")
-        axes = np.linalg.eigh(self._offsets_mm.T @ self._offsets_mm)[1].T[::-1]  # the longest first
-        spans_mm = np.ptp(self._offsets_mm @ axes.T, axis=0)
+        axes = np.linalg.eigh(self.offsets_mm.T @ self.offsets_mm)[1].T[::-1]  # the longest first
+        spans_mm = np.ptp(self.offsets_mm @ axes.T, axis=0)
         self.is_line = bool(spans_mm[1] < thinnest_mm)
         self._axis, front = axes[0], axes[2] * (spans_mm[2] < thinnest_mm)
         if self.is_line:
             self._level_axis = self._axis * (1, 1, 0) / np.hypot(*self._axis[:2])
-            self._offsets_mm = np.outer(self._offsets_mm @ self._axis, self._level_axis)
+            self.offsets_mm = np.outer(self.offsets_mm @ self._axis, self._level_axis)
             front = np.cross(self._level_axis, (0, 0, 1))
         towards_mm = np.nansum(source.labels["position_mm"] - self.centre_mm, axis=0)
-        self._front = front if front @ towards_mm >= 0 else -front  # zero if the array is not flat
-        self._make_grid()
+        self.front = front if front @ towards_mm >= 0 else -front  # zero if the array is not flat
+        self._is_upright = np.hypot(*self.front[:2]) > 0.99
+        self.facing_deg = (
+            float(np.degrees(np.arctan2(*self.front[1::-1])) % 360) if self._is_upright else 180.0
+        )
+        self.reach_mm = float(np.linalg.norm(self.offsets_mm, axis=1).max())
+        # Times a wave's curvature, the phase by which that delays it at the outermost antenna.
+        self.curving_rad_mm = np.pi * self.reach_mm**2 / self.wavelength_mm
+        self.quarter_beam_deg = float(np.degrees(self.wavelength_mm / (8 * self.reach_mm)))
+        self.azimuth_deg, self.elevation_deg = self.angle_grid(self.quarter_beam_deg, WIDEST_STEP_DEG)
+        require_searchable(len(self.azimuth_deg) * len(self.elevation_deg) * len(self.antennas))
         self._steering: dict[int, Array] = {}
 
-    def _make_grid(self) -> None:
-        upright = np.hypot(*self._front[:2]) > 0.99
-        self.facing_deg = float(np.degrees(np.arctan2(*self._front[1::-1])) % 360) if upright else 180.0
-        self._reach_mm = float(np.linalg.norm(self._offsets_mm, axis=1).max())
-        # A quarter of a beam's width.
-        self.step_deg = min(np.degrees(self._wavelength_mm / (8 * self._reach_mm)), WIDEST_STEP_DEG)
-        half_deg = 90 if upright else 180
-        steps = 2 * round(half_deg / self.step_deg)
-        self.azimuth_deg = self.facing_deg + np.linspace(-half_deg, half_deg, steps + 1)
-        steps = 2 * round(90 / np.degrees(self._wavelength_mm / (8 * self._reach_mm)).clip(max=10))
-        self.elevation_deg = np.zeros(1) if self.is_line else np.linspace(-90, 90, steps + 1)
-        if len(self.azimuth_deg) * len(self.elevation_deg) * len(self.antennas) > MOST_STEERING_VALUES:
-            raise InputError("this panel is too large to search every direction; give some of its `antennas`")
+    def angle_grid(self, step_deg: float, widest_azimuth_step_deg: float) -> tuple[Array, Array]:
+        """The azimuths and the elevations that it can tell apart."""
+        half_deg = 90 if self._is_upright else 180
+        steps = 2 * round(half_deg / min(step_deg, widest_azimuth_step_deg))
+        azimuth_deg = self.facing_deg + np.linspace(-half_deg, half_deg, steps + 1)
+        steps = 2 * round(90 / min(step_deg, WIDEST_ELEVATION_STEP_DEG))
+        return azimuth_deg, np.zeros(1) if self.is_line else np.linspace(-90, 90, steps + 1)
 
-    def weights(self, directions: Array, distance_mm: float) -> Array:
-        """(..., antennas), for a source so far away. A wave from there keeps its amplitude at one antenna."""
-        along_mm, offsets_mm = directions @ self._offsets_mm.T, self._offsets_mm
-        extra = (offsets_mm**2).sum(1) / distance_mm - 2 * along_mm
-        farther_mm = extra / (np.sqrt((1 + extra / distance_mm).clip(0)) + 1)  # than the centre; holds at inf
-        phases = (2 * np.pi / self._wavelength_mm * farther_mm).astype(np.float32)
-        seen = (directions @ self._front > -1e-9)[..., None] / np.float32(len(offsets_mm))
-        return (np.cos(phases) + 1j * np.sin(phases)) * seen
+    def farther_mm(self, directions: Array, curvatures: Array | float) -> Array:
+        """(..., antennas): how much farther than the centre each is from a source, 1 / curvature mm away."""
+        offsets_mm = self.offsets_mm.astype(np.float32)
+        curvatures = np.asarray(curvatures, np.float32)[..., None]
+        extra = (offsets_mm**2).sum(1) * curvatures - 2 * directions.astype(np.float32) @ offsets_mm.T
+        return extra / (np.sqrt((1 + extra * curvatures).clip(0)) + 1)
+
+    def weights(self, directions: Array, curvatures: Array | float) -> Array:
+        """(..., antennas). A wave from there keeps its amplitude at one antenna."""
+        seen = (directions @ self.front > -1e-9)[..., None] / np.float32(len(self.antennas))
+        return unit_phasors(2 * np.pi / self.wavelength_mm * self.farther_mm(directions, curvatures)) * seen
 
     def grid_weights(self, distance_mm: float) -> Array:
         """(azimuths, elevations, antennas). Distances that curve the wave alike share them."""
-        curvature_rad_mm = np.pi * self._reach_mm**2 / self._wavelength_mm
-        step = round(curvature_rad_mm / distance_mm / CURVATURE_STEP_RAD)
+        step = round(self.curving_rad_mm / distance_mm / CURVATURE_STEP_RAD)
         if (weights := self._steering.get(step)) is None:
             directions = unit_vectors(self.azimuth_deg[:, None], self.elevation_deg)
-            weights = self.weights(
-                directions, curvature_rad_mm / (step * CURVATURE_STEP_RAD) if step else np.inf
-            )
+            weights = self.weights(directions, step * CURVATURE_STEP_RAD / self.curving_rad_mm)
             if len(self._steering) * weights.size > MOST_STEERING_VALUES / 4:
                 self._steering = {}
             self._steering[step] = weights
@@ -119,7 +128,7 @@ class Panel:
 
     def distances_mm(self, positions_mm: Array) -> Array:
         """Infinite where a position is unknown."""
-        distances_mm = np.linalg.norm(positions_mm - self.centre_mm, axis=-1).clip(self._wavelength_mm)
+        distances_mm = np.linalg.norm(positions_mm - self.centre_mm, axis=-1).clip(self.wavelength_mm)
         return np.nan_to_num(distances_mm, nan=np.inf, posinf=np.inf)
 
     def angles_deg(self, directions: Array) -> tuple[Array, Array]:
@@ -135,5 +144,9 @@ class Panel:
         directions = offsets_mm / np.linalg.norm(offsets_mm, axis=-1, keepdims=True).clip(1e-9)
         if self.is_line:
             along = (directions @ self._axis).clip(-1, 1)[..., None]
-            return along * self._level_axis + np.sqrt(1 - along**2) * self._front
-        return directions - 2 * (directions @ self._front).clip(max=0)[..., None] * self._front
+            return along * self._level_axis + np.sqrt(1 - along**2) * self.front
+        return self.in_front(directions)
+
+    def in_front(self, directions: Array) -> Array:
+        """Those behind a flat panel are mirrored."""
+        return directions - 2 * (directions @ self.front).clip(max=0)[..., None] * self.front

@@ -10,13 +10,14 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError
-from .features import TINY, Band
+from .features import TINY, Band, unit_phasors
 
 LIGHT_MM_S = 299_792_458e3
 LEAST_SAMPLES = 16
 LEAST_SPAN_WAVELENGTHS = 3  # over less, echoes do not average out and pass for offsets
 LEAST_DIRECT_SHARE = 0.4
 MOST_DISAGREEMENT_DEG = 30
+LEAST_STEADINESS = 0.3  # the share of an antenna's amplitude that follows the direct path, against the best
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,20 @@ class AntennaOffsets:
     disagreement_deg: float  # RMS, between estimates from two halves of the floor
 
 
+def over_direct_path(csi: Array, positions_mm: Array, antennas_mm: Array, frequencies_hz: Array) -> Array:
+    """The CSI, divided by that of the direct path alone."""
+    distance_mm = np.linalg.norm(positions_mm[:, None] - antennas_mm, axis=-1).astype(np.float32)[..., None]
+    inverse = unit_phasors(distance_mm * (2 * np.pi * frequencies_hz / LIGHT_MM_S).astype(np.float32))
+    inverse *= distance_mm
+    inverse *= csi
+    return inverse
+
+
 def without_direct_path(csi: Array, positions_mm: Array, antennas_mm: Array, frequencies_hz: Array) -> Array:
     """(samples, antennas): the band's mean once the direct path and any timing offset are divided out."""
-    distance_mm = np.linalg.norm(positions_mm[:, None] - antennas_mm, axis=-1)[..., None]
-    phases = (distance_mm * (2 * np.pi * frequencies_hz / LIGHT_MM_S)).astype(np.float32)
-    inverse = distance_mm.astype(np.float32) * (np.cos(phases) + 1j * np.sin(phases))  # quicker than exp
-    return Band(frequencies_hz).project((csi * inverse).astype(np.complex64, copy=False))[0][:, 0]
+    return Band(frequencies_hz).project(over_direct_path(csi, positions_mm, antennas_mm, frequencies_hz))[0][
+        :, 0
+    ]
 
 
 def _principal(residues: Array) -> tuple[Array, float]:
@@ -61,6 +70,8 @@ def estimate_offsets(residues: Array, positions_mm: Array, carrier_hz: float) ->
     disagreement_deg = float(np.sqrt(np.mean(turns_deg**2)))
     if disagreement_deg > MOST_DISAGREEMENT_DEG:
         raise InputError(f"echoes are too strong: two halves of the floor differ by {disagreement_deg:.0f}°")
-    live = np.abs(offsets) > 1e-6 * np.abs(offsets).max()
+    # Dividing by the offset of an antenna that gives only noise would make it the loudest.
+    steadiness = np.abs(offsets) / (np.sqrt(np.mean(np.abs(residues) ** 2, axis=0)) + TINY)
+    live = steadiness > LEAST_STEADINESS * steadiness.max()
     reference = np.exp(np.log(np.abs(offsets[live])).mean() + 1j * np.angle(offsets[live][0]))
     return AntennaOffsets(np.where(live, offsets / reference, 1), share, disagreement_deg)

@@ -54,6 +54,13 @@ def squared(values: Array) -> Array:
     return np.real(values) ** 2 + np.imag(values) ** 2
 
 
+def unit_phasors(phase_rad: Array) -> Array:
+    """complex64 exp(j phase). NumPy's float32 sine is many times faster than its complex exponential."""
+    phase_rad, found = phase_rad.astype(np.float32, copy=False), np.empty(phase_rad.shape, np.complex64)
+    found.real, found.imag = np.cos(phase_rad), np.sin(phase_rad)
+    return found
+
+
 class AntennaSets:
     """Antennas divided into sets, such as clock groups. Antennas are the last axis of every array."""
 
