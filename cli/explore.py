@@ -1,5 +1,6 @@
 """Looking at a dataset in a browser."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +25,13 @@ def explore(
     ] = False,
 ) -> None:
     """Show a dataset on a web page: its map, any sample's CSI, delays and angles, and the array's focus."""
-    from ..acquisition.explorer.exploration import Exploration
-    from .web.explorer import serve_explorer
+    gc.disable()  # starting makes next to no garbage, and looking for it would take a tenth of the time
+    try:
+        from ..acquisition.explorer.exploration import Exploration
+        from .web.explorer import serve_explorer
 
-    serve_explorer(Exploration(folder, estimates, calibrated), host, port, with_token)
+        explored = Exploration(folder, estimates, calibrated)
+        gc.freeze()
+    finally:
+        gc.enable()
+    serve_explorer(explored, host, port, with_token)

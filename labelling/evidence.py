@@ -17,6 +17,14 @@ class Claim(IntFlag):
         return (self.name or "").lower()
 
 
+TITLES = {
+    Claim.FRESH: "Fresh CSI",
+    Claim.POSITION: "Position",
+    Claim.GEOMETRY: "Geometry",
+    Claim.SAME_ROOM: "Same room",
+}
+
+
 class Result(StrEnum):
     PASSED = "passed"
     FAILED = "failed"

@@ -1,5 +1,7 @@
 """One dataset, as the explorer's page asks about it. It only reads, and sees the dataset as it was opened."""
 
+import threading
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -8,17 +10,16 @@ from typing import Any
 import numpy as np
 
 from ...common.arrays import Array
-from ...common.errors import InputError
-from ...labelling.analysis.source import source_of
-from ...labelling.curation.claims import TITLES
+from ...common.errors import CsirigError, InputError
+from ...labelling.analysis.source import source_of, takes_of
+from ...labelling.evidence import TITLES
 from ...labelling.reading.dataset import Dataset, open_dataset
 from ...labelling.store import layout
 from ...labelling.store.metadata import Metadata
-from ...labelling.takes import read_takes
 from ..monitoring.rendering import render
 from ..monitoring.room_map import RoomMap
 from .layers import Marks, layers_of
-from .places import places_of, rows_at
+from .places import FIRST_PLACES, places_of, rows_at
 from .sample_view import AngleViews, sample_view
 
 MOST_VALUES = 50_000  # in one answer
@@ -33,6 +34,9 @@ class Exploration:
         self._estimates_mm = _given_estimates_mm(estimates, data) if estimates else _stored_estimates_mm(data)
         self._layers = layers_of(data, self._source, self._estimates_mm)
         self._angles = AngleViews(self._source, is_calibrated)
+        # What the page asks for first: a coarse map of the first layer.
+        self._opening = (next(iter(self._layers)), 0, min(self.places.levels[0].first, FIRST_PLACES))
+        self._opening_lock = threading.Lock()
         firsts = [self.places.rows[level.start : level.first] for level in self.places.levels]
         spread = data.labels[np.concatenate(firsts)]  # enough to frame the room
         self.room = RoomMap(data.setup, lambda: [spread], spread[:0], np.empty(0, bool), None)
@@ -42,6 +46,7 @@ class Exploration:
         facts = {
             "places": len(self.places.rows),
             "levels": list(map(asdict, self.places.levels)),
+            "opening": self._opening[2],
             "columns": list(self._columns),
             "size_mm": self.places.size_mm,
             "on_grid": self.places.on_grid,
@@ -66,7 +71,7 @@ class Exploration:
         """Each is a run of places."""
         if self.setup.kind != "nomadic":
             return []
-        marks = {take.scenario: take.marks for take in read_takes(self.data)}
+        marks = {take.scenario: take.marks for take in takes_of(self.data)}
         walks = [number for number, scenario in enumerate(self.setup.scenarios) if scenario.path_mm]
         found = np.unique(self.data.scenario[self.places.rows], return_index=True, return_counts=True)
         return [
@@ -107,7 +112,22 @@ class Exploration:
             raise InputError(f"ask for 1 to {MOST_VALUES:,} of the {len(self.places.rows):,} places")
         if layer in ("focus", "correlation") and not marks:
             raise InputError("choose a sample first")
+        if (layer, start, stop) != self._opening:
+            return self._values(layer, start, stop, marks)
+        with self._opening_lock:
+            return self._opening_values
+
+    def _values(self, layer: str, start: int, stop: int, marks: Marks) -> bytes:
         return np.asarray(self._layers[layer].values(self.places.rows[start:stop], marks), "<f4").tobytes()
+
+    @cached_property
+    def _opening_values(self) -> bytes:
+        return self._values(*self._opening, ())
+
+    def prepare(self) -> None:
+        """Works out the first map, which can be done while the browser loads the page."""
+        with suppress(CsirigError):  # the page will ask again, and show the reason
+            self.values(*self._opening, ())
 
     def sample(self, place: int, turn: int) -> dict[str, Any]:
         """`turn` steps through the samples that share the place."""

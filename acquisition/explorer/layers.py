@@ -37,11 +37,11 @@ def layers_of(data: Dataset, source: Source, estimates_mm: Array) -> dict[str, L
     @lru_cache(8)
     def precoder(marks: Marks) -> tuple[Precoder, float]:
         found = Precoder(source, marks[0], marks[1:])
-        return found, found.over(source.subset(np.array(marks[:1]))).power_db[0]
+        return found, found.power_db(source.subset(np.array(marks[:1])))[0]
 
     def focus_db(rows: Array, marks: Marks) -> Array:
         found, target_db = precoder(marks)
-        return found.over(source.subset(rows)).power_db - target_db
+        return found.power_db(source.subset(rows)) - target_db
 
     blockage = Layer(
         "Blockage",

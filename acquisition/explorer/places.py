@@ -17,6 +17,7 @@ from ..monitoring.cells import Slices, span
 MOST_PLACES = 400_000  # a phone draws so many at once
 FIRST_PLACES = 5000
 SPACING_PROBES = 32
+MOST_SQUARES = 2**22
 SAME_PLACE_MM = 0.01
 MOST_SLICES = 64  # by height, and by angle
 
@@ -70,12 +71,11 @@ def _ground(data: Dataset, rows: Array) -> Places:
         size_mm, thinned = 2 * size_mm, True
         drawn = [np.sort(_one_in_each(floor_mm, own, size_mm)[0]) for own in drawn]
 
-    stand_ins, rounds, levels = np.arange(len(data)), np.zeros(len(data), int), list[Level]()
+    stand_ins, rounds, levels = np.arange(len(data)), np.zeros(len(data), np.int8), list[Level]()
     for (name, _), own in zip(named_rows, drawn, strict=True):
         kept, cell_mm, start = own, 4 * size_mm, levels[-1].stop if levels else 0
         while len(kept) > FIRST_PLACES:
-            chosen, cells = _one_in_each(floor_mm, kept, cell_mm)
-            stand_ins[kept] = chosen[cells]
+            chosen, stand_ins[kept] = _one_in_each(floor_mm, kept, cell_mm)
             rounds[chosen] -= 1
             kept, cell_mm = chosen, 2 * cell_mm
         levels.append(Level(name, start, start + len(kept), start + len(own)))
@@ -120,11 +120,18 @@ def _levels(data: Dataset, rows: Array) -> tuple[Array, list[tuple[str, Array]]]
 
 
 def _one_in_each(floor_mm: Array, rows: Array, cell_mm: float) -> tuple[Array, Array]:
-    """The first of the rows in each square, and each row's square."""
-    own_mm = floor_mm[:, rows]
+    """The first of the rows in each square, and that of each row's square."""
+    own_mm = floor_mm.take(rows, 1)
     across, along = ((own_mm - own_mm.min(1, keepdims=True)) / cell_mm + 0.25).astype(np.int64)
-    _, firsts, cells = np.unique(along * (across.max() + 1) + across, return_index=True, return_inverse=True)
-    return rows[firsts], cells
+    squares = along * (across.max() + 1) + across
+    if squares.max() < MOST_SQUARES:  # a table of them all is several times quicker than sorting
+        first_in = np.full(squares.max() + 1, len(rows), np.int32)
+        np.minimum.at(first_in, squares, np.arange(len(rows), dtype=np.int32))
+        firsts = first_in[squares]
+    else:
+        _, of_square, numbers = np.unique(squares, return_index=True, return_inverse=True)
+        firsts = of_square[numbers]
+    return rows[firsts == np.arange(len(rows))], rows[firsts]
 
 
 def _spacing(floor_mm: Array) -> tuple[float, bool]:

@@ -17,9 +17,9 @@ from ...labelling.analysis.delay_domain import why_no_delays
 from ...labelling.analysis.levels import decibels
 from ...labelling.analysis.panels import find_panels
 from ...labelling.analysis.source import Source
-from ...labelling.curation.claims import TITLES
 from ...labelling.curation.wording import millimetres
 from ...labelling.dsp.features import squared
+from ...labelling.evidence import TITLES
 from ...labelling.findings import Finding
 from ...labelling.reading.dataset import Dataset
 

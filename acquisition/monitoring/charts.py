@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from datetime import datetime
 
 import numpy as np
-from PIL import Image
 
 from ...common.arrays import Array
 
@@ -144,6 +143,8 @@ def _scale(largest: float) -> tuple[float, int]:
 
 def heat_maps(levels_db: Array) -> tuple[list[str], float, float]:
     """(pictures, rows, columns) as PNG data URLs on one scale, and that scale's ends."""
+    from PIL import Image  # late, as the explorer's start needs none of it
+
     low_db, high_db = np.percentile(levels_db, (2, 99.8)).tolist()
     palette = Image.fromarray(SHADES[None]).resize((256, 1), Image.Resampling.BILINEAR).tobytes()
     urls: list[str] = []

@@ -10,10 +10,11 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...labelling.curation import remarks
-from ...labelling.curation.claims import TITLES, Check
+from ...labelling.curation.claims import Check
 from ...labelling.curation.history import INCIDENTS
 from ...labelling.curation.judgement import Verdict, judge
 from ...labelling.curation.wording import capitalised, table_named_once
+from ...labelling.evidence import TITLES
 from ...labelling.records import LIVE, Setup
 from ...labelling.store.metadata import Metadata
 from ..engine.control import RunStatus

@@ -6,8 +6,10 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse
+from starlette.applications import Starlette
+from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
 from ...acquisition.monitoring.rendering import render
 from ...common.errors import CsirigError, InputError
@@ -51,23 +53,22 @@ def token_for(host: str, on_loopback_too: bool = False) -> str | None:
     return token
 
 
-def guarded_app(token: str | None) -> FastAPI:
-    """With what all of csirig's pages share: the sign-in, the style sheet, and refusals as plain text."""
+def guard(app: Starlette, token: str | None) -> None:
+    """Adds what all of csirig's pages share: the sign-in, the style sheet, and refusals as plain text."""
     style = render("style.css")
 
     async def refusal(_: Request, error: Exception) -> Response:
         return PlainTextResponse(str(error), 409)
 
-    def sign_out() -> Response:
+    def sign_out(_: Request) -> Response:
         response = Response()
         response.delete_cookie(COOKIE)
         return response
 
-    app = FastAPI(openapi_url=None, exception_handlers={CsirigError: refusal})
-    app.middleware("http")(_AccessControl(token))
-    app.get("/style.css")(lambda: Response(style, media_type="text/css"))
-    app.post("/api/sign-out")(sign_out)
-    return app
+    app.add_exception_handler(CsirigError, refusal)
+    app.add_middleware(BaseHTTPMiddleware, dispatch=_AccessControl(token))
+    app.add_route("/style.css", lambda _: Response(style, media_type="text/css"))
+    app.add_route("/api/sign-out", sign_out, ["POST"])
 
 
 class _AccessControl:

@@ -13,7 +13,7 @@ from ...acquisition.monitoring.rendering import render
 from ...acquisition.monitoring.report import report_html
 from ...acquisition.queue.jobs import JobQueue
 from ...acquisition.queue.steering import steer
-from .access import guarded_app
+from .access import guard
 
 REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
 
@@ -48,7 +48,8 @@ def make_app(queue: JobQueue, token: str | None) -> FastAPI:
     def move_job(job_id: int, position: int) -> None:
         queue.move(job_id, position)
 
-    app = guarded_app(token)
+    app = FastAPI(openapi_url=None)
+    guard(app, token)
     app.get("/")(page)
     app.get("/page.js")(lambda: Response(script, media_type="text/javascript"))
     app.get("/page.css")(lambda: Response(style, media_type="text/css"))

@@ -1,51 +1,71 @@
-"""The explorer's addresses. They only read."""
+"""The explorer's addresses. They only read. They use Starlette alone, as FastAPI is slow to load."""
 
 import signal
 import threading
 import time
 from importlib import resources
-from typing import Annotated
 
-from fastapi import FastAPI, Query, Response
-from fastapi.responses import HTMLResponse, JSONResponse
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.routing import Route
 from threadpoolctl import threadpool_limits
 
 from ...acquisition.explorer.exploration import Exploration
-from .access import guarded_app, token_for
+from ...common.errors import InputError
+from .access import guard, token_for
 from .listening import announcement, serving_page
 
 MEDIA_TYPES = {"js": "text/javascript", "css": "text/css"}
 BYTES = "application/octet-stream"
 
 
-def explorer_app(explored: Exploration, token: str | None) -> FastAPI:
+def _numbers(request: Request, name: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(int, request.query_params.getlist(name)))
+    except ValueError as error:
+        raise InputError(f"{name} must be a whole number") from error
+
+
+def _number(request: Request, name: str) -> int:
+    """0 unless it is given."""
+    return (*_numbers(request, name), 0)[0]
+
+
+def explorer_app(explored: Exploration, token: str | None) -> Starlette:
     folder = resources.files(__name__.rpartition(".")[0]).joinpath("static/explorer")
     files, page = {file.name: file.read_bytes() for file in folder.iterdir()}, explored.page()
 
-    def static(name: str) -> Response:
-        if name not in files:
+    async def static(request: Request) -> Response:
+        if (name := request.path_params["name"]) not in files:
             return Response(status_code=404)
         return Response(files[name], media_type=MEDIA_TYPES[name.rpartition(".")[2]])
 
-    def values(layer: str, start: int, stop: int, mark: Annotated[tuple[int, ...], Query()] = ()) -> Response:
-        began_s, found = time.thread_time(), explored.values(layer, start, stop, mark)
-        timing = f"work;dur={1000 * (time.thread_time() - began_s):.1f}"  # the page sizes its requests by it
+    def values(request: Request) -> Response:
+        layer, began_s = request.query_params.get("layer", ""), time.perf_counter()
+        start, stop, marks = _number(request, "start"), _number(request, "stop"), _numbers(request, "mark")
+        found = explored.values(layer, start, stop, marks)
+        timing = f"work;dur={1000 * (time.perf_counter() - began_s):.1f}"  # the page sizes its requests by it
         return Response(found, media_type=BYTES, headers={"Server-Timing": timing})
 
-    def sample(place: int, turn: int = 0) -> Response:
-        return JSONResponse(explored.sample(place, turn))
+    def sample(request: Request) -> Response:
+        return JSONResponse(explored.sample(_number(request, "place"), _number(request, "turn")))
 
-    def angles(row: int, panel: int = 0) -> Response:
-        return JSONResponse(explored.angles(row, panel))
+    def angles(request: Request) -> Response:
+        return JSONResponse(explored.angles(_number(request, "row"), _number(request, "panel")))
 
-    app = guarded_app(token)
-    app.get("/")(lambda: HTMLResponse(page))
-    app.get("/explorer/{name}")(static)
-    app.get("/api/places")(lambda: Response(explored.columns(), media_type=BYTES))
-    app.get("/api/judgement")(lambda: JSONResponse(explored.judgement))
-    app.get("/api/values")(values)
-    app.get("/api/sample")(sample)
-    app.get("/api/angles")(angles)
+    app = Starlette(
+        routes=[
+            Route("/", lambda _: HTMLResponse(page)),
+            Route("/explorer/{name}", static),
+            Route("/api/places", lambda _: Response(explored.columns(), media_type=BYTES)),
+            Route("/api/judgement", lambda _: JSONResponse(explored.judgement)),
+            Route("/api/values", values),
+            Route("/api/sample", sample),
+            Route("/api/angles", angles),
+        ]
+    )
+    guard(app, token)
     return app
 
 
@@ -56,5 +76,6 @@ def serve_explorer(explored: Exploration, host: str, port: int, with_token: bool
     # Requests run side by side. BLAS's own threads spin while they wait, and would take their cores.
     with threadpool_limits(1, "blas"), serving_page(explorer_app(explored, token), host, port) as address:
         print(f"{explored.setup.name}: {announcement(address, token)}\nCtrl+C ends it.", flush=True)
+        explored.prepare()
         while not stop.wait(0.5):  # Windows delivers no signal to an endless wait
             pass

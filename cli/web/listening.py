@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from urllib.parse import urlencode
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.applications import Starlette
 
 from ...common.errors import InputError
 from .access import token_file
 
 
 @contextmanager
-def serving_page(app: FastAPI, host: str, port: int) -> Generator[str]:
+def serving_page(app: Starlette, host: str, port: int) -> Generator[str]:
     """Gives its address."""
     try:
         listener = socket.create_server(
@@ -26,7 +26,9 @@ def serving_page(app: FastAPI, host: str, port: int) -> Generator[str]:
             f"cannot listen on {host}, port {port}: {error.strerror}; try another --port"
         ) from error
     # An access log would hold the token.
-    config = uvicorn.Config(app, access_log=False, log_level="warning", timeout_graceful_shutdown=2)
+    config = uvicorn.Config(
+        app, access_log=False, log_level="warning", ws="none", timeout_graceful_shutdown=2
+    )
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), name="page", daemon=True)
     name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host

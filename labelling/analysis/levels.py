@@ -22,6 +22,11 @@ def antenna_power(csi: Array) -> Array:
     return np.vecdot(parts, parts) / csi.shape[-1]
 
 
+def sample_power(csi: Array) -> Array:
+    """(samples,): the mean over the antennas too."""
+    return antenna_power(csi.reshape(len(csi), csi.shape[1] * csi.shape[2]))
+
+
 def power_and_noise(csi: Array, band: Band | None = None) -> tuple[Array, Array]:
     """Per value, each (samples, antennas). The noise is 0 where the band is too small to show it."""
     return antenna_power(csi), (band or Band.even(csi.shape[-1])).project(csi)[1]
@@ -39,7 +44,7 @@ def signal_levels(data: Data, *, snr: bool = True) -> Any:
 
 
 def _power(block: Block) -> Columns:
-    return {"power_db": decibels(antenna_power(block.csi).mean(1))}
+    return {"power_db": decibels(sample_power(block.csi))}
 
 
 def _power_and_snr(block: Block) -> Columns:

@@ -6,7 +6,6 @@ only the angle to its own axis, which it gives as the azimuth of a level wave.
 """
 
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
 
@@ -20,19 +19,20 @@ WIDEST_GAP_WAVELENGTHS = 2
 THINNEST_WAVELENGTHS = 0.1  # an array that is thinner is flat, or a line
 WIDEST_STEP_DEG, WIDEST_ELEVATION_STEP_DEG = 2, 10
 MOST_STEERING_VALUES = 2**25
-CURVATURE_STEP_RAD = 0.2  # at the outermost antenna, between two focal distances that are steered to
+CURVATURE_STEP_RAD = 0.5  # at the outermost antenna, between two focal distances that are steered to
 
 
 def find_panels(source: Source) -> list[list[int]]:
     """The antennas of each, the largest first."""
-    from scipy.sparse import csgraph  # late, as it would slow the explorer's start
-
     antennas_mm, found = _antennas_mm(source), list[list[int]]()
     for group in map(np.array, source.radio.clock_groups):
         apart_mm = np.linalg.norm(antennas_mm[group, None] - antennas_mm[group], axis=-1)
         close = apart_mm <= WIDEST_GAP_WAVELENGTHS * source.wavelength_mm
-        count, numbers = cast(tuple[int, Array], csgraph.connected_components(close))
-        found += [group[numbers == number].tolist() for number in range(count)]
+        # Each takes the lowest number among its neighbours, until every panel has one.
+        numbers = np.arange(len(group))
+        while ((lowest := np.where(close, numbers, numbers[:, None]).min(1)) < numbers).any():
+            numbers = lowest[lowest]
+        found += [group[numbers == number].tolist() for number in np.unique(numbers)]
     if not (panels := sorted((panel for panel in found if len(panel) > 1), key=len, reverse=True)):
         raise InputError(
             f"no angles: no two antennas on one clock are within {WIDEST_GAP_WAVELENGTHS} wavelengths"

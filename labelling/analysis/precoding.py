@@ -12,12 +12,12 @@ import numpy as np
 from ...common.arrays import Array
 from ...common.errors import InputError
 from ..dsp.features import TINY, squared
-from ..store.reader import CACHE_BYTES
 from .calibration import why_no_array
-from .levels import antenna_power, decibels
+from .levels import antenna_power, decibels, sample_power
 from .source import Block, Columns, Data, Place, Source, source_of
 
 LEAST_SHARE_LEFT = 1e-6  # of the target's power, once the nulls are kept
+SENT_BYTES = 2**20  # so many stay in the processor's cache
 
 
 class Precoder:
@@ -50,23 +50,34 @@ class Precoder:
         self._members = np.array([np.isin(range(len(weights)), group) for group in self._groups], np.float32)
 
     def _received(self, csi: Array, weights: Array) -> Array:
+        step = max(1, SENT_BYTES // weights.nbytes)
+        sent = np.empty((min(step, len(csi)), *weights.shape), np.complex64)
         by_group = np.empty((len(csi), len(self._groups), 2 * csi.shape[2]), np.float32)
-        for start in range(0, len(csi), step := max(1, CACHE_BYTES // weights.nbytes)):
-            sent = np.multiply(csi[start : start + step], weights, order="C")
-            by_group[start : start + step] = self._members @ sent.view(np.float32)  # quicker than a sum
+        for start in range(0, len(csi), step):
+            own = csi[start : start + step]
+            parts = np.multiply(own, weights, out=sent[: len(own)]).view(np.float32)
+            np.matmul(self._members, parts, out=by_group[start : start + step])  # quicker than a sum
         return antenna_power(by_group.view(np.complex64)).sum(1)
 
-    def _columns(self, block: Block) -> Columns:
+    def _power(self, block: Block) -> Array:
         power = np.full(len(block.csi), np.nan)
         for epoch in self._weights.keys() & block.labels["epoch"].tolist():
             rows = (block.labels["epoch"] == epoch) & self._on_band[block.labels["table"]]
             power[rows] = self._received(block.csi if rows.all() else block.csi[rows], self._weights[epoch])
-        plain = antenna_power(block.csi).mean(1)
-        power += TINY * plain  # a perfect null is not an unknown power
-        return {"power_db": decibels(power), "gain_db": decibels(power / plain)}
+        nothing = power == 0  # a perfect null is not an unknown power, and an empty sample is
+        power[nothing] = TINY * sample_power(block.csi[nothing]).astype(float)
+        return power
+
+    def _columns(self, block: Block) -> Columns:
+        power = self._power(block)
+        return {"power_db": decibels(power), "gain_db": decibels(power / sample_power(block.csi))}
 
     def over(self, source: Source) -> Any:
         return source.times({}).columns(self._columns, "power_db", "gain_db")
+
+    def power_db(self, source: Source) -> Array:
+        """Without the gain, which is quicker."""
+        return source.times({}).columns(lambda block: {"db": decibels(self._power(block))}, "db").db
 
 
 def precoding_map(data: Data, target: Place, nulls: Sequence[Place] = ()) -> Any:

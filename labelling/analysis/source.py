@@ -6,7 +6,7 @@ An analysis is a function of one block. A Dataset streams its blocks through it,
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,9 @@ from ..dsp.antenna_offsets import LIGHT_MM_S
 from ..radio_traits import ClockGroups, RadioTraits
 from ..reading.dataset import Dataset
 from ..records import Setup
-from ..takes import Take, read_takes, walker_at
+
+if TYPE_CHECKING:
+    from ..takes import Take
 
 Result = TypeVar("Result")
 Data = Any  # a Dataset, its xarray view, or a Source
@@ -271,7 +273,7 @@ def is_still(setup: Setup, scenarios: Array) -> Array:
     return np.array([not scenario.path_mm for scenario in setup.scenarios])[scenarios]
 
 
-def row_labels(setup: Setup, labels: Array, takes: list[Take]) -> Array:
+def row_labels(setup: Setup, labels: Array, takes: "list[Take]") -> Array:
     """ROW, from LABELS."""
     rows = np.empty(len(labels), ROW)
     for name in ("table", "epoch", "scenario", "position_mm"):
@@ -279,18 +281,30 @@ def row_labels(setup: Setup, labels: Array, takes: list[Take]) -> Array:
     rows["seen_mm"] = setup.users_seen_mm(labels)
     rows["still"] = is_still(setup, labels["scenario"])
     rows["time_s"] = labels["point"] * (setup.interval_s or np.nan)
-    rows["walker_mm"] = walker_at(takes, labels)[:, :2]
+    rows["walker_mm"] = np.nan
+    if takes:
+        from ..takes import walker_at
+
+        rows["walker_mm"] = walker_at(takes, labels)[:, :2]
     return rows
 
 
+def takes_of(data: Dataset) -> "list[Take]":
+    if data.setup.kind != "nomadic":
+        return []
+    from ..takes import read_takes  # late, as loading pydantic would slow the explorer's start
+
+    return read_takes(data)
+
+
 def _of_dataset(data: Dataset) -> Source:
-    setup, has_gains = data.setup, data.has_gains
+    setup = data.setup
 
     def read(rows: Array) -> tuple[Array, Array | None]:
-        return data.csi[rows], data.gain_db(rows) if has_gains else None
+        return data.csi[rows], data.gain_db(rows) if data.has_gains else None
 
     return Source(
-        row_labels(setup, data.labels, read_takes(data)),
+        row_labels(setup, data.labels, takes_of(data)),
         tuple(map(setup.radio, range(len(setup.tables)))),
         setup.antenna_positions_mm if setup.antennas_known else None,
         phasors(epoch_corrections(data)),

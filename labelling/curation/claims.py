@@ -12,12 +12,6 @@ from ..evidence import Claim, Result
 from .totals import TableTotals, with_bit
 from .wording import capitalised, counted, sentence, some_of
 
-TITLES = {
-    Claim.FRESH: "Fresh CSI",
-    Claim.POSITION: "Position",
-    Claim.GEOMETRY: "Geometry",
-    Claim.SAME_ROOM: "Same room",
-}
 MEANINGS = {
     Claim.FRESH: "Each sample's CSI is its own user's, from the moment of its label.",
     Claim.POSITION: "Each user was where its label says.",

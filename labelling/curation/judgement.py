@@ -14,13 +14,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-from ..evidence import Claim, Result
+from ..evidence import TITLES, Claim, Result
 from ..records import Setup
 from ..store import layout
 from ..store.metadata import Metadata
 from ..takes import Take
 from . import remarks
-from .claims import NO_SAMPLES, TITLES, Check, check_audit, check_claim, is_audited, suspects_left, worst_of
+from .claims import NO_SAMPLES, Check, check_audit, check_claim, is_audited, suspects_left, worst_of
 from .history import INCIDENTS, PastRun
 from .inputs import Inputs, read_dataset, read_export
 from .steps import Step, steps_for

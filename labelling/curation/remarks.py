@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import compress
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from ..evidence import Result
+from ..evidence import TITLES, Result
 from ..exchange.outdated import import_fault
-from .claims import NO_SAMPLES, TITLES
+from .claims import NO_SAMPLES
 from .wording import capitalised, counted, first_sentence, in_text, listed, printable, sentence
 
 if TYPE_CHECKING:

@@ -5,9 +5,8 @@ import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from ..evidence import Claim, Result
+from ..evidence import TITLES, Claim, Result
 from ..exchange.outdated import import_fault
-from .claims import TITLES
 from .remarks import MOST_TABLES
 from .wording import in_text, listed
 

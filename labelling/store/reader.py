@@ -247,15 +247,13 @@ def _apply_scale(values: Array, scale: float) -> None:
 
 
 def _copy(out: Array, targets: Array, stored: Array, rows: Array, scale: float) -> None:
-    step = _cached_rows(out)
-    in_one_run = (np.diff(targets) == 1).all() and (np.diff(rows) == 1).all()
+    step = 4 * _cached_rows(out)  # long calls, so that threads take turns
+    to_one_run, from_one_run = (np.diff(targets) == 1).all(), (np.diff(rows) == 1).all()
     for start in range(0, len(rows), step):
         to, source = targets[start : start + step], rows[start : start + step]
-        if in_one_run:
-            values = out[to[0] : to[-1] + 1]
-            values[...] = stored[source[0] : source[-1] + 1]
-            _apply_scale(values, scale)
-        else:
-            values = stored[source].astype(out.dtype, copy=False)
-            _apply_scale(values, scale)
+        taken = stored[source[0] : source[-1] + 1] if from_one_run else stored[source]
+        values = out[to[0] : to[-1] + 1] if to_one_run else np.empty(taken.shape, out.dtype)
+        values[...] = taken
+        _apply_scale(values, scale)
+        if not to_one_run:
             out[to] = values

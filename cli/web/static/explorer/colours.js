@@ -40,6 +40,7 @@ export class Scale {
 
 export function quantiles(values, ...shares) {
   const stride = Math.ceil(values.length / 20000) | 1;
-  const sorted = Float32Array.from(values.filter((value, n) => n % stride === 0 && Number.isFinite(value))).sort();
+  const some = new Float32Array(Math.ceil(values.length / stride)).map((_, n) => values[n * stride] ?? NaN);
+  const sorted = some.filter(Number.isFinite).sort();
   return shares.map((share) => sorted[Math.round(share * (sorted.length - 1))] ?? 0);
 }

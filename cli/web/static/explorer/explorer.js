@@ -8,7 +8,7 @@ import { Timeline } from "./timeline.js";
 
 const KEPT_LAYERS = 12;
 const SMALL_AREA = 6; // one that is so many times smaller than the room is zoomed to at the start
-const PAINT_MS = 200; // between two drawings of a layer that is still arriving
+const PAINT_MS = 400; // between two drawings of a layer that is still arriving
 const EVIDENCE = "8a94a3 c9322b e0703a b95fc0 a8541f d9538c 8d5a3b e0a80a 7d3f98 d4b483 7d8a2e 37aecb 5b4fd0 9d94f7 1779cf 0f9f77".split(" ").map(pixel);
 const find = (id) => document.getElementById(id);
 
@@ -20,6 +20,7 @@ const marked = { focus: [], correlation: [] }; // the samples that each is about
 const kept = new Map();
 let layer = find("layers").firstElementChild.dataset.layer;
 let [chosen, pointed, current, scale, colours] = [null, null, null, null, null];
+let hasOpened = false;
 let loading = new AbortController();
 
 const room = new Room(find("stage"), facts, places, { chosen: choose, pointed: (place) => ((pointed = place), readOut()) });
@@ -80,13 +81,20 @@ function scaleOf(values) {
   return timeline ? new Scale(least, most) : new Scale(layer === "error" ? 0 : low, high);
 }
 
-function paint() {
-  const { start, stop, values, known, count, whole } = current;
-  scale = scaleOf(values);
-  colours = new Uint32Array(stop);
+// A place whose value has not come yet takes the colour of an earlier one near it.
+function coloured({ start, stop, values, known }, scale) {
+  const [found, standIns] = [new Uint32Array(stop), places.stand_in];
   for (let place = start; place < stop; place++) {
-    colours[place] = known[place] ? scale.colour(values[place]) : colours[places.stand_in?.[place] ?? place];
+    if (known[place]) found[place] = scale.colour(values[place]);
+    else if (standIns) found[place] = found[standIns[place]];
   }
+  return found;
+}
+
+function paint() {
+  const { start, stop, values, count, whole } = current;
+  scale = scaleOf(values);
+  colours = coloured(current, scale);
   room.show(...shownPlaces(), colours);
   Object.assign(find("loading"), { hidden: whole, max: stop - start, value: count });
   if (layer === "evidence") {
@@ -112,8 +120,11 @@ function note(reason) {
   Object.assign(find("map-note"), { hidden: !reason, textContent: reason && sentence(reason) });
 }
 
-// It waits for the map, from which it would take the processor.
-function chooseFirstSample() {
+// These wait for the map, from which they would take the processor.
+function afterFirstMap() {
+  if (hasOpened) return;
+  hasOpened = true;
+  showJudgement();
   if (chosen !== null) return;
   const [x, y] = [places.x, places.y].map((axis) => quantiles(axis.subarray(level().start, level().stop), 0.3)[0]);
   choose(timeline ? timeline.slot[0] : room.nearest(x, y));
@@ -124,7 +135,7 @@ function refuse(reason) {
   loading.abort();
   note(reason);
   [find("map").dataset.state, find("loading").hidden] = ["refused", true];
-  chooseFirstSample();
+  afterFirstMap();
 }
 
 async function showLayer(name) {
@@ -145,7 +156,7 @@ async function showLayer(name) {
 
   const { start, stop } = timeline?.take ?? level();
   const id = [name, start, ...mark].join();
-  current = kept.get(id) ?? new Values({ layer: name, mark }, start, Math.min(level().first, stop), stop);
+  current = kept.get(id) ?? new Values({ layer: name, mark }, start, Math.min(level().first, stop), stop, kept.size ? 0 : facts.opening);
   kept.delete(id);
   kept.set(id, current);
   if (kept.size > KEPT_LAYERS) kept.delete(kept.keys().next().value);
@@ -154,7 +165,7 @@ async function showLayer(name) {
     const isCovered = current.covered;
     if (isCovered === wasCovered && !current.whole && performance.now() - painted < PAINT_MS) return;
     paint();
-    if (isCovered) chooseFirstSample();
+    if (isCovered) requestAnimationFrame(afterFirstMap);
     [painted, wasCovered] = [performance.now(), isCovered];
   };
   try {
@@ -210,4 +221,3 @@ new ResizeObserver(() => (readOut(), drawTrace())).observe(find("map"));
 matchMedia("(prefers-color-scheme: dark)").onchange = () => (room.redraw(), inspector.redraw(), readOut(), drawTrace());
 
 showLayer(layer);
-showJudgement();

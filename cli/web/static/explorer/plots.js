@@ -1,8 +1,7 @@
 // Axes, lines and pictures on a canvas.
 import { css, themed } from "./colours.js";
 
-export const number = (value, decimals = 1) =>
-  (value + 0).toLocaleString("en", { minimumFractionDigits: decimals, maximumFractionDigits: decimals, signDisplay: "negative", useGrouping: false }).replace("-", "\u2212");
+export const number = (value, decimals = 1) => (Number(Number(value).toFixed(decimals)) + 0).toFixed(decimals).replace("-", "\u2212");
 const short = (value) => String(+value.toPrecision(6)).replace("-", "\u2212");
 
 // To 1, 2 or 5 times a power of ten.

@@ -35,10 +35,13 @@ export class Room {
     if (!width && !height) [left, top] = [this.places.x[0], this.places.y[0]];
     let [right, bottom] = [left + width, top + height];
     const half = (this.facts.size_mm * this.facts.units_per_mm) / 2;
-    this.places.x.forEach((x, place) => {
-      const y = this.places.y[place];
-      [left, right, top, bottom] = [Math.min(left, x - half), Math.max(right, x + half), Math.min(top, y - half), Math.max(bottom, y + half)];
-    });
+    const { x, y } = this.places;
+    for (let place = 0; place < x.length; place++) {
+      left = Math.min(left, x[place] - half);
+      right = Math.max(right, x[place] + half);
+      top = Math.min(top, y[place] - half);
+      bottom = Math.max(bottom, y[place] + half);
+    }
     return { x: left, y: top, width: Math.max(right - left, 50), height: Math.max(bottom - top, 50) };
   }
 
@@ -65,12 +68,14 @@ export class Room {
   // Of the places that are shown; with `heading`, only of those that lie that way.
   nearest(x, y, heading = null) {
     let [best, least] = [null, Infinity];
-    for (let place = this.#range[0]; place < this.#range[1]; place++) {
-      const dx = this.places.x[place] - x;
-      const dy = this.places.y[place] - y;
+    const [[start, stop], { x: xs, y: ys }] = [this.#range, this.places];
+    for (let place = start; place < stop; place++) {
+      const dx = xs[place] - x;
+      const dy = ys[place] - y;
       const square = dx * dx + dy * dy;
       if (square >= least || (heading && dx * heading[0] + dy * heading[1] <= 0.7 * Math.sqrt(square))) continue;
-      [best, least] = [place, square];
+      best = place;
+      least = square;
     }
     return best;
   }

@@ -29,10 +29,11 @@ export class Values {
   static REQUEST_MS = 200; // of the server's time. Longer requests would run on after the layer is changed
   static AT_ONCE = 2;
 
-  // No request reaches across `first`, so that the places before it arrive soon.
-  constructor(query, start, first, stop) {
+  // No request reaches across `first`, so that the places before it arrive soon. `opening` is the first request's size, if
+  // the server has that answer ready.
+  constructor(query, start, first, stop, opening = 0) {
     const waiting = [[start, first], [first, stop]].filter(([from, to]) => from < to);
-    Object.assign(this, { query, start, first, stop, waiting, size: 500, count: 0 });
+    Object.assign(this, { query, start, first, stop, waiting, opening, size: 500, count: 0 });
     this.values = new Float32Array(stop).fill(NaN);
     this.known = new Uint8Array(stop);
   }
@@ -47,10 +48,10 @@ export class Values {
 
   // Calls `arrived` after each answer. Once `signal` is aborted it asks no more, and can be called again.
   async load(signal, arrived) {
-    const work = async () => {
-      while (this.waiting.length && !signal.aborted) {
+    const work = async (until) => {
+      while (this.waiting[0]?.[0] < until && !signal.aborted) {
         const [start, end] = this.waiting.shift();
-        const stop = Math.min(start + this.size, end);
+        const stop = Math.min(start + (start === this.start && this.opening ? this.opening : this.size), end);
         if (stop < end) this.waiting.unshift([stop, end]);
         const found = await ask("values", { ...this.query, start, stop }, signal).catch((error) => {
           this.waiting.unshift([start, stop]);
@@ -64,6 +65,10 @@ export class Values {
         if (!signal.aborted) arrived();
       }
     };
-    await Promise.all(Array.from({ length: Values.AT_ONCE }, work));
+    // Until all the ground is drawn, the rest would only take the processor from it.
+    for (const end of [this.first, this.stop]) {
+      await Promise.all(Array.from({ length: Values.AT_ONCE }, () => work(end)));
+      await new Promise((drawn) => (document.hidden ? drawn() : requestAnimationFrame(drawn)));
+    }
   }
 }
