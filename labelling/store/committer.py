@@ -1,10 +1,10 @@
 """The one thread that writes the journal and the database. It commits what has gathered, in order."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain, groupby
+from itertools import groupby
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -14,7 +14,7 @@ from sqlalchemy import Connection, Executable, insert, update
 
 from ...common.arrays import Array
 from ...common.errors import StoreError
-from ..records import Setup, State
+from ..records import OPAQUE_LABELS, Setup, State
 from . import layout, schema
 from .database import writing_engine
 from .journal import JournalWriter
@@ -23,8 +23,7 @@ GATHER_S = 0.1  # one pair of disk syncs serves every stop of this long
 DISK_TIMEOUT_S = 600
 IDS_AHEAD = 4096  # so many ids are put by in each commit; a kill skips those that were left
 
-_COLUMNS = (*layout.SQL_COLUMNS, "state", "reason", "side_channels")
-_ROW = f"({', '.join('?' * len(_COLUMNS))})"
+_FIELD_STARTS = np.cumsum([0, *(layout.SQL_LABELS[name].itemsize for name in layout.SQL_COLUMNS)])[:-1]
 _SAVE_SEGMENT = insert(schema.segments).prefix_with("OR REPLACE")
 _UPDATE_DATASET = update(schema.dataset)
 
@@ -84,10 +83,14 @@ class Committer:
     def submit(self, job: Job) -> None:
         self._jobs.put(job)
 
+    def hurry(self) -> None:
+        """Commits what has gathered, without waiting for more."""
+        self._hurry.put(None)
+
     def wait(self, barrier: Barrier | None = None) -> None:
         barrier = barrier or Barrier()
         self._jobs.put(barrier)
-        self._hurry.put(None)
+        self.hurry()
         try:
             passed = barrier.passed.get(timeout=DISK_TIMEOUT_S)
         except Empty:
@@ -97,7 +100,7 @@ class Committer:
 
     def close(self) -> None:
         self._jobs.put(Barrier(last=True))
-        self._hurry.put(None)
+        self.hurry()
         self._thread.join(DISK_TIMEOUT_S)
 
     def _run(self) -> None:
@@ -166,15 +169,44 @@ def _apply(connection: Connection, changes: list[Append | Change]) -> None:
 
 
 def _insert_samples(connection: Connection, appends: list[Append]) -> None:
-    """Many rows to a statement: executemany would take the GIL back for each one."""
-    rows: list[tuple[Any, ...]] = []
-    for append in appends:
-        labels = np.asarray(append.records["labels"]).view(layout.SQL_LABELS).tolist()
-        verdict = (int(append.state), append.reason)
-        rows += [(*row, *verdict, side) for row, side in zip(labels, append.side_channels, strict=True)]
-    start = 0
-    while start < len(rows):
-        count = min(256, 1 << (len(rows) - start).bit_length() - 1)  # few sizes, so each is prepared once
-        sql = f"INSERT INTO samples ({', '.join(_COLUMNS)}) VALUES {', '.join([_ROW] * count)}"
-        connection.exec_driver_sql(sql, tuple(chain.from_iterable(rows[start : start + count])))
-        start += count
+    labels = np.concatenate([append.records["labels"].view(OPAQUE_LABELS) for append in appends])
+    others = {
+        "state": [int(append.state) for append in appends for _ in append.side_channels],
+        "reason": [append.reason for append in appends for _ in append.side_channels],
+        "side_channels": [text for append in appends for text in append.side_channels],
+    }
+    insert_rows(connection, labels, others)
+
+
+def insert_rows(connection: Connection, labels: Array, others: Mapping[str, Sequence[Any]]) -> None:
+    """Into the samples table. `others` has its further columns, each with one value or one for each row.
+
+    Handing values to SQLite costs most, so a column that is the same in all rows is given once. And there
+    are many rows to a statement: executemany would take the GIL back for each one.
+    """
+    columns, count = _label_columns(labels), len(labels)
+    columns |= {name: each[:1] if each.count(each[0]) == len(each) else each for name, each in others.items()}
+    varying = {name: each for name, each in columns.items() if len(each) == count}
+    shared = {name: each[0] for name, each in columns.items() if name not in varying}
+    width, values = len(varying), list[Any]([None]) * (count * len(varying))
+    for index, each in enumerate(varying.values()):
+        values[index::width] = each
+    # OR FAIL spares SQLite a journal for each statement. Any failure undoes the whole transaction.
+    head = f"INSERT OR FAIL INTO samples ({', '.join(varying | shared)}) SELECT *{', ?' * len(shared)}"
+    row, start = f"({', '.join('?' * width)})", 0
+    while start < count:
+        size = min(256, 1 << (count - start).bit_length() - 1)  # few sizes, so each is prepared once
+        given = (*shared.values(), *values[start * width : (start + size) * width])
+        connection.exec_driver_sql(f"{head} FROM (VALUES {', '.join([row] * size)})", given)
+        start += size
+
+
+def _label_columns(labels: Array) -> dict[str, Sequence[Any]]:
+    """By SQL column: each row's value, or the one that all have."""
+    octets = np.ascontiguousarray(labels.view(OPAQUE_LABELS)).view(np.uint8).reshape(len(labels), -1)
+    differs = np.logical_or.reduceat((octets != octets[0]).any(axis=0), _FIELD_STARTS).tolist()
+    fields = labels.view(layout.SQL_LABELS)
+    return {
+        name: fields[name][: None if varies else 1].tolist()
+        for name, varies in zip(layout.SQL_COLUMNS, differs, strict=True)
+    }

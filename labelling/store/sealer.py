@@ -1,6 +1,7 @@
 """The thread that turns the journal into shards, and rewrites shards that hold rejected samples."""
 
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
@@ -11,7 +12,7 @@ from sqlalchemy import Connection, delete, insert, update
 from ...common.arrays import Array
 from ...common.errors import StoreError
 from ...common.files import publish, sha256_of
-from ..records import State
+from ..records import Samples, State
 from . import layout, schema
 from .committer import DISK_TIMEOUT_S, Change, Committer, write_failure
 from .connection import reading
@@ -160,32 +161,13 @@ class Sealer:
         self._commit(update(schema.shards).filter_by(id=shard.id).values(kind="lost"), retire=None)
 
     def _write(self, confirmed: Array, rejected: Array, generation: int) -> list[Written]:
-        groups = (("confirmed", layout.SHARDS, confirmed), ("rejected", layout.REJECTED, rejected))
-        return [self._write_one(*group, generation) for group in groups if len(group[2])]
-
-    def _write_one(self, kind: str, subfolder: str, labels: Array, generation: int) -> Written:
-        ids = labels["sample_id"]
-        name = f"{subfolder}/{ids[0]:09d}-g{generation}.h5"
-        draft = self._folder / layout.JOURNAL / "shard.draft"
-        reader = SampleReader.of(self._metadata, ids)
-        try:
-            pieces = reader.pieces(labels)
-            offset = write_shard(
-                draft, reader.setup, pieces, len(ids), uid=reader.uid, attributes={"state": kind}
-            )
-            dtype, scale = reader.encoding(ids)
-            row: dict[str, object] = {
-                "name": name,
-                "kind": kind,
-                "generation": generation,
-                "samples": len(ids),
-            }
-            row.update(last_id=int(ids[-1]), dtype=dtype, scale=scale, csi_offset=offset)
-            row.update(size_bytes=draft.stat().st_size, sha256=sha256_of(draft))
-            publish(draft, self._folder / name)
-        finally:
-            draft.unlink(missing_ok=True)
-        return Written(row, labels)
+        written: list[Written] = []
+        for state, labels in ((State.CONFIRMED, confirmed), (State.REJECTED, rejected)):
+            if len(labels):
+                reader = SampleReader.of(self._metadata, labels["sample_id"])
+                pieces, encoding = reader.pieces(labels), reader.encoding(labels["sample_id"])
+                written.append(write_file(self._metadata, state, labels, pieces, encoding, generation))
+        return written
 
     def _commit(self, change: Change, retire: str | None) -> None:
         self._committer.submit(change)
@@ -202,9 +184,40 @@ class Sealer:
                 self._retired.remove(name)
 
 
+def write_file(
+    metadata: Metadata,
+    state: State,
+    labels: Array,
+    pieces: Iterable[Samples],
+    encoding: tuple[str, float],
+    generation: int = 0,
+) -> Written:
+    """A shard, durably and under its final name. `encoding` is the dtype and scale of all the pieces."""
+    ids, kind, folder = labels["sample_id"], state.name.lower(), metadata.folder
+    name = f"{layout.SHARDS if state == State.CONFIRMED else layout.REJECTED}/{ids[0]:09d}-g{generation}.h5"
+    draft = folder / layout.JOURNAL / f"{ids[0]:09d}.draft"
+    try:
+        offset = write_shard(
+            draft, metadata.setup, pieces, len(ids), uid=metadata.uid, attributes={"state": kind}
+        )
+        row: dict[str, object] = {"name": name, "kind": kind, "generation": generation, "samples": len(ids)}
+        row.update(last_id=int(ids[-1]), dtype=encoding[0], scale=encoding[1], csi_offset=offset)
+        row.update(size_bytes=draft.stat().st_size, sha256=sha256_of(draft))
+        publish(draft, folder / name)
+    finally:
+        draft.unlink(missing_ok=True)
+    return Written(row, labels)
+
+
+def list_file(connection: Connection, file: Written) -> int:
+    """Gives its id among the shards."""
+    shard = connection.execute(insert(schema.shards), file.row).lastrowid
+    packed = {"shard": shard, "labels": file.labels.tobytes(), "label_layout": layout.LABEL_LAYOUT}
+    connection.execute(insert(schema.shard_labels), packed)
+    return shard
+
+
 def _record(connection: Connection, written: list[Written]) -> None:
     for file in written:
-        shard = connection.execute(insert(schema.shards), file.row).lastrowid
-        packed = {"shard": shard, "labels": file.labels.tobytes(), "label_layout": layout.LABEL_LAYOUT}
-        connection.execute(insert(schema.shard_labels), packed)
+        shard = list_file(connection, file)
         connection.execute(update(schema.samples).where(among(file.labels["sample_id"])).values(shard=shard))

@@ -16,7 +16,7 @@ from ...common.arrays import Array
 from ...common.errors import StoreError
 from ..columns import CARRIAGE_COLUMNS, COLUMNS, CONTEXT_COLUMNS, FIRST_RELEASE, STATION_COLUMNS
 from ..radio_traits import station_of_antenna
-from ..records import Samples, Setup, blank_labels
+from ..records import LABELS, OPAQUE_LABELS, Samples, Setup, blank_labels
 from . import layout
 
 FORMAT = "csirig-shard"
@@ -105,7 +105,7 @@ def _columns(pieces: list[Samples], setup: Setup) -> dict[str, Array]:
             ]
         )
 
-    labels = np.concatenate([piece.labels for piece in pieces])
+    labels = np.concatenate([piece.labels.view(OPAQUE_LABELS) for piece in pieces]).view(LABELS)
     columns = {column.name: labels[column.name] for column in COLUMNS}
     columns["tables_mm"] = joined([piece.tables_mm for piece in pieces], len(setup.tables), 2)
     for column, size in layout.context_columns(setup).items():

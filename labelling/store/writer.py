@@ -1,9 +1,11 @@
 """The store that a run writes to."""
 
 import math
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -19,14 +21,15 @@ from ..poses import POSE_COLUMNS
 from ..radio_traits import missing_antennas
 from ..records import LABELS, LIVE, Samples, Setup, State
 from . import database, disk, folder_state, journal, layout, schema
-from .committer import IDS_AHEAD, Append, Barrier, Change, Committer, write_failure
+from .committer import IDS_AHEAD, Append, Barrier, Change, Committer, insert_rows, write_failure
 from .connection import revision_of
 from .lock import holding
 from .metadata import LISTED, Metadata, id_list
 from .occupancy import MAX_POINTS, Occupancy
 from .reader import SampleReader
 from .run_records import Notes, storable
-from .sealer import Sealer
+from .sample_index import join_labels
+from .sealer import Sealer, list_file, write_file
 
 QUEUE_BYTES = 32 * 2**20  # past this, `append` waits for the disk
 
@@ -139,10 +142,10 @@ class Store(Notes):
         count = len(samples.labels)
         if not count:
             return np.empty(0, np.int64)
-        records, scale = self._pack(samples)
+        samples = self._checked(samples)
+        records, scale = journal.pack(samples, self._records[samples.raw.dtype.type]), samples.scale
         side_channels = _side_channels(samples)
-        if self._next_id + count > self._committer.reserved_id:
-            self._committer.wait(Barrier(reserve_id=self._next_id + count + IDS_AHEAD))
+        self._reserve(count)
         if self._queued_bytes - self._committer.written_bytes > QUEUE_BYTES:
             self.flush()
         occupancy = self._take_occupancy()
@@ -159,7 +162,50 @@ class Store(Notes):
         self._occupancy = occupancy
         return ids
 
-    def _pack(self, samples: Samples) -> tuple[Array, float]:
+    def _reserve(self, count: int) -> None:
+        if self._next_id + count > self._committer.reserved_id:
+            self._committer.wait(Barrier(reserve_id=self._next_id + count + IDS_AHEAD))
+
+    def take_ids(self, count: int) -> Array:
+        """For the labels of `add_shard`."""
+        self._require_sound()
+        self._reserve(count)
+        self._next_id += count
+        return np.arange(self._next_id - count, self._next_id, dtype=np.int64)
+
+    def add_shard(self, pieces: Sequence[Samples], reasons: Sequence[str] = ()) -> None:
+        """Stores final samples as one shard, without the journal. They are confirmed, or have `reasons`.
+
+        The pieces share one dtype and scale. Their labels have rising ids from `take_ids`.
+        """
+        self._require_sound()
+        pieces, state = list(map(self._checked, pieces)), State.REJECTED if reasons else State.CONFIRMED
+        labels = join_labels([piece.labels for piece in pieces])
+        with_sensors = any(piece.side_channels for piece in pieces)
+        others = {
+            "state": [int(state)],
+            "reason": list(map(storable, reasons)) or [""],
+            "side_channels": [*chain.from_iterable(map(_side_channels, pieces))] if with_sensors else [None],
+        }
+        occupancy = self._take_occupancy()
+        if state != State.REJECTED:
+            occupancy.claim(labels)
+        try:
+            file = write_file(
+                self.metadata, state, labels, pieces, (pieces[0].raw.dtype.name, pieces[0].scale)
+            )
+        except OSError as error:
+            raise write_failure(self.folder, error) from error
+
+        def commit(connection: Connection) -> None:
+            insert_rows(connection, labels, others | {"shard": [list_file(connection, file)]})
+
+        self.flush()  # so that the rows of only one shard wait, while the next is written
+        self._submit(commit)
+        self._committer.hurry()
+        self._occupancy = occupancy
+
+    def _checked(self, samples: Samples) -> Samples:
         labels, raw, scale = samples.labels, samples.raw, float(samples.scale)
         record = self._records.get(raw.dtype.type)
         if record is None or labels.dtype != LABELS or raw.shape != (len(labels), *record["csi"].shape):
@@ -169,12 +215,11 @@ class Store(Notes):
             raise ValueError(f"the scale is {scale}")
         limits = {"table": len(self.setup.tables), "scenario": len(self.setup.scenarios), "point": MAX_POINTS}
         for name, limit in limits.items():
-            values = labels[name].tolist()
-            if min(values) < 0 or max(values) >= limit:
+            if labels[name].min() < 0 or labels[name].max() >= limit:
                 raise ValueError(f"a label's {name} is outside 0 to {limit - 1}")
         if raw.dtype.kind == "f" and scale != 1:  # so that float32 on disk never needs a scale
-            samples, scale = replace(samples, raw=journal.as_float32(raw, scale)), 1.0
-        return journal.pack(samples, record), scale
+            raw, scale = journal.as_float32(raw, scale), 1.0
+        return replace(samples, raw=raw, scale=scale)
 
     def confirm(
         self, ids: ArrayLike, *, evidence: Claim | int = 0, uncertainty_mm: ArrayLike | None = None
