@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.spatial import transform
 
 from ...common.arrays import XY, Array
 from ...common.errors import InputError
@@ -14,7 +13,6 @@ from ...common.spreadsheet import Sheet, read_sheet
 from .columns import ANGLES, MATRIX, QUATERNION, Axis
 from .options import XYZ, TrackerOptions
 
-Rotation: Any = transform.Rotation
 TURN_UPRIGHT_DEG = {"x": (0, -90, 0), "y": (90, 0, 0), "z": (0, 0, 0)}
 SAME_ANGLE_DEG = 2
 WORST_FIT = 0.02  # of the points' spread; a wrong unit, a mirror or a typo leaves more
@@ -30,6 +28,12 @@ class RoomFrame:
     points: int = 0
 
 
+def _rotations() -> Any:
+    from scipy.spatial.transform import Rotation  # late, as it doubles the time that an import takes to start
+
+    return Rotation
+
+
 def room_frame(options: TrackerOptions, usual_up: Axis) -> RoomFrame:
     if options.room_points:
         return fit_frame(read_sheet(options.room_points, [*IN_TRACKER, *IN_ROOM]))
@@ -37,8 +41,8 @@ def room_frame(options: TrackerOptions, usual_up: Axis) -> RoomFrame:
 
 
 def stated_frame(up: Axis, tilt_deg: XY, rotation_deg: float, origin_mm: XYZ) -> RoomFrame:
-    upright = Rotation.from_rotvec(TURN_UPRIGHT_DEG[up], degrees=True)
-    turn = Rotation.from_euler("xyz", (*tilt_deg, rotation_deg), degrees=True)
+    upright = _rotations().from_rotvec(TURN_UPRIGHT_DEG[up], degrees=True)
+    turn = _rotations().from_euler("xyz", (*tilt_deg, rotation_deg), degrees=True)
     matrix = (turn * upright).as_matrix().round(15)
     return RoomFrame(matrix, np.array(origin_mm, float), matrix[2])
 
@@ -46,7 +50,10 @@ def stated_frame(up: Axis, tilt_deg: XY, rotation_deg: float, origin_mm: XYZ) ->
 def frame_keys(frame: RoomFrame) -> dict[str, Any]:
     """What to give `stated_frame` for this frame."""
     up = "xyz"[int(np.abs(frame.up).argmax())]
-    turn = Rotation.from_matrix(frame.matrix) * Rotation.from_rotvec(TURN_UPRIGHT_DEG[up], degrees=True).inv()
+    turn = (
+        _rotations().from_matrix(frame.matrix)
+        * _rotations().from_rotvec(TURN_UPRIGHT_DEG[up], degrees=True).inv()
+    )
     *tilt_deg, rotation_deg = (turn.as_euler("xyz", degrees=True).round(5) + 0.0).tolist()
     origin_mm = (frame.origin_mm.round(3) + 0.0).tolist()
     return {"up": up, "tilt_deg": tilt_deg, "rotation_deg": rotation_deg, "origin_mm": origin_mm}
@@ -60,7 +67,7 @@ def fit_frame(sheet: Sheet) -> RoomFrame:
     spreads = [np.linalg.svd(points, compute_uv=False) for points in (seen, room)]
     if len(seen) < 3 or any(spread[1] <= 0.05 * spread[0] for spread in spreads):
         raise InputError(f"{path}: give at least 3 points that are not in one line, and better 6")
-    matrix = Rotation.align_vectors(room, seen)[0].as_matrix()
+    matrix = _rotations().align_vectors(room, seen)[0].as_matrix()
     misses_mm = np.linalg.norm(seen @ matrix.T - room, axis=1)
     residual_mm = math.sqrt(np.sum(misses_mm**2) / (len(seen) - 2))
     if residual_mm > WORST_FIT * np.linalg.norm(room) / math.sqrt(len(room)):
@@ -88,12 +95,15 @@ def body_rotations(sheet: Sheet) -> Array:
     if all(map(sheet.has, MATRIX)):
         matrices = sheet.numbers(*MATRIX, blank=0).reshape(-1, 3, 3)
         if (known := np.abs(np.linalg.det(matrices) - 1) < 0.05).any():
-            found[known] = Rotation.from_matrix(matrices[known]).as_quat()
+            found[known] = _rotations().from_matrix(matrices[known]).as_quat()
     elif all(map(sheet.has, ANGLES)):
         # They may be a rotation vector or Euler angles. For a body that stays level, both mean the same.
         angles = sheet.numbers(*ANGLES, blank=math.nan)
         if (known := np.isfinite(angles).all(axis=1)).any():
-            one, other = Rotation.from_rotvec(angles[known]), Rotation.from_euler("XYZ", angles[known])
+            one, other = (
+                _rotations().from_rotvec(angles[known]),
+                _rotations().from_euler("XYZ", angles[known]),
+            )
             if np.percentile(np.degrees((one * other.inv()).magnitude()), 99) < SAME_ANGLE_DEG:
                 found[known] = one.as_quat()
     return found
@@ -106,7 +116,7 @@ def antenna_poses(
     known = np.isfinite(rotations).all(axis=1)
     orientations, arms_mm = np.full_like(rotations, np.nan), np.zeros_like(positions_mm)
     if known.any():
-        in_room = Rotation.from_matrix(frame.matrix) * Rotation.from_quat(rotations[known])
+        in_room = _rotations().from_matrix(frame.matrix) * _rotations().from_quat(rotations[known])
         orientations[known], arms_mm[known] = in_room.as_quat(), in_room.apply(lever_mm)
         arms_mm[~known] = np.nan if lever_mm.any() else 0
     elif np.linalg.norm(np.cross(lever_mm, frame.up)) <= 0.02 * np.linalg.norm(lever_mm):
