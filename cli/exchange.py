@@ -139,6 +139,9 @@ def import_(
     log_start: Annotated[
         str | None, _option("When a Wi-Fi log's first packet was heard.", metavar="TIME")
     ] = None,
+    check: Annotated[
+        bool, _option("Flag samples as a run would, if nobody moved in the room. Slower.", "--check")
+    ] = False,
     body: tracker.Body = None,
     offset_s: tracker.Offset = None,
     clock_error_s: Annotated[
@@ -184,6 +187,7 @@ def import_(
         log_start=log_start,
         packets=packets,
         chip=chip,
+        check=check,
         tracker=tracker.options_among(
             locals(), parse_zone(zone) if zone or trajectory or times or labels or log_start else UTC
         ),

@@ -44,6 +44,7 @@ class RadioTraits:
     clock_groups: ClockGroups
     has_phase: bool = True  # False if the radio gives amplitudes alone
     stations: ClockGroups = ()  # the antennas of each of several stations, whose scales may differ
+    antenna_step_deg: float = 0  # by which its own gain controls may turn one antenna against another
 
     @property
     def antennas(self) -> int:

@@ -39,6 +39,7 @@ class StationFacts:
     settings: dict[str, Any] = field(default_factory=dict[str, Any])
     clock_groups: tuple[tuple[int, ...], ...] = ()  # antennas that share a phase and a timing; empty: all
     has_phase: bool = True
+    antenna_step_deg: float = 0  # by which its own gain controls may turn one antenna against another
 
     @property
     def shape(self) -> tuple[int, int, int]:

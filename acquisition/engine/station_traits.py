@@ -23,7 +23,8 @@ def clock_groups(rig: RigFile, station: StationFacts) -> ClockGroups:
 def radio_traits(rig: RigFile, station: StationFacts, user: int) -> RadioTraits:
     groups = clock_groups(rig, station) or (tuple(range(station.antennas)),)
     stations = tuple(each.antennas for each in station_setups(rig))
-    return RadioTraits(station.frequencies_hz[user], groups, station.has_phase, stations)
+    step_deg = station.antenna_step_deg
+    return RadioTraits(station.frequencies_hz[user], groups, station.has_phase, stations, step_deg)
 
 
 def station_setups(rig: RigFile) -> tuple[StationSetup, ...]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import pairwise
 
 import numpy as np
 
@@ -58,15 +59,21 @@ def describe_changes(kind: Kind, *, has_power: bool) -> list[str]:
     return [*(text for applies, text in steps if applies), *kind.notes]
 
 
+def _runs(bins: tuple[int, ...]) -> list[tuple[slice, slice]]:
+    """Of tones that lie side by side: where they go, and their bins."""
+    edges = [0, *(np.flatnonzero(np.diff(bins) != 1) + 1).tolist(), len(bins)]
+    return [(slice(start, stop), slice(bins[start], bins[stop - 1] + 1)) for start, stop in pairwise(edges)]
+
+
 class Cleaner:
     """For one sender's packets of one kind, in their order."""
 
     def __init__(self, kind: Kind) -> None:
-        self._kind, self._bins = kind, np.array(kind.bins)
-        self._unturning = (-1j) ** np.array(kind.turns or 0, np.int8)
+        self._kind, self._runs = kind, _runs(kind.bins)
+        self._unturning = ((-1j) ** np.array(kind.turns or 0)).astype(np.complex64)
         self._mark: int | None = None
         self._recent_db: Array | None = None
-        self._relative: Array | None = None  # (1, chains - 1, values): the last packet's, against chain 0
+        self._last: Array = np.ones(1, np.complex64)  # (chains, values) of the last packet, without its jumps
 
     def are_new(self, packets: Packets) -> Array:
         """An aggregate of frames is one measurement, which an ESP32 prints once for each frame."""
@@ -75,27 +82,33 @@ class Cleaner:
         self._mark = int(marks[-1]) if len(marks) else self._mark
         return new
 
-    def csi(self, packets: Packets) -> Array:
-        """complex64 (packets, antennas, tones)."""
-        kind, csi = self._kind, packets.values.take(self._bins, axis=-1)
+    def csi(self, packets: Packets, out: Array | None = None) -> Array:
+        """complex64 (packets, antennas, tones), in `out` if that is given."""
+        kind, count = self._kind, len(packets)
+        out = np.empty((count, kind.antennas, len(kind.tones)), np.complex64) if out is None else out
+        csi = out.reshape(count, kind.chains, kind.streams * len(kind.tones))
+        parts = csi.view(np.float32)
+        pairs = parts.reshape(count, kind.chains, kind.streams, len(kind.tones), 2)
+        for tones, bins in self._runs:
+            pairs[..., tones, :] = packets.pairs[..., bins, :]
         if kind.conjugated:
             np.conjugate(csi, out=csi)
         if any(kind.turns):
-            csi *= self._unturning.astype(np.complex64)
-        csi = csi.reshape(len(csi), kind.chains, kind.streams * len(kind.tones))
-        factors = np.ones((len(csi), kind.chains), np.complex64)
+            out *= self._unturning
+        gains = np.ones((count, 1), np.float32)
         if packets.power_dbm is not None:
-            parts = csi.view(np.float32)
-            power = np.vecdot(parts, parts).astype(float) / len(kind.tones)
             if (power_dbm := packets.power_dbm).shape[1] > 1:
                 power_dbm = self._steadied(power_dbm)
             else:
-                power = power.sum(axis=1, keepdims=True)
-            factors *= np.sqrt(10 ** ((power_dbm - UNIT_DBM) / 10) / np.where(power, power, 1))
-        if kind.jump_deg and kind.chains > 1 and len(csi):
-            factors[:, 1:] *= self._unjumping(csi)
-        csi *= factors[..., None]
-        return csi.reshape(len(csi), kind.antennas, len(kind.tones))
+                parts = parts.reshape(count, 1, kind.chains * parts.shape[2])
+            power = np.vecdot(parts, parts).astype(float) / len(kind.tones)
+            wanted = np.exp((power_dbm - UNIT_DBM) * np.log(10) / 10)
+            gains = np.sqrt(wanted / np.where(power, power, 1)).astype(np.float32)
+        if kind.jump_deg and kind.chains > 1 and count:
+            csi *= (gains * self._unjumping(csi))[..., None]
+        elif packets.power_dbm is not None:
+            parts *= gains[..., None]
+        return out
 
     def _steadied(self, power_dbm: Array) -> Array:
         """Each chain has its own gain, and an RSSI in whole dB, which flickers against the others'.
@@ -113,13 +126,18 @@ class Cleaner:
         return mean_dbm + averaged_db.clip(own_db - 0.5, own_db + 0.5)
 
     def _unjumping(self, csi: Array) -> Array:
-        """(packets, chains - 1). The channel must turn by less than half a jump from packet to packet.
+        """(packets, chains). The channel must turn by less than half a jump from packet to packet.
 
         The first packet is turned as near to chain 0 as it can be, so that a place always starts alike.
         """
-        step, relative = np.radians(self._kind.jump_deg), csi[:, 1:] * csi[:, :1].conj()
-        before = np.ones_like(relative[:1]) if self._relative is None else self._relative
-        changes = np.concatenate([np.vecdot(before, relative[:1]), np.vecdot(relative[:-1], relative[1:])])
-        phasors = np.exp(-1j * step * np.rint(np.angle(changes) / step).cumsum(axis=0, dtype=float))
-        self._relative = (relative[-1:] * phasors[-1:, :, None]).astype(np.complex64)
+        changed, step = np.empty_like(csi), np.radians(self._kind.jump_deg)
+        changed[0] = self._last.conj()
+        np.conjugate(csi[:-1], out=changed[1:])
+        changed *= csi
+        jumps = np.zeros(csi.shape[:2], int)
+        turns = np.angle(np.vecdot(changed[:, :1], changed[:, 1:]))
+        jumps[:, 1:] = np.rint(turns / step).astype(int).cumsum(axis=0)
+        each = np.exp(-1j * step * np.arange(360 // self._kind.jump_deg)).astype(np.complex64)
+        phasors = each.take(jumps % len(each))
+        self._last = csi[-1] * phasors[-1, :, None]
         return phasors

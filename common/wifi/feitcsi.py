@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 
 from ..arrays import Array
-from .packets import DAMAGED, HEADS, SPACING_HZ, Kind, Packets, addresses, as_complex, by_value
-from .records import Found, RecordDecoder, fields_at, layout, rows_at
+from .packets import DAMAGED, HEADS, SPACING_HZ, Kind, Packets, addresses, by_value
+from .records import Found, RecordDecoder, fields_at, layout, rows_in_place
 from .tones import HE, HE_PILOTS, HT, HT_PILOTS, LEGACY, sender_turns, without
 
 HEADER_BYTES = 272
@@ -23,6 +23,7 @@ HEAD = layout(
 )
 FORMATS = {1: "legacy", 2: "HT", 3: "VHT", 4: "HE"}
 MAX_CSI_BYTES = 4 * 2 * 2 * 2048
+GAIN_STEP_DEG = 8  # a recording shows 6 between the chains, whenever a packet is 6 dB stronger
 UNKNOWN = "of a format that csirig does not know"
 
 
@@ -63,6 +64,7 @@ def _kind(rate_bits: int, count: int, chains: int, streams: int) -> Kind | None:
         SPACING_HZ / 4 if name == "HE" else SPACING_HZ,
         conjugated=True,
         jump_deg=180,
+        step_deg=GAIN_STEP_DEG,
     )
 
 
@@ -75,6 +77,7 @@ class FeitCsiDecoder(RecordDecoder):
         heads = np.zeros(len(head), HEADS)
         heads["offset"], heads["sender"] = found.offset + found.starts, addresses(head["sender"])
         heads["mark"] = heads["clock_us"] = head["clock_us"]
+        heads["rate"] = head["rate"] & 15
         keys = (
             head["rate"] >> 8 & 63
             | head["chains"] << 6
@@ -88,10 +91,10 @@ class FeitCsiDecoder(RecordDecoder):
             if kind is None:
                 self.dropped[UNKNOWN] += len(heads[rows])
                 continue
-            pairs = rows_at(found.data, found.starts[rows] + HEADER_BYTES, int(first["size"])).view("<i2")
-            values = as_complex(pairs).reshape(len(pairs), kind.chains, kind.streams, -1)
+            pairs = rows_in_place(found.data, found.starts[rows] + HEADER_BYTES, int(first["size"]))
+            pairs = pairs.view("<i2").reshape(len(pairs), kind.chains, kind.streams, -1, 2)
             power_dbm = -head["rssi"][rows, : kind.chains].astype(float)
             sound = np.all((power_dbm < 0) & (power_dbm > -128), axis=1)
             self.dropped[DAMAGED] += int(np.sum(~sound))
-            batches.append(Packets(kind, heads[rows], values, power_dbm).only(sound))
+            batches.append(Packets(kind, heads[rows], pairs, power_dbm).only(sound))
         return batches

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from ..arrays import Array
-from .packets import DAMAGED, HEADS, Kind, Packets, as_complex, by_value
+from .packets import DAMAGED, HEADS, Kind, Packets, by_value
 from .records import Found, RecordDecoder, fields_at, layout, rows_at
 from .tones import sender_turns
 
@@ -68,17 +68,30 @@ def _kind(socket_bits: int, streams: int, width_mhz: int) -> Kind:
     )
 
 
-def _unpacked(packed: Array, kind: Kind, chain_order: Array) -> Array:
-    """Each tone is 3 spare bits and then its values, so most values straddle two bytes."""
-    chains, streams = kind.chains, kind.streams
-    chain, stream, tone, part = np.indices((chains, streams, GROUPS, 2)).reshape(4, -1)
-    bits = 3 * (tone + 1) + 16 * ((tone * chains + chain) * streams + stream) + 8 * part
-    byte, shift = bits // 8, (bits % 8).astype(np.uint8)
-    raised = (256 >> bits % 8).astype(np.uint8)  # multiplying bytes is quicker than shifting them
-    values = packed.take(byte, axis=1) >> shift | packed.take(byte + 1, axis=1, mode="clip") * raised
-    rows = chains * np.arange(len(values))[:, None] + chain_order
-    by_chain = values.view(np.int8).reshape(-1, streams, 2 * GROUPS)
-    return as_complex(by_chain.take(rows, axis=0))
+@cache
+def _places(chains: int, streams: int) -> tuple[Array, Array]:
+    """The 16-bit word in which each value begins, by chain, stream and tone; and at which bit, by word."""
+    chain, stream, tone = np.indices((chains, streams, GROUPS)).reshape(3, -1)
+    words, bits = np.divmod(3 * (tone + 1) + 16 * ((tone * chains + chain) * streams + stream), 16)
+    shifts = np.zeros(words.max() + 2, np.uint16)
+    shifts[words] = bits
+    return words, shifts
+
+
+def _unpacked(data: Array, starts: Array, kind: Kind, sockets: Array) -> Array:
+    """Each tone is 3 spare bits and then its values, so most values straddle two words."""
+    places, shifts = _places(kind.chains, kind.streams)
+    words = rows_at(data, starts, 2 * len(shifts)).view("<u2")
+    high = np.roll(words, -1)
+    # Multiplying is quicker than shifting by a different count in each column.
+    high *= (1 << 16 - shifts.astype(int)).astype(np.uint16)
+    words >>= shifts
+    words |= high
+    by_chain = words.take(places, axis=1, mode="clip").reshape(len(words) * kind.chains, -1)
+    ranks = (sockets[:, None] > sockets).sum(axis=1)  # (chains, packets)
+    rows, firsts = np.empty(len(by_chain), int), kind.chains * np.arange(len(words))
+    rows[firsts + ranks] = firsts + np.arange(kind.chains)[:, None]
+    return by_chain.take(rows, axis=0).view(np.int8).reshape(-1, kind.chains, kind.streams, GROUPS, 2)
 
 
 class Intel5300Decoder(RecordDecoder):
@@ -98,11 +111,12 @@ class Intel5300Decoder(RecordDecoder):
         heads = np.zeros(len(head), HEADS)
         heads["offset"] = found.offset + found.starts
         heads["mark"] = heads["clock_us"] = head["clock_us"]
+        heads["rate"] = head["rate"] & 255
         batches: list[Packets] = []
         for key, rows in by_value(sound * (used + 8 * head["streams"] + (head["rate"] & WIDE_FLAG))):
             if key:
                 kind = _kind(key & 7, key >> 3 & 3, 40 if key & WIDE_FLAG else 20)
-                packed = rows_at(found.data, found.starts[rows] + HEAD.itemsize, int(head["size"][rows][0]))
-                values = _unpacked(packed, kind, sockets[: kind.chains, rows].T.argsort(axis=1))
-                batches.append(Packets(kind, heads[rows], values, power_dbm[rows, None]))
+                starts = found.starts[rows] + HEAD.itemsize
+                pairs = _unpacked(found.data, starts, kind, sockets[: kind.chains, rows])
+                batches.append(Packets(kind, heads[rows], pairs, power_dbm[rows, None]))
         return batches

@@ -23,7 +23,7 @@ from .packets import (
     as_complex,
     by_value,
 )
-from .records import fields_at, layout, rows_at
+from .records import fields_at, layout, rows_in_place
 from .tones import HT, HT_PILOTS, LEGACY, channel_hz, sender_turns, without
 
 Chip = Literal["4339", "43455c0", "4358", "4366c0"]
@@ -48,7 +48,7 @@ FILLED = 0.02  # a 20 MHz part with less of the strongest part's power holds no 
 SMOOTH = 0.4  # noise is less alike from one bin to the next
 SENT = 0.15  # tones with less of their neighbours' power were not sent
 PART_BINS = 64
-ROWS_IN_CACHE = 128
+ROWS_IN_CACHE = 256
 
 
 class Datagrams(NamedTuple):
@@ -62,25 +62,38 @@ class Datagrams(NamedTuple):
 def _floats(words: Array, magnitude_bits: int, exponent_bits: int) -> Array:
     """From the top: sign and magnitude of the real part, the same of the imaginary, a signed exponent."""
     half, values = 1 << exponent_bits - 1, np.empty(words.shape, np.complex64)
+    spare, part = 15 - magnitude_bits, (1 << magnitude_bits + 1) - 1 << 15 - magnitude_bits
     for start in range(0, len(words), ROWS_IN_CACHE):
         some, out = words[start : start + ROWS_IN_CACHE], values[start : start + ROWS_IN_CACHE]
-        scale_bits = ((some & 2 * half - 1 ^ half) + (127 - half)) << 23  # of a float32
-        for part, shift in ((out.imag, exponent_bits), (out.real, exponent_bits + magnitude_bits + 1)):
-            magnitudes = (some >> shift & (1 << magnitude_bits) - 1).view(np.int32).astype(np.float32)
-            signs = some << 31 - shift - magnitude_bits & 1 << 31
-            np.multiply(magnitudes, (scale_bits | signs).view(np.float32), out=part)
-    return values
+        # Each part goes to the top of an int16 of its own, so that NumPy treats both at once.
+        both = some >> exponent_bits + magnitude_bits + 1 - spare & part
+        both |= some << 16 + spare - exponent_bits & part << 16
+        parts = both.view(np.int16)
+        signs = parts >> 15
+        parts &= 2**15 - 1
+        parts ^= signs
+        parts -= signs
+        out.view(np.float32)[...] = parts
+        scales = (some + half & 2 * half - 1) + (127 - half - spare) << 23  # the bits of a float32
+        out *= scales.astype("<u8").view("<c8")
+    return values.view(np.float32)
 
 
-def _values(words: Array, chip: str) -> tuple[Array, Array]:
+def _pairs(words: Array, chip: str) -> tuple[Array, Array]:
     """Of (datagrams, bins); and whether each datagram's spare bits are as the chip leaves them."""
     tones = np.s_[:, 3:28] if words.shape[1] == PART_BINS else np.s_[:, 3:]  # the firmware overwrites others
     if chip in FLOATS:
         magnitude_bits, exponent_bits = FLOATS[chip]
         limit = 1 << 2 * magnitude_bits + 2 + exponent_bits
-        return _floats(words, magnitude_bits, exponent_bits), words[tones].max(axis=1) < limit
-    pairs = words[tones].view("<i2")
-    return as_complex(words.view("<i2")), (pairs.max(axis=1) < 2**13) & (pairs.min(axis=1) >= -(2**13))
+        return _floats(words, magnitude_bits, exponent_bits), _are_within(words[tones], limit)
+    return words.view("<i2"), _are_within(words[tones].view("<i2"), 2**13)
+
+
+def _are_within(values: Array, limit: int) -> Array:
+    """For each row. Nearly always all are, which is quicker to see."""
+    if values.max() < limit and (values.dtype.kind == "u" or values.min() >= -limit):
+        return np.ones(len(values), bool)
+    return (values.max(axis=1) < limit) & (values.min(axis=1) >= -limit)
 
 
 def _centre(chanspec: int, width_mhz: int) -> int:
@@ -90,32 +103,37 @@ def _centre(chanspec: int, width_mhz: int) -> int:
     return (2 * first + parts - tuned_parts) * PART_BINS // 2
 
 
-def _power(values: Array, bins: list[int]) -> Array:
-    parts = values.take(bins, axis=-1).reshape(len(values), -1).view(np.float32)
-    return np.einsum("ij,ij->i", parts, parts) / len(bins)
+def _were_sent(pairs: Array, bins: list[int], beside: list[int]) -> Array:
+    """For each packet: whether anything was sent on these bins, as it was on those beside them."""
+    values = pairs.view(f"u{2 * pairs.itemsize}")[:, :, [*bins, *beside], 0].copy().view(pairs.dtype)
+    weights = np.repeat([1 / len(bins), -SENT / len(beside)], [2 * len(bins), 2 * len(beside)])
+    squares = np.square(values.reshape(len(pairs), -1), dtype=np.float32)
+    return squares @ np.tile(weights, pairs.shape[1]).astype(np.float32) > 0
 
 
-def _widths_mhz(values: Array, chanspec: int) -> Array:
-    """Of each of (packets, antennas, bins), or 0 for a legacy packet.
+def _widths_mhz(pairs: Array, chanspec: int) -> Array:
+    """Of each of (packets, antennas, bins, 2), or 0 for a legacy packet.
 
     A legacy packet has fewer tones. If it is repeated in several 20 MHz parts, the middle of each is empty.
     """
-    primary = _centre(chanspec, 20)
+    primary, bins = _centre(chanspec, 20), pairs.shape[2]
     edges, inside = ([primary - tone, primary + tone] for tone in (27, 26))
-    widths_mhz = 20 * (_power(values, edges) > SENT * _power(values, inside))
-    if values.shape[-1] == PART_BINS:
-        return widths_mhz
-    by_part = values.reshape(*values.shape[:2], -1, PART_BINS)[..., 16:48]
-    power = np.vecdot(by_part, by_part).real.sum(axis=1)
-    alike = np.abs(np.vecdot(by_part[..., 1:], by_part[..., :-1])).sum(axis=1)
-    filled = (power > FILLED * power.max(axis=1, keepdims=True)) & (alike > SMOOTH * power)
-    for width_mhz in (40, 80)[: values.shape[-1] // 128]:
+    if bins == PART_BINS:
+        return 20 * _were_sent(pairs, edges, inside)
+    by_part = as_complex(pairs.reshape(*pairs.shape[:2], -1, PART_BINS, 2)[..., 16:48, :])
+    parts = by_part.view(np.float32)
+    power = np.vecdot(parts, parts).T.copy().sum(axis=1)  # (parts, packets)
+    alike = np.abs(np.vecdot(by_part[..., 1:], by_part[..., :-1])).T.copy().sum(axis=1)
+    filled = (power > FILLED * power.max(axis=0)) & (alike > SMOOTH * power)
+    widths_mhz, undecided = np.zeros(len(pairs), int), np.ones(len(pairs), bool)
+    for width_mhz in (80, 40)[-(bins // 128) :]:
         reach, centre = (width_mhz - 20) * 8 // 5, _centre(chanspec, width_mhz)
         middles = list(range(centre - reach, centre + reach + 1, PART_BINS))
-        beside = [middle + step for middle in middles for step in (-1, 1)]
-        wide = filled[:, [middle // PART_BINS for middle in middles]].all(axis=1)
-        widths_mhz[wide] = width_mhz * (_power(values, middles) > SENT * _power(values, beside))[wide]
-    return widths_mhz
+        if (wide := undecided & filled[[middle // PART_BINS for middle in middles]].all(axis=0)).any():
+            beside = [middle + step for middle in middles for step in (-1, 1)]
+            widths_mhz = np.where(wide, width_mhz * _were_sent(pairs, middles, beside), widths_mhz)
+            undecided &= ~wide
+    return widths_mhz + undecided * 20 * _were_sent(pairs, edges, inside) if undecided.any() else widths_mhz
 
 
 @cache
@@ -141,6 +159,7 @@ def _kind(chanspec: int, ht_mhz: int, slots: tuple[int, ...], frame: int | None)
         sender_turns(tones, width_mhz),
         chains,
         streams,
+        names_rate=False,
         notes=(note,) if width_mhz < tuned_mhz else (),
     )
 
@@ -168,8 +187,7 @@ class NexmonAssembler:
         if not stop:
             return []
         slot_bits = np.add.reduceat(1 << slots[:stop].astype(np.int64), firsts)
-        lead = head[firsts]
-        keys = lead["chanspec"] | lead["chip"].astype(int) << 16 | found.sizes[firsts] << 32
+        keys = head["chanspec"][firsts] | head["chip"][firsts].astype(int) << 16 | found.sizes[firsts] << 32
         return [
             batch
             for _, alike in by_value(keys)
@@ -178,7 +196,7 @@ class NexmonAssembler:
         ]
 
     def _packets(self, found: Datagrams, head: Array, firsts: Array, slot_bits: int) -> list[Packets]:
-        slots, lead = tuple(slot for slot in range(64) if slot_bits >> slot & 1), head[firsts]
+        slots, lead = tuple(slot for slot in range(64) if slot_bits >> slot & 1), head.take(firsts)
         chanspec, number, size = int(lead["chanspec"][0]), int(lead["chip"][0]), int(found.sizes[firsts[0]])
         if not (chip := self._chip or CHIPS.get(number)):
             self._dropped[f"from a chip that calls itself {number:#06x}, which --chip must name"] += len(lead)
@@ -190,17 +208,17 @@ class NexmonAssembler:
             self._dropped[DAMAGED] += len(lead)
             return []
         rows = (firsts[:, None] + np.arange(len(slots))).ravel()
-        words = rows_at(found.data, found.starts[rows] + HEAD.itemsize, 4 * bins).view("<u4")
-        values, sound = _values(words, chip)
-        values = values.reshape(len(lead), len(slots), bins)
+        words = rows_in_place(found.data, found.starts[rows] + HEAD.itemsize, 4 * bins).view("<u4")
+        pairs, sound = _pairs(words, chip)
+        pairs = pairs.reshape(len(lead), len(slots), bins, 2)
         old = (lead["rssi"] == MAGIC) & (lead["frame"] == MAGIC)  # early firmware has neither field
         sound = sound.reshape(len(lead), -1).all(axis=1) & (old | (lead["rssi"] < 0))
         with np.errstate(over="ignore", invalid="ignore"):
-            widths_mhz = _widths_mhz(values, chanspec)
+            widths_mhz = _widths_mhz(pairs, chanspec)
         self._dropped[DAMAGED] += int(np.sum(~sound))
         heads = np.zeros(len(lead), HEADS)
         heads["offset"], heads["sender"] = found.offsets[firsts], addresses(lead["sender"])
-        heads["mark"] = words[:: len(slots), 6:26].sum(axis=1, dtype=np.int64) << 16 | lead["sequence"]
+        heads["mark"] = np.einsum("ij->i", words[:: len(slots), 6:26]).astype(int) << 16 | lead["sequence"]
         heads["unix_ns"] = unix_ns = found.unix_ns[firsts]
         heads["clock_us"] = np.where(unix_ns, unix_ns // 1000 % CLOCK_WRAP_US, NO_CLOCK)
         batches: list[Packets] = []
@@ -208,7 +226,7 @@ class NexmonAssembler:
         for key, alike in by_value(np.where(sound, widths_mhz | frames << 8, -1)):
             if key >= 0:
                 kind = _kind(chanspec, key & 255, slots, None if key >> 8 == 1 else key >> 8)
-                shaped = values[alike].reshape(-1, kind.chains, kind.streams, bins)
+                shaped = pairs[alike].reshape(-1, kind.chains, kind.streams, bins, 2)
                 power_dbm = None if key >> 8 == 1 else lead["rssi"][alike, None].astype(float)
                 batches.append(Packets(kind, heads[alike], shaped, power_dbm))
         return batches

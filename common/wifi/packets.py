@@ -29,6 +29,7 @@ HEADS = np.dtype(
         ("clock_us", "i8"),  # when it was heard, on a clock that wraps; or NO_CLOCK
         ("unix_ns", "i8"),  # when a computer logged it, or 0
         ("boots", "i8"),  # how often the radio had said that it starts
+        ("rate", "i8"),  # the sender's modulation and coding, as a number; 0 if the format does not say
     ]
 )
 
@@ -46,8 +47,10 @@ class Kind:
     chains: int = 1  # receiving antennas
     streams: int = 1  # sent at once
     spacing_hz: float = SPACING_HZ
+    names_rate: bool = True  # whether the format gives each packet's rate
     conjugated: bool = False
     jump_deg: int = 0  # the chains' phases jump by multiples of this
+    step_deg: int = 0  # and step by up to this much, as each chain's gain control switches
     notes: tuple[str, ...] = ()  # what else a dataset should say, in sentences
 
     @property
@@ -70,17 +73,21 @@ class Packets:
 
     kind: Kind
     heads: Array  # HEADS (packets,)
-    values: Array  # complex64 (packets, chains, streams, bins), as the chip gave them
+    pairs: Array  # (packets, chains, streams, bins, 2): real and imaginary, as the chip gave them
     power_dbm: Array | None  # (packets, chains), or (packets, 1) for all chains together
 
     def __len__(self) -> int:
         return len(self.heads)
 
+    @property
+    def values(self) -> Array:
+        return as_complex(self.pairs)
+
     def only(self, keep: Array | slice) -> "Packets":
         if isinstance(keep, np.ndarray) and keep.dtype == bool and keep.all():
             return self
         power_dbm = None if self.power_dbm is None else self.power_dbm[keep]
-        return Packets(self.kind, self.heads[keep], self.values[keep], power_dbm)
+        return Packets(self.kind, self.heads[keep], self.pairs[keep], power_dbm)
 
 
 class Decoder(Protocol):
@@ -104,13 +111,12 @@ def by_value(keys: Array) -> Iterator[tuple[int, Array | slice]]:
 
 
 def as_complex(pairs: Array) -> Array:
-    """Of whole numbers along the last axis: real, imaginary, real, ..."""
-    return pairs.astype(np.float32, order="C").view(np.complex64)
+    return np.ascontiguousarray(pairs, np.float32).view(np.complex64)[..., 0]
 
 
 def addresses(octets: Array) -> Array:
     """Of (packets, 6) bytes."""
-    return octets @ 256 ** np.arange(5, -1, -1, dtype=np.int64)
+    return octets[:, :2].view(">u2")[:, 0].astype(np.int64) << 32 | octets[:, 2:].view(">u4")[:, 0]
 
 
 def show_address(address: int) -> str:

@@ -44,12 +44,15 @@ class _Framing:
         )
 
     def find(self, data: Array) -> tuple[Array, Array]:
-        starts = np.flatnonzero(data[self.payload_at : -1] == MAGIC)
-        starts = starts[data[starts + self.payload_at + 1] == MAGIC]
+        even, odd = (
+            np.flatnonzero(rest[: len(rest) // 2 * 2].view("u2") == MAGIC * 0x101)  # two such bytes
+            for rest in (data[self.payload_at :], data[self.payload_at + 1 :])
+        )
+        starts = np.sort(np.append(2 * even, 2 * odd + 1), kind="stable")
         head = fields_at(data, starts, self.head)
         lengths, payloads = head["length"].astype(int) + RECORD_HEADER_BYTES, head["udp_length"] - UDP_BYTES
         trailers = lengths - self.payload_at - payloads
-        sound = (head["protocol"] == UDP) & np.isin(payloads, DATAGRAM_BYTES)
+        sound = (head["protocol"] == UDP) & np.equal.outer(DATAGRAM_BYTES, payloads).any(axis=0)
         sound &= (
             (trailers >= 0) & (trailers <= MAX_TRAILER_BYTES) & (head["ticks"] < 10**9 // self.ns_per_tick)
         )

@@ -39,6 +39,13 @@ def rows_at(data: Array, starts: Array, length: int) -> Array:
     return np.ndarray((max(len(data) - length + 1, 0), length), np.uint8, data, strides=(1, 1))[starts]
 
 
+def rows_in_place(data: Array, starts: Array, length: int) -> Array:
+    """As `rows_at`, but with no copy if they are evenly spaced."""
+    if len(starts) > 1 and (np.diff(starts) == (step := starts[1] - starts[0])).all():
+        return np.ndarray((len(starts), length), np.uint8, data, starts[0], (step, 1))
+    return rows_at(data, starts, length)
+
+
 def fields_at(data: Array, starts: Array, fields: np.dtype[np.void]) -> Array:
     return rows_at(data, starts, fields.itemsize).view(fields)[:, 0]
 

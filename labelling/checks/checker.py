@@ -40,11 +40,11 @@ def _same_channel(first: Capture, second: Capture, groups: AntennaSets | None) -
 
 class _UserChecks:
     def __init__(
-        self, wavelength_mm: float, follows_table: bool, still_room: bool, groups: AntennaSets | None
+        self, track: Continuity, follows_table: bool, still_room: bool, groups: AntennaSets | None
     ) -> None:
         self.groups = groups
         self.signal = SignalChecks(follows_table, still_room)
-        self.track = Continuity(wavelength_mm, still_room, groups)
+        self.track = track
         self.verdicts: list[_Verdict] = []  # the last two
         self._echoes_fill_band = False  # so that no delay is free to measure the noise at
         self._learned = False
@@ -118,9 +118,9 @@ class SampleChecker:
         self._follows_tables, self._still_room = follows_tables, still_room
         self._band = radio and Band.of_radio(radio)
         groups = self._band.groups if self._band else None
-        self._users = [
-            _UserChecks(wavelength_mm(carrier_hz), follows_tables, still_room, groups) for _ in range(tables)
-        ]
+        step_deg = radio.antenna_step_deg if radio else 0
+        tracks = (Continuity(wavelength_mm(carrier_hz), still_room, groups, step_deg) for _ in range(tables))
+        self._users = [_UserChecks(track, follows_tables, still_room, groups) for track in tracks]
 
     def judge(self, csi: Array, positions_mm: Array, overload: bool = False) -> list[Finding]:
         """Of (tables, antennas, subcarriers) taken at (tables, 2 or more). A table at NaN is skipped."""

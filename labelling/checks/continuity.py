@@ -32,6 +32,7 @@ RETAKES = 3  # at one place, after which the user counts as parked
 LEAST_CHANGE = (
     0.02  # share of the power by which any sample may differ from the last, before limits are known
 )
+LEAST_CHANGE_AT_REST = 0.01  # the same at one place, once they are
 SCATTER = 10  # times its usual change at rest by which a radio's captures at one place may differ
 LEAST_RESIDUAL = 2e-5  # share of the power; keeps limits sane where there is next to no noise
 LEAST_STRIDE = 2e-4  # share of the power by which a step must change the CSI to be measured
@@ -133,7 +134,10 @@ def judge_tracks(steps: Sequence[tuple["Continuity", Capture, Sequence[float]]])
 class Continuity:
     """The latest good samples of one user."""
 
-    def __init__(self, wavelength_mm: float, still_room: bool, groups: AntennaSets | None) -> None:
+    def __init__(
+        self, wavelength_mm: float, still_room: bool, groups: AntennaSets | None, antenna_step_deg: float
+    ) -> None:
+        self._own_turn = math.radians(antenna_step_deg) / 2  # of each antenna, either way
         self._still_room, self._groups = still_room, groups
         self._wavelength_mm = wavelength_mm
         self._residuals = defaultdict[_Kind, Learned](lambda: Learned(math.log(1.35), 0.35))
@@ -189,7 +193,7 @@ class Continuity:
         """`noise` is the energy per value."""
         assert self._judged
         stop, energies = run[-1], fit.energies
-        log_residual = math.log(fit.residual + LEAST_RESIDUAL * energies[-1])
+        log_residual = math.log(self._unexplained(run, fit) + LEAST_RESIDUAL * energies[-1])
         steps = [math.dist(later.position, earlier.position) for earlier, later in pairwise(run)][::-1]
         step, all_noise = steps[0], noise * stop.shapes.size
         kind = _Kind.of(steps, list(map(operator.sub, stop.position, run[-2].position)))
@@ -213,6 +217,8 @@ class Continuity:
         # No wave turns faster than once a wavelength. At a few antennas, strong waves may cancel for a while.
         waves_energy = (2 + 4 / stop.shapes.shape[1]) * max(self._usual_energy, energies[-1])
         possible = ((2 * math.pi * step) ** 2 + LEAST_CHANGE / 2) * waves_energy
+        if at_rest is not None and self._change_at_rest.count >= HISTORY:  # its own scatter is known by now
+            possible = LEAST_CHANGE_AT_REST * energies[-1]
         broken = (
             (noise > 0 and apart[-1] * energies[-1] > max(possible, scatter) + 10 * all_noise)
             or self._residuals[kind].exceeded_by(log_residual - (self._log_baseline or 0))
@@ -223,6 +229,17 @@ class Continuity:
             )
         )
         return Finding.BREAK if broken else GOOD
+
+    def _unexplained(self, run: list[_Stop], fit: _Fit) -> float:
+        """The residual; or less, if a turn of whole antennas since the last stop may be the radio's own."""
+        if not self._own_turn:
+            return fit.residual
+        *before, stop = run
+        overlaps = np.vecdot(before[-1].shapes.T, stop.shapes.T)
+        turns = np.angle(overlaps * overlaps.sum().conj())
+        turns = (turns - (turns.max() + turns.min()) / 2).clip(-self._own_turn, self._own_turn)
+        (turned,) = _fit_all([[*before, stop._replace(shapes=stop.shapes * np.exp(-1j * turns))]])
+        return min(fit.residual, turned.residual)
 
     @staticmethod
     def _stride(steps: list[float], apart: list[float]) -> float | None:

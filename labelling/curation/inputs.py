@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,6 +21,8 @@ from .totals import Totals
 
 Origin = Literal["run", "import", "export"]
 ByTable = dict[str, dict[str, Any]]
+# Facts of an import: its usable samples by table, if fewer than its set-up plans; and that it had --check.
+USABLE_FACT, CHECKED_FACT = "usable", "quality_checked"
 
 _NO_EVIDENCE: dict[Origin, str] = {
     "run": "No check of it is on record; the first release of csirig stored none.",
@@ -56,6 +58,7 @@ class Inputs:
     rig_name: str = ""  # of the last run
     tracker: dict[str, Any] | None = None  # how a tracker's positions became its labels
     is_mirror: bool = False
+    checked_on_import: bool = False
     map_target: MapTarget | None = None  # of a campaign with `grid.until_db`
     source_verdicts: tuple[str, ...] = ()  # of the datasets that an export was made from
     source_audit: Check | None = None
@@ -84,6 +87,9 @@ def read_dataset(metadata: Metadata, damage: Sequence[str] | None) -> Inputs:
     setup, facts = metadata.setup, metadata.facts()
     map_target = MapTarget.of_fact(facts[MAP_FACT]) if MAP_FACT in facts else None
     setup = map_target.grown(setup) if map_target else setup
+    if USABLE_FACT in facts:  # a sample that its source could not give is not missing
+        usable = zip(setup.tables, facts[USABLE_FACT], strict=True)
+        setup = replace(setup, tables=tuple(replace(table, planned=count) for table, count in usable))
     blocks = metadata.label_blocks(State.REJECTED, State.PROVISIONAL, State.CONFIRMED)
     totals = Totals(setup, next(blocks), next(blocks), blocks)
     provenance: list[dict[str, Any]] = metadata.provenance() or [{}]
@@ -108,6 +114,7 @@ def read_dataset(metadata: Metadata, damage: Sequence[str] | None) -> Inputs:
         flagged_antennas=_flagged_antennas(oddities),
         rig_name=provenance[-1].get("rig", {}).get("name", ""),
         tracker=facts.get("trajectory"),
+        checked_on_import=CHECKED_FACT in facts,
         files=provenance[-1].get("files", {}),
         is_mirror=metadata.is_mirror,
         map_target=map_target,

@@ -245,9 +245,9 @@ class Judgement:
 
     @property
     def quality_checked(self) -> bool:
-        """Only a run flags samples. An import keeps the flags of a source that a run recorded."""
+        """A run flags samples. So may an import, which also keeps the flags that a run gave its source."""
         recorded = any(with_bit(table.evidence, Claim.FRESH) for table in self.totals.tables)
-        return recorded or self.inputs.origin == "run"
+        return recorded or self.inputs.origin == "run" or self.inputs.checked_on_import
 
     @property
     def uncertainty_text(self) -> str:

@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -11,16 +10,15 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError
+from ..curation.inputs import CHECKED_FACT, USABLE_FACT
 from ..curation.judgement import Verdict, judge
 from ..evidence import Claim, Result
-from ..findings import Finding
-from ..radio_traits import ClockGroups, missing_antennas
+from ..radio_traits import ClockGroups
 from ..reading.dataset import open_dataset
-from ..records import Samples, Setup, State
+from ..records import Setup
 from ..store import layout
 from ..store.writer import Store
 from ..takes import exported_takes, save_record, save_walker
-from .encoding import as_int16, lossless_scale
 from .folders import new_folder, refuse_existing
 from .formats.array_files import is_array_file, reading
 from .formats.arrays_import import arrays_source
@@ -29,9 +27,11 @@ from .formats.stuttgart_import import stuttgart_source
 from .formats.wifi_import import wifi_source
 from .formats.wifi_logs import WifiFormat, is_wifi
 from .parts import require_sound
+from .quality import QualityChecks
 from .radio import with_radio
 from .set_aside import SetAside
 from .source import ImportSource, Supplied, table_around, with_flags
+from .storing import store_all
 from .trajectory import Trajectory
 
 ImportFormat = Literal["arrays", "hdf5", "kuleuven", "dichasus", "espargos"] | WifiFormat
@@ -88,18 +88,25 @@ def import_dataset(
         setup, found = with_radio(opened.setup, opened, SetAside(opened).usable, supplied)
         opened = tracked.with_clock_checked(setup) if tracked else replace(opened, setup=setup)
         set_aside, labels, found = SetAside(opened), opened.labels, [*opened.found, *found]
-        setup = _with_tables(opened.setup, labels[set_aside.usable])
+        setup = _with_tables(opened.setup, labels[["table", "position_mm"]][set_aside.usable])
         least_bytes = 4 * len(labels) * len(setup.antenna_positions_mm) * setup.frequencies_hz.shape[1]
+        checks = QualityChecks(setup, opened.antenna_step_deg) if supplied.check else None
         draft = resources.enter_context(new_folder(folder, least_bytes))
         store = resources.enter_context(Store.open(draft, setup))
         store.add_provenance({"command": "import", "format": format, "source": str(source.absolute())})
         for _ in range(labels["epoch"].max() + 1):
             store.start_epoch("imported")
-        ids = _append_all(store, opened, set_aside)
+        ids = store_all(store, opened, set_aside, checks)
         if not (accepted := int(set_aside.usable.sum())):
             raise InputError(
                 f"{source}: no sample is usable; the first is set aside as: {set_aside.reason(0)}"
             )
+        usable = labels[["table", "evidence"]][set_aside.usable]
+        if accepted < sum(table.planned for table in setup.tables):
+            store.set_fact(USABLE_FACT, np.bincount(usable["table"], minlength=len(setup.tables)))
+        if checks:
+            store.set_fact(CHECKED_FACT, True)
+            found.append(checks.summary())
         if labels["sample_id"].any():  # the source's splits refer to these
             store.put_arrays("source_ids", {"sample_id": ids, "source_id": labels["sample_id"]})
         for take in exported_takes(source, setup, labels):
@@ -108,7 +115,7 @@ def import_dataset(
                 save_walker(store, take.record, take.walker)
         if tracked:
             tracked.keep(store)
-        _record_claims(store, opened, labels[set_aside.usable])
+        _record_claims(store, opened, usable)
         store.log("import", " ".join([f"Imported {accepted:,} samples from the {format} format.", *found]))
     return Imported(
         folder,
@@ -209,39 +216,3 @@ def _with_tables(setup: Setup, usable: Array) -> Setup:
     tables = setup.tables or (table_around("t1", 0, usable["position_mm"]),)
     planned = np.bincount(usable["table"], minlength=len(tables)).tolist()
     return replace(setup, tables=tuple(replace(t, planned=n) for t, n in zip(tables, planned, strict=True)))
-
-
-def _append_all(store: Store, source: ImportSource, set_aside: SetAside) -> Array:
-    """Gives the new ids, and adds to `set_aside` what the CSI shows."""
-    ids, done = list[Array](), 0
-    scale: float | None = 1.0  # it only gets finer, because each change starts a shard
-    for piece in source.pieces:
-        count = len(piece.labels)
-        piece = replace(piece, labels=source.labels[done : done + count])
-        sound = np.isfinite(piece.raw).all(axis=(2, 3)) | missing_antennas(piece.labels, store.setup.stations)
-        set_aside.add(Finding.NON_FINITE.describe(), ~sound.all(axis=1), done)
-        if source.station_columns:
-            own = {name: values[done : done + count] for name, values in source.station_columns.items()}
-            piece = replace(piece, context=own)
-        set_aside.add(Finding.EMPTY.describe(), ~piece.raw.any(axis=(1, 2, 3)), done)
-        changes = np.flatnonzero(np.diff(set_aside.codes[done : done + count])) + 1
-        for start, stop in pairwise([0, *changes.tolist(), count]):
-            run, reason = _cut(piece, slice(start, stop)), set_aside.reason(done + start)
-            if run.raw.dtype.kind == "f" and scale is not None:
-                fitting = lossless_scale([run.raw], scale)
-                run, scale = as_int16(run, fitting), scale if reason else fitting
-            ids.append(store.append(run, State.REJECTED if reason else State.CONFIRMED, reason))
-        done += count
-    return np.concatenate(ids)
-
-
-def _cut(piece: Samples, rows: slice) -> Samples:
-    return Samples(
-        piece.labels[rows],
-        piece.raw[rows],
-        piece.scale,
-        None if piece.tables_mm is None else piece.tables_mm[rows],
-        None if piece.gain_db is None else piece.gain_db[rows],
-        {name: np.asarray(values)[rows] for name, values in piece.side_channels.items()},
-        {name: values[rows] for name, values in piece.context.items()},
-    )

@@ -46,6 +46,7 @@ class Supplied:
     log_start: str | None = None  # the time of a Wi-Fi log's first packet
     packets: str | None = None  # a part of the name of the kind of Wi-Fi packet to keep
     chip: str | None = None  # Nexmon's
+    check: bool = False  # whether to check each sample as a run would
 
     def __post_init__(self) -> None:
         if self.carrier_hz is not None and not 1e6 <= self.carrier_hz <= 1e13:
@@ -75,6 +76,7 @@ class ImportSource:
     set_aside: Mapping[str, Array] = field(default_factory=dict[str, Array])  # masks, by reason
     readable_rows: int | None = None  # `read_rows` reaches only the first so many
     known_groups: ClockGroups | None = None  # what the format or its description says, if the data cannot
+    antenna_step_deg: float = 0  # see RadioTraits
     found: tuple[str, ...] = ()  # what reading it showed, in sentences
     claims: Mapping[Claim, tuple[Result, str]] = field(default_factory=dict[Claim, tuple[Result, str]])
     station_columns: Mapping[str, Array] = field(default_factory=dict[str, Array])  # if `pieces` lack them

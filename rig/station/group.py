@@ -141,6 +141,7 @@ class StationGroup:
             capture_ns=_longest([facts.capture_ns for facts in each]),
             time_uncertainty_ns=_longest([facts.time_uncertainty_ns for facts in each]),
             settings=settings,
+            antenna_step_deg=max(facts.antenna_step_deg for facts in each),
             clock_groups=tuple(
                 tuple(first + antenna for antenna in group)
                 for first, facts in zip(firsts.tolist(), each, strict=False)

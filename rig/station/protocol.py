@@ -66,6 +66,7 @@ class _Description(_Reply):
     settings: Any = None
     clock_groups: str | list[list[_Whole] | _Whole] | _Whole | None = None
     has_phase: bool = True
+    antenna_step_deg: float = Field(default=0, ge=0, le=20)
 
 
 class _Clock(_Reply):
@@ -136,6 +137,7 @@ def read_facts(reply: Message) -> StationFacts:
         cast(Message, settings) if isinstance(settings, dict) else {"settings": settings},
         read_clock_groups(given.clock_groups, given.antennas),
         given.has_phase,
+        given.antenna_step_deg,
     )
 
 
@@ -198,6 +200,7 @@ def read_measurement(reply: Message, payload: list[memoryview], facts: StationFa
 def write_facts(facts: StationFacts) -> Message:
     reply = {"protocol": VERSION, **vars(facts), "frequencies_hz": facts.frequencies_hz.tolist()}
     reply["clock_groups"] = facts.clock_groups or None
+    reply["antenna_step_deg"] = facts.antenna_step_deg or None
     return {key: value for key, value in reply.items() if value is not None}
 
 

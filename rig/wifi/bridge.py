@@ -12,6 +12,7 @@ from ...common import clock
 from ...common.errors import DeviceError, InputError
 from ...common.wifi.cleaning import choose, describe_changes
 from ...common.wifi.packets import Kind, parse_addresses, show_address, show_dropped
+from ...common.wifi.rates import EVENED
 from ..radio import StationFacts
 from ..station.protocol import Measurement, as_pairs
 from .radios import Radio, WifiOptions
@@ -100,6 +101,7 @@ class WifiSource:
             )
         if any(user >> 8 == TWIN_ADDRESSES >> 8 for user in self.users):
             facts["source"] = "simulated"
+        changes = describe_changes(kind, has_power=self._receivers[0].has_power[kind])
         return StationFacts(
             len(self.users),
             radios * kind.antennas,
@@ -109,8 +111,9 @@ class WifiSource:
             settings={
                 "bridge": self._radios[0].name,
                 "latency_s": options.latency_s,
-                "changes": describe_changes(kind, has_power=self._receivers[0].has_power[kind]),
+                "changes": changes + [EVENED] * kind.names_rate,
             },
+            antenna_step_deg=kind.step_deg,
             **facts,
         )
 

@@ -1,6 +1,6 @@
 """One radio's stream, as the latest channel of each user and when it was measured. No I/O."""
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from ...common.arrays import Array
 from ...common.wifi.cleaning import OTHER_KIND, OTHER_SENDER, REPEATED, Cleaner
 from ...common.wifi.packets import NO_CLOCK, Decoder, Kind, Packets, by_value, show_address, show_dropped
+from ...common.wifi.rates import RateLeveller
 from .arrivals import JUMP_NS, RadioClock
 
 PIECES_REMEMBERED = 4096
@@ -41,6 +42,8 @@ class Receiver:
         self._new_decoder, self._byte_ns = new_decoder, byte_ns
         self._kind: Kind | None = None
         self._cleaners: dict[int, Cleaner] = {}
+        self._rates = defaultdict[tuple[int, Kind], Counter[int]](Counter)  # of what is in the tally
+        self._levellers: dict[int, RateLeveller] = {}
         self._dropped = Counter[str]()
         self._arrived_ns = self._decoded_ns = -SILENCE_NS
         self._begin_stream()
@@ -55,6 +58,9 @@ class Receiver:
 
     def keep(self, users: tuple[int, ...], kind: Kind) -> None:
         self._kind, self._cleaners = kind, {user: Cleaner(kind) for user in users}
+        if kind.names_rate:
+            usual = {user: self._rates[user, kind].most_common(1)[0][0] for user in users}
+            self._levellers = {user: RateLeveller(rate) for user, rate in usual.items()}
 
     def lose_link(self, problem: str) -> None:
         """The radio may start anew before it is back."""
@@ -98,6 +104,7 @@ class Receiver:
         if self._kind is None:
             if timed := sum(times[offset] is not None for offset in packets.heads["offset"].tolist()):
                 self.tally[sender, packets.kind] += timed
+                self._rates[sender, packets.kind].update(packets.heads["rate"].tolist())
                 self.has_power[packets.kind] = packets.power_dbm is not None
         elif sender not in self._cleaners or packets.kind != self._kind:
             self._dropped[OTHER_KIND if sender in self._cleaners else OTHER_SENDER] += len(packets)
@@ -106,6 +113,9 @@ class Receiver:
             new = packets.only(cleaner.are_new(packets))
             self._dropped[REPEATED] += len(packets) - len(new)
             csi = cleaner.csi(new)  # of all, since phase jumps are followed from each to the next
+            if len(new) and (leveller := self._levellers.get(sender)):
+                leveller.follow(csi, new.heads)
+                leveller.level(csi[-1:], new.heads["rate"][-1:])
             if len(new) and (time := times[int(new.heads["offset"][-1])]):
                 self.latest[sender] = Heard(csi[-1], *time)
 

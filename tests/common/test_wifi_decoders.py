@@ -154,6 +154,7 @@ def test_lists_of_numbers_are_read_as_printf_wrote_them_or_not_at_all(texts):
     for text, first, count in zip(texts, firsts, counts, strict=True):
         words = re.split(", ?| ", text)
         printed = all(re.fullmatch("0|-?[1-9][0-9]{0,4}", word) for word in words)
+        printed = printed and all(-(2**15) <= int(word) < 2**15 for word in words)
         assert numbers[first : first + count].tolist() == (list(map(int, words)) if printed else [])
 
 

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from ....common.spreadsheet import NoHeaderError, read_sheet
 from ....common.wifi.cleaning import OTHER_KIND, OTHER_SENDER, REPEATED, Cleaner, choose, describe_changes
 from ....common.wifi.nexmon import CHIPS
 from ....common.wifi.packets import DAMAGED, Kind, by_value, parse_addresses, show_address, show_dropped
+from ....common.wifi.rates import EVENED, RateLeveller
 from ...records import NOMINAL_ANTENNAS, Samples, Setup, blank_labels
 from ...tracker.columns import POSITION
 from ...tracker.plain_files import ALIASES
@@ -32,6 +34,35 @@ NO_POSITION = (
 Key = tuple[int, Kind]  # a sender, and a kind of packet
 
 
+class _Rows:
+    """CSI in one array, which is made as long as the log so far suggests. So it is seldom copied."""
+
+    def __init__(self, kind: Kind) -> None:
+        self._array, self._count = np.empty((0, kind.antennas, len(kind.tones)), np.complex64), 0
+
+    @property
+    def filled(self) -> Array:
+        return self._array[: self._count]
+
+    def more(self, count: int, share_read: float) -> Array:
+        """Further rows, to be filled."""
+        filled, shape = self.filled, self._array.shape[1:]
+        self._count += count
+        if self._count > len(self._array):
+            expected = min(int(1.1 * self._count / share_read), MAX_CSI_BYTES // (8 * math.prod(shape)))
+            self._array = np.empty((max(expected, self._count + len(filled) // 2), *shape), np.complex64)
+            self._array[: len(filled)] = filled
+        return self.filled[len(filled) :]
+
+
+class _Kept(NamedTuple):
+    """The packets to keep, in the log's order."""
+
+    labels: Array
+    csi: Array
+    heads: Array
+
+
 @dataclass
 class Log:
     """Which packets to keep shows only at the end, so those of all senders and kinds are held."""
@@ -39,7 +70,7 @@ class Log:
     path: Path
     dropped: Counter[str]
     heads: defaultdict[Key, list[Array]] = field(default_factory=lambda: defaultdict(list))
-    csi: defaultdict[Key, list[Array]] = field(default_factory=lambda: defaultdict(list))
+    csi: dict[Key, _Rows] = field(default_factory=dict[Key, _Rows])
     with_power: set[Kind] = field(default_factory=set[Kind])
     csi_bytes: int = 0
 
@@ -50,15 +81,16 @@ class Log:
 def decode_log(path: Path, format: WifiFormat, supplied: Supplied, room_bytes: int = MAX_CSI_BYTES) -> Log:
     decoder = DECODERS[format](supplied.chip)
     log, cleaners = Log(path, decoder.dropped), dict[Key, Cleaner]()
-    for batch in read_log(path, decoder):
+    for batch, share_read in read_log(path, decoder):
         for sender, rows in by_value(batch.heads["sender"]):
             key, packets = (sender, batch.kind), batch.only(rows)
-            cleaner = cleaners[key] = cleaners.get(key) or Cleaner(batch.kind)
+            if key not in cleaners:
+                cleaners[key], log.csi[key] = Cleaner(batch.kind), _Rows(batch.kind)
+            cleaner = cleaners[key]
             new = packets.only(cleaner.are_new(packets))
             log.dropped[REPEATED] += len(packets) - len(new)
             log.heads[key].append(new.heads)
-            log.csi[key].append(csi := cleaner.csi(new))
-            log.csi_bytes += csi.nbytes
+            log.csi_bytes += cleaner.csi(new, log.csi[key].more(len(new), share_read)).nbytes
         if batch.power_dbm is not None:
             log.with_power.add(batch.kind)
         if log.csi_bytes > room_bytes:
@@ -98,7 +130,8 @@ def wifi_source(path: Path, format: WifiFormat, supplied: Supplied) -> ImportSou
     if kind.centre_hz and centre_hz != kind.centre_hz:
         notes.append(f"--carrier-hz replaced the log's {kind.centre_hz / 1e6:g} MHz.")
     each = [_samples(log, users, kind, positions_mm[log.path], format, supplied) for log in logs]
-    labels, csi = each[0] if len(each) == 1 else map(np.concatenate, zip(*each, strict=True))
+    changes = [*describe_changes(kind, has_power=kind in logs[0].with_power), *_level_rates(each, users)]
+    labels, csi, _ = each[0] if len(each) == 1 else map(np.concatenate, zip(*each, strict=True))
     labels["point"] = labels["seq"] = np.arange(len(labels))
     if dropped := show_dropped(sum((log.dropped for log in logs), Counter[str]())):
         found.append(f"Packets left out: {dropped}.")
@@ -115,18 +148,35 @@ def wifi_source(path: Path, format: WifiFormat, supplied: Supplied) -> ImportSou
             table_around(f"tx{user + 1}", user, labels["position_mm"][labels["user"] == user])
             for user in range(len(users))
         ),
-        scene={
-            "imported_from": format,
-            "changes": describe_changes(kind, has_power=kind in logs[0].with_power),
-        },
+        scene={"imported_from": format, "changes": changes},
     )
     return ImportSource(
         assume(setup, *notes, NOMINAL_ANTENNAS),
         labels,
         _blocks(labels, csi),
         csi.__getitem__,
-        found=(*found, *setup.scene["changes"]),
+        antenna_step_deg=kind.step_deg,
+        found=(*found, *changes),
     )
+
+
+def _level_rates(logs: list[_Kept], users: tuple[int, ...]) -> list[str]:
+    """Changes their CSI, alike in all logs. Gives a sentence if it changed any."""
+    changed = 0
+    for user in users:
+        own = [np.flatnonzero(log.heads["sender"] == user) for log in logs]
+        rates = np.bincount(
+            np.concatenate([log.heads["rate"][rows] for log, rows in zip(logs, own, strict=True)])
+        )
+        if np.count_nonzero(rates) > 1:
+            leveller = RateLeveller(usual := int(rates.argmax()))
+            for log, rows in zip(logs, own, strict=True):
+                leveller.learn(log.csi, log.heads, rows)
+            for log in logs:
+                changed += leveller.level(
+                    log.csi, np.where(log.heads["sender"] == user, log.heads["rate"], usual)
+                )
+    return [f"{EVENED} That changed {changed:,} packets."] if changed else []
 
 
 def _choice(users: tuple[int, ...], kind: Kind, tally: Counter[Key]) -> list[str]:
@@ -145,8 +195,7 @@ def _blocks(labels: Array, csi: Array) -> Iterator[Samples]:
 
 def _samples(
     log: Log, users: tuple[int, ...], kind: Kind, position_mm: Array, format: WifiFormat, supplied: Supplied
-) -> tuple[Array, Array]:
-    """The labels and the CSI of the packets to keep, in the log's order."""
+) -> _Kept:
     keys = [(user, kind) for user in users if (user, kind) in log.heads]
     for (sender, other), count in log.tally().items():
         log.dropped[OTHER_KIND if sender in users else OTHER_SENDER] += count * ((sender, other) not in keys)
@@ -154,11 +203,10 @@ def _samples(
         raise InputError(
             f"{log.path}: unlike the other logs, it has no packet from the user like `{kind.name}`"
         )
-    heads, csi = (
-        np.concatenate([part for key in keys for part in held[key]]) for held in (log.heads, log.csi)
-    )
+    heads = np.concatenate([part for key in keys for part in log.heads[key]])
+    csi = log.csi[keys[0]].filled if len(keys) == 1 else np.concatenate([log.csi[key].filled for key in keys])
     log.csi.clear()
-    rows = heads["offset"].argsort()
+    rows = heads["offset"].argsort(kind="stable")
     if format != "nexmon":  # whose only clock is the computer's
         rows = rows[~stray_stamps(heads["clock_us"][rows])]
         log.dropped[DAMAGED] += len(heads) - len(rows)
@@ -168,7 +216,7 @@ def _samples(
     labels["table"] = labels["user"] = (heads["sender"][:, None] == users).argmax(axis=1)
     labels["position_mm"] = position_mm
     labels["station_time_ns"], labels["time_ns"] = _times_ns(log.path, heads, format, supplied)
-    return labels, csi
+    return _Kept(labels, csi, heads)
 
 
 def _times_ns(path: Path, heads: Array, format: WifiFormat, supplied: Supplied) -> tuple[Array, Array]:

@@ -22,7 +22,8 @@ DECODERS: dict[str, Callable[[str | None], Decoder]] = {
     "feitcsi": lambda chip: FeitCsiDecoder(),
     "intel5300": lambda chip: Intel5300Decoder(),
 }
-TEXT_BYTES, BINARY_BYTES = 1 << 19, 1 << 21  # decoded at once; these sizes are the quickest
+TEXT_BYTES, BINARY_BYTES = 1 << 20, 1 << 21  # decoded at once; these sizes are the quickest
+SCRATCH_BYTES = 30 << 20
 LONGEST_WRAPPED_US = (
     60_000_000  # a clock that falls has wrapped if it was this near its end; else it restarted
 )
@@ -33,15 +34,22 @@ def is_wifi(format: str) -> TypeGuard[WifiFormat]:
     return format in DECODERS
 
 
-def read_log(path: Path, decoder: Decoder) -> Iterator[Packets]:
+def read_log(path: Path, decoder: Decoder) -> Iterator[tuple[Packets, float]]:
+    """Each batch, and the share of the log that has been read."""
     is_text = isinstance(decoder, Esp32Decoder)
+    # Once so large a block has been freed, glibc keeps smaller ones for reuse. Else it hands each batch's
+    # arrays back to the system, and getting them again takes as long as the decoding.
+    np.empty(SCRATCH_BYTES, np.uint8)
     try:
         with path.open("rb") as file:
             # PowerShell saves redirected text as UTF-16.
             wide = is_text and file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            done, size = 0, path.stat().st_size
             while data := file.read(TEXT_BYTES if is_text else BINARY_BYTES):
-                yield from decoder.feed(data.replace(b"\0", b"") if wide else data)
-        yield from decoder.finish()
+                done += len(data)
+                for batch in decoder.feed(data.replace(b"\0", b"") if wide else data):
+                    yield batch, done / max(size, done)
+        yield from ((batch, 1.0) for batch in decoder.finish())
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     except InputError as error:

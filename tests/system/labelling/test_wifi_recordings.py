@@ -1,6 +1,6 @@
 """Real Wi-Fi recordings, against their makers' values and through the checks."""
 
-import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from wifi_streams import decode
 
 from csirig.labelling import open_dataset
 from csirig.labelling.checks.checker import SampleChecker
-from csirig.labelling.exchange.formats.wifi_import import wifi_source
+from csirig.labelling.exchange.formats.wifi_import import decode_log, wifi_source
 from csirig.labelling.exchange.formats.wifi_logs import DECODERS
 from csirig.labelling.exchange.importing import import_dataset
 from csirig.labelling.exchange.source import Supplied
@@ -76,37 +76,47 @@ def test_a_recording_imports(captures, name, tmp_path):
         assert power.max() < 10 * power.mean() and power.min() > 1e-3 * power.mean()
 
 
-def flagged(csi, setup):
-    checker = SampleChecker(1, carrier_hz=setup.carrier_hz, radio=setup.radio())
+def flagged(csi, source):
+    """Unlike an import's, these checks never come to accept a change."""
+    radio = replace(source.setup.radio(), antenna_step_deg=source.antenna_step_deg)
+    checker = SampleChecker(1, carrier_hz=source.setup.carrier_hz, radio=radio)
     return [row for row, each in enumerate(csi) if checker.judge(each[None], np.zeros((1, 2)))[0]]
 
 
 def opened(captures, name):
     source = wifi_source(captures / name, name.partition("/")[0], flags_for(name))
-    return source.read_rows(np.arange(len(source.labels))), source.setup
+    return source.read_rows(np.arange(len(source.labels))), source
 
 
-@pytest.mark.parametrize("name", [name for name in RECORDINGS if "HT20" not in name and "HESU" not in name])
+@every_recording
 def test_under_2_percent_of_a_still_recording_are_flagged(captures, name):
-    csi, setup = opened(captures, name)
-    assert len(flagged(csi, setup)) < 0.02 * len(csi)
+    csi, source = opened(captures, name)
+    assert len(flagged(csi, source)) < 0.02 * len(csi)
 
 
-def test_what_is_flagged_in_feitcsi_s_recordings_is_a_change_in_the_radios(captures):
-    def change(csi):
-        return np.abs(csi / np.linalg.norm(csi, axis=-1, keepdims=True))
+def with_echo(csi, source, power_db, rng):
+    """A person adds a path, 20 to 100 ns after the others, with a phase of its own at each antenna."""
+    delay = np.exp(-2j * np.pi * source.setup.frequencies_hz[0] * rng.uniform(20e-9, 100e-9))
+    return csi * (1 + 10 ** (power_db / 20) * delay * np.exp(2j * np.pi * rng.random((len(csi), 1))))
 
-    # The sender's spectrum at MCS 7 is unlike that at its other rates.
-    csi, _ = opened(captures, "feitcsi/HT20_2452.csi")
-    log = (captures / "feitcsi/HT20_2452.csi").read_bytes()
-    fastest = np.array([struct.unpack_from("<I", log, 720 * row + 92)[0] % 16 == 7 for row in range(48)])
-    apart = np.sum((change(csi) - change(csi)[0]) ** 2, axis=-1).mean(axis=1)
-    assert apart[fastest].max() < 0.001 and apart[~fastest].min() > 0.015
-    # One packet's chains are 2 degrees apart from the others'.
-    csi, setup = opened(captures, "feitcsi/HESU20_5500.csi")
-    between_deg = np.angle(np.vecdot(csi[:, 0], csi[:, 1]), deg=True)
-    assert (
-        flagged(csi, setup)
-        == np.flatnonzero(np.abs(between_deg - np.median(between_deg)) > 1).tolist()
-        == [12]
-    )
+
+@pytest.mark.parametrize("name", [name for name in RECORDINGS if "feitcsi" in name])
+def test_real_changes_are_flagged_although_rates_and_small_turns_are_not(captures, name):
+    csi, source = opened(captures, name)
+    rng = np.random.default_rng(0)
+    for row in range(16, len(csi), 3):
+        for changed in (with_echo(csi[row], source, -10, rng), csi[row] * np.exp([[0], [0.6j]])):
+            assert row in flagged([*csi[:row], changed], source)
+
+
+def test_the_spectra_of_a_sender_s_rates_are_made_one(captures):
+    def spread(csi):
+        shapes = np.linalg.norm(csi, axis=1) / np.linalg.norm(csi, axis=(1, 2))[:, None]
+        return np.sum((shapes - np.median(shapes, axis=0)) ** 2, axis=1).max()
+
+    name = "feitcsi/HT20_2452.csi"
+    (as_heard,) = decode_log(captures / name, "feitcsi", Supplied()).csi.values()
+    csi, source = opened(captures, name)
+    assert spread(as_heard.filled) > 0.015 and spread(csi) < 0.001
+    assert np.allclose(np.angle(csi / as_heard.filled), 0, atol=1e-5)
+    assert "17 packets" in source.setup.scene["changes"][-1]
