@@ -176,7 +176,7 @@ class Band:
         if not self.has_phase:
             return np.abs(csi).astype(np.complex64)
         phasors = self._untilting(csi, self.groups)
-        return csi * (phasors[:, self.groups.of_antenna] if self.groups else phasors)
+        return csi * self.by_antenna(phasors)
 
     def aligned(self, csi: Array, reference: Array) -> Array:
         """(samples, antennas, subcarriers) with each group turned and delayed to match `reference`.
@@ -185,30 +185,43 @@ class Band:
         """
         if not self.has_phase:
             return np.abs(csi).astype(np.complex64)
-        products, groups = csi * reference.conj(), self.groups
-        products = groups.sum(products, 1) if groups else products.sum(1, keepdims=True)
-        phasors = self._untilting(products.reshape(-1, 1, csi.shape[-1]), None).reshape(products.shape)
+        return csi * self.by_antenna(self.aligning(self.products(csi, reference)))
+
+    def products(self, csi: Array, reference: Array) -> Array:
+        """(samples, groups, subcarriers): with the reference's conjugate, summed over each group."""
+        if self.groups:
+            return self.groups.sum(csi * reference.conj(), 1)
+        return np.vecdot(reference, csi, axis=-2)[:, None]
+
+    def by_antenna(self, values: Array) -> Array:
+        """(samples, groups, subcarriers), in a shape that multiplies CSI."""
+        return values[:, self.groups.of_antenna] if self.groups else values
+
+    def aligning(self, products: Array) -> Array:
+        """The phasors that take the phase and the delay out of such products."""
+        phasors = self._untilting(products.reshape(-1, 1, products.shape[-1]), None).reshape(products.shape)
         phasors *= np.exp(-1j * np.angle((products * phasors).sum(-1, keepdims=True)))
         # A least-squares step takes out what the pairs of tones left, which shows if they are uneven.
         weight = np.abs(products)
         tones = self._tones - (weight @ self._tones / (weight.sum(-1) + TINY))[..., None]
         slope = ((products * phasors).imag * tones).sum(-1) / ((weight * tones**2).sum(-1) + TINY)
         phasors *= np.exp(-1j * slope[..., None] * tones)
-        return csi * (phasors[:, groups.of_antenna] if groups else phasors)
+        return phasors
 
     def project(self, csi: Array) -> tuple[Array, Array]:
         """Finite (samples, antennas, subcarriers) to (samples, shapes, antennas) and each antenna's noise."""
-        if self.groups or not self.has_phase:
-            projected = self._basis @ self.untilted(csi).swapaxes(1, 2)
-        else:
-            projected = (self._basis * self._untilting(csi, None)) @ csi.swapaxes(1, 2)
-        return self._split(projected)
+        if not self.has_phase:
+            return self._split(self._basis @ self.untilted(csi).swapaxes(1, 2))
+        return self.project_like(csi, csi)
 
     def project_like(self, csi: Array, model: Array) -> tuple[Array, Array]:
         """As `project`, of what is too faint to show its own delay: each group takes that of `model`."""
         phasors = self._untilting(model, self.groups)
-        level = csi * (phasors[:, self.groups.of_antenna] if self.groups else phasors)
-        return self._split(self._basis @ level.swapaxes(1, 2))
+        if self.groups:
+            projected = self._basis @ (csi * self.by_antenna(phasors)).swapaxes(1, 2)
+        else:
+            projected = (self._basis * phasors) @ csi.swapaxes(1, 2)
+        return self._split(projected)
 
     def _split(self, projected: Array) -> tuple[Array, Array]:
         noise = squared(projected[:, self.shapes :]).sum(1) / np.float32(NOISE_PROBES)

@@ -17,6 +17,7 @@ from .features import LEAST_SHAPES, TINY, Band, squared
 
 LONGEST_STEP = 0.105  # wavelengths
 SIDE = 3  # neighbours on each side
+LAGS = np.r_[-SIDE:0, 1 : SIDE + 1]
 FEWEST_NEIGHBOURS = 4
 MANY_ANTENNAS = 16  # across fewer, a shift tilts the phases less than they jitter
 # In cycles per wavelength. Echoes from tables that move along turn a little faster than once. Once the common
@@ -63,24 +64,23 @@ class RowJumps:
         `captures`, and the scale is still that of one.
         """
         along = np.linalg.norm(positions_mm - positions_mm[0], axis=1) / self._wavelength_mm
-        energies = squared(csi).sum((1, 2))
+        energies = np.vecdot(flat := csi.reshape(len(csi), -1), flat).real
         usual = float(np.median(energies)) + TINY
         noise = captures * float(self._band.project(csi)[1].mean()) / 2 * self.degrees[2]
         noise += (SHAPE_SHARE * self._harmless_rad) ** 2 * usual
-        misses = np.full((len(csi), 3), np.nan)
-        for index in range(1, len(csi) - 1):
-            near = np.r_[max(index - SIDE, 0) : index, index + 1 : min(index + SIDE + 1, len(csi))]
-            if len(near) >= FEWEST_NEIGHBOURS:
-                own, offsets = csi[index], along[near] - along[index]
-                predicted, gain = _interpolate(csi[near], offsets, BANDWIDTH)
-                common = float(np.angle(np.sum(predicted.conj() * own))) ** 2 / gain
-                aligned = self._band.aligned(csi[near], own)
-                tilt, shapes = self._aligned_misses(own, aligned, offsets)
-                bent = BENDING * _change_in_a_step(aligned, offsets) ** 3
-                shapes *= self.degrees[2] / (noise + bent * usual)
-                fade = min(energies[index] / usual, 1)
-                misses[index] = common * fade, max(tilt * fade - bent, 0), shapes
-        return misses
+        near = np.arange(len(csi))[:, None] + LAGS
+        there, near = (near >= 0) & (near < len(csi)), near.clip(0, len(csi) - 1)
+        offsets = np.where(there, along[near] - along[:, None], np.nan)
+        products = self._products(csi)
+        weights, gain = _weights(offsets, BANDWIDTH)
+        common = np.angle(np.vecdot(weights, _with_own(products, near).sum((2, 3)))) ** 2 / gain
+        tilt, shapes, change = self._aligned_misses(csi, products, near, offsets)
+        bent = BENDING * change**3
+        shapes *= self.degrees[2] / (noise + bent * usual)
+        fade = np.minimum(energies / usual, 1)
+        flanked = there[:, SIDE - 1 : SIDE + 1].all(1) & (there.sum(1) >= FEWEST_NEIGHBOURS)
+        misses = np.column_stack([common * fade, np.maximum(tilt * fade - bent, 0), shapes])
+        return np.where(flanked[:, None], misses, np.nan)
 
     def units(self, misses: Array) -> Array:
         """(3,), from many finite misses: over these, each is a chi-square. Infinite for a random phase."""
@@ -94,30 +94,53 @@ class RowJumps:
         """(3,): the chi-squares that noise exceeds so seldom."""
         return chdtri(self.degrees, chance)
 
-    def _aligned_misses(self, own: Array, aligned: Array, offsets: Array) -> tuple[float, float]:
-        predicted, gain = _interpolate(aligned, offsets, ALIGNED_BANDWIDTH)
-        own = own if self._band.has_phase else np.abs(own).astype(np.complex64)
-        overlaps = np.vecdot(predicted, own)
-        turns_rad = np.imag(overlaps * np.exp(-1j * np.angle(overlaps.sum()))) / (
-            np.abs(overlaps).mean() + TINY
-        )
-        shapes = 0.0
-        if self._band.shapes >= LEAST_SHAPES:
-            left = own - predicted * (overlaps / (squared(predicted).sum(1) + TINY))[:, None]
-            shapes = float(squared(self._band.project_like(left[None], own[None])[0]).sum())
-        return float(((turns_rad @ self._tilts) ** 2).sum()) / gain, shapes / gain
+    def _products(self, csi: Array) -> Array:
+        """(samples, SIDE, groups, subcarriers): of the next samples with each; 0 past the row's end."""
+        lags = [self._band.products(csi[lag:], csi[:-lag]) for lag in range(1, SIDE + 1)]
+        return np.stack([np.pad(each, [(0, len(csi) - len(each)), (0, 0), (0, 0)]) for each in lags], 1)
+
+    def _aligned_misses(self, csi: Array, products: Array, near: Array, offsets: Array) -> tuple[Array, ...]:
+        """In the tilt and in the shapes; and the change in a step. Each pair is aligned only once."""
+        band = self._band
+        if band.has_phase:
+            phasors = _with_own(band.aligning(products), near)
+        else:
+            csi = np.abs(csi).astype(np.complex64)
+            phasors = np.ones_like(_with_own(products := self._products(csi), near))
+        weights, gain = _weights(offsets, ALIGNED_BANDWIDTH)
+        shares = phasors * weights[..., None, None].astype(np.float32)
+        predicted = np.empty_like(csi)
+        for own, rows, share in zip(predicted, near, shares, strict=True):  # one at a time fits the cache
+            np.sum(csi[rows] * band.by_antenna(share), 0, out=own)
+        overlaps = np.vecdot(predicted, csi)
+        turned = overlaps * np.exp(-1j * np.angle(overlaps.sum(1, keepdims=True)))
+        turns_rad = np.imag(turned) / (np.abs(overlaps).mean(1, keepdims=True) + TINY)
+        shapes = np.zeros(len(csi))
+        if band.shapes >= LEAST_SHAPES:
+            predicted *= (overlaps / (np.vecdot(predicted, predicted).real + TINY))[..., None]
+            predicted -= csi
+            shapes += squared(band.project_like(predicted, csi)[0]).sum((1, 2))
+        change = _change_in_a_step(csi, products, phasors, near, offsets)
+        return ((turns_rad @ self._tilts) ** 2).sum(1) / gain, shapes / gain, change
 
 
-def _interpolate(neighbours: Array, offsets: Array, bandwidth: float) -> tuple[Array, float]:
-    """The CSI at offset 0, and by how much the neighbours' noise adds to that of a sample there."""
-    kernel = np.sinc(2 * bandwidth * (offsets[:, None] - offsets)) + NUGGET * np.eye(len(offsets))
-    weights = np.linalg.solve(kernel, np.sinc(2 * bandwidth * offsets))
-    return np.tensordot(weights.astype(np.float32), neighbours, 1), float(1 + weights @ weights)
+def _with_own(by_pair: Array, near: Array) -> Array:
+    """(samples, SIDE, ...) of the next samples with each, to (samples, LAGS, ...) of all its neighbours."""
+    return np.concatenate([by_pair[near[:, :SIDE], -LAGS[:SIDE] - 1].conj(), by_pair], 1)
 
 
-def _change_in_a_step(aligned: Array, offsets: Array) -> float:
+def _weights(offsets: Array, bandwidth: float) -> tuple[Array, Array]:
+    """Of the neighbours whose offsets are not NaN, for offset 0; and what their noise adds to a sample's."""
+    kernel = np.nan_to_num(np.sinc(2 * bandwidth * (offsets[:, :, None] - offsets[:, None])))
+    wanted = np.nan_to_num(np.sinc(2 * bandwidth * offsets))
+    weights = np.linalg.solve(kernel + NUGGET * np.eye(len(LAGS)), wanted[..., None])[..., 0]
+    return weights, 1 + np.vecdot(weights, weights)
+
+
+def _change_in_a_step(csi: Array, products: Array, phasors: Array, near: Array, offsets: Array) -> Array:
     """The most between consecutive neighbours, as a share of the power, for the step to the nearest."""
-    flat = aligned.reshape(len(aligned), -1)
-    energies = squared(flat).sum(1) + TINY
-    apart = 1 - squared(np.vecdot(flat[1:], flat[:-1])) / (energies[1:] * energies[:-1] + TINY)
-    return float((apart * (np.abs(offsets).min() / np.diff(offsets)) ** 2).max())
+    energies = np.vecdot(flat := csi.reshape(len(csi), -1), flat).real[near] + TINY
+    pairs = products[near[:, :-1], np.diff(LAGS) - 1] * phasors[:, 1:] * phasors[:, :-1].conj()
+    apart = 1 - squared(pairs.sum((2, 3))) / (energies[:, 1:] * energies[:, :-1] + TINY)
+    steps = np.fmin.reduce(np.abs(offsets), 1, keepdims=True) / np.diff(offsets)
+    return np.fmax.reduce(apart * steps**2, 1)
