@@ -95,11 +95,11 @@ def score(out, points, model):
         )
         stated, drift = (10 ** (each / 10) for each in (found.error_db, found.slow_drift_db))
         during_s = times_s[:: len(times_s) // 50 + 1]
-        during, after = (lab_truth(lab, places_mm, during_s + s)[1] for s in (0, np.ptp(times_s)))
+        during, after = (lab_truth(lab, places_mm, s)[1] for s in (during_s, [times_s[-1] + np.ptp(times_s)]))
         for title, shares in (
             ("stated, at random places", stated),
             ("from the truth of a radio that never drifts", errors(found.csi, never_drifting, timing_of)),
-            ("from that with the antenna gains of an equal time after", errors(found.csi, after, timing_of)),
+            ("from the truth when as much time has passed again", errors(found.csi, after, timing_of)),
             ("stated, less the slow drift", stated - drift),
             ("from the truth with the run's own antenna gains", errors(found.csi, during, timing_of)),
         ):

@@ -113,8 +113,8 @@ class ChannelMap:
         tables = self._data.table[nearest[near]]
         for table in np.unique(tables).tolist():
             own, ground = finite[near][tables == table], self.ground(table)
-            drift_db = 10 * np.log10(ground.slow_drift) if ground.slow_drift else -np.inf
             for indices, csi, error in ground.pieces(points_mm[own]):
+                drift_db = 10 * np.log10(ground.slow_drift) if ground.slow_drift else -np.inf
                 error_db = (10 * np.log10(error + ground.slow_drift)).astype(np.float32)
                 if not (told := error_db <= WORST_DB).all():
                     indices, csi, error_db = indices[told], csi[told], error_db[told]

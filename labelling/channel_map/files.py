@@ -39,7 +39,7 @@ class Written:
         if self.slow_drift_db is not None:
             lines.append(
                 f"Of that, {self.slow_drift_db:.1f} dB is slow drift: "
-                "the antennas' gains moved that far while the samples were taken."
+                "how far the antennas' gains move until as much time has passed again as the samples took."
             )
         if self.unknown:
             lines.append(

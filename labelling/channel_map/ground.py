@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -24,6 +25,7 @@ EXAMPLES, EXAMPLE_CELLS, EXAMPLE_SAMPLES = 4, 90, 200  # neighbourhoods that the
 ROUGHER = 3  # samples that are this many times rougher as they are than on one clock, are not on one
 BETTER = 1.4  # times less error, for which smaller neighbourhoods are worth their time
 AS_GOOD = 1.05  # times the error, for which half the samples will do
+MANY = 16  # antennas on a clock, whose first search finds it
 GOOD_ENOUGH = 3e-4
 MARGIN = 0.2  # wavelengths by which a place may lie outside the samples
 POINTS_AT_ONCE = 1024
@@ -75,7 +77,6 @@ class Ground:
         self._method = method = self._learn([as_measured.read(self._patch(each)) for each in centres])
         self._samples = KeptSamples(read, self._band, method.tones, untilt=method.own_timing)
         self._cells, self._neighbours = self._best_size(centres)
-        self.slow_drift = self._slow_drift()  # as a share of the power
 
     @property
     def own_phase(self) -> bool:
@@ -93,6 +94,23 @@ class Ground:
     def noise(self) -> float:
         """What is left of it in `differences`."""
         return self._method.covariance.noise
+
+    @cached_property
+    def slow_drift(self) -> float:
+        """As a share of the power."""
+        whole_s = max(float(np.ptp(self._times_s[self._epochs == each])) for each in np.unique(self._epochs))
+        groups, patches = AntennaSets(self._radio.clock_groups), list[tuple[Array, float]]()
+        for near in self._near.apart(DRIFT_PATCHES, EXAMPLE_CELLS, EXAMPLE_SAMPLES):
+            if times_apart(self._spots(near), self._epochs[near], whole_s) is None:
+                continue
+            near, values = self._samples.read(near)
+            if (
+                len(near)
+                and (apart := times_apart(self._spots(near), self._epochs[near], whole_s)) is not None
+            ):
+                fit = self._fit(self._spots(near), values, self._method)
+                patches.append(gain_changes(fit.values, precision_of(fit.factor), apart, groups))
+        return slow_drift(patches)
 
     def differences(self, found: Array, measured: Array) -> Array:
         """(samples,), as shares of the power: without a phase for each clock, or a timing if that varies."""
@@ -155,7 +173,8 @@ class Ground:
         return weights, (1 - np.vecdot(weights, weights)).clip(min=1e-7)
 
     def _fit(self, spots: Spots, values: Array, method: _Method) -> _Fit:
-        factors = method.covariance.factors(spots, method.covariance.first_noises if method.own_phase else ())
+        first_noises = method.covariance.first_noises[: 1 if min(map(len, self._groups)) >= MANY else None]
+        factors = method.covariance.factors(spots, first_noises if method.own_phase else ())
         if method.own_phase:
             values, precisions = values.copy(), [precision_of(factor) for factor in factors]
             offsets = method.tones.offsets if method.own_timing else None
@@ -165,21 +184,6 @@ class Ground:
         white = whitened(factors[-1], parts(values)).view(np.complex64).reshape(values.shape)
         return _Fit(spots, factors[-1], values, white, float(_level(white) / _level(values)) ** 2)
 
-    def _slow_drift(self) -> float:
-        whole_s = max(float(np.ptp(self._times_s[self._epochs == each])) for each in np.unique(self._epochs))
-        groups, patches = AntennaSets(self._radio.clock_groups), list[tuple[Array, float]]()
-        for near in self._near.apart(DRIFT_PATCHES, EXAMPLE_CELLS, EXAMPLE_SAMPLES):
-            if times_apart(self._spots(near), self._epochs[near], whole_s) is None:
-                continue
-            near, values = self._samples.read(near)
-            if (
-                len(near)
-                and (apart := times_apart(self._spots(near), self._epochs[near], whole_s)) is not None
-            ):
-                fit = self._fit(self._spots(near), values, self._method)
-                patches.append(gain_changes(fit.values, precision_of(fit.factor), apart, groups))
-        return slow_drift(patches)
-
     def _learn(self, patches: list[tuple[Array, Array]]) -> _Method:
         examples = [(self._spots(near), csi) for near, csi in patches if len(near)]
         frequencies_hz, shapes = self._radio.frequencies_hz, of_shapes()
@@ -187,7 +191,7 @@ class Ground:
             return _Method(False, False, Tones.of(np.empty(0), frequencies_hz), shapes[0])
         csi = np.concatenate([each / _level(each) for _, each in examples])
         locked = _Method(False, False, Tones.of(csi, frequencies_hz), of_waves(frequencies_hz))
-        method, choices = locked, list[tuple[_Trial, Covariance]]()
+        method, fits = locked, list[tuple[Covariance, float]]()
         if self._band.has_phase:
             methods = [locked, replace(locked, own_phase=True)]
             if len(frequencies_hz) > 2:
@@ -199,12 +203,14 @@ class Ground:
             method = waves.method
             # An antenna on a clock of its own can be made to fit waves that are not there.
             if not method.own_phase or min(map(len, self._groups)) > 1:
-                choices = [(waves, locked.covariance)]
+                fits = [locked.covariance.learned(waves.examples)]
         # With few antennas on a clock, or few echoes, the waves' phases may be lost for good.
         if method.own_phase or not self._band.has_phase:
             trial = self._trial(replace(method, covariance=shapes[0]), examples)
-            choices += [(trial, covariance) for covariance in shapes]
-        fits = [covariance.learned(trial.examples) for trial, covariance in choices]
+            for tried, covariance in enumerate(shapes):  # ever wider, until that fits worse
+                fits.append(covariance.learned(trial.examples))
+                if tried and fits[-1][1] > fits[-2][1]:
+                    break
         return replace(method, covariance=min(fits, key=lambda fit: fit[1])[0])
 
     def _trial(self, method: _Method, examples: list[tuple[Spots, Array]]) -> _Trial:

@@ -8,9 +8,8 @@ from ...common.arrays import Array
 from ..reading.dataset import Dataset
 from .channel_map import ChannelMap
 
-LEAST_LEFT = (
-    1 / 3
-)  # of a difference, once the noise is taken off; the noise is not known well enough for more
+# Of a difference, once the noise is taken off. The noise is not known well enough for more.
+LEAST_LEFT = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ def hold_out(data: Dataset, unseen: Array) -> HeldOut:
     """Of one table's samples. Those in the mask `unseen` are compared with the map of the others."""
     channel, tests = ChannelMap(data.subset(~unseen)), data.subset(unseen)
     ground, errors = channel.ground(int(data.table[0])), np.ones(len(tests))
-    for indices, found in channel.pieces(tests.positions_mm):
-        differences = ground.differences(found.csi, channel.corrected_csi(tests, indices))
+    for indices, csi, _ in ground.pieces(tests.positions_mm):
+        differences = ground.differences(csi, channel.corrected_csi(tests, indices))
         errors[indices] = np.nan_to_num(differences, nan=1)
     return HeldOut(errors * max(1 - ground.noise / errors.mean(), LEAST_LEFT), ground.drift)

@@ -1,8 +1,9 @@
-"""How far the antennas' gains move in the time that a dataset takes.
+"""How far the antennas' gains move away from those in a map.
 
 Drift that all samples share looks like the channel, so a map cannot be rid of it. But its pace shows wherever
 samples lie side by side that were taken long apart: a steady change of each antenna's gain makes them rough.
-At that pace, the gains during an equal time before or after the samples differ from the map's by this much.
+A map is used after its samples were taken. So its error counts the change at that pace, until as much time
+has passed again as they took.
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from .clocks import weighted
 from .covariance import Spots
 
 LEAST_APART = 0.05  # of the whole time: how much the times of samples side by side must differ
+AHEAD = 1.5  # of the whole time: from its middle, where the map's gains hold, until that moment
 STANDARD_ERRORS = 2  # that the drift must exceed, to count as seen
 
 
@@ -56,4 +58,4 @@ def slow_drift(patches: Sequence[tuple[Array, float]]) -> float:
     pairs = np.triu(np.outer(weights, weights), 1)
     products = (changes[:, None].conj() * changes).real * pairs[..., None] / (pairs.sum() + TINY)
     drift, by_chance = products.sum(), np.sqrt((products**2).sum())
-    return float(drift) if drift > STANDARD_ERRORS * by_chance else 0
+    return AHEAD**2 * float(drift) if drift > STANDARD_ERRORS * by_chance else 0

@@ -14,6 +14,7 @@ from ..dsp.features import MIN_SUBCARRIERS_FOR_NOISE, TINY
 
 MOST_SUBCARRIERS = 1024  # finding the shapes costs their cube
 RESPONSES_PER_SUBCARRIER = 10  # with fewer, noise cannot be told from a weak echo
+PLENTY = 100  # responses for each subcarrier
 ABOVE_NOISE = 2  # times the power of the weakest shapes
 MOST_DROPPED = 0.3  # of the power; if weak shapes hold more, they may well be echoes
 
@@ -33,6 +34,7 @@ class Tones:
         enough = len(responses) >= RESPONSES_PER_SUBCARRIER * count
         if not (enough and MIN_SUBCARRIERS_FOR_NOISE <= count <= MOST_SUBCARRIERS):
             return cls(offsets)
+        responses = csi[:: len(responses) // (PLENTY * count) or 1].reshape(-1, count)
         powers, shapes = np.linalg.eigh((responses.conj().T @ responses).astype(complex))
         powers = powers.clip(min=0) / (powers.sum() + TINY)
         noise = float(np.quantile(powers, 0.4))
