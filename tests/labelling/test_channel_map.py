@@ -16,6 +16,7 @@ from csirig.labelling import open_dataset
 from csirig.labelling.channel_map import ChannelMap
 from csirig.labelling.channel_map.channel_map import mean_db
 from csirig.labelling.channel_map.neighbourhoods import Neighbourhoods
+from csirig.labelling.channel_map.slow_drift import slow_drift
 from csirig.labelling.channel_map.tones import Tones
 from csirig.labelling.records import State
 from csirig.labelling.store.writer import Store
@@ -64,6 +65,20 @@ def test_a_points_answer_does_not_depend_on_the_others(plane):
     together = plane[2].at(points_mm)
     assert np.allclose(plane[2].at(points_mm[7:8, :2]).csi, together.csi[7], atol=1e-4)
     assert plane[2].at(np.empty((0, 3))).csi.shape == (0, 4, 32)
+
+
+def test_the_answer_is_the_same_when_no_sample_is_kept_in_memory(plane, monkeypatch):
+    points_mm = places_mm((200, 200, 0), 12)
+    expected = plane[2].at(points_mm)
+    monkeypatch.setattr("csirig.labelling.channel_map.kept_samples.KEPT_BYTES", 0)
+    assert np.allclose(plane[2].at(points_mm).csi, expected.csi, atol=1e-4)
+    assert not plane[2].grounds[0]._samples._kept
+
+
+def test_chance_is_seldom_taken_for_slow_drift():
+    noises = np.random.default_rng(4).normal(size=(300, 6, 4, 2)).view(complex)[..., 0]
+    assert np.mean([slow_drift([(patch, 1) for patch in noise]) > 0 for noise in noises]) < 0.06
+    assert slow_drift([(patch / 100 + 0.1, 1) for patch in noises[0]]) == pytest.approx(4 * 0.15**2, rel=0.2)
 
 
 def test_the_edge_of_turned_ground_is_found():

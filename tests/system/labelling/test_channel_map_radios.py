@@ -1,6 +1,7 @@
 """The channel map on each kind of radio and of ground, and on measured Wi-Fi."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -47,6 +48,42 @@ def test_the_error_is_small_and_no_larger_than_stated(tmp_path, options, ground,
     assert told.mean() > 0.95 and true_db < within_db
     cautious_db = 10 if options.get("room") == "anechoic" else 5  # it expects waves from all sides
     assert -2.5 < mean_db(found.error_db[told]) - true_db < cautious_db
+
+
+def with_moving_gains(folder, room, rows, spread_deg):
+    """Each antenna's phase changes steadily. Gives the gains when as much time has passed again."""
+    samples = room.samples(rows)
+    times_ns = samples.labels["time_ns"]
+    changes = 1j * np.radians(np.random.default_rng(3).normal(0, spread_deg, (samples.raw.shape[1], 1)))
+    csi = samples.raw.astype(np.float32).view(np.complex64)[..., 0]
+    csi *= np.exp(changes * ((times_ns - times_ns.mean()) / np.ptp(times_ns))[:, None, None])
+    with Store.open(folder, room.setup(len(csi))) as store:
+        store.append(replace(samples, raw=csi[..., None].view(np.float32)), State.CONFIRMED)
+    return np.exp(1.5 * changes)
+
+
+@pytest.mark.parametrize("options", [{}, LOOSE], ids=["locked", "loose"])
+def test_the_stated_error_holds_after_the_run_although_the_antennas_drift(csirig, tmp_path, options):
+    room, points_mm = Room(array=(4, 4), **options), places_mm((560, 560, 0))
+    later = with_moving_gains(tmp_path / "data", room, rows_mm(560, step_mm=20), 6)
+    with open_dataset(tmp_path / "data") as data:
+        found, radio = ChannelMap(data).at(points_mm), data.setup.radio() if options else None
+    truth = room.truth(points_mm)
+    during_db, later_db = (decibels(errors(found.csi, truth * gains, radio)) for gains in (1, later))
+    assert later_db > during_db + 6
+    assert mean_db(found.error_db) == pytest.approx(later_db, abs=2)
+    assert found.slow_drift_db == pytest.approx(decibels(errors(truth * later, truth)), abs=2)
+    np.save(tmp_path / "points.npy", points_mm)
+    said = csirig("interpolate", "data", "points.npy", "--out", "csi.npy", cwd=tmp_path).stdout
+    assert f"Of that, {found.slow_drift_db[0]:.1f} dB is slow drift" in said
+
+
+def test_no_slow_drift_is_made_up_from_rows_that_were_taken_in_order(tmp_path):
+    """There a change in time looks like one from place to place."""
+    rows = rows_mm(560, step_mm=20)
+    with open_dataset(Room().write(tmp_path, rows[rows[:, 0, 1].argsort()])) as data:
+        found = ChannelMap(data).at(places_mm((560, 560, 0)))
+    assert np.isneginf(found.slow_drift_db).all() and mean_db(found.error_db) < -25
 
 
 def test_epochs_with_other_phases_are_joined_by_their_corrections(tmp_path):
