@@ -15,7 +15,7 @@ LEAST_LEFT = 1 / 3
 @dataclass(frozen=True)
 class HeldOut:
     errors: Array  # (samples,), as shares of the power; 1 where the map gives nothing
-    drift: float  # the share of the power by which the room wanders, as the other samples show
+    drift: float  # the share of the power by which the room wanders
 
 
 def hold_out(data: Dataset, unseen: Array) -> HeldOut:
@@ -25,4 +25,6 @@ def hold_out(data: Dataset, unseen: Array) -> HeldOut:
     for indices, csi, _ in ground.pieces(tests.positions_mm):
         differences = ground.differences(csi, channel.corrected_csi(tests, indices))
         errors[indices] = np.nan_to_num(differences, nan=1)
-    return HeldOut(errors * max(1 - ground.noise / errors.mean(), LEAST_LEFT), ground.drift)
+    errors *= max(1 - ground.noise / errors.mean(), LEAST_LEFT)
+    # Among few rows, much of the channel may pass for drift. True drift would show in the errors too.
+    return HeldOut(errors, min(ground.drift, float(errors.mean())))
