@@ -106,10 +106,10 @@ class Ground:
             near, values = self._samples.read(near)
             if (
                 len(near)
-                and (apart := times_apart(self._spots(near), self._epochs[near], whole_s)) is not None
+                and (times := times_apart(self._spots(near), self._epochs[near], whole_s)) is not None
             ):
                 fit = self._fit(self._spots(near), values, self._method)
-                patches.append(gain_changes(fit.values, precision_of(fit.factor), apart, groups))
+                patches.append(gain_changes(fit.values, precision_of(fit.factor), times, groups))
         return slow_drift(patches)
 
     def differences(self, found: Array, measured: Array) -> Array:

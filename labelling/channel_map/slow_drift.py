@@ -21,26 +21,27 @@ STANDARD_ERRORS = 2  # that the drift must exceed, to count as seen
 
 
 def times_apart(spots: Spots, epochs: Array, whole_s: float) -> Array | None:
-    """Each sample's time against those around it, as a share of `whole_s`. None if they hardly differ.
+    """(2, samples): their times as shares of `whole_s`, and those less what is smooth from place to place.
 
-    What changes smoothly from place to place may as well be the channel, and so is taken out.
+    A smooth change may as well be the channel's own. None if little else is left.
     """
     places = spots.places - spots.places.mean(0)
     squares = (places[:, :, None] * places[:, None]).reshape(len(places), -1)
-    smooth = np.hstack([places, squares, epochs[:, None] == np.unique(epochs)])
-    times = (spots.times_s - spots.times_s.mean()) / (whole_s + TINY)
+    of_epoch = epochs[:, None] == np.unique(epochs)
+    smooth, middles_s = np.hstack([places, squares, of_epoch]), spots.times_s @ of_epoch / of_epoch.sum(0)
+    times = (spots.times_s - of_epoch @ middles_s) / (whole_s + TINY)
     apart = times - smooth @ np.linalg.lstsq(smooth, times, rcond=1e-4)[0]
-    return apart.astype(np.float32) if apart.std() > LEAST_APART else None
+    return np.array([times, apart], np.float32) if apart.std() > LEAST_APART else None
 
 
-def gain_changes(values: Array, precision: Array, apart: Array, groups: AntennaSets) -> tuple[Array, float]:
+def gain_changes(values: Array, precision: Array, times: Array, groups: AntennaSets) -> tuple[Array, float]:
     """Of one patch, (samples, antennas, tones): each antenna's change over the whole time, and their weight.
 
     What the antennas of one clock share is left out. The changes are scaled by the antennas' levels, so that
     their squares add up to a share of the power.
     """
-    changing = values * apart[:, None, None]
-    pulled = weighted(precision, changing).conj()
+    changing, roughly_changing = values * times[:, :, None, None]
+    pulled = weighted(precision, roughly_changing).conj()
     pull, stiffness = ((pulled * each).sum((0, 2)) for each in (values, changing))
     changes, powers = pull / (stiffness.real + TINY), squared(values).sum((0, 2)) + TINY
     changes -= groups.total(changes * powers) / groups.total(powers)
