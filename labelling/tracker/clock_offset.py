@@ -66,7 +66,7 @@ def offset_from_features(
 def _places_mm(track: Track, time_s: Array) -> Array:
     """As `positions_at`, with z at 0 if the tracker has none."""
     places_mm = track.positions_at(time_s)
-    places_mm[..., 2] = np.nan_to_num(places_mm[..., 2])
+    places_mm[..., 2][np.isnan(places_mm[..., 2])] = 0
     return places_mm
 
 
@@ -142,8 +142,13 @@ def _same_place_pairs(
 
 def _apart_mm(track: Track, pairs_s: Array, offsets_s: Array) -> Array:
     """(offsets, pairs), NaN where either is in a gap."""
-    places_mm = (_places_mm(track, pairs_s - offset_s) for offset_s in offsets_s)
-    return np.array([np.linalg.norm(both_mm[:, 0] - both_mm[:, 1], axis=1) for both_mm in places_mm])
+    apart_mm = np.empty((len(pairs_s), len(offsets_s)))
+    for rows in np.array_split(np.arange(len(pairs_s)), len(pairs_s) // 50 + 1):
+        # Times that rise in small steps are looked up several times as fast as scattered ones.
+        first_mm, second_mm = _places_mm(track, pairs_s[rows].T[..., None] - offsets_s[::-1])
+        between_mm = first_mm - second_mm
+        apart_mm[rows] = np.sqrt(np.einsum("...i,...i", between_mm, between_mm))
+    return apart_mm.T[::-1]
 
 
 def _best_offset(track: Track, pairs_s: Array, near_mm: float, searched_s: float) -> ClockOffset | None:

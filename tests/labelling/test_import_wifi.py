@@ -2,16 +2,18 @@
 
 import numpy as np
 import pytest
-from wifi_streams import FORMATS, OTHER, SENDER, UNIX_US, esp32_line, rippled
+from wifi_streams import FORMATS, OTHER, SENDER, UNIX_US, esp32_line, feitcsi_record, rippled
 
 from csirig.common.errors import InputError
 from csirig.labelling import open_dataset
+from csirig.labelling.curation.judgement import judge
 from csirig.labelling.exchange.export import export_datasets
 from csirig.labelling.exchange.formats.wifi_import import wifi_source
 from csirig.labelling.exchange.formats.wifi_logs import DECODERS
 from csirig.labelling.exchange.importing import import_dataset
 from csirig.labelling.exchange.publishing.publication import load_publication
 from csirig.labelling.exchange.source import Supplied
+from csirig.labelling.store.verify import verify
 from csirig.labelling.tracker.options import TrackerOptions
 
 
@@ -118,3 +120,47 @@ def test_a_file_of_another_kind_is_refused(tmp_path, format, content):
     with pytest.raises(InputError, match=r"no whole packet|not in the pcap format"):
         import_dataset(tmp_path / "log", tmp_path / "out", format)
     assert not (tmp_path / "out").exists()
+
+
+def still_packets(rates, seed=0, tilt=0.5):
+    """Of one channel, whose band is tilted at MCS 7."""
+    rng, channel = np.random.default_rng(seed), rippled(np.random.default_rng(seed), (2, 1, 56), 2000)
+    gains = 1 + tilt * np.outer(np.equal(rates, 7), np.linspace(-1, 1, 56))
+    noise = rng.normal(0, 10, (len(rates), 2, 1, 56, 2)) @ [1, 1j]
+    return np.round((channel * gains[:, None, None] + noise) * np.exp(6j * rng.random((len(rates), 1, 1, 1))))
+
+
+def write_feitcsi(path, values, rates):
+    each = enumerate(zip(values, rates, strict=True))
+    path.write_bytes(b"".join(feitcsi_record(own, 10_000 * n, rate=0x200 | rate) for n, (own, rate) in each))
+    return path
+
+
+def test_what_one_log_shows_of_a_rate_evens_out_another_log_too(tmp_path):
+    switching = [0] * 30 + [7, 7, 0, 0] * 5
+    write_feitcsi(tmp_path / "a.csi", still_packets(switching), switching)
+    write_feitcsi(tmp_path / "b.csi", still_packets([7] * 9), [7] * 9)
+    source = wifi_source(tmp_path, "feitcsi", Supplied(carrier_hz=2437e6, position_mm=(0, 0, 0)))
+    amplitudes = np.abs(source.read_rows(np.arange(59)))
+    assert np.abs(amplitudes / amplitudes[0] - 1).max() < 0.1 and "19 packets" in source.found[-1]
+
+
+@pytest.mark.parametrize("moves", [False, True])
+def test_rates_that_share_a_spectrum_are_left_alone(tmp_path, moves):
+    rates = np.random.default_rng(0).choice([0, 0, 0, 3, 7], 200).tolist()
+    values = rippled(np.random.default_rng(0), (200, 2, 1, 56)) if moves else still_packets(rates, tilt=0)
+    log = write_feitcsi(tmp_path / "log", values, rates)
+    assert "rate" not in " ".join(wifi_source(log, "feitcsi", Supplied(carrier_hz=2437e6)).found)
+
+
+def test_the_checks_flag_a_change_and_what_is_set_aside_is_not_missing(tmp_path):
+    values = still_packets([0] * 40)
+    values[20, 1] *= np.exp(0.1j)  # as the card's own gain control does
+    values[25, 1] *= np.exp(0.7j)
+    values[30], values[35] = 0, values[33]
+    log = write_feitcsi(tmp_path / "log", np.round(values), [0] * 40)
+    done = import_dataset(log, tmp_path / "out", "feitcsi", Supplied(carrier_hz=2437e6, check=True))
+    assert done.rejected == {"empty CSI": 1, "frozen frame": 1} and "flag 2 of 39" in done.found[-1]
+    with open_dataset(tmp_path / "out") as data:
+        assert np.flatnonzero(data.labels["flags"]).tolist() == [25]
+    assert judge(tmp_path / "out").complete and verify(tmp_path / "out") == []

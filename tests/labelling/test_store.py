@@ -336,3 +336,20 @@ def test_a_dataset_of_the_first_release_opens_and_goes_on(folder):
         store.reject([0], "audit")
         assert np.array_equal(store.read_csi(range(6)), csi_of(SETUP, store.labels()))
     assert (in_shards(folder), verify(folder)) == ([2, 3, 4, 5], [])
+
+
+def test_a_shard_that_skips_the_journal_is_stored_as_any_other(tmp_path):
+    samples = dataclasses.replace(make_samples(SETUP, range(300)), side_channels={"temperature_c": 21.5})
+    samples.labels["uncertainty_mm"][::7], samples.labels["speed_mm_s"][-1] = 0.25, 1
+    with Store.open(tmp_path / "usual", SETUP) as store:
+        store.append(samples, State.CONFIRMED)
+    with Store.open(tmp_path / "direct", SETUP) as store:
+        samples.labels["sample_id"] = store.take_ids(len(samples.labels))
+        store.add_shard([samples])
+        with pytest.raises(StoreError, match="already has a sample"):
+            store.add_shard([samples])
+    usual, direct = (Metadata(tmp_path / name) for name in ("usual", "direct"))
+    assert direct.query("SELECT * FROM samples") == usual.query("SELECT * FROM samples")
+    assert direct.lookup(samples.labels["sample_id"])[0].tobytes() == samples.labels.tobytes()
+    assert in_shards(direct.folder, "csi") == in_shards(usual.folder, "csi")
+    assert verify(direct.folder) == []

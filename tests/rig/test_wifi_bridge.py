@@ -6,10 +6,11 @@ from contextlib import closing
 import numpy as np
 import pytest
 from esp32_lab import esp32_lab, esp32_rig, packets_of
-from wifi_streams import nexmon_datagram, with_lengths
+from wifi_streams import feitcsi_record, nexmon_datagram, rippled, with_lengths
 
 from csirig.common import clock
 from csirig.common.errors import DeviceError, InputError
+from csirig.common.wifi.feitcsi import FeitCsiDecoder
 from csirig.common.wifi.nexmon import NexmonUdpDecoder
 from csirig.rig.radio import StationError, StationRestartedError
 from csirig.rig.station.client import ZmqStation
@@ -159,3 +160,16 @@ def test_the_twin_refuses_what_its_boards_cannot_be():
     faulty = esp32_rig(twin={"faults": [{"kind": "nan"}]})
     with pytest.raises(InputError, match="nan needs a twin without"), esp32_lab(faulty):
         pass
+
+
+def test_a_station_evens_out_a_rate_as_soon_as_the_sender_turns_to_it():
+    receiver, rng = Receiver(FeitCsiDecoder), np.random.default_rng(0)
+    channel, served = rippled(rng, (2, 1, 56), 2000), []
+    for n, rate in enumerate([0] * 60 + [7, 7, 0, 5, 7] * 4):
+        values = channel * (1 + rate / 14 * np.linspace(-1, 1, 56)) + rng.normal(0, 10, channel.shape)
+        receiver.take(Piece(feitcsi_record(np.round(values), 50_000 * n, rate=0x200 | rate), 50 * MS * n))
+        if n == 50:
+            ((sender, kind),) = receiver.tally
+            receiver.keep((sender,), kind)
+        served += [np.abs(heard.csi) for heard in receiver.latest.values()]
+    assert len(served) == 29 and np.abs(np.array(served) / served[0] - 1).max() < 0.1
