@@ -16,7 +16,7 @@ from .clocks import on_one_clock, parts, products, weighted
 from .covariance import Covariance, Spots, of_shapes, of_waves, precision_of, whitened
 from .kept_samples import KeptSamples, Reader
 from .neighbourhoods import Neighbourhoods
-from .slow_drift import gain_changes, slow_drift, times_apart
+from .slow_drift import gain_changes, slow_drift, stretches_of, times_apart
 from .tones import Tones
 
 MOST_NEIGHBOURS = 512
@@ -98,16 +98,11 @@ class Ground:
     @cached_property
     def slow_drift(self) -> float:
         """As a share of the power."""
-        whole_s = max(float(np.ptp(self._times_s[self._epochs == each])) for each in np.unique(self._epochs))
+        stretches, whole_s = stretches_of(self._times_s, self._epochs)
         groups, patches = AntennaSets(self._radio.clock_groups), list[tuple[Array, float]]()
-        for near in self._near.apart(DRIFT_PATCHES, EXAMPLE_CELLS, EXAMPLE_SAMPLES):
-            if times_apart(self._spots(near), self._epochs[near], whole_s) is None:
-                continue
-            near, values = self._samples.read(near)
-            if (
-                len(near)
-                and (times := times_apart(self._spots(near), self._epochs[near], whole_s)) is not None
-            ):
+        for patch in self._near.apart(DRIFT_PATCHES, EXAMPLE_CELLS, EXAMPLE_SAMPLES):
+            near, values = self._samples.read(patch)
+            if len(near) and (times := times_apart(self._spots(near), stretches[near], whole_s)) is not None:
                 fit = self._fit(self._spots(near), values, self._method)
                 patches.append(gain_changes(fit.values, precision_of(fit.factor), times, groups))
         return slow_drift(patches)
@@ -154,8 +149,8 @@ class Ground:
         return own, fit
 
     def _outside(self, centre: Array, targets: Array) -> Array:
-        parts = np.array_split(targets, -(-len(targets) // POINTS_AT_ONCE))
-        return np.concatenate([self._near.outside(centre, self._cells, part, MARGIN) for part in parts])
+        shares = np.array_split(targets, -(-len(targets) // POINTS_AT_ONCE))
+        return np.concatenate([self._near.outside(centre, self._cells, share, MARGIN) for share in shares])
 
     def _places_of(self, positions_mm: Array) -> Array:
         return (positions_mm - self._origin_mm) / self._wavelength_mm
@@ -179,8 +174,8 @@ class Ground:
             values, precisions = values.copy(), [precision_of(factor) for factor in factors]
             offsets = method.tones.offsets if method.own_timing else None
             for group in self._groups:
-                level = _level(values[:, group])
-                values[:, group] = on_one_clock(values[:, group] / level, precisions, offsets) * level
+                level = _level(own := values.take(group, 1))
+                values[:, group] = on_one_clock(own / level, precisions, offsets) * level
         white = whitened(factors[-1], parts(values)).view(np.complex64).reshape(values.shape)
         return _Fit(spots, factors[-1], values, white, float(_level(white) / _level(values)) ** 2)
 

@@ -15,22 +15,34 @@ from ..dsp.features import TINY, AntennaSets, squared
 from .clocks import weighted
 from .covariance import Spots
 
+PAUSE_S = 600
 LEAST_APART = 0.05  # of the whole time: how much the times of samples side by side must differ
 AHEAD = 1.5  # of the whole time: from its middle, where the map's gains hold, until that moment
 STANDARD_ERRORS = 2  # that the drift must exceed, to count as seen
 
 
-def times_apart(spots: Spots, epochs: Array, whole_s: float) -> Array | None:
+def stretches_of(times_s: Array, epochs: Array) -> tuple[Array, float]:
+    """Each sample's stretch of recording, and the longest one's time. A change between two has no pace."""
+    order = np.lexsort((times_s, epochs))
+    breaks = (np.diff(times_s[order]) > PAUSE_S) | (np.diff(epochs[order]) != 0)
+    stretches = np.empty(len(order), int)
+    stretches[order] = np.cumsum(np.append(0, breaks))
+    return stretches, max(
+        float(np.ptp(each)) for each in np.split(times_s[order], np.flatnonzero(breaks) + 1)
+    )
+
+
+def times_apart(spots: Spots, stretches: Array, whole_s: float) -> Array | None:
     """(2, samples): their times as shares of `whole_s`, and those less what is smooth from place to place.
 
     A smooth change may as well be the channel's own. None if little else is left.
     """
     places = spots.places - spots.places.mean(0)
     squares = (places[:, :, None] * places[:, None]).reshape(len(places), -1)
-    of_epoch = epochs[:, None] == np.unique(epochs)
-    smooth, middles_s = np.hstack([places, squares, of_epoch]), spots.times_s @ of_epoch / of_epoch.sum(0)
-    times = (spots.times_s - of_epoch @ middles_s) / (whole_s + TINY)
-    apart = times - smooth @ np.linalg.lstsq(smooth, times, rcond=1e-4)[0]
+    member = stretches[:, None] == np.unique(stretches)
+    smooth, middles_s = np.hstack([places, squares, member]), spots.times_s @ member / member.sum(0)
+    times = (spots.times_s - member @ middles_s) / (whole_s + TINY)
+    apart: Array = times - smooth @ np.linalg.lstsq(smooth, times, rcond=1e-4)[0]
     return np.array([times, apart], np.float32) if apart.std() > LEAST_APART else None
 
 
@@ -57,6 +69,6 @@ def slow_drift(patches: Sequence[tuple[Array, float]]) -> float:
         return 0
     changes, weights = map(np.array, zip(*patches, strict=True))
     pairs = np.triu(np.outer(weights, weights), 1)
-    products = (changes[:, None].conj() * changes).real * pairs[..., None] / (pairs.sum() + TINY)
+    products: Array = np.real(changes[:, None].conj() * changes) * pairs[..., None] / (pairs.sum() + TINY)
     drift, by_chance = products.sum(), np.sqrt((products**2).sum())
     return AHEAD**2 * float(drift) if drift > STANDARD_ERRORS * by_chance else 0

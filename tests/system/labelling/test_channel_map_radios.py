@@ -86,6 +86,22 @@ def test_no_slow_drift_is_made_up_from_rows_that_were_taken_in_order(tmp_path):
     assert np.isneginf(found.slow_drift_db).all() and mean_db(found.error_db) < -25
 
 
+def test_a_restart_in_a_pause_is_not_taken_for_slow_drift(tmp_path):
+    room, rows, points_mm = Room(array=(4, 4)), rows_mm(1200, step_mm=20)[:, :30], places_mm((560, 150, 0))
+    rows = rows[rows[:, 0, 1].argsort()]
+    first, truth = room.samples(rows[:16]), room.truth(points_mm)
+    room.radio.receiver.lock(1)
+    second = room.samples(rows[16:])
+    second.labels["time_ns"] += 3600 * 10**9
+    with Store.open(tmp_path, room.setup(rows[..., 0].size)) as store:
+        for samples in first, second:
+            store.append(samples, State.CONFIRMED)
+    with open_dataset(tmp_path) as data:
+        found = ChannelMap(data).at(points_mm)
+    assert np.isneginf(found.slow_drift_db).all()
+    assert decibels(errors(found.csi, truth)) < mean_db(found.error_db) + 2
+
+
 def test_epochs_with_other_phases_are_joined_by_their_corrections(tmp_path):
     room, rows, points_mm = Room(array=(3, 3)), rows_mm(), places_mm((240, 240, 0))
     first, truth, before = room.samples(rows[:4]), room.truth(points_mm), room.radio.receiver._phases
