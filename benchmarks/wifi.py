@@ -1,15 +1,21 @@
-"""Wi-Fi decoders: packets a second, live and from a log, beside csiread if that is installed.
+"""Wi-Fi decoders and imports: packets a second, beside csiread if that is installed.
 
-All figures are for each second of processor time, the best of three runs.
+All figures are of processor time, the best of three runs. Logs of public recordings, repeated to the same
+length, are added if CSIRIG_REFERENCE_DATA names the folder that holds them.
 """
 
+import os
 import shutil
+import subprocess
+import sys
 import time
 from importlib.util import find_spec
+from pathlib import Path
 
-from harness import benchmark, figure
+from harness import benchmark, figure, run_command
 
 import numpy as np
+import wifi_peer
 from wifi_streams import FORMATS, PCAP_HEADER, UNIX_US, esp32_line, nexmon_datagram, pcap_record, rippled
 
 from csirig.labelling.exchange.formats.wifi_import import decode_log
@@ -18,7 +24,14 @@ from csirig.labelling.exchange.importing import import_dataset
 from csirig.labelling.exchange.source import Supplied
 from csirig.rig.wifi.receiver import Piece, Receiver
 
-RECORDS = 500
+RECORDS, PACKETS = 500, 30_000
+# The file, its format, its packets, and the name and arguments of csiread's reader.
+RECORDED = [
+    ("esp32/tool_example_csi.csv", "esp32", 13, ("ESP32",)),
+    ("nexmon/example_43455c0.pcap", "nexmon", 566, ("Nexmon", "43455c0", 80)),
+    ("nexmon/example_4366c0.pcap", "nexmon", 293, ("Nexmon", "4366c0", 80)),
+    ("intel5300/sample_0x1_ap.dat", "intel5300", 540, ("Intel",)),
+]
 
 
 def wide_nexmon(chip):
@@ -41,15 +54,6 @@ def streams():
     yield "Intel 5300, 3 x 2", "intel5300", FORMATS["intel5300"].records(RECORDS)[1], ("Intel",)
 
 
-def rate(count, work, *arguments):
-    costs_s = []
-    for _ in range(3):
-        began_s = time.process_time()
-        work(*arguments)
-        costs_s.append(time.process_time() - began_s)
-    return count / min(costs_s)
-
-
 def one_by_one(format, header, records):
     receiver = Receiver(lambda: DECODERS[format](None))
     for number, record in enumerate([header, *records]):
@@ -60,36 +64,76 @@ def one_by_one(format, header, records):
     assert receiver.latest
 
 
-def decoded(path, format):
-    return list(read_log(path, DECODERS[format](None)))
+def decoded(path, format, count):
+    """What csiread does: every bin of every packet, in one complex array."""
+    pairs, done = None, 0
+    for batch, _ in read_log(path, DECODERS[format](None)):
+        pairs = np.empty((count, *batch.pairs.shape[1:]), np.float32) if pairs is None else pairs
+        pairs[done : done + len(batch)] = batch.pairs
+        done += len(batch)
+    assert done == count
 
 
-def imported(path, format):
-    shutil.rmtree(path.with_name("dataset"), ignore_errors=True)
-    import_dataset(path, path.with_name("dataset"), format, Supplied(carrier_hz=5210e6))
+def rates(count, out, works):
+    """They take turns, so that a busy spell slows all alike."""
+    costs_s = {name: [] for name in works}
+    for _ in range(3):
+        for name, (work, *arguments) in works.items():
+            shutil.rmtree(out, ignore_errors=True)
+            began_s = time.process_time()
+            work(*arguments)
+            costs_s[name].append(time.process_time() - began_s)
+    return {name: count / min(each) for name, each in costs_s.items()}
 
 
-def by_csiread(path, count, reader, *options):
-    import csiread
+def compare(name, format, header, body, packets, peer, arguments):
+    path, out = arguments.work / "log", arguments.work / "dataset"
+    count = packets * (copies := 2 if arguments.quick else PACKETS // packets)
+    path.write_bytes(header + body * copies)
+    works = {
+        "a log to arrays": (decoded, path, format, count),
+        "to cleaned arrays": (decode_log, path, format, Supplied()),
+        "a whole import": (import_dataset, path, out, format, Supplied(carrier_hz=5210e6)),
+    }
+    if peer and find_spec("csiread"):
+        works["csiread to arrays"] = wifi_peer.read, path, *peer
+        works["csiread and the least dataset"] = wifi_peer.make_dataset, path, out, *peer
+    for work, rate in rates(count, out, works).items():
+        figure(f"{name}: {work}", rate, "/s")
 
-    data = getattr(csiread, reader)(str(path), *options, if_report=False)
-    data.read()
-    assert len(data.csi) == count
+
+def whole_commands(arguments):
+    """With Python's start, and all that each loads."""
+    path, out, body = arguments.work / "log", arguments.work / "dataset", b"".join(wide_nexmon(0x65))
+    for copies in (1,) if arguments.quick else (1, 600):
+        path.write_bytes(PCAP_HEADER + body * copies)
+        name = f"Nexmon 43455c0, {copies * RECORDS:,} packets"
+        shutil.rmtree(out, ignore_errors=True)
+        figure(f"{name}: csirig import", run_command("import", path, out, "--format", "nexmon").cpu_s, "s")
+        if find_spec("csiread"):
+            shutil.rmtree(out)
+            before_s = sum(os.times()[2:4])
+            subprocess.run(
+                [sys.executable, wifi_peer.__file__, path, out, "Nexmon", "43455c0", "80"], check=True
+            )
+            figure(
+                f"{name}: a program of csiread and the least dataset", sum(os.times()[2:4]) - before_s, "s"
+            )
 
 
 with benchmark(__doc__) as arguments:
     for name, format, records, peer in streams():
-        header, path = PCAP_HEADER * (format == "nexmon"), arguments.work / "log"
-        count = RECORDS * (2 if arguments.quick else 10 if format == "esp32" else 60)
-        path.write_bytes(header + b"".join(records) * (count // RECORDS))
+        header = PCAP_HEADER * (format == "nexmon")
         if format != "intel5300":
-            figure(
-                f"{name}: live, one packet at a time",
-                rate(RECORDS, one_by_one, format, header, records),
-                "/s",
-            )
-        figure(f"{name}: a log to arrays", rate(count, decoded, path, format), "/s")
-        if peer and find_spec("csiread"):
-            figure(f"{name}: the same by csiread", rate(count, by_csiread, path, count, *peer), "/s")
-        figure(f"{name}: to cleaned arrays", rate(count, decode_log, path, format, Supplied()), "/s")
-        figure(f"{name}: to a dataset on disk", rate(count, imported, path, format), "/s")
+            live = {"live, one packet at a time": (one_by_one, format, header, records)}
+            for work, rate in rates(RECORDS, arguments.work / "dataset", live).items():
+                figure(f"{name}: {work}", rate, "/s")
+        compare(name, format, header, b"".join(records), RECORDS, peer, arguments)
+    captures = Path(os.environ.get("CSIRIG_REFERENCE_DATA", arguments.work), "data/captures")
+    for name, format, packets, peer in RECORDED if captures.exists() else ():
+        log, start = (captures / name).read_bytes(), len(PCAP_HEADER) * (format == "nexmon")
+        compare(name, format, log[:start], log[start:], packets, peer, arguments)
+    rows = arguments.work / "dataset"
+    floor = {"rows": (lambda: rows.mkdir() or wifi_peer.write_rows(rows / "floor.sqlite", PACKETS),)}
+    figure("SQLite alone: rows of five numbers, with no index", rates(PACKETS, rows, floor)["rows"], "/s")
+    whole_commands(arguments)

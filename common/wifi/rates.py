@@ -16,6 +16,7 @@ from .packets import CLOCK_WRAP_US
 NEAR_US = 100_000  # packets so close in time are compared
 PAIRS = 64  # the most that are learned from at once, for any two rates; and that are remembered of one rate
 FEWEST_STEADY = 4  # pairs of one rate, to know what chance does
+STEADY_EVERY = 16  # calls, of which one learns more of that once it is known
 CLEAR = 9  # times what chance gives, in power, by which two rates must differ
 LEAST_CHANGE = 1e-4  # share of the power
 MOST_RATES = 32  # damage can make any number
@@ -50,13 +51,16 @@ class RateLeveller:
         self._switches: dict[tuple[int, int], _Switches] = {}
         self._rates = [usual]
         self._last: tuple[Array, Array] | None = None  # a packet's CSI and HEADS
+        self._calls = 0
         self._gains: dict[int, Array] | None = None
 
     def follow(self, csi: Array, heads: Array) -> None:
         """As `learn`, of packets that follow those of the last call."""
-        if self._last:
-            csi, heads = np.concatenate([self._last[0], csi]), np.concatenate([self._last[1], heads])
-        self.learn(csi, heads)
+        self._calls += 1
+        last_csi, last_heads = self._last or (csi[:0], heads[:0])
+        switched = len({*last_heads["rate"].tolist(), *heads["rate"].tolist()}) > 1
+        if switched or len(self._steady) < PAIRS or self._calls % STEADY_EVERY == 0:
+            self.learn(np.concatenate([last_csi, csi]), np.concatenate([last_heads, heads]))
         self._last = csi[-1:].copy(), heads[-1:]
 
     def learn(self, csi: Array, heads: Array, rows: Array | None = None) -> None:

@@ -41,9 +41,9 @@ class _Link:
 
 
 @contextmanager
-def tracked_lab(rig, **twin_keys):
+def tracked_lab(rig, opened=memory_lab, **twin_keys):
     """As `memory_lab`."""
-    with mock.patch("csirig.rig.twin.lab.VrpnServer"), memory_lab(rig, **twin_keys) as (wired, lab):
+    with mock.patch("csirig.rig.twin.lab.VrpnServer"), opened(rig, **twin_keys) as (wired, lab):
         link, sleep = _Link(lab._lab.cameras), lab.clock.sleep
 
         def sleep_frame_by_frame(duration_s):

@@ -15,9 +15,11 @@ import pytest
 from campaigns import event_kinds, injecting
 from esp32_lab import esp32_lab, esp32_rig, label_errors_mm, packets_of
 from station_helpers import ANY_PORT, bridge, capture_now, connected, listening
+from tracked_lab import carried_rig, carried_session, tracked_lab
 from wifi_streams import PCAP_HEADER, UNIX_US, feitcsi_record, nexmon_datagram, pcap_record
 
 from csirig.acquisition.campaign.loop import run_campaign
+from csirig.acquisition.nomadic.session import run_session
 from csirig.acquisition.planning.campaign_file import CampaignFile
 from csirig.acquisition.rig_file import RigFile
 from csirig.acquisition.twin_rig import running_twin
@@ -55,6 +57,18 @@ def test_the_manuals_files_give_no_wrong_label_after_a_slip_a_backlog_and_a_rebo
     assert {"slip", "station-fault"} <= set(event_kinds(tmp_path / "out"))
     with open_dataset(tmp_path / "out") as data:
         assert data.labels["epoch"].max() == 1 and "RSSI" in " ".join(data.setup.scene["changes"])
+
+
+def test_a_carried_esp32_is_labelled_within_its_stated_uncertainty(tmp_path):
+    array = {"rows": 1, "columns": 1, "centre_mm": (0, 0, 1000)}
+    rig = carried_rig(twin={"esp32": {}}, station={"carrier_hz": 2452e6}, array=array)
+    with tracked_lab(rig, esp32_lab) as (wired, lab):
+        outcome = run_session(carried_session(15, 0.3), wired, tmp_path / "out")
+        errors_mm = label_errors_mm(tmp_path / "out", lab.truth())
+    with open_dataset(tmp_path / "out") as data:
+        stated_mm = data.labels["uncertainty_mm"]
+    assert outcome.state == "complete" and len(errors_mm) >= 40
+    assert np.mean(errors_mm <= stated_mm) >= 0.95 and np.median(stated_mm) < 25
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pty")
