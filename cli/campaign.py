@@ -104,7 +104,7 @@ def plan(
         f"{growing}Station  {speed}\n"
         f"Step     {steps}\n"
         f"Flying   {flying.text}\n"
-        f"Disk     {cost.disk_bytes / 1e9:.2f} GB as float32, about half as int16\n"
+        f"Disk     {max(cost.disk_bytes / 1e9, 0.01):.2f} GB as float32, about half as int16\n"
         f"{slips}{axes}Audit    {audit}\n"
         f"Picture  {picture}"
     )

@@ -62,7 +62,8 @@ def wait_until_warm(run: Run, meanwhile: Callable[[], None]) -> None:
             break  # this radio's phases scatter as much from one capture to the next
         with run.watch.phase("warming up"):
             run.watch.sleep(min(WARM_UP_WINDOW_S, clock.monotonic() - began_s))
-    run.log(Event.WARMED_UP, f"the antennas' phases hold within {drift_deg:.1f} degrees")
+    if any(radio.has_phase and len(radio.clock_groups) < radio.antennas for radio in run.instrument.radios):
+        run.log(Event.WARMED_UP, f"the antennas' phases hold within {drift_deg:.1f} degrees")
 
 
 def radio_drift_deg(run: Run, before: Array, after: Array) -> float:
