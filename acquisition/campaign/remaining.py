@@ -39,7 +39,7 @@ class Remaining(Provisional):
         for batch in [*range(self._batch, len(ends)), *range(self._batch)]:
             start = ends[batch - 1] if batch else 0
             left = start + np.flatnonzero(self.missing[start : ends[batch], tables].any(1))
-            if points and len(points) + len(left) > 1.6 * LEG_STOPS:
+            if points and len(points) + len(left) > 1.6 * max(LEG_STOPS, self._plan.paired * len(left)):
                 break
             if len(left) and not points:
                 self._batch = batch

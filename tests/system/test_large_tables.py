@@ -3,17 +3,22 @@
 import itertools
 from unittest import mock
 
+import numpy as np
 import pytest
 from campaigns import small_campaign
 from memory_lab import small_rig
 from simulated_runs import assert_right, messages, quick_lab
+from store_data import make_setup
 
 from csirig.acquisition.campaign.fly import flyer
 from csirig.acquisition.campaign.loop import run_campaign
+from csirig.acquisition.campaign.remaining import Remaining
 from csirig.acquisition.planning.campaign_file import CampaignFile, load_campaign
+from csirig.acquisition.planning.plan import make_plan
 from csirig.acquisition.rig_file import load_rig
 from csirig.acquisition.slips import baseline
 from csirig.common.errors import DeviceError
+from csirig.labelling.store.writer import Store
 from csirig.rig.twin.faults import Fault
 
 SLIP = {"kind": "slip", "x_mm": 0.42, "y_mm": -0.42}
@@ -88,3 +93,12 @@ def test_a_homing_that_does_not_repeat_is_refused_though_no_reference_follows_it
     ):
         run_campaign(campaign, rig, tmp_path)
     assert "homing moves" in next(text for text in messages(tmp_path, "surveyed") if "again" in text)
+
+
+def test_a_crossing_that_was_missed_waits_until_every_row_is_flown(tmp_path):
+    campaign = small_campaign((500, 500), grid={"step_mm": 2}, motion={"mode": "fly"})
+    plan = make_plan(campaign, large_rig())
+    with Store.open(tmp_path, make_setup(tables=1, points=len(plan))) as store:
+        remaining = Remaining(plan, store, mock.Mock(table_of=np.array([0]), read_back_mm=list))
+    remaining.missing[np.delete(remaining.next_batch([0]), 100)] = False
+    assert remaining.next_batch([0]) == [100, *range(*plan.leg_ends[:2])]
