@@ -39,8 +39,11 @@ _PATTERNS = {
     **dict.fromkeys(("secondary_channel", "sig_mode", "bandwidth", "stbc", "ant", "first_word"), "0"),
 }
 # The fields that are read, each with the most digits that count. The last two are of the time of day.
-_DIGITS = {"mac": 12, "rssi": 3, "local_timestamp": 10, "len": 4, "channel": 3, "rate": 2, "mcs": 2}
-_DIGITS |= {name: 1 for name, form in _PATTERNS.items() if form == "0"} | {"seconds": 10, "decimals": 6}
+_DIGITS = (
+    {"mac": 12, "rssi": 3, "local_timestamp": 10, "len": 4, "channel": 3, "rate": 2, "mcs": 2}
+    | {name: 1 for name, form in _PATTERNS.items() if form == "0"}
+    | {"seconds": 10, "decimals": 6}
+)
 _WEIGHTS = np.zeros((len(_DIGITS), sum(_DIGITS.values())))
 _WEIGHTS[np.repeat(np.arange(len(_DIGITS)), list(_DIGITS.values())), np.arange(_WEIGHTS.shape[1])] = [
     (16 if name == "mac" else 10) ** place for name, size in _DIGITS.items() for place in range(size)[::-1]
