@@ -105,7 +105,7 @@ class Run:
 
     def park(self) -> None:
         """At the end, if there is time. A fault on the way spoils nothing that was recorded."""
-        with suppress(DeviceError):
+        with suppress(DeviceError), self.watch.phase("parking"):
             if self.watch.has_time(self.fleet.crossing_s()):
                 self.fleet.park()
 
