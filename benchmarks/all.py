@@ -20,6 +20,7 @@ NAMES = (
     "carried",
     "reading",
     "analysis",
+    "analysis_speed",
     "explore",
     "exchange",
     "commands",

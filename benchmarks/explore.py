@@ -93,6 +93,14 @@ with benchmark(__doc__, parser) as arguments:
             figure("a precoding map: all the ground, coarsely", took_s(visitor, "covered", "whole"), "s")
             figure("a precoding map: every sample", took_s(visitor, "whole"), "s")
             figure("  the server's processor time", cpu_s(server) - before_s, "s")
+
+            visitor.page.click("[data-layer=spread]")
+            took_s(visitor, "covered", "whole")
+            busy_s = []
+            for place_mm in places_mm:
+                visitor.page.mouse.click(*visitor.on_screen(place_mm))
+                busy_s.append(took_s(visitor, "angles"))
+            figure("a click while the slowest layer arrives: with angles, median", np.median(busy_s), "s")
             figure("the server's memory", server.memory_info().rss / 1e6, "MB")
             if visitor.troubles:
                 raise SystemExit(str(visitor.troubles))

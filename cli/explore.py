@@ -18,6 +18,9 @@ def explore(
     calibrated: Annotated[
         bool, typer.Option("--calibrated", help="The antennas' phases are calibrated already.")
     ] = False,
+    station: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of several stations, show only this one.")
+    ] = None,
     host: Annotated[str, typer.Option(help="Any address but loopback needs a token.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(ge=0, le=65535, help="0 picks a free one.")] = 8611,
     with_token: Annotated[
@@ -30,7 +33,7 @@ def explore(
         from ..acquisition.explorer.exploration import Exploration
         from .web.explorer import serve_explorer
 
-        explored = Exploration(folder, estimates, calibrated)
+        explored = Exploration(folder, estimates, calibrated, station)
         gc.freeze()
     finally:
         gc.enable()

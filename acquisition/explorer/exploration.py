@@ -14,6 +14,7 @@ from ...common.errors import CsirigError, InputError
 from ...labelling.analysis.source import source_of, takes_of
 from ...labelling.evidence import TITLES
 from ...labelling.reading.dataset import Dataset, open_dataset
+from ...labelling.reading.selection import indices_of
 from ...labelling.store import layout
 from ...labelling.store.metadata import Metadata
 from ..monitoring.rendering import render
@@ -26,14 +27,29 @@ MOST_VALUES = 50_000  # in one answer
 
 
 class Exploration:
-    def __init__(self, path: Path, estimates: Path | None = None, is_calibrated: bool = False) -> None:
-        self.data = data = open_dataset(path)
+    def __init__(
+        self,
+        path: Path,
+        estimates: Path | None = None,
+        is_calibrated: bool = False,
+        station: str | None = None,
+    ) -> None:
+        """With a `station`, it shows only that one's antennas, and every sample that it heard."""
+        data = (
+            open_dataset(path)
+            if station is None
+            else open_dataset(path, partial=True).select(station=station)
+        )
         if not np.isfinite(data.positions_mm[:, :2]).all(1).any():
             raise InputError(f"{path}: has no recorded samples yet")
-        self.setup, self._source, self.places = data.setup, source_of(data), places_of(data)
+        self.data, self.setup, self._source, self.places = data, data.setup, source_of(data), places_of(data)
+        self.stations = [each.name for each in data.setup.stations]
+        if station is not None:
+            chosen = data.setup.stations[indices_of(station, self.stations, "station")[0]]
+            self._source, self.stations = self._source.with_antennas(chosen.antennas), [chosen.name]
         self._estimates_mm = _given_estimates_mm(estimates, data) if estimates else _stored_estimates_mm(data)
-        self._layers = layers_of(data, self._source, self._estimates_mm)
-        self._angles = AngleViews(self._source, is_calibrated)
+        self._layers = layers_of(data, self._source, self._estimates_mm, self.places)
+        self._angles = AngleViews(self._source, is_calibrated, self.stations)
         # What the page asks for first: a coarse map of the first layer.
         self._opening = (next(iter(self._layers)), 0, min(self.places.levels[0].first, FIRST_PLACES))
         self._opening_lock = threading.Lock()
@@ -56,7 +72,7 @@ class Exploration:
             "areas": [list(map(float, area.view_box.split())) for area in self.room.areas],
             "tables": [table.name for table in self.setup.tables],
             "takes": self._takes(),
-            "timed": bool(self.setup.interval_s),
+            "slider_unit": self.places.slider and self.places.slider.unit,
             "claims": [(int(claim), title) for claim, title in TITLES.items()],
             "layers": {
                 name: {"title": own.title, "unit": own.unit, "meaning": own.meaning, "lacking": own.lacking}
@@ -69,7 +85,7 @@ class Exploration:
 
     def _takes(self) -> list[dict[str, Any]]:
         """Each is a run of places."""
-        if self.setup.kind != "nomadic":
+        if not self.places.slider:
             return []
         marks = {take.scenario: take.marks for take in takes_of(self.data)}
         walks = [number for number, scenario in enumerate(self.setup.scenarios) if scenario.path_mm]
@@ -90,11 +106,10 @@ class Exploration:
         """Of each place. Positions are in the map's units."""
         rows = self.places.rows
         x, y = self.room.place(self.data.positions_mm[rows, :2]).T
-        if self.setup.kind != "nomadic":
+        if not self.places.slider:
             return {"x": x, "y": y, "stand_in": self.places.stand_ins}
         walker_x, walker_y = self.room.place(self._source.labels["walker_mm"][rows]).T
-        time = self.data.point[rows] * (self.setup.interval_s or 1)
-        return {"x": x, "y": y, "table": self.data.table[rows], "time": time} | {
+        return {"x": x, "y": y, "table": self.data.table[rows], "time": self.places.slider.values} | {
             "walker_x": walker_x,
             "walker_y": walker_y,
         }

@@ -16,6 +16,7 @@ from ...labelling.analysis.precoding import Precoder
 from ...labelling.analysis.source import Source
 from ...labelling.dsp.features import MIN_SUBCARRIERS_FOR_NOISE
 from ...labelling.reading.dataset import Dataset
+from .places import Places
 
 Marks = tuple[int, ...]  # the rows of the samples that a layer is about: a target, and then any nulls
 
@@ -29,7 +30,7 @@ class Layer:
     lacking: str | None = None  # why this dataset cannot show it
 
 
-def layers_of(data: Dataset, source: Source, estimates_mm: Array) -> dict[str, Layer]:
+def layers_of(data: Dataset, source: Source, estimates_mm: Array, places: Places) -> dict[str, Layer]:
     """`estimates_mm` is (samples, 2), NaN where there is none. The first layer is shown at the start."""
     errors_mm = np.hypot(*(estimates_mm - data.positions_mm[:, :2]).T)
     usual = cache(lambda: Blockage.of(source))
@@ -50,7 +51,7 @@ def layers_of(data: Dataset, source: Source, estimates_mm: Array) -> dict[str, L
         lambda rows, _: usual().over(source.subset(rows)).level_db,
     )
     few_tones = len(source.radio.frequencies_hz) < MIN_SUBCARRIERS_FOR_NOISE
-    stand_still = data.setup.kind == "nomadic" and not why_no_blockage(source)
+    stand_still = places.slider and places.slider.unit != "deg" and not why_no_blockage(source)
     return ({"blockage": blockage} if stand_still else {}) | {
         "power": Layer(
             "Power",

@@ -6,19 +6,22 @@ the heights of a volume, are drawn one level at a time.
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from ...common.arrays import Array
 from ...labelling.analysis.source import some_of
 from ...labelling.reading.dataset import Dataset
-from ..monitoring.cells import Slices, span
+from ..monitoring.cells import SPOT_MM, Slices, span
 
 MOST_PLACES = 400_000  # a phone draws so many at once
 FIRST_PLACES = 5000
 SPACING_PROBES = 32
 MOST_SQUARES = 2**22
 SAME_PLACE_MM = 0.01
+SAME_HEIGHT_MM = 1
+LEAST_STACKING = 1.5  # heights at one spot, on average
 MOST_SLICES = 64  # by height, and by angle
 
 
@@ -33,6 +36,14 @@ class Level:
 
 
 @dataclass(frozen=True)
+class Slider:
+    """Where no user moves, a slider takes the place of the map's ground."""
+
+    values: Array  # of each place; they rise within a take
+    unit: Literal["s", "deg", "slot"]
+
+
+@dataclass(frozen=True)
 class Places:
     rows: Array  # into the dataset
     stand_ins: Array  # an earlier place for each, or itself
@@ -41,20 +52,42 @@ class Places:
     size_mm: float  # of the ground that one place stands for
     on_grid: bool
     thinned: bool = False  # there were too many places, or slots, to draw each
+    slider: Slider | None = None
 
 
 def places_of(data: Dataset) -> Places:
     known = np.flatnonzero(np.isfinite(data.positions_mm[:, :2]).all(1))
-    return _slots(data, known) if data.setup.kind == "nomadic" else _ground(data, known)
+    return _slots(data, known) if _nobody_moves(data, known) else _ground(data, known)
+
+
+def _nobody_moves(data: Dataset, rows: Array) -> bool:
+    """As in a walk-through, in a Wi-Fi log from one place, or on a turntable's axis."""
+    if data.setup.is_walk_through:
+        return True
+    for table in range(len(data.setup.tables)):
+        own_mm = data.positions_mm[rows[data.table[rows] == table]]
+        if (np.abs(own_mm - own_mm[:1]) > SPOT_MM).any():
+            return False
+    return len(rows) > len(data.setup.tables)
 
 
 def _slots(data: Dataset, rows: Array) -> Places:
     """Take by take, and slot by slot."""
     stride = -(-len(rows) // MOST_PLACES)
     rows = rows[data.point[rows] % stride == 0]
-    rows = rows[np.lexsort((data.table[rows], data.point[rows], data.scenario[rows]))]
-    whole = Level("", 0, len(rows), len(rows))
-    return Places(rows, np.arange(len(rows)), [whole], np.zeros(len(data), int), 0, False, stride > 1)
+    if np.isfinite(angles_deg := data.labels["commanded_deg"][rows]).all() and np.ptp(angles_deg):
+        along, unit = angles_deg, "deg"
+    elif data.setup.interval_s:
+        along, unit = data.point[rows] * data.setup.interval_s, "s"
+    elif np.ptp(time_ns := data.time_ns[rows]):
+        along, unit = (time_ns - time_ns.min()) / 1e9, "s"
+    else:
+        along, unit = data.point[rows], "slot"
+    order = np.lexsort((data.table[rows], along, data.scenario[rows]))
+    whole, slider = Level("", 0, len(rows), len(rows)), Slider(along[order], unit)
+    return Places(
+        rows[order], np.arange(len(rows)), [whole], np.zeros(len(data), int), 0, False, stride > 1, slider
+    )
 
 
 def _ground(data: Dataset, rows: Array) -> Places:
@@ -101,6 +134,8 @@ def _levels(data: Dataset, rows: Array) -> tuple[Array, list[tuple[str, Array]]]
             slices = Slices.of(column, values, MOST_SLICES)
             keys = keys * MOST_SLICES + slices.numbers(np.nan_to_num(values))
             sliced += [column] * (len(slices.runs) > 1)
+    if not sliced and (heights := _stacked_heights(data.positions_mm, rows)) is not None:
+        keys, sliced = keys * MOST_SLICES + heights, ["position_mm"]
     level_of = np.zeros(len(data), int)
     if not keys.any():
         return level_of, [("", rows)]
@@ -110,13 +145,29 @@ def _levels(data: Dataset, rows: Array) -> tuple[Array, list[tuple[str, Array]]]
         riders: list[int] = np.unique(data.table[own])[:3].tolist()
         parts = [", ".join(tables[rider].name for rider in riders)] * bool(further.any())
         for column in sliced:
-            if len(with_axis := own[np.isfinite(data.labels[column][own])]):
+            if column == "position_mm":
+                parts.append("z " + span(data.positions_mm[own, 2], " mm"))
+            elif len(with_axis := own[np.isfinite(data.labels[column][own])]):
                 heights_mm, angles_deg = data.positions_mm[with_axis, 2], data.labels[column][with_axis]
                 parts.append(
                     span(angles_deg, "\u00b0") if "deg" in column else "z " + span(heights_mm, " mm")
                 )
         named.append((" \u00b7 ".join(parts), own))
     return level_of, named
+
+
+def _stacked_heights(positions_mm: Array, rows: Array) -> Array | None:
+    """Each row's layer, if layers hide each other though no gantry is named, as in an imported volume."""
+    z_mm = np.nan_to_num(positions_mm[rows, 2])
+    if np.ptp(z_mm) <= SAME_HEIGHT_MM:
+        return None
+    distinct_mm = np.unique(z_mm)
+    lowest_mm = distinct_mm[np.diff(distinct_mm, prepend=-np.inf) > SAME_HEIGHT_MM]
+    layers = lowest_mm.searchsorted(z_mm, "right") - 1
+    spots = np.unique(positions_mm[rows, :2].round() @ (1, 1j), return_inverse=True)[1]
+    if len(np.unique(spots * len(lowest_mm) + layers)) < LEAST_STACKING * (spots.max() + 1):
+        return None
+    return layers * min(MOST_SLICES, len(lowest_mm)) // len(lowest_mm)
 
 
 def _one_in_each(floor_mm: Array, rows: Array, cell_mm: float) -> tuple[Array, Array]:

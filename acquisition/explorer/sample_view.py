@@ -37,7 +37,7 @@ def plain(values: Any, decimals: int = 1) -> Any:
 
 def sample_view(data: Dataset, source: Source, row: int, estimate_mm: Array) -> dict[str, Any]:
     label, setup, one = data.labels[row], data.setup, source.subset(np.array([row]))
-    levels, csi = signal_levels(one)[0], data.csi[row]
+    levels, csi = signal_levels(one)[0], one.read(np.zeros(1, int))[0][0]
     lacking = (
         why_no_delays(one.radio) if np.isfinite(levels.power_db) else "this sample is empty or not finite"
     )
@@ -95,39 +95,47 @@ def _profile(one: Source) -> dict[str, Any]:
 
 
 class AngleViews:
-    """Calibrates once, when it is first asked."""
+    """Calibrates each band once, when it is first asked."""
 
-    def __init__(self, source: Source, is_calibrated: bool) -> None:
-        self._source, self._lock = source, threading.Lock()
-        self._calibration: Calibration | Array | str | None = (
-            np.ones(source.radio.antennas) if is_calibrated else None
-        )
+    def __init__(self, source: Source, is_calibrated: bool, stations: list[str]) -> None:
+        self._source, self._is_calibrated, self._stations = source, is_calibrated, stations
+        self._lock = threading.Lock()
         self._note = (
             "The CSI is taken as calibrated." if is_calibrated else "Calibrated on the labels' direct paths."
         )
         self._panels = cache(lambda: find_panels(source))
-        self._beams = cache(self._beams_of)
+        self._offsets, self._beams = cache(self._offsets_of), cache(self._beams_of)
 
-    def _beams_of(self, table: int, panel: int) -> Beams:
-        alike = np.isin(self._source.labels["table"], self._source.alike_tones(self._source.radios[table]))
-        return Beams(self._source.subset(np.flatnonzero(alike)), self._panels()[panel])
+    def _band(self, tables: tuple[int, ...]) -> Source:
+        alike = np.isin(self._source.labels["table"], tables)
+        return self._source if alike.all() else self._source.subset(np.flatnonzero(alike))
 
-    def _offsets(self) -> Calibration | Array:
-        with self._lock:
-            if self._calibration is None:
-                try:
-                    self._calibration = calibrate(self._source)
-                except InputError as error:
-                    self._calibration = f"{error}. If the CSI is calibrated already, add --calibrated"
-        if isinstance(self._calibration, str):
-            raise InputError(self._calibration)
-        return self._calibration
+    def _beams_of(self, tables: tuple[int, ...], panel: int) -> Beams:
+        return Beams(self._band(tables), self._panels()[panel])
+
+    def _offsets_of(self, tables: tuple[int, ...]) -> Calibration | Array | str:
+        """Or why there are none."""
+        try:
+            return (
+                np.ones(self._source.radio.antennas) if self._is_calibrated else calibrate(self._band(tables))
+            )
+        except InputError as error:
+            return f"{error}. If the CSI is calibrated already, add --calibrated"
+
+    def _name(self, panel: list[int]) -> str:
+        stations = zip(self._stations, self._source.radio.stations, strict=False)
+        owner = "".join(f"{name}: " for name, antennas in stations if panel[0] in antennas)
+        return f"{owner}{len(panel)} antennas, from {panel[0]}"
 
     def view(self, row: int, panel: int) -> dict[str, Any]:
+        one = self._source.subset(np.array([row]))
+        tables = tuple(self._source.alike_tones(one.radio))
         try:
             panels = self._panels()
-            beams = self._beams(int(self._source.labels["table"][row]), panel % len(panels))
-            one, offsets = self._source.subset(np.array([row])), self._offsets()
+            beams = self._beams(tables, panel % len(panels))
+            with self._lock:
+                if isinstance(offsets := self._offsets(tables), str):
+                    raise InputError(offsets)
             block = calibrated(one, offsets).sample(0)
             arrival = beams.arrivals(calibrated(one, offsets, for_edge=True).sample(0))
         except InputError as error:
@@ -136,7 +144,7 @@ class AngleViews:
         power = beams.spectrum(block, delays)
         return {
             "calibration": self._note,
-            "panels": [f"{len(antennas)} antennas, from {antennas[0]}" for antennas in panels],
+            "panels": list(map(self._name, panels)),
             "azimuth_deg": plain(beams.panel.azimuth_deg),
             "delay_ns": plain(beams.delay_ns[delays], 3),
             "level_db": plain(decibels(power.T / power.max())),

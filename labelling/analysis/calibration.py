@@ -31,6 +31,8 @@ class Calibration:
 def why_no_array(source: Source) -> str | None:
     if not source.radio.has_phase:
         return "this radio gives amplitudes alone"
+    if source.radio.antennas == 1:
+        return "this radio has one antenna"
     if max(map(len, source.radio.clock_groups)) < 2:
         return "no two of this radio's antennas share a clock"
     return None
@@ -39,6 +41,7 @@ def why_no_array(source: Source) -> str | None:
 def calibrate(data: Data) -> Calibration:
     """Epochs whose phases a run tied together are estimated as one. Raises InputError if none can be."""
     source, found, refusals = source_of(data), dict[int, AntennaOffsets](), dict[int, str]()
+    source.require_one_band()
     edge_gains = dict[int, Array]()
     present: list[int] = np.unique(source.labels["epoch"]).tolist()
     for epochs in dict.fromkeys(tuple(source.epochs_like(epoch)) for epoch in present):

@@ -126,7 +126,7 @@ class DelayDomain:
         csi = csi * (turns if self.groups.count == 1 else turns[:, self.groups.of_antenna])
         if self._filling is None:
             return csi
-        return (csi.reshape(-1, csi.shape[2]) @ self._filling).reshape(*csi.shape[:2], -1)
+        return (csi.reshape(-1, csi.shape[2]) @ self._filling).reshape(*csi.shape[:2], len(self._window))
 
     def responses(self, csi: Array) -> Array:
         """(samples, antennas, delays), after each group's arrival. A lone path keeps its amplitude."""

@@ -81,7 +81,7 @@ class Panel:
             self._level_axis = self._axis * (1, 1, 0) / np.hypot(*self._axis[:2])
             self.offsets_mm = np.outer(self.offsets_mm @ self._axis, self._level_axis)
             front = np.cross(self._level_axis, (0, 0, 1))
-        towards_mm = np.nansum(source.labels["position_mm"] - self.centre_mm, axis=0)
+        towards_mm = np.nansum(source.labels["seen_mm"] - self.centre_mm, axis=0)
         self.front = front if front @ towards_mm >= 0 else -front  # zero if the array is not flat
         self._is_upright = np.hypot(*self.front[:2]) > 0.99
         self.facing_deg = (

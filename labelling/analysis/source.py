@@ -134,6 +134,20 @@ class Source:
 
         return replace(self, labels=self.labels[rows], read=read)
 
+    def with_antennas(self, antennas: Sequence[int]) -> "Source":
+        """These alone, in their order in the radio."""
+        kept = np.isin(np.arange(self.radio.antennas), antennas)
+
+        def read(rows: Array) -> tuple[Any, Any]:
+            csi, gain_db = self.read(rows)
+            return csi.compress(kept, 1), None if gain_db is None else gain_db[:, kept]
+
+        radios = tuple(radio.only(kept) for radio in self.radios)
+        turns = {epoch: own[kept] for epoch, own in self.turns.items()}
+        return Source(
+            self.labels, radios, None if self.antennas_mm is None else self.antennas_mm[kept], turns, read
+        )
+
     def times(self, factors: dict[int, Array]) -> Self:
         """With these factors for each epoch's antennas, in place of the turns."""
         return replace(self, turns=factors)

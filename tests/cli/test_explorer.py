@@ -13,7 +13,8 @@ from csirig.acquisition.explorer.exploration import Exploration
 from csirig.acquisition.explorer.places import places_of, rows_at
 from csirig.cli.web.explorer import explorer_app
 from csirig.common.errors import InputError
-from csirig.labelling.records import NOMINAL_ANTENNAS
+from csirig.labelling.radio_traits import StationSetup
+from csirig.labelling.records import NOMINAL_ANTENNAS, Scenario
 
 TOKEN = "a-token-of-some-length"
 GRID_MM = np.insert(np.indices((9, 8)).reshape(2, -1).T * 60.0 + (-200, 1500), 2, 400, axis=1)
@@ -103,6 +104,7 @@ def test_wrong_requests_and_files_are_refused_with_a_reason(grid, tmp_path):
     assert "no sample at index 72" in values(client, "focus", mark=72)
     statuses = [client.get(path).status_code for path in ("/api/sample?place=72", "/explorer/other.js")]
     assert statuses == [409, 404]
+    assert "whole number" in values(client, "focus", mark="here")
     np.save(tmp_path / "few.npy", GRID_MM[:9])
     with pytest.raises(InputError, match="holds 9 positions"):
         Exploration(grid.path, tmp_path / "few.npy")
@@ -123,8 +125,11 @@ def test_each_point_of_a_grid_is_drawn_once_and_the_first_cover_it(tmp_path, mon
     monkeypatch.setattr("csirig.acquisition.explorer.places.FIRST_PLACES", 40)
     points = 5 * (np.arange(900) % 30 + 1j * (np.arange(900) // 30)) * np.exp(1j * np.radians(turn_deg))
     floor_mm = np.column_stack([points.real, points.imag])
-    positions_mm = np.vstack([np.insert(floor_mm, 2, z_mm, axis=1) for z_mm in (500, 400)])
-    data = dataset(tmp_path, np.ones((1800, 1, 1)), positions_mm, tones_hz=TONES_HZ[:1], step_mm=step_mm)
+    positions_mm = np.tile(np.insert(floor_mm, 2, 400, axis=1), (2, 1))
+    keys = {"scenarios": (Scenario("a"), Scenario("b")), "labels": {"scenario": np.repeat([1, 0], 900)}}
+    data = dataset(
+        tmp_path, np.ones((1800, 1, 1)), positions_mm, tones_hz=TONES_HZ[:1], step_mm=step_mm, **keys
+    )
     places = places_of(data)
     assert sorted(places.rows) == list(range(900, 1800)) and places.on_grid and not places.thinned
     first = places.levels[0].first
@@ -146,3 +151,60 @@ def test_each_height_and_each_user_of_a_carriage_is_a_level_of_its_own(tmp_path)
         (table,), (z_mm,) = set(data.table[rows]), set(data.positions_mm[rows, 2])
         assert level.name == f"{data.setup.tables[table].name} \u00b7 z {z_mm:g} mm"
         assert rows_at(data, places, level.start).tolist() == [rows[0]]
+
+
+def test_an_imported_volume_has_levels_and_an_uneven_floor_has_none(tmp_path):
+    rough_mm = np.random.default_rng(0).uniform(0, 0.4, (3 * len(GRID_MM), 1)) * (0, 0, 1)
+    stacked_mm = np.vstack([GRID_MM + np.array([0, 0, up_mm]) for up_mm in (100, 0, 50)]) + rough_mm
+    csi, keys = np.ones((len(stacked_mm), 1, 1)), {"tones_hz": TONES_HZ[:1]}
+    places = places_of(dataset(tmp_path / "volume", csi, stacked_mm, **keys))
+    assert [level.name[:5] for level in places.levels] == ["z 400", "z 450", "z 500"]
+    assert places.rows.tolist() == [*range(72, 216), *range(72)]
+    uneven = places_of(dataset(tmp_path / "floor", csi[:72], GRID_MM + 500 * rough_mm[:72], **keys))
+    assert len(uneven.levels) == 1 and len(uneven.rows) == 72
+
+
+@pytest.mark.parametrize(
+    ("labels", "unit", "along"),
+    [
+        ({}, "slot", [0, 1, 2]),
+        ({"time_ns": 10**18 + np.array([0, 1, 5]) * 10**8}, "s", [0, 0.1, 0.5]),
+        ({"commanded_deg": [0, 90, 45]}, "deg", [0, 45, 90]),
+    ],
+)
+def test_samples_from_one_place_get_a_slider(tmp_path, labels, unit, along):
+    client = opened(
+        dataset(tmp_path, np.ones((3, 1, 64)) * [[[1]], [[10]], [[1]]], GRID_MM[0], labels=labels)
+    )
+    facts = facts_of(client)
+    columns = np.frombuffer(client.get("/api/places").content, "<f4").reshape(-1, 3)
+    assert facts["slider_unit"] == unit and columns[facts["columns"].index("time")] == pytest.approx(along)
+    assert values(client, "power", stop=3).tolist() == ([0, 0, 20] if unit == "deg" else [0, 20, 0])
+    assert ("blockage" in facts["layers"]) == (unit != "deg")
+
+
+def test_a_radio_that_is_carried_gets_a_map_of_its_whole_path(tmp_path):
+    keys = {"kind": "nomadic", "interval_s": 0.1, "scene": {"labelled_by": "tracker"}}
+    places = places_of(dataset(tmp_path, np.ones((72, 1, 64)), GRID_MM, **keys))
+    assert not places.slider and len(places.rows) == 72
+
+
+def test_one_of_several_stations_is_shown_alone_with_all_that_it_heard(tmp_path):
+    antennas_mm = np.vstack([panel_mm(1, 4), panel_mm(1, 4) + np.array([900, 0, 0])])
+    csi, groups = wave(GRID_MM, antennas_mm), ((0, 1, 2, 3), (4, 5, 6, 7))
+    csi[:, 4:] /= 1000
+    csi[3, :4] = np.nan
+    stations = tuple(map(StationSetup, ("loud", "faint"), groups))
+    keys = {"stations": stations, "clock_groups": groups, "labels": {"missing_stations": np.arange(72) == 3}}
+    data = dataset(tmp_path, csi, GRID_MM, antennas_mm, **keys)
+    both, faint = opened(data), opened(data, station="Faint")
+    assert (facts_of(both)["places"], facts_of(faint)["places"]) == (71, 72)
+    assert both.get("/api/angles?row=0").json()["panels"][1] == "faint: 4 antennas, from 4"
+    assert values(faint, "power") == pytest.approx(
+        10 * np.log10((abs(csi[:, 4:]) ** 2).mean((1, 2))), abs=0.01
+    )
+    assert faint.get("/api/sample?place=3").json()["csi"]["antennas"] == 4
+    arrival = faint.get("/api/angles?row=3").json()["arrival"]
+    assert arrival["azimuth_deg"] == pytest.approx(arrival["label_azimuth_deg"], abs=0.2)
+    with pytest.raises(InputError, match="the stations are loud, faint"):
+        Exploration(data.path, station="other")

@@ -32,6 +32,7 @@ from csirig.labelling.analysis import (
     precoding_map,
     signal_levels,
 )
+from csirig.labelling.analysis.source import source_of
 from csirig.labelling.exchange.export import export_datasets
 from csirig.labelling.records import NOMINAL_ANTENNAS, Scenario
 
@@ -122,9 +123,9 @@ def test_the_direction_of_a_lone_path_through_unknown_offsets(tmp_path, rng, arr
     offsets = np.exp(rng.normal(0, 0.3, len(antennas_mm)) + 2j * np.pi * rng.random(len(antennas_mm)))
     csi = unsynchronised(wave(USERS_MM, antennas_mm, tones_hz) * offsets[:, None], rng, tones_hz)
     calibration = calibrate(dataset(tmp_path / "true", csi[:30], USERS_MM[:30], antennas_mm, tones_hz))
-    # These labels are turned about the array, so an angle that came from them would show.
+    # These labels are turned about the array and too far away, so an angle that rested on them would show.
     centre_mm = antennas_mm.mean(0)
-    wrong_mm = centre_mm + (USERS_MM[30:] - centre_mm) * (-1, 1, 1)
+    wrong_mm = centre_mm + (USERS_MM[30:] - centre_mm) * (-3, 3, 3)
     found = arrival_angles(dataset(tmp_path / "b", csi[30:], wrong_mm, antennas_mm, tones_hz), calibration)
     assert (
         np.abs(
@@ -134,6 +135,30 @@ def test_the_direction_of_a_lone_path_through_unknown_offsets(tmp_path, rng, arr
     )
     assert np.allclose(
         [found.label_azimuth_deg, found.label_elevation_deg], bearings_deg(wrong_mm, centre_mm)
+    )
+
+
+@pytest.mark.parametrize("band", ["even", "Wi-Fi 40 MHz"])
+def test_the_floor_unequal_cables_and_a_dead_antenna_do_not_bend_the_elevation(tmp_path, rng, band):
+    antennas_mm, tones_hz = panel_mm(8, 8, 70), BANDS[band]
+    users_mm = rng.uniform((-1400, 1200, 400), (1400, 4000, 400), (120, 3))
+    csi = wave(users_mm, antennas_mm, tones_hz) - 0.3 * wave(users_mm * (1, 1, -1), antennas_mm, tones_hz)
+    csi *= paths(rng.normal(0, 1, 64), np.diag(np.exp(2j * np.pi * rng.random(64))), tones_hz)
+    csi[:, 9] = 0
+    csi = unsynchronised(csi, rng, tones_hz) + 0.01 * gaussian(rng, *csi.shape)
+    data = dataset(tmp_path, csi, users_mm, antennas_mm, tones_hz)
+    calibration = calibrate(data.subset(slice(60)))
+    found = arrival_angles(data.subset(slice(60, None)), calibration)
+    assert calibration.epochs[0].offsets[9] == 1
+    assert np.abs(found.elevation_deg - bearings_deg(users_mm[60:])[1]).max() < 0.6
+
+
+def test_a_panel_that_moves_looks_towards_its_user(tmp_path):
+    antennas_mm = panel_mm()
+    source = source_of(dataset(tmp_path, wave(USERS_MM[0], antennas_mm), [(0, -500, 1000)], antennas_mm))
+    source.labels["seen_mm"] = USERS_MM[0]
+    assert arrival_angles(source, np.ones(24)).azimuth_deg == pytest.approx(
+        bearings_deg(USERS_MM[:1])[0], abs=0.2
     )
 
 
@@ -306,8 +331,9 @@ def test_tables_on_other_bands_are_never_mixed(tmp_path, rng):
     assert np.isnan(precoding_map(data, 0).gain_db).tolist() == [False, False, True]
     assert np.isnan(correlation_map(data, 2).correlation).tolist() == [True, True, False]
     assert np.isfinite(signal_levels(data).power_db).all() and np.isfinite(delay_spread(data).range_db).all()
-    with pytest.raises(InputError, match="different bands"):
-        delay_profile(data)
+    for mixing in (delay_profile, calibrate):
+        with pytest.raises(InputError, match="different bands"):
+            mixing(data)
 
 
 def test_empty_and_broken_samples_give_nan_and_spoil_no_other(tmp_path):

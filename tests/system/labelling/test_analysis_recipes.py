@@ -60,7 +60,7 @@ def test_the_twins_direct_path_is_found_within_a_degree_at_places_that_calibrati
         unseen = np.arange(len(data)) % 5 == 0
         found = analysis.arrival_angles(data.subset(unseen), analysis.calibrate(data.subset(~unseen)))
     assert np.abs(found.azimuth_deg - found.label_azimuth_deg).max() < 1
-    assert np.percentile(np.abs(found.elevation_deg - found.label_elevation_deg), 95) < 1
+    assert np.abs(found.elevation_deg - found.label_elevation_deg).max() < 1
 
 
 @pytest.mark.parametrize(("array", "room"), [("ura", "lab-los"), ("distributed", "lab-nlos")])

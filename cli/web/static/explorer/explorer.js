@@ -7,7 +7,7 @@ import { Refusal, Values, ask, sentence } from "./server.js";
 import { Timeline } from "./timeline.js";
 
 const KEPT_LAYERS = 12;
-const SMALL_AREA = 6; // one that is so many times smaller than the room is zoomed to at the start
+const SMALL_AREA = 4; // one that is so many times smaller than the room is zoomed to at the start
 const PAINT_MS = 400; // between two drawings of a layer that is still arriving
 const EVIDENCE = "8a94a3 c9322b e0703a b95fc0 a8541f d9538c 8d5a3b e0a80a 7d3f98 d4b483 7d8a2e 37aecb 5b4fd0 9d94f7 1779cf 0f9f77".split(" ").map(pixel);
 const find = (id) => document.getElementById(id);
@@ -24,6 +24,7 @@ let hasOpened = false;
 let loading = new AbortController();
 
 const room = new Room(find("stage"), facts, places, { chosen: choose, pointed: (place) => ((pointed = place), readOut()) });
+find("map").classList.toggle("one-place", facts.takes.length > 0 && facts.tables.length === 1 && !facts.antennas.length);
 const inspector = new Inspector(offerActions);
 const timeline = facts.takes.length ? new Timeline(facts, places, { took: () => (followSlot(), showLayer(layer)), moved: followSlot }) : null;
 const level = () => facts.levels[find("level").selectedIndex];
@@ -75,7 +76,7 @@ function readOut() {
 function scaleOf(values) {
   const [least, low, high, most] = quantiles(values, 0, 0.005, 0.995, 1);
   if (layer === "evidence") return { colour: (bits) => EVIDENCE[bits & 15] };
-  if (layer === "correlation") return new Scale(timeline ? Math.min(least, 0.9) : 0, 1, INFERNO);
+  if (layer === "correlation") return new Scale(Math.min(timeline ? least : Math.floor(low * 10) / 10, 0.9), 1, INFERNO);
   if (layer === "focus") return new Scale(timeline ? least : Math.max(-40, Math.min(quantiles(values, 0.04)[0], -6)), Math.max(0, high), INFERNO);
   if (layer === "blockage") return new Scale(Math.min(least, -3), Math.max(most, 1));
   return timeline ? new Scale(least, most) : new Scale(layer === "error" ? 0 : low, high);

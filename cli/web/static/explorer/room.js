@@ -42,7 +42,8 @@ export class Room {
       top = Math.min(top, y[place] - half);
       bottom = Math.max(bottom, y[place] + half);
     }
-    return { x: left, y: top, width: Math.max(right - left, 50), height: Math.max(bottom - top, 50) };
+    [width, height] = [Math.max(right - left, 50), Math.max(bottom - top, 50)];
+    return { x: (left + right - width) / 2, y: (top + bottom - height) / 2, width, height };
   }
 
   get pxPerUnit() {

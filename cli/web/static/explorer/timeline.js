@@ -1,8 +1,13 @@
-// A walk-through's takes, its slider, and each user's value over time.
+// For users that stand still: the takes, the slider, and each user's value over time, or by a turntable's angle.
 import { quantiles, series, themed } from "./colours.js";
 import { Plot, number, text } from "./plots.js";
 
-const UNTIMED_SLOTS_PER_S = 5;
+// By the slider's unit: how far it plays in a second, what the chart's axis bears, and how a moment is told.
+const UNITS = {
+  s: { pace: 1, sign: " s", told: (now, last) => `${number(now, last < 10 ? 2 : 1)} s` },
+  deg: { pace: 30, sign: "\u00b0", told: (now) => `${number(now)}\u00b0` },
+  slot: { pace: 5, sign: "", told: (now) => `slot ${now}` },
+};
 const find = (id) => document.getElementById(id);
 
 export class Timeline {
@@ -12,7 +17,7 @@ export class Timeline {
 
   // `on` has took() for another take, and moved() for another slot.
   constructor(facts, places, on) {
-    Object.assign(this, { facts, places, on, slider: find("time"), chooser: find("take") });
+    Object.assign(this, { facts, places, on, unit: UNITS[facts.slider_unit], slider: find("time"), chooser: find("take") });
     this.chooser.selectedIndex = Math.max(0, facts.takes.findIndex((take) => take.walk !== null));
     this.#enterTake();
     this.chooser.onchange = () => (this.#enterTake(), on.took());
@@ -59,7 +64,7 @@ export class Timeline {
     const [from, began] = [now < last ? now : first, performance.now()];
     find("play").textContent = "Pause";
     this.#playing = setInterval(() => {
-      const moment = from + ((performance.now() - began) / 1000) * (this.facts.timed ? 1 : UNTIMED_SLOTS_PER_S);
+      const moment = from + ((performance.now() - began) / 1000) * this.unit.pace;
       this.#goTo(moment);
       if (moment >= last) this.#pause();
     }, 50);
@@ -75,10 +80,10 @@ export class Timeline {
   draw(values, unit, scale) {
     const [{ start, stop, marks }, { time, table }] = [this.take, this.places];
     const now = time[this.slot[0]];
-    find("clock").textContent = this.slider.ariaValueText = this.facts.timed ? `${number(now, time[stop - 1] < 10 ? 2 : 1)} s` : `slot ${now}`;
+    find("clock").textContent = this.slider.ariaValueText = this.unit.told(now, time[stop - 1]);
     const [low, high] = scale?.high === undefined ? quantiles(values, 0, 1) : [scale.low, scale.high];
     const room = (high - low) * 0.06 || 1;
-    const across = { low: time[start], high: Math.max(time[stop - 1], time[start] + 1e-3), unit: this.facts.timed ? " s" : "" };
+    const across = { low: time[start], high: Math.max(time[stop - 1], time[start] + 1e-3), unit: this.unit.sign };
     const plot = (this.#plot = new Plot(find("trace"), across, { low: low - room, high: high + room, unit }));
     for (const [moment, key] of marks) {
       plot.upright(moment, themed("soft"), 1, [2, 3]);
