@@ -1,4 +1,4 @@
-"""What each analysis costs: processor time a sample, on a dataset, through its xarray view, and in plain NumPy.
+"""The processor time of each analysis for one sample: on a dataset, on its xarray view, and in plain NumPy.
 
 The plain versions read the same samples, and do less: they match no clocks, take out no noise, and search one
 grid of directions for a plane wave.

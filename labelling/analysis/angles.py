@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ...common.arrays import Array
 from ...common.errors import InputError
 from ..dsp.antenna_offsets import LIGHT_MM_S
-from ..dsp.features import squared, unit_phasors
+from ..dsp.features import TINY, squared, unit_phasors
 from ..radio_traits import RadioTraits
 from .calibration import Calibration, calibrated, first_arrivals
 from .delay_domain import domain_of, why_no_delays
@@ -20,7 +20,7 @@ from .panels import Panel
 from .source import Block, Columns, Data, Source, is_usable, source_of
 
 TAPS_BEFORE = 3
-BEAM_VALUES = 2**16  # so many stay in the processor's cache
+BEAM_VALUES = 2**17  # so many stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,8 @@ class Beams:
             for start in range(0, len(total), step):
                 own = weights[start : start + step]
                 beams = (own.reshape(-1, len(response)) @ response).reshape(*own.shape[:2], -1)
-                if self._domain:
-                    total[start : start + step] += np.abs(beams).max(1) ** 2
-                else:
-                    total[start : start + step, 0] += squared(beams).mean(2).max(1)
+                levels = np.abs(beams) if self._domain else np.sqrt(squared(beams).mean(2, keepdims=True))
+                total[start : start + step] += _highest(levels) ** 2
         return total
 
     @cached_property
@@ -89,6 +87,17 @@ class Beams:
 
 
 ARRIVAL_COLUMNS = ("azimuth_deg", "elevation_deg", "label_azimuth_deg", "label_elevation_deg")
+
+
+def _highest(levels: Array) -> Array:
+    """Along axis 1, between its points: the top of a parabola through the highest three."""
+    if (count := levels.shape[1]) == 1:
+        return levels[:, 0]
+    around = np.abs(levels.argmax(1)[:, None] + np.array([[-1], [0], [1]]))
+    before, top, after = np.take_along_axis(levels, np.minimum(around, 2 * count - 2 - around), 1).swapaxes(
+        0, 1
+    )
+    return top + (before - after) ** 2 / (8 * ((top - before) + (top - after)) + TINY)
 
 
 def angle_delay_spectrum(

@@ -4,6 +4,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any
 
@@ -17,6 +18,8 @@ from ...common.errors import InputError
 from ..radio_traits import RadioTraits
 from .source import ROW, Block, Columns, Reader, Result, Source, column_type, phasors
 
+Stored = tuple[Any, Any]  # CSI, and the station's gains or None
+
 AXES = ("sample", "antenna", "subcarrier")
 GROUPS_AT_ONCE = 512  # their results wait in memory
 
@@ -28,28 +31,64 @@ class DaskSource(Source):
     def subset(self, rows: Array) -> Source:
         return source_of_view(self.view.isel(sample=rows)).times(self.turns)
 
+    def _chunks(self) -> tuple[list[Stored], Array]:
+        """Each chunk's delayed CSI and gains, and the rows at which the chunks begin and end."""
+        csi, gain_db = self.read(np.arange(len(self)))
+        chunks = csi.to_delayed().ravel()
+        gains = [None] * len(chunks) if gain_db is None else gain_db.to_delayed().ravel()
+        return list(zip(chunks, gains, strict=True)), np.cumsum([0, *csi.chunks[0]])
+
     def results(self, work: Callable[[Block], Result], groups: Iterable[Array]) -> Iterator[Result]:
-        task, groups = dask.delayed(Reader(self.radios, self.turns).results), list(groups)
-        shared = dask.delayed(work, traverse=False)
+        """One task takes all that is wanted from a chunk. Indexing for each group would cost far more."""
+        (chunks, bounds), groups = self._chunks(), list(groups)
+        shared = dask.delayed(partial(Reader(self.radios, self.turns).results, work=work), traverse=False)
         for start in range(0, len(groups), GROUPS_AT_ONCE):
-            chosen = groups[start : start + GROUPS_AT_ONCE]
-            tasks = [task(*self.read(rows), self.labels[rows], shared) for rows in chosen]
+            chosen, tasks = groups[start : start + GROUPS_AT_ONCE], list[Any]()
+            wanted = _by_chunk(np.unique(np.concatenate(chosen)), bounds)
+            taken = {number: dask.delayed(_rows_of)(chunks[number], rows) for number, rows in wanted.items()}
+            for rows in chosen:
+                own = _by_chunk(np.sort(rows), bounds)
+                parts = [(taken[number], wanted[number].searchsorted(own[number])) for number in own]
+                tasks.append(
+                    dask.delayed(_joined)(shared, parts, rows.argsort().argsort(), self.labels[rows])
+                )
             yield from chain.from_iterable(dask.compute(*tasks))
 
     def columns(self, work: Callable[[Block], Columns], *names: str) -> Any:
         """An xarray.Dataset. Nothing is read until it is computed."""
-        csi, gain_db = self.read(np.arange(len(self)))
         task, kind = dask.delayed(Reader(self.radios, self.turns).columns), column_type(names)
-        shared, chunks = dask.delayed(work, traverse=False), csi.to_delayed().ravel()
-        gains = [None] * len(chunks) if gain_db is None else gain_db.to_delayed().ravel()
-        bounds = pairwise(np.cumsum([0, *csi.chunks[0]]).tolist())
+        shared, (chunks, bounds) = dask.delayed(work, traverse=False), self._chunks()
         parts = [
             dask.array.from_delayed(task(*stored, self.labels[start:end], shared, kind), (end - start,), kind)
-            for *stored, (start, end) in zip(chunks, gains, bounds, strict=True)
+            for stored, (start, end) in zip(chunks, pairwise(bounds.tolist()), strict=True)
         ]
         found = dask.array.concatenate(parts)
         kept = {name: values for name, values in self.view.coords.items() if "sample" in values.dims}
         return xarray.Dataset({name: ("sample", found[name]) for name in names}, kept, self.view.attrs)
+
+
+def _by_chunk(rows: Array, bounds: Array) -> dict[int, Array]:
+    """Rising rows, counted from the start of each chunk that has any."""
+    numbers = bounds.searchsorted(rows, "right") - 1
+    return {number: rows[numbers == number] - bounds[number] for number in np.unique(numbers).tolist()}
+
+
+def _index(rows: Array) -> Array | slice:
+    """A slice copies nothing."""
+    return slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
+
+
+def _rows_of(stored: Stored, rows: Array) -> Stored:
+    (csi, gain_db), index = stored, _index(rows)
+    return csi[index], None if gain_db is None else gain_db[index]
+
+
+def _joined(
+    work: Callable[[Any, Any, Array], Result], parts: list[tuple[Stored, Array]], order: Array, labels: Array
+) -> Result:
+    csi, gains = zip(*(_rows_of(*part) for part in parts), strict=True)
+    gain_db = None if gains[0] is None else np.concatenate(gains)[order]
+    return work(np.concatenate(csi)[_index(order)], gain_db, labels)
 
 
 def source_of_view(view: Any) -> Source:
@@ -63,9 +102,8 @@ def source_of_view(view: Any) -> Source:
     if "gain_db" in view:
         gain_db = view.gain_db.transpose(*AXES[:2]).chunk({"sample": csi.chunks[0], "antenna": -1}).data
 
-    def read(rows: Array) -> tuple[Any, Any]:
-        chosen = slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
-        return csi[chosen], None if gain_db is None else gain_db[chosen]
+    def read(rows: Array) -> Stored:
+        return _rows_of((csi, gain_db), rows)
 
     corrections: dict[int, Array] = {}
     if "correction" in view.coords:

@@ -98,7 +98,7 @@ class DelayDomain:
     def _peak_ns(self, power: Array) -> Array:
         """Of `_group_power` at two points a tap."""
         around = np.arange(-len(self._window) - 1, len(self._window) + 1)
-        power = power[..., around]
+        power = power.take(around, -1, mode="wrap")
         peak = power[..., 1:-1].argmax(-1)[..., None]
         before, top, after = np.moveaxis(
             np.log(np.take_along_axis(power, peak + np.arange(3), -1) + TINY), -1, 0
@@ -111,8 +111,9 @@ class DelayDomain:
         if self._filling is None:
             return self._peak_ns(self._group_power(self._padded(csi, 2 * len(self._window))))
         slots = np.rint((self._offsets_hz - self._offsets_hz[0]) * COMB_SLOTS / self._step_hz).astype(int)
-        comb = np.zeros((*csi.shape[:2], 2 * len(self._window) * COMB_SLOTS), np.complex64)
-        comb[..., slots] = csi * _hann(self._offsets_hz, self._step_hz).astype(np.float32)
+        unused = np.gcd.reduce(slots, initial=COMB_SLOTS)  # tones that only have gaps need no finer comb
+        comb = np.zeros((*csi.shape[:2], 2 * len(self._window) * COMB_SLOTS // unused), np.complex64)
+        comb[..., slots // unused] = csi * _hann(self._offsets_hz, self._step_hz).astype(np.float32)
         return self._peak_ns(self._group_power(comb))
 
     def _padded(self, even: Array, length: int) -> Array:
@@ -148,7 +149,8 @@ class DelayDomain:
             power = self._group_power(self._padded(self._from_arrival(csi, arrival_ns), points))
             power, shift_ns = power.sum(1, keepdims=True), np.zeros((1, 1))
         lags = np.fft.rfft(power.astype(float))
-        lags *= np.exp(2e-9j * np.pi * self._step_hz * shift_ns[..., None] * np.arange(lags.shape[2]))
+        turns = np.exp(2e-9j * np.pi * self._step_hz * shift_ns)[..., None]
+        lags[..., 1:] *= np.cumprod(turns.repeat(lags.shape[2] - 1, -1), -1)  # quicker than an exp for each
         moved = np.fft.irfft(lags.sum(1), self._length)[:, self._points]
         return np.abs(moved) * (self._length / points / csi.shape[1]), arrival_ns
 

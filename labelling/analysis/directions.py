@@ -12,12 +12,11 @@ best one alone would fit the antennas' own errors.
 import numpy as np
 
 from ...common.arrays import Array
-from ..dsp.features import TINY, squared, unit_phasors
-from .panels import Panel, require_searchable, unit_vectors
+from ..dsp.features import TINY, unit_phasors
+from .panels import WIDEST_STEP_DEG, Panel, require_searchable, unit_vectors
 
 NEAREST_WAVELENGTHS = 8  # of the coarse search; the steps go nearer
 CURVATURE_STEP_RAD = 2  # at the outermost antenna
-WIDEST_STEP_DEG = 10
 CANDIDATES = 8  # a grating lobe can beat the true direction on the coarse grid
 LEAST_PEAK = 0.6  # of the highest
 BROADSIDE_POWER = 0.03  # of two lobes that fit alike, the one that a flat panel faces more wins
@@ -36,7 +35,10 @@ class DirectionFinder:
         self._most_curvature = 1 / max(panel.reach_mm / 2, NEAREST_WAVELENGTHS * panel.wavelength_mm)
         count = int(np.ceil(panel.curving_rad_mm * self._most_curvature / CURVATURE_STEP_RAD))
         self._curvatures = (np.arange(count) + 0.5) / count * self._most_curvature
-        azimuth_deg, elevation_deg = panel.angle_grid(2 * panel.quarter_beam_deg, WIDEST_STEP_DEG)
+        azimuth_deg, elevation_deg = (
+            panel.azimuths_deg(min(panel.half_beam_deg, WIDEST_STEP_DEG)),
+            panel.elevation_deg,
+        )
         require_searchable(count * len(azimuth_deg) * len(elevation_deg) * len(panel.antennas))
         self._grid = unit_vectors(azimuth_deg[:, None], elevation_deg)
         self._weights = [
@@ -123,13 +125,20 @@ def _pull_of_echo(left: Array, echoes: Array, slopes: Array, inverse: Array) -> 
     """
     count = left.shape[1]
     echoes -= echoes.mean(2, keepdims=True)
-    along, seen = echoes @ slopes.mT.astype(np.complex64), (echoes.conj() @ left[..., None].astype("c8"))
-    absorbed = np.stack([along.imag, along.real], 2)  # of the amplitude's real and imaginary part
-    pulls = absorbed @ inverse[:, None]
-    power = squared(echoes).sum(2) + count * UNEXPLAINED_POWER / ECHO_POWER
-    normal = power[..., None, None] * np.eye(2) - pulls @ absorbed.mT
-    evidence = np.stack([seen.real, seen.imag], 2)
-    amplitudes = np.linalg.solve(normal, evidence)
-    log_odds = (evidence * amplitudes).sum((2, 3)) / (count * UNEXPLAINED_POWER)
-    odds = np.exp(log_odds - log_odds.max(1, keepdims=True)) / np.sqrt(np.linalg.det(normal))
-    return (odds[:, None] @ (amplitudes * pulls).sum(2))[:, 0] / odds.sum(1, keepdims=True)
+    along, seen = (
+        echoes @ slopes.mT.astype(np.complex64),
+        np.vecdot(echoes, left[:, None].astype(np.complex64)),
+    )
+    # Each pair is of the amplitude's real and imaginary part. Their 2 x 2 equations are solved by hand.
+    absorbed, (by_real, by_imaginary) = (along.imag, along.real), (seen.real, seen.imag)
+    pulls = [each @ inverse for each in absorbed]
+    power = np.vecdot(echoes, echoes).real + count * UNEXPLAINED_POWER / ECHO_POWER
+    first, second = (power - np.vecdot(*pair) for pair in zip(pulls, absorbed, strict=True))
+    mixed = np.vecdot(pulls[0], absorbed[1])
+    determinant = first * second - mixed**2
+    real = (second * by_real + mixed * by_imaginary) / determinant
+    imaginary = (first * by_imaginary + mixed * by_real) / determinant
+    log_odds = (real * by_real + imaginary * by_imaginary) / (count * UNEXPLAINED_POWER)
+    odds = np.exp(log_odds - log_odds.max(1, keepdims=True)) / np.sqrt(determinant)
+    odds /= odds.sum(1, keepdims=True)
+    return ((odds * real)[:, None] @ pulls[0] + (odds * imaginary)[:, None] @ pulls[1])[:, 0]

@@ -17,7 +17,8 @@ from .source import Source
 
 WIDEST_GAP_WAVELENGTHS = 2
 THINNEST_WAVELENGTHS = 0.1  # an array that is thinner is flat, or a line
-WIDEST_STEP_DEG, WIDEST_ELEVATION_STEP_DEG = 2, 10
+WIDEST_STEP_DEG = 10
+WIDEST_AZIMUTH_STEP_DEG = 2  # of a spectrum
 MOST_STEERING_VALUES = 2**25
 CURVATURE_STEP_RAD = 0.5  # at the outermost antenna, between two focal distances that are steered to
 
@@ -90,18 +91,17 @@ class Panel:
         self.reach_mm = float(np.linalg.norm(self.offsets_mm, axis=1).max())
         # Times a wave's curvature, the phase by which that delays it at the outermost antenna.
         self.curving_rad_mm = np.pi * self.reach_mm**2 / self.wavelength_mm
-        self.quarter_beam_deg = float(np.degrees(self.wavelength_mm / (8 * self.reach_mm)))
-        self.azimuth_deg, self.elevation_deg = self.angle_grid(self.quarter_beam_deg, WIDEST_STEP_DEG)
+        self.half_beam_deg = float(np.degrees(self.wavelength_mm / (4 * self.reach_mm)))
+        self.azimuth_deg = self.azimuths_deg(min(self.half_beam_deg / 2, WIDEST_AZIMUTH_STEP_DEG))
+        steps = 2 * round(90 / min(self.half_beam_deg, WIDEST_STEP_DEG))
+        self.elevation_deg = np.zeros(1) if self.is_line else np.linspace(-90, 90, steps + 1)
         require_searchable(len(self.azimuth_deg) * len(self.elevation_deg) * len(self.antennas))
         self._steering: dict[int, Array] = {}
 
-    def angle_grid(self, step_deg: float, widest_azimuth_step_deg: float) -> tuple[Array, Array]:
-        """The azimuths and the elevations that it can tell apart."""
+    def azimuths_deg(self, step_deg: float) -> Array:
+        """All that it can tell apart."""
         half_deg = 90 if self._is_upright else 180
-        steps = 2 * round(half_deg / min(step_deg, widest_azimuth_step_deg))
-        azimuth_deg = self.facing_deg + np.linspace(-half_deg, half_deg, steps + 1)
-        steps = 2 * round(90 / min(step_deg, WIDEST_ELEVATION_STEP_DEG))
-        return azimuth_deg, np.zeros(1) if self.is_line else np.linspace(-90, 90, steps + 1)
+        return self.facing_deg + np.linspace(-half_deg, half_deg, 2 * round(half_deg / step_deg) + 1)
 
     def farther_mm(self, directions: Array, curvatures: Array | float) -> Array:
         """(..., antennas): how much farther than the centre each is from a source, 1 / curvature mm away."""

@@ -165,7 +165,7 @@ class Band:
             turns = np.vecdot(lower, csi[..., lag:])
             turn = groups.sum(turns) if groups else turns.sum(-1, keepdims=True)
             slope += np.angle(turn * np.exp(-1j * slope * distance)) / distance
-        return np.exp(np.multiply.outer(slope, -1j * self._tones).astype(np.complex64))
+        return unit_phasors(np.multiply.outer(slope, -self._tones))
 
     def untilting(self, csi: Array) -> Array:
         """Phasors (samples, subcarriers) that remove each sample's mean delay, as if it had one clock."""
@@ -205,7 +205,7 @@ class Band:
         weight = np.abs(products)
         tones = self._tones - (weight @ self._tones / (weight.sum(-1) + TINY))[..., None]
         slope = ((products * phasors).imag * tones).sum(-1) / ((weight * tones**2).sum(-1) + TINY)
-        phasors *= np.exp(-1j * slope[..., None] * tones)
+        phasors *= unit_phasors(-slope[..., None] * tones)
         return phasors
 
     def project(self, csi: Array) -> tuple[Array, Array]:

@@ -185,6 +185,15 @@ def test_the_spectrum_shows_each_path_at_its_angle_delay_and_power(tmp_path):
         assert (found.delay_ns[column], near.max()) == pytest.approx((delay_ns, power), abs=0.02)
 
 
+def test_a_lone_path_keeps_its_power_in_the_spectrum_at_any_elevation(tmp_path):
+    antennas_mm, users_mm = panel_mm(8, 8), np.linspace((0, 3000, 0), (0, 3000, 600), 7)
+    data = dataset(tmp_path, csi := wave(users_mm, antennas_mm), users_mm, antennas_mm)
+    peaks = [
+        angle_delay_spectrum(data.subset([row]), np.ones(64), max_delay_ns=0).power.max() for row in range(7)
+    ]
+    assert peaks == pytest.approx((np.abs(csi) ** 2).mean((1, 2)), rel=0.03)
+
+
 def test_each_clock_group_is_calibrated_and_steered_on_its_own(tmp_path, rng):
     antennas_mm = np.vstack([panel_mm(2, 4), panel_mm(2, 3) + np.array([300, 0, 0])])
     groups = (tuple(range(8)), tuple(range(8, 14)))
