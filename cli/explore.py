@@ -1,6 +1,5 @@
 """Looking at a dataset in a browser."""
 
-import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -28,13 +27,7 @@ def explore(
     ] = False,
 ) -> None:
     """Show a dataset on a web page: its map, any sample's CSI, delays and angles, and the array's focus."""
-    gc.disable()  # starting makes next to no garbage, and looking for it would take a tenth of the time
-    try:
-        from ..acquisition.explorer.exploration import Exploration
-        from .web.explorer import serve_explorer
+    from ..acquisition.explorer.exploration import Exploration
+    from .web.explorer import serve_explorer
 
-        explored = Exploration(folder, estimates, calibrated, station)
-        gc.freeze()
-    finally:
-        gc.enable()
-    serve_explorer(explored, host, port, with_token)
+    serve_explorer(Exploration(folder, estimates, calibrated, station), host, port, with_token)

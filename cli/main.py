@@ -1,5 +1,6 @@
 """The `csirig` command. Command modules import their libraries late, so that it starts fast."""
 
+import gc
 import io
 import sys
 
@@ -48,6 +49,7 @@ for commands in (
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # at its default, collecting takes a quarter of the time of loading libraries
     if isinstance(sys.stdout, io.TextIOWrapper):
         # On Windows, a file or a pipe gets an encoding that lacks most alphabets.
         sys.stdout.reconfigure(errors="backslashreplace")

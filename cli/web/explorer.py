@@ -36,6 +36,15 @@ def explorer_app(explored: Exploration, token: str | None) -> Starlette:
     folder = resources.files(__name__.rpartition(".")[0]).joinpath("static/explorer")
     files, page = {file.name: file.read_bytes() for file in folder.iterdir()}, explored.page()
 
+    def front(_: Request) -> Response:
+        return HTMLResponse(page)
+
+    def places(_: Request) -> Response:
+        return Response(explored.columns(), media_type=BYTES)
+
+    def judgement(_: Request) -> Response:
+        return JSONResponse(explored.judgement)
+
     async def static(request: Request) -> Response:
         if (name := request.path_params["name"]) not in files:
             return Response(status_code=404)
@@ -56,10 +65,10 @@ def explorer_app(explored: Exploration, token: str | None) -> Starlette:
 
     app = Starlette(
         routes=[
-            Route("/", lambda _: HTMLResponse(page)),
+            Route("/", front),
             Route("/explorer/{name}", static),
-            Route("/api/places", lambda _: Response(explored.columns(), media_type=BYTES)),
-            Route("/api/judgement", lambda _: JSONResponse(explored.judgement)),
+            Route("/api/places", places),
+            Route("/api/judgement", judgement),
             Route("/api/values", values),
             Route("/api/sample", sample),
             Route("/api/angles", angles),

@@ -61,7 +61,8 @@ def calibrate(data: Data) -> Calibration:
 def first_arrivals(csi: Array, radio: RadioTraits) -> Array:
     """(samples, antennas) of finite CSI on one clock, each sample on a scale of its own."""
     if why_no_delays(radio):  # the tones are added in phase
-        found = (csi @ np.vecdot(csi, csi.sum(2, keepdims=True), axis=1)[..., None].astype(complex))[..., 0]
+        turns: Array = np.einsum("nak,na->nk", csi.conj(), csi[..., csi.shape[2] // 2], dtype=complex)
+        found: Array = (csi * turns[:, None]).sum(2)
     else:
         found = domain_of(radio).first_arrivals(csi, band_of(radio).project(csi)[1].mean(1))
     return (found / (np.abs(found).max(1, keepdims=True) + TINY)).astype(np.complex64)

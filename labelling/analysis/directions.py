@@ -98,7 +98,7 @@ class DirectionFinder:
         curving_mm = (farther_mm**2 - (offsets_mm**2).sum(1)) * self._most_curvature / 2
         slopes = np.concatenate([across_mm, curving_mm[:, None]], 1) * (self._rad_per_mm / spreading[:, None])
         slopes -= slopes.mean(2, keepdims=True)
-        inverse = np.linalg.inv(slopes @ slopes.mT + UNEXPLAINED_POWER * count * np.eye(4))
+        inverse: Array = np.linalg.inv(slopes @ slopes.mT + UNEXPLAINED_POWER * count * np.eye(4))
         change = (inverse @ (slopes @ left.imag[..., None]))[..., 0]
         if with_echo:
             echoes = self._echoes(directions, curvatures, farther_mm)
