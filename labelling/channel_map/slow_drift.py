@@ -42,7 +42,7 @@ def times_apart(spots: Spots, stretches: Array, whole_s: float) -> Array | None:
     member = stretches[:, None] == np.unique(stretches)
     smooth, middles_s = np.hstack([places, squares, member]), spots.times_s @ member / member.sum(0)
     times = (spots.times_s - member @ middles_s) / (whole_s + TINY)
-    apart: Array = times - smooth @ np.linalg.lstsq(smooth, times, rcond=1e-4)[0]
+    apart: Array = times - np.matmul(smooth, np.linalg.lstsq(smooth, times, rcond=1e-4)[0])
     return np.array([times, apart], np.float32) if apart.std() > LEAST_APART else None
 
 
