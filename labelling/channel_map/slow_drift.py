@@ -12,6 +12,7 @@ import numpy as np
 
 from ...common.arrays import Array
 from ..dsp.features import TINY, AntennaSets, squared
+from ..dsp.kriging import linalg
 from .clocks import weighted
 from .covariance import Spots
 
@@ -42,7 +43,7 @@ def times_apart(spots: Spots, stretches: Array, whole_s: float) -> Array | None:
     member = stretches[:, None] == np.unique(stretches)
     smooth, middles_s = np.hstack([places, squares, member]), spots.times_s @ member / member.sum(0)
     times = (spots.times_s - member @ middles_s) / (whole_s + TINY)
-    apart: Array = times - np.matmul(smooth, np.linalg.lstsq(smooth, times, rcond=1e-4)[0])
+    apart: Array = times - smooth @ linalg.lstsq(smooth, times, cond=1e-4)[0]
     return np.array([times, apart], np.float32) if apart.std() > LEAST_APART else None
 
 
