@@ -27,6 +27,7 @@ LEAST_GROWTH = 12_000  # samples; fewer do not pay for a training
 MOST_TAUGHT = 40_000
 TAUGHT_LISTS = (("split", "train"), ("split", "validation"), ("live", "earlier"))
 TAUGHT_ON_NEW_GROUND = 4  # one sample in so many
+AWAITED_SHARE = 0.5  # of the coarse pass: so many later samples wait for a table that is behind
 BATCH_SHARE = 0.005  # each step reads all labels, so it waits until the dataset has grown by this much
 PIECE_SAMPLES = 2**15
 # A search for amplitude neighbours costs more than a step, so it waits for new samples, and takes a few.
@@ -133,6 +134,8 @@ class LiveValidation:
         """Gives which samples the model can then be asked about."""
         taught, coarse = self._taught(index), index["coarse"]
         if self._model is None and not coarse.all() and coarse.sum() >= LEAST_SAMPLES:
+            if not final and _awaits_coarse_samples(index):
+                return np.zeros(len(index), bool)
             self._learn(index, taught := coarse)
         known = _inside(index, taught)
         ahead, size = waiting & ~known, int(self._model.saved.arrays["live/size"]) if self._model else 0
@@ -167,6 +170,16 @@ class LiveValidation:
             self._recent_mm.clear()
         self._model = Model(saved, self._path)
         self._uncompared.clear()  # its amplitude neighbour would find these samples themselves
+
+
+def _awaits_coarse_samples(index: Array) -> bool:
+    """One table's may be confirmed later than the others', and a model without them would have a hole there.
+
+    A table that stays behind for long is not waited for.
+    """
+    coarse, tables = index["coarse"], index["table"]
+    behind = np.setdiff1d(tables, tables[~coarse])
+    return bool(len(behind) and (~coarse).sum() < AWAITED_SHARE * coarse.sum())
 
 
 def _inside(index: Array, taught: Array) -> Array:

@@ -51,6 +51,26 @@ def test_it_learns_the_coarse_pass_once_and_goes_on_after_restarts(lab, tmp_path
     assert steps[-1].mean() < 4
 
 
+def test_it_waits_for_a_table_whose_coarse_pass_is_confirmed_late(small_room, tmp_path, trainings):
+    data = small_room("two", tables=2, array=(4, 4))
+    data = data.subset(data.point < 200)
+    late = (data.table == 1) & (data.point >= 130)
+    with Store.open(tmp_path / "run", data.setup) as store:
+        validator, steps = LiveValidation(tmp_path / "run", "auto"), []
+        for part in ~late, late:
+            store.append(data.subset(part).samples(slice(None)), State.CONFIRMED)
+            store.flush()
+            steps.append(validator.step(False))
+    assert steps[0] is None and len(steps[1][0]) == 2 * (200 - 169)
+    assert [len(ids) for ids in trainings] == [2 * 169]
+
+
+def test_a_lost_table_is_not_waited_for_until_the_end():
+    index = np.zeros(300, live.INDEX)
+    index["table"][:50], index["coarse"][:150] = 1, True
+    assert live._awaits_coarse_samples(index[:200]) and not live._awaits_coarse_samples(index)
+
+
 def test_it_learns_again_as_the_dataset_grows(lab, tmp_path, trainings, monkeypatch):
     monkeypatch.setattr(live, "GROWTH", 2)
     monkeypatch.setattr(live, "LEAST_GROWTH", 0)
