@@ -3,11 +3,10 @@
 import io
 import json
 import platform
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from importlib.metadata import Distribution, PackageNotFoundError, distribution
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
@@ -29,17 +28,11 @@ MAX_ATTACHMENT_BYTES = 200_000_000
 LIBRARIES = ("csirig", "numpy", "scipy", "h5py", "sqlalchemy", "pyserial", "pyzmq", "tensorflow", "keras")
 
 
-def _version(package: Distribution) -> str:
-    """Its `version` would parse its whole README too."""
-    stated = re.search(r"^Version: *(\S+)", package.read_text("METADATA") or "", re.MULTILINE)
-    return stated[1] if stated else package.version
-
-
 def versions() -> dict[str, str]:
     found = {"python": platform.python_version(), "system": platform.system()}
     for name in LIBRARIES:
         with suppress(PackageNotFoundError):
-            found[name] = _version(distribution(name))
+            found[name] = version(name)
     return found
 
 
