@@ -217,7 +217,7 @@ class Continuity:
         # No wave turns faster than once a wavelength. At a few antennas, strong waves may cancel for a while.
         waves_energy = (2 + 4 / stop.shapes.shape[1]) * max(self._usual_energy, energies[-1])
         possible = ((2 * math.pi * step) ** 2 + LEAST_CHANGE / 2) * waves_energy
-        if at_rest is not None and self._change_at_rest.count >= HISTORY:  # its own scatter is known by now
+        if at_rest is not None and self._stays >= HISTORY:  # its scatter at this very place is known by now
             possible = LEAST_CHANGE_AT_REST * energies[-1]
         broken = (
             (noise > 0 and apart[-1] * energies[-1] > max(possible, scatter) + 10 * all_noise)
