@@ -6,7 +6,7 @@ the heights of a volume, are drawn one level at a time.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
@@ -163,7 +163,7 @@ def _stacked_heights(positions_mm: Array, rows: Array) -> Array | None:
         return None
     distinct_mm = np.unique(z_mm)
     lowest_mm = distinct_mm[np.diff(distinct_mm, prepend=-np.inf) > SAME_HEIGHT_MM]
-    layers: Array = lowest_mm.searchsorted(z_mm, "right") - 1
+    layers = cast(Array, np.digitize(z_mm, lowest_mm)) - 1
     spots = np.unique(positions_mm[rows, :2].round() @ (1, 1j), return_inverse=True)[1]
     if len(np.unique(spots * len(lowest_mm) + layers)) < LEAST_STACKING * (spots.max() + 1):
         return None

@@ -3,11 +3,13 @@
 Indoors a wave is still curved at the array, so its curvature, one over the source's distance, is fitted too.
 A coarse search finds the peaks, and Gauss-Newton steps refine them.
 
-The floor's echo comes under a nanosecond after the direct path and within a beam's width of it. No filter
+The floor's echo comes about a nanosecond after the direct path and within a beam's width of it. No filter
 parts the two, and it would pull the elevation by a degree. So the last steps allow for one mirror image of
 the source, straight below or above it. They average over its possible heights, each by its likelihood: the
 best one alone would fit the antennas' own errors.
 """
+
+from typing import cast
 
 import numpy as np
 
@@ -98,7 +100,7 @@ class DirectionFinder:
         curving_mm = (farther_mm**2 - (offsets_mm**2).sum(1)) * self._most_curvature / 2
         slopes = np.concatenate([across_mm, curving_mm[:, None]], 1) * (self._rad_per_mm / spreading[:, None])
         slopes -= slopes.mean(2, keepdims=True)
-        inverse: Array = np.linalg.inv(slopes @ slopes.mT + UNEXPLAINED_POWER * count * np.eye(4))
+        inverse = cast(Array, np.linalg.inv(slopes @ slopes.mT + UNEXPLAINED_POWER * count * np.eye(4)))
         change = (inverse @ (slopes @ left.imag[..., None]))[..., 0]
         if with_echo:
             echoes = self._echoes(directions, curvatures, farther_mm)
