@@ -283,7 +283,7 @@ class Driver:
         shown = slip.is_within(sensitivity.limit_mm(table))
         self._record(check, table, "in place" if shown else "cannot tell", slip)
         if shown:
-            references.in_place(table, last_id)
+            references.in_place(table, last_id, slip)
         if table in check.homed:
             return
         if self._homings[table] != run.fleet.homings[table]:  # by the gauge, which saw it in place

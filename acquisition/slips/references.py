@@ -42,6 +42,7 @@ SIGMAS_TO_SHOW = SIGMAS_TO_CLEAR + 1.5  # with the displacement that noise alone
 DRIFT_REACH = 2  # times the limit: a smaller shift may be the room's drift
 DOUBT_DECAY = 0.95  # for each check that finds the table in place
 MANY_ANTENNAS = 16
+SLIGHT_MM = 0.12  # as far as a homing or a belt may leave a table off
 NEAR_MM = 2  # beyond this a shift leaves more unexplained, as a changed room does
 
 
@@ -165,11 +166,16 @@ class References:
             if other != table
         )
 
-    def in_place(self, table: int, last_id: int) -> None:
-        """What the visits up to that sample showed was the room's drift, and is learned as such."""
+    def in_place(self, table: int, last_id: int, slip: Slip) -> None:
+        """What the visits up to that sample showed was the room's drift, and is learned as such.
+
+        Not if they hold a slip that is clear, though within the limit: later visits would overlook it.
+        """
         waiting = self._unlearned[table]
         while waiting and waiting[0].last_id <= last_id:
-            self.baseline.drift.learn(waiting.popleft().found[table].change)
+            change = waiting.popleft().found[table].change
+            if slip.size_mm < max(SLIGHT_MM, SIGMAS_TO_CLEAR * slip.sigma_mm):
+                self.baseline.drift.learn(change)
         self._doubt[table] = max(1, self._doubt[table] * DOUBT_DECAY)
 
     def distrust(self, table: int, mistaken: Slip) -> None:

@@ -29,6 +29,7 @@ def test_no_label_is_wrong_and_a_lasting_fault_is_named(cell, tmp_path):
     [
         Cell(4, 50, "random", "anechoic", "fly", "reboot"),  # a gantry's echo hides a short move along y
         Cell(1, 5, "locked", "still", "step", "exchanged"),  # two mistakes fit alike
+        Cell(64, 5, "random", "still", "step", "creep"),  # it stops within the limit, and is no drift
     ],
     ids=str,
 )
