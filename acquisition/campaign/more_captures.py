@@ -26,6 +26,7 @@ class MoreCaptures:
         step_mm = run.store.setup.step_mm or np.inf
         self._useful = run.follows_tables and step_mm <= largest_step_mm(run.rig.station.carrier_hz)
         self._capture_s = 0.0
+        self._locked: dict[int, bool] = {}  # by table, of a single antenna
         self._means: dict[int, dict[int, tuple[int, Features]]] = {}  # by table and point
 
     def take(self, measurement: Measurement) -> None:
@@ -62,7 +63,11 @@ class MoreCaptures:
         """One antenna with no steady phase, among echoes. A shift along their fronts barely changes it."""
         if len(captures[0][table]) > 1 or not self._check.hears_echoes(table):
             return False
-        return not (self._run.instrument.bands[table].has_phase and self._mean(table, captures)[1])
+        if len(captures) > 1:  # a slow station gives so many only now and then
+            self._locked[table] = (
+                self._run.instrument.bands[table].has_phase and self._mean(table, captures)[1]
+            )
+        return not self._locked.get(table, True)
 
     def _mean(self, table: int, captures: list[Array]) -> tuple[Array, bool]:
         """And whether their phase held."""

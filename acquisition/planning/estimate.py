@@ -62,7 +62,7 @@ def stop_times_s(
     times_s = moves_s + campaign.motion.settle_s + exchange_s
     fine = plan.step_mm is not None and plan.step_mm <= largest_step_mm(rig.station.carrier_hz)
     if fine and not plan.flown and (antennas := len(rig.array.positions_mm())) < MANY_ANTENNAS:
-        lone = antennas == 1 and exchange_s < MORE_CAPTURES_S  # such a radio seldom holds its phase
+        lone = antennas == 1  # such a radio seldom holds its phase
         most, longest_s = (LONE_CAPTURES, LONE_CAPTURES_S) if lone else (CAPTURES, MORE_CAPTURES_S)
         times_s += min(most - 1, longest_s // max(exchange_s, 1e-6)) * exchange_s
     if plan.flown:
