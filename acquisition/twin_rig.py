@@ -13,7 +13,7 @@ import tomlkit
 from pydantic import ValidationError
 
 from ..common.arrays import Array
-from ..common.child_process import ChildEndedError, ChildProcess
+from ..common.child_process import ONE_THREAD, ChildEndedError, ChildProcess
 from ..common.errors import CsirigError, DeviceError, InputError
 from ..common.files import write_whole
 from ..common.settings import explain, read_text
@@ -33,9 +33,6 @@ HEADING = "# A running twin. These ports and this endpoint last as long as it do
 MAX_USERS = 256
 MAX_FRAME_VALUES = 2**24
 CLOCKS_APART_S = 86_413.7  # of two stations
-_ONE_THREAD: dict[str, str] = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"
-)
 
 
 class TwinHandle:
@@ -46,7 +43,7 @@ class TwinHandle:
         self.floor = layout.floor()
         # Ctrl-C does not reach it, so the tables are still there to be braked.
         self._child = ChildProcess(
-            "csirig.rig.twin.process:RunningLab", layout, grace_s=EXIT_S, environment=_ONE_THREAD
+            "csirig.rig.twin.process:RunningLab", layout, grace_s=EXIT_S, environment=ONE_THREAD
         )
         self.process, self.close = self._child.process, self._child.close
 

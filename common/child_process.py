@@ -24,6 +24,8 @@ import psutil
 
 from .errors import CsirigError
 
+# An environment for a child that shares the cores: BLAS's own threads spin while they wait.
+ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
 parent_gone = threading.Event()  # in a child: set once its parent has hung up or died
 
 

@@ -3,7 +3,7 @@
 from concurrent.futures import Future
 from typing import Any
 
-from ...common.child_process import ChildProcess
+from ...common.child_process import ONE_THREAD, ChildProcess
 
 
 class SideProcess:
@@ -14,7 +14,9 @@ class SideProcess:
         self._child: ChildProcess | None = None
 
     def step(self, *arguments: object) -> Future[Any]:
-        self._child = self._child or ChildProcess(self._factory, *self._arguments, low_priority=True)
+        self._child = self._child or ChildProcess(
+            self._factory, *self._arguments, low_priority=True, environment=ONE_THREAD
+        )
         return self._child.call("step", *arguments)
 
     def close(self) -> None:

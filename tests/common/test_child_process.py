@@ -7,6 +7,7 @@ import psutil
 import pytest
 from night_helpers import has_ended, until
 
+from csirig.acquisition.engine.side_process import SideProcess
 from csirig.common.child_process import ChildEndedError, ChildProcess
 from csirig.common.errors import InputError
 
@@ -28,6 +29,9 @@ class Guest:
     def wait(self, obedient):
         self.farewell.with_name("waiting").touch()
         return parent_gone.wait() if obedient else time.sleep(1000)
+    def step(self):
+        import numpy, threadpoolctl
+        return {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
     def close(self):
         self.farewell.touch()
 """
@@ -83,3 +87,9 @@ def test_a_busy_child_ends_when_its_parent_is_killed(farewell):
         until(farewell.with_name("waiting").exists)
         parent.kill()
     until(lambda: has_ended(child))
+
+
+def test_what_runs_beside_a_recording_does_its_algebra_on_one_thread(farewell, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
+    with closing(SideProcess("guest", "Guest", farewell)) as side:
+        assert side.step().result() == {1}
