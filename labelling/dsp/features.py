@@ -191,7 +191,7 @@ class Band:
         """(samples, groups, subcarriers): with the reference's conjugate, summed over each group."""
         if self.groups:
             return self.groups.sum(csi * reference.conj(), 1)
-        return np.vecdot(reference, csi, axis=-2)[:, None]
+        return np.vecdot(reference, csi, axis=-2)[:, None]  # pyright: ignore[reportCallIssue, reportUnknownVariableType]
 
     def by_antenna(self, values: Array) -> Array:
         """(samples, groups, subcarriers), in a shape that multiplies CSI."""
