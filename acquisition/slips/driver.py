@@ -64,6 +64,7 @@ class _Table:
     observation: Observation = Observation.CANNOT_TELL
     slip: Slip = UNKNOWN
     homed_for: tuple[Observation, Slip] | None = None
+    measured: bool = False  # by a gauge
 
 
 @dataclass
@@ -265,7 +266,7 @@ class Driver:
             if verdict == "in place" and own.observation in (Observation.SUSPECT, Observation.SHIFTED):
                 unexplained_mm = own.slip.displacement_mm - slips[table].displacement_mm
                 check.references.distrust(table, Slip(unexplained_mm, own.slip.sigma_mm))
-            own.state, own.slip = CheckState.MEASURED, slips[table]
+            own.state, own.slip, own.measured = CheckState.MEASURED, slips[table], True
             own.observation = {"in place": Observation.IN_PLACE, "slipped": Observation.SHIFTED}.get(
                 verdict, Observation.CANNOT_TELL
             )
@@ -283,7 +284,7 @@ class Driver:
         shown = slip.is_within(sensitivity.limit_mm(table))
         self._record(check, table, "in place" if shown else "cannot tell", slip)
         if shown:
-            references.in_place(table, last_id, slip)
+            references.in_place(table, last_id, slip, by_gauge=check.tables[table].measured)
         if table in check.homed:
             return
         if self._homings[table] != run.fleet.homings[table]:  # by the gauge, which saw it in place

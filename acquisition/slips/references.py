@@ -73,6 +73,7 @@ class References:
         apart_mm = np.abs(baseline.centres_mm[:, None] - baseline.centres_mm).max(3)
         self._sites: Array = (apart_mm < APART_MM / 2).argmax(0)
         self._unlearned: defaultdict[int, deque[Visit]] = defaultdict(lambda: deque(maxlen=4 * MOST_POOLED))
+        self._confirmed_id: dict[int, int] = {}  # by table: the last sample that was shown to be in place
         self._doubt: defaultdict[int, float] = defaultdict(lambda: 1.0)  # true errors over stated sigmas
         self._phases: defaultdict[tuple[int, int], PhaseHistory] = defaultdict(PhaseHistory)  # station, table
         self._last_heard: dict[int, tuple[int, Visit]] = {}  # by station: as `_last`, with its own epoch
@@ -123,7 +124,7 @@ class References:
         pool = self._pool(table)
         fresh = [found for visit, found in pool if any(visit is each for each in self.round)]
         slip = _consensus(fresh)
-        if slip.is_within(limit_mm):
+        if self._rules_out(table, limit_mm, slip, len(fresh)):
             return Observation.IN_PLACE, slip
         agreed = _agree(fresh[:2]) or self._site_count(table) == 1  # parked users have only their own place
         if agreed and slip.size_mm > max(DRIFT_REACH * limit_mm, SIGMAS_TO_BLAME * slip.sigma_mm):
@@ -138,9 +139,14 @@ class References:
         """The id of the last sample that the visits since show to be in place, and how well."""
         pool = self._pool(table)
         for count in range(1, len(pool) + 1):
-            if (slip := Slip.of([found for _, found in pool[:count]])).is_within(limit_mm):
+            if self._rules_out(table, limit_mm, slip := Slip.of([found for _, found in pool[:count]]), count):
                 return pool[count - 1][0].last_id, slip
         return None
+
+    def _rules_out(self, table: int, limit_mm: float, slip: Slip, points: int) -> bool:
+        """One point's drift can hide a creep, so alone it needs a sigma more, if there are others."""
+        alone = points == 1 and self._site_count(table) > 1
+        return slip.is_within(limit_mm) and (not alone or slip.largest_mm() + slip.sigma_mm < limit_mm)
 
     def usual_sigma_mm(self, table: int) -> float:
         sigmas_mm = self.baseline.sigmas_mm[:, table]
@@ -166,13 +172,15 @@ class References:
             if other != table
         )
 
-    def in_place(self, table: int, last_id: int, slip: Slip) -> None:
+    def in_place(self, table: int, last_id: int, slip: Slip, *, by_gauge: bool) -> None:
         """What the visits up to that sample showed was the room's drift, and is learned as such.
 
-        Not if they hold a slip that is clear, though within the limit: later visits would overlook it.
+        Later visits to the same point would overlook a slip that was learned with it. So a clear one is not
+        learned, and the CSI must find the table in place once more, by when a creep has grown.
         """
-        waiting = self._unlearned[table]
-        while waiting and waiting[0].last_id <= last_id:
+        waiting, sure_id = self._unlearned[table], last_id if by_gauge else self._confirmed_id.get(table, -1)
+        self._confirmed_id[table] = last_id
+        while waiting and waiting[0].last_id <= sure_id:
             change = waiting.popleft().found[table].change
             if slip.size_mm < max(SLIGHT_MM, SIGMAS_TO_CLEAR * slip.sigma_mm):
                 self.baseline.drift.learn(change)

@@ -36,3 +36,9 @@ def test_no_label_is_wrong_and_a_lasting_fault_is_named(cell, tmp_path):
 def test_cells_that_are_close_calls_hold(cell, tmp_path):
     seen = run_cell(cell, tmp_path / "data")
     assert not shortfalls(cell, seen), seen
+
+
+def test_a_creep_is_not_confirmed_by_the_one_point_whose_drift_hides_it(tmp_path):
+    cell = Cell(64, 5, "random", "drift32", "step", "creep")
+    seen = run_cell(cell, tmp_path / "data", seed=1)
+    assert not shortfalls(cell, seen), seen
