@@ -257,6 +257,10 @@ class Fleet:
             for carriage, steps in list(measuring.items()):
                 if not carriage.ask(lambda _, steps=steps: next(steps, "ended") is None):
                     del measuring[carriage]
+            # A board that reboots unheard could be in an emergency stop.
+            waiting = [t for t in sorted(self.homed) if self.carriages[t] not in measuring]
+            since_s = clock.monotonic() - UNWATCHED_S / 2
+            self._read_back([t for t in waiting if self.carriages[t].read_s < since_s])
         self._raise_errors()
         return dict.fromkeys(tables) | {table: each.reading_mm for table, each in able.items()}
 
