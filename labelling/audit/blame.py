@@ -39,11 +39,14 @@ EARLY_SLACK_MM, EARLY_RATIO = 0.7, 2.0
 class Blame:
     """Weighs the views of LABELS. Each call gives the clearest suspects that are left.
 
-    While it is `early`, and more neighbours are to come, only plain cases count.
+    While it is `early`, and more neighbours are to come, only plain cases count. Other shifts are marked in
+    the mask `doubted`, for the end: the nearer neighbours come later, when the room has drifted.
     """
 
-    def __init__(self, labels: Array, track: Track, antennas: int, *, gains_count: bool, early: bool) -> None:
-        self._gains_count, self._axes = gains_count, track.axes
+    def __init__(
+        self, labels: Array, track: Track, antennas: int, doubted: Array, *, gains_count: bool, early: bool
+    ) -> None:
+        self._gains_count, self._axes, self._doubted = gains_count, track.axes, doubted
         self._early, wavelength_mm = early, track.wavelength_mm
         self._smallness, self._sharp_mm = max(LARGE_ARRAY / antennas, 1), SHARP * wavelength_mm
         self._alike = np.maximum(DRIFT_LENGTH * wavelength_mm / (track.step_mm + 1e-3), 1)
@@ -138,8 +141,13 @@ class Blame:
         scan = ShiftedRuns(
             len(views), rows, nearest[rows], used["weights"], used["displacement_mm"] / weakness, covariance
         )
-        slack_mm = self._slack_mm(used) + EARLY_SLACK_MM * self._early
-        self._runs |= {window: scan.best(window, slack_mm) for window in self._unscanned}
+        slack_mm = self._slack_mm(used)
+        for window in self._unscanned:
+            run = scan.best(window, slack_mm, None if self._early else self._doubted)
+            if run and self._early:
+                self._doubted[run.first : run.stop] = True
+                run = scan.best(window, slack_mm + EARLY_SLACK_MM)
+            self._runs[window] = run
         self._unscanned.clear()
         return apart(filter(None, self._runs.values()), nearest, trusted)
 

@@ -35,6 +35,7 @@ def _blank_state(count: int, axes: int) -> Array:
     fields = [
         ("present", "?"),
         ("suspect", "?"),
+        ("doubted", "?"),  # it seemed shifted while its nearest neighbours were still to come
         ("stale", "?"),  # new neighbours may have arrived since it was placed
         ("bettered", "?"),  # a few have, and the end will place it anew
         ("careful", "?"),  # placed with the room's drift discounted, which takes five times as long
@@ -97,8 +98,9 @@ class AreaAudit:
         if not (planned or self._band.steady_gains or np.isfinite(self.labels["commanded_mm"]).all()):
             lone = misplaced_lone(self._track, self._trusted(), state["nearest"], placer)
             self._blame_misplaced(lone, ELSEWHERE)
+        steady = self._band.steady_gains
         blame = Blame(
-            self.labels, self._track, self._antennas, gains_count=self._band.steady_gains, early=not final
+            self.labels, self._track, self._antennas, state["doubted"], gains_count=steady, early=not final
         )
         changed |= self._place_carefully(placer, self._hard_to_place(changed, blame))
         if final and self._judged_early:  # leniently, and with less known of the drift

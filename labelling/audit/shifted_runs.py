@@ -17,7 +17,7 @@ from ...common.arrays import Array
 LONGEST_RUN = 256  # a longer one is found piece by piece
 LEAST_SHIFT_MM = 0.5
 HARMLESS_MM = 0.15  # backlash and belt lag shift whole rows by up to this
-SIGMAS = 4.0  # by which a shift must exceed what is harmless
+SIGMAS, SIGMAS_IF_DOUBTED = 4.0, 2.5  # by which a shift must exceed what is harmless
 DOUBT = 12.0  # a run that explains this much less than the best may as well be the true one,
 MARGIN = 3  # if it is longer by no more than this at either end
 SHORT_RUN, SIGMAS_PER_DOUBLING = 16, 0.4  # a longer run rests less on its ends, and more on a model of drift
@@ -79,14 +79,17 @@ class ShiftedRuns:
         first, stop = np.nonzero(np.triu((shifts_mm**2).sum(0) > least_mm**2, 1))
         return span.start + first, span.start + stop, shifts_mm[:, first, stop], pull[:, first, stop]
 
-    def best(self, window: int, slack_mm: float) -> ShiftedRun | None:
+    def best(self, window: int, slack_mm: float, doubted: Array | None = None) -> ShiftedRun | None:
         """Among the runs that begin in this window of LONGEST_RUN samples, and end in it or the next.
 
-        `slack_mm` is how far off the labels say themselves that they may be.
+        `slack_mm` is how far off the labels say themselves that they may be. A run of samples that other
+        evidence has `doubted` is not one of thousands tried, and needs less.
         """
         first, stop, shifts_mm, pull = self._candidates(window, LEAST_SHIFT_MM + slack_mm / 2)
         shift_mm, evidence = np.linalg.norm(shifts_mm, axis=0), (shifts_mm * pull).sum(0)
-        needed = SIGMAS**2 * _overcounted(stop - first, len(pull))
+        others = np.append(0, ~doubted).cumsum() if doubted is not None else np.arange(len(self._pull) + 1)
+        sigmas = np.where(others[stop] == others[first], SIGMAS_IF_DOUBTED, SIGMAS)
+        needed = sigmas**2 * _overcounted(stop - first, len(pull))
         clear = evidence * np.maximum(1 - (HARMLESS_MM + slack_mm) / shift_mm, 0) ** 2 > needed
         return _widened(first, stop, shifts_mm, evidence, clear, MARGIN, DOUBT)
 
