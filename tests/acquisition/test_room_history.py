@@ -1,6 +1,6 @@
 """The limit on a room's change follows its drift, and stays below a distant door."""
 
-from csirig.acquisition.slips.room_and_radio import FAINT_DOOR, FAINTEST, STEP, RoomHistory
+from csirig.acquisition.slips.room_and_radio import CALM_AGAIN, FAINT_DOOR, FAINTEST, STEP, RoomHistory
 
 
 def limit_after(changes, discounted=False):
@@ -18,3 +18,8 @@ def test_old_drift_never_hides_a_distant_door():
 
 def test_a_room_with_no_drift_shows_the_faintest_change():
     assert limit_after([2e-5] * 8) == FAINTEST
+
+
+def test_drift_that_grows_with_the_square_of_a_young_baselines_age_is_no_change():
+    history = RoomHistory([(13, 8e-5, False)] * 3)
+    assert 8e-5 * (22 / 13) ** 2 < CALM_AGAIN * history.limit(22, STEP, False) < 1e-3
