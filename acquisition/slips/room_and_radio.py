@@ -44,8 +44,9 @@ class RoomHistory:
         drift = min(STEP_WITHIN_DRIFT * changes[were_discounted == discounted].max(initial=0), most)
         then_s, changes, were_discounted = then_s[-RECENT:], changes[-RECENT:], were_discounted[-RECENT:]
         changes = changes * np.where(were_discounted < discounted, LEFT_BY_LEARNING, 1)
-        # Drift is smooth, so at first its power grows with the square of the time.
-        grown = (changes * (min(age_s, SETTLED_S) / then_s.clip(min=1)) ** 2).max()
+        # Drift is smooth, so at first its power grows with the square of the time. A larger step covers that.
+        growth = min(age_s, SETTLED_S) / then_s.clip(min=1)
+        grown = (changes * growth * np.maximum(growth * STEP / step, 1)).max()
         return float(max(step * changes.max(), step * min(grown, most / STEP), drift, FAINTEST))
 
 
