@@ -224,7 +224,8 @@ def _home_and_revisit(
     if on_the_way:
         return at_switches, switches.measure(tables, near=True), visits
     visits = {point: _revisit(run, site) for point, site in sites.items()}
-    return at_switches, _pooled(run, [visit.found for visit in visits.values()]), visits
+    by_csi = _pooled(run, [visit.found for visit in visits.values()])
+    return at_switches, by_csi | switches.measure(list(_slipped(run, by_csi))), visits  # it may be drift
 
 
 def _revisit(run: Run, site: Site) -> _Revisit:
