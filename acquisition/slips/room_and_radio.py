@@ -42,6 +42,8 @@ class RoomHistory:
         # Drift shows twice as much at some points as at others, and the last few visits may all be to quiet
         # ones. So older visits count too, as far as a still room could explain the change.
         drift = min(STEP_WITHIN_DRIFT * changes[were_discounted == discounted].max(initial=0), most)
+        if len(changes) < RECENT:  # the first visits may have come before any drift rose out of the noise
+            drift = max(drift, most / 2)
         then_s, changes, were_discounted = then_s[-RECENT:], changes[-RECENT:], were_discounted[-RECENT:]
         changes = changes * np.where(were_discounted < discounted, LEFT_BY_LEARNING, 1)
         # Drift is smooth, so at first its power grows with the square of the time. A larger step covers that.

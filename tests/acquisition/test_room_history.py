@@ -21,5 +21,5 @@ def test_a_room_with_no_drift_shows_the_faintest_change():
 
 
 def test_drift_that_grows_with_the_square_of_a_young_baselines_age_is_no_change():
-    history = RoomHistory([(13, 8e-5, False)] * 3)
+    history = RoomHistory([(13, 8e-5, False)] * 4)
     assert 8e-5 * (22 / 13) ** 2 < CALM_AGAIN * history.limit(22, STEP, False) < 1e-3
