@@ -35,7 +35,8 @@ def _blank_state(count: int, axes: int) -> Array:
     fields = [
         ("present", "?"),
         ("suspect", "?"),
-        ("doubted", "?"),  # it seemed shifted while its nearest neighbours were still to come
+        ("doubted_now", "?"),  # it seems shifted among its neighbours, but nearer ones may still come
+        ("doubted_before", "?"),  # it seemed so among others, which is evidence of its own
         ("stale", "?"),  # new neighbours may have arrived since it was placed
         ("bettered", "?"),  # a few have, and the end will place it anew
         ("careful", "?"),  # placed with the room's drift discounted, which takes five times as long
@@ -98,10 +99,8 @@ class AreaAudit:
         if not (planned or self._band.steady_gains or np.isfinite(self.labels["commanded_mm"]).all()):
             lone = misplaced_lone(self._track, self._trusted(), state["nearest"], placer)
             self._blame_misplaced(lone, ELSEWHERE)
-        steady = self._band.steady_gains
-        blame = Blame(
-            self.labels, self._track, self._antennas, state["doubted"], gains_count=steady, early=not final
-        )
+        steady, doubts = self._band.steady_gains, state["doubted_before" if final else "doubted_now"]
+        blame = Blame(self.labels, self._track, self._antennas, doubts, gains_count=steady, early=not final)
         changed |= self._place_carefully(placer, self._hard_to_place(changed, blame))
         if final and self._judged_early:  # leniently, and with less known of the drift
             state["careful"] &= changed
@@ -173,6 +172,9 @@ class AreaAudit:
             rows = rows[self._trusted()[rows]]
             self.state["suspect"][rows] = True
             self.reasons |= dict.fromkeys(self.labels["sample_id"][rows].tolist(), reason)
+        # A shifted run shows in the rows beside it too, so it explains the doubts about them.
+        beside = np.append(self.state["suspect"], False)[self.state["nearest"][:, OTHERS]].any(1)
+        self.state["doubted_now"][beside] = self.state["doubted_before"][beside] = False
 
     def _blame_misplaced(self, stretches: Iterable[Misplaced], reason: str) -> None:
         for found in stretches:
@@ -236,6 +238,7 @@ class AreaAudit:
                 due &= self._flanked(offsets_mm * self._track.stretch[: self.frame.axes], distances_mm)
                 bettered = remoteness_mm < 0.95 * state["remoteness_mm"][rows]
                 state["bettered"][rows[bettered]] = True
+            state["doubted_before"][rows[due]] |= state["doubted_now"][rows[due]]
             due |= forced[rows]
             if due.any():
                 rows, nearest = rows[due], nearest[due]
