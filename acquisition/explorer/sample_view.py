@@ -11,7 +11,7 @@ import numpy as np
 from ...common.arrays import Array
 from ...common.errors import InputError
 from ...labelling.analysis import calibrate, delay_profile, delay_spread, signal_levels
-from ...labelling.analysis.angles import Beams
+from ...labelling.analysis.angles import Arrivals, Beams
 from ...labelling.analysis.calibration import Calibration, calibrated
 from ...labelling.analysis.delay_domain import why_no_delays
 from ...labelling.analysis.levels import decibels
@@ -110,8 +110,9 @@ class AngleViews:
         alike = np.isin(self._source.labels["table"], tables)
         return self._source if alike.all() else self._source.subset(np.flatnonzero(alike))
 
-    def _beams_of(self, tables: tuple[int, ...], panel: int) -> Beams:
-        return Beams(self._band(tables), self._panels()[panel])
+    def _beams_of(self, tables: tuple[int, ...], panel: int) -> tuple[Beams, Arrivals]:
+        beams = Beams(band := self._band(tables), self._panels()[panel])
+        return beams, Arrivals(band, beams)
 
     def _offsets_of(self, tables: tuple[int, ...]) -> Calibration | Array | str:
         """Or why there are none."""
@@ -132,12 +133,12 @@ class AngleViews:
         tables = tuple(self._source.alike_tones(one.radio))
         try:
             panels = self._panels()
-            beams = self._beams(tables, panel % len(panels))
+            beams, arrivals = self._beams(tables, panel % len(panels))
             with self._lock:
                 if isinstance(offsets := self._offsets(tables), str):
                     raise InputError(offsets)
             block = calibrated(one, offsets).sample(0)
-            arrival = beams.arrivals(calibrated(one, offsets, for_edge=True).sample(0))
+            arrival = arrivals.columns(calibrated(one, offsets, for_edge=True).sample(0))
         except InputError as error:
             return {"lacking": str(error).removeprefix("no angles: ")}
         delays = beams.shown(SPECTRUM_NS)

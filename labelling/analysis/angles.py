@@ -1,6 +1,7 @@
 """Where the waves come from: the angle-delay spectrum, and the direction of the first arrival."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,9 +15,10 @@ from ..dsp.antenna_offsets import LIGHT_MM_S
 from ..dsp.features import TINY, squared, unit_phasors
 from ..radio_traits import RadioTraits
 from .calibration import Calibration, calibrated, first_arrivals
+from .crossing import FEWEST_PANELS, Crossing
 from .delay_domain import domain_of, why_no_delays
 from .directions import DirectionFinder
-from .panels import Panel
+from .panels import Panel, find_panels
 from .source import Block, Columns, Data, Source, is_usable, source_of
 
 TAPS_BEFORE = 3
@@ -65,16 +67,13 @@ class Beams:
     def _finder(self) -> DirectionFinder:
         return DirectionFinder(self.panel)
 
-    def arrivals(self, block: Block) -> Columns:
-        """The CSI must be calibrated for its rising edge."""
-        panel, csi = self.panel, block.csi[:, self.panel.antennas]
+    def directions(self, block: Block) -> Array:
+        """Of the first arrivals, or NaN. The CSI must be calibrated for its rising edge."""
+        csi = block.csi[:, self.panel.antennas]
         found, usable = np.full((len(csi), 3), np.nan), is_usable(csi)
         if usable.any():
             found[usable] = self._directions(csi if usable.all() else csi[usable])
-        labelled = panel.directions_to(block.labels["seen_mm"])
-        return dict(
-            zip(ARRIVAL_COLUMNS, (*panel.angles_deg(found), *panel.angles_deg(labelled)), strict=True)
-        )
+        return found
 
     def _directions(self, csi: Array) -> Array:
         directions, curvatures = self._finder.strongest(first_arrivals(csi, self._radio))
@@ -87,6 +86,35 @@ class Beams:
 
 
 ARRIVAL_COLUMNS = ("azimuth_deg", "elevation_deg", "label_azimuth_deg", "label_elevation_deg")
+
+
+class Arrivals:
+    """The directions at one panel. Unless it is `alone`, the other panels on its clock help, if enough."""
+
+    def __init__(self, source: Source, beams: Beams, *, alone: bool = False) -> None:
+        others = [] if alone else _other_beams(source, beams.panel)
+        self._beams = [beams, *others] if 1 + len(others) >= FEWEST_PANELS else [beams]
+        panels = [each.panel for each in self._beams]
+        self._crossing = Crossing(panels, np.asarray(source.antennas_mm), source.radio.frequencies_hz)
+
+    def columns(self, block: Block) -> Columns:
+        panel, each = self._beams[0].panel, np.array([beams.directions(block) for beams in self._beams])
+        found, heard = each[0], np.isfinite(each[..., 0])
+        if (helped := heard[0] & (heard.sum(0) >= FEWEST_PANELS)).any():
+            found[helped] = self._crossing.improve(block.csi[helped], each[:, helped])
+        labelled = panel.directions_to(block.labels["seen_mm"])
+        return dict(
+            zip(ARRIVAL_COLUMNS, (*panel.angles_deg(found), *panel.angles_deg(labelled)), strict=True)
+        )
+
+
+def _other_beams(source: Source, panel: Panel) -> list[Beams]:
+    clock = next(set(group) for group in source.radio.clock_groups if panel.antennas[0] in group)
+    found = list[Beams]()
+    with suppress(InputError):  # it has no panels, or one that tells no direction
+        others = filter(clock.difference(panel.antennas).issuperset, find_panels(source))
+        found = [Beams(source, antennas) for antennas in others]
+    return found
 
 
 def _highest(levels: Array) -> Array:
@@ -119,9 +147,16 @@ def angle_delay_spectrum(
 
 
 def arrival_angles(
-    data: Data, calibration: Calibration | ArrayLike, *, antennas: Sequence[int] | None = None
+    data: Data,
+    calibration: Calibration | ArrayLike,
+    *,
+    antennas: Sequence[int] | None = None,
+    alone: bool = False,
 ) -> Any:
-    """The direction of each sample's first arrival, beside that of its label: ARRIVAL_COLUMNS."""
+    """The direction of each sample's first arrival at a panel, beside that of its label: ARRIVAL_COLUMNS.
+
+    In a distributed array, the other panels help to find it, unless that one is to work `alone`.
+    """
     source = source_of(data)
-    beams = Beams(source, antennas)
-    return calibrated(source, calibration, for_edge=True).columns(beams.arrivals, *ARRIVAL_COLUMNS)
+    arrivals = Arrivals(source, Beams(source, antennas), alone=alone)
+    return calibrated(source, calibration, for_edge=True).columns(arrivals.columns, *ARRIVAL_COLUMNS)

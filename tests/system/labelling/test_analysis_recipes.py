@@ -9,7 +9,7 @@ import pytest
 from known_channels import dataset
 from real_samples import real_line, real_session
 from sessions import write_walks
-from twin_data import antenna_positions_mm, frequencies_hz, twin_csi, write_twin_dataset
+from twin_data import ORIGINS_MM, antenna_positions_mm, frequencies_hz, twin_csi, write_twin_dataset
 
 from csirig.labelling import analysis, open_dataset
 from csirig.labelling.exchange.importing import import_dataset
@@ -61,6 +61,17 @@ def test_the_twins_direct_path_is_found_within_a_degree_at_places_that_calibrati
         found = analysis.arrival_angles(data.subset(unseen), analysis.calibrate(data.subset(~unseen)))
     assert np.abs(found.azimuth_deg - found.label_azimuth_deg).max() < 1
     assert np.abs(found.elevation_deg - found.label_elevation_deg).max() < 1
+
+
+def test_so_it_is_at_each_line_of_the_twins_distributed_array(tmp_path):
+    places_mm = ORIGINS_MM + np.random.default_rng(0).uniform(0, (1250, 1250, 0), (100, 4, 3))
+    csi = twin_csi(places_mm, array="distributed", synchronised=False).reshape(-1, 64, 100)
+    antennas_mm = antenna_positions_mm("distributed")
+    with dataset(tmp_path / "data", csi, places_mm.reshape(-1, 3), antennas_mm, frequencies_hz()) as data:
+        unseen, calibration = data.subset(slice(300, None)), analysis.calibrate(data.subset(slice(300)))
+        for line in np.arange(64).reshape(8, 8):
+            found = analysis.arrival_angles(unseen, calibration, antennas=line)
+            assert np.abs(found.azimuth_deg - found.label_azimuth_deg).max() < 1
 
 
 @pytest.mark.parametrize(("array", "room"), [("ura", "lab-los"), ("distributed", "lab-nlos")])
