@@ -6,7 +6,7 @@ from ...common.arrays import Array
 from ...labelling.records import LIVE, State
 from ...labelling.store.writer import Store
 from ..engine.labeller import Labeller
-from ..planning.plan import LEG_STOPS, Plan
+from ..planning.plan import LEG_STOPS, LEG_STRETCH, Plan
 from ..slips.provisional import Provisional, Unconfirmed
 
 __all__ = ["Remaining", "Unconfirmed"]
@@ -39,7 +39,8 @@ class Remaining(Provisional):
         for batch in [*range(self._batch, len(ends)), *range(self._batch)]:
             start = ends[batch - 1] if batch else 0
             left = start + np.flatnonzero(self.missing[start : ends[batch], tables].any(1))
-            if points and len(points) + len(left) > 1.6 * max(LEG_STOPS, self._plan.paired * len(left)):
+            usual = max(LEG_STOPS, len(left)) if self._plan.paired else LEG_STOPS
+            if points and len(points) + len(left) > LEG_STRETCH * usual:
                 break
             if len(left) and not points:
                 self._batch = batch

@@ -22,6 +22,7 @@ from .grid import grid_points
 from .point_list import listed_points
 
 LEG_STOPS = 250  # between two references; a slip is caught within twice this
+LEG_STRETCH = 1.6  # times as long may a leg be, so as to end where a row does
 MAX_REFERENCES = 24
 FEW_REFERENCES = 6  # the room's drift is learned from several
 APART_MM = 40  # closer references share their errors
@@ -195,7 +196,7 @@ def _pairs(targets_mm: Array, rows: Array) -> Array:
 def _leg_ends(rows: Array, paired: bool) -> Array:
     """Legs end where rows do, near the references. A small plan has short legs, to show data early."""
     size = min(LEG_STOPS, max(16, len(rows) // 12))
-    most = MOST_PAIRED if paired else 1.6 * LEG_STOPS
+    most = MOST_PAIRED if paired else LEG_STRETCH * LEG_STOPS
     ends = [0]
     for row_end in [*(np.flatnonzero(np.diff(rows)) + 1).tolist(), len(rows)]:
         while row_end - ends[-1] > most:

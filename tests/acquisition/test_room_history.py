@@ -23,3 +23,7 @@ def test_a_room_with_no_drift_shows_the_faintest_change():
 def test_drift_that_grows_with_the_square_of_a_young_baselines_age_is_no_change():
     history = RoomHistory([(13, 8e-5, False)] * 4)
     assert 8e-5 * (22 / 13) ** 2 < CALM_AGAIN * history.limit(22, STEP, False) < 1e-3
+
+
+def test_first_visits_that_show_only_noise_set_no_limit_below_usual_drift():
+    assert 3e-4 < CALM_AGAIN * limit_after([2e-5] * 2) < limit_after([2e-5] * 3) < FAINT_DOOR
