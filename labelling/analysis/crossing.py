@@ -85,7 +85,7 @@ class Crossing:
         return places_mm, upwards / upwards[..., 2:]
 
     def _by_phases(self, csi: Array, places_mm: Array) -> tuple[Array, Array]:
-        """The nearest places at which the first arrivals add up, and the share of the most they could give."""
+        """The nearest places at which the first arrivals add up, and the share of the most they can give."""
         middle_mm, rad_per_mm = np.median(places_mm, axis=0), 2 * np.pi / self._panels[0].wavelength_mm
         aligned = over_direct_path(csi, middle_mm, self._antennas_mm, self._radio.frequencies_hz)
         values = first_arrivals(aligned, self._radio)

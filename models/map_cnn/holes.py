@@ -4,7 +4,8 @@ There the filters have learned only from interpolated samples, and the CNN magni
 wrong. Fitting the sample to the interpolated channel itself does not, and is about three times as exact. So a
 model keeps that channel on a fine lattice over each hole.
 
-In a volume the CNN is less exact, as it has more to learn, so all of it is treated as a hole.
+In a volume the CNN is less exact, as it has more to learn, so all of it is treated as a hole. So is a floor
+that was measured in rows far apart, where most of what every filter learned was interpolated.
 """
 
 from collections.abc import Callable
@@ -32,6 +33,12 @@ def _parabolas(offsets: Array) -> tuple[Array, Array]:
     return np.hstack([x * (x - 1) / 2, 1 - x**2, x * (x + 1) / 2]), np.hstack([x - 0.5, -2 * x, x + 0.5])
 
 
+def _most_are_beside(measured_mm: Array, gaps_mm: Array, coarse: Lattice) -> bool:
+    if not len(gaps_mm):
+        return False
+    return bool(np.median(NearestPoints(gaps_mm).nearest(measured_mm)[0]) < coarse.step_mm / 2)
+
+
 class HoleMap:
     def __init__(self, lattice: Lattice, channels: Array, groups: int) -> None:
         """`channels` are the features (nodes, features) of a radio with that many clock groups."""
@@ -53,7 +60,12 @@ class HoleMap:
         nodes = (FINER * coarse.nodes[:, None] + steps_around(coarse.axes, 3)).reshape(-1, coarse.axes)
         apart_mm = NearestPoints(measured_mm).nearest(nodes * step_mm)[0]
         if coarse.axes == 2:
-            inside = nodes[apart_mm > max(SMALLEST * wavelength_mm, SPACINGS * spacing_mm(measured_mm))]
+            unmeasured = apart_mm > SPACINGS * spacing_mm(measured_mm)
+            inside = nodes[unmeasured & (apart_mm > SMALLEST * wavelength_mm)]
+            if len(nodes) <= MOST_NODES and _most_are_beside(
+                measured_mm, nodes[unmeasured] * step_mm, coarse
+            ):
+                inside = nodes
         else:
             inside = nodes[apart_mm < REACH[3] * wavelength_mm]
         if not 0 < len(inside) <= MOST_NODES:

@@ -69,6 +69,17 @@ def test_a_sample_in_a_hole_is_fitted_to_the_interpolated_channel(small_room):
     assert fitted_mm < min(2.2, errors_mm(model, inside.csi[:], inside.positions_mm).mean() / 1.5)
 
 
+def test_on_rows_far_apart_every_sample_is_fitted_to_the_interpolated_channel(small_room):
+    room = small_room("rows", step_mm=5, area_mm=((0, 0), (270, 270)))
+    on_a_row = np.round(room.positions_mm[:, 1] - ORIGINS_MM[0, 1]) % 45 == 0
+    model = trained([room.subset(on_a_row)], Options(epochs=20))
+    csi = twin_csi(PLACES_MM)
+    fitted_mm = model.predict(csi)
+    model.network.holes = None
+    assert (model.predict(csi) != fitted_mm).any(axis=1).all()
+    assert np.linalg.norm(fitted_mm - PLACES_MM, axis=1).mean() < min(2, errors_mm(model, csi).mean() / 1.5)
+
+
 def test_two_rooms_and_a_subset_of_the_array_train_together(lab, boardroom):
     both = trained([lab, boardroom], Options(antennas="0-63:2", subcarriers="0-99:3", brief=True))
     assert errors_mm(both, twin_csi(PLACES_MM)).mean() < 5
