@@ -78,26 +78,10 @@ class Esp32Decoder:
 
     def _decode(self, stream: bytes, offset: int) -> list[Packets]:
         starts, fields, (numbers, firsts, counts), damaged = read_lines(stream)
-        boots, boots_before = _boots(stream), self._boots
+        heads, boots = _heads(fields), _boots(stream)
+        heads["offset"], heads["boots"] = offset + starts, self._boots + np.searchsorted(boots, starts)
         self._boots += len(boots)
-        heads = np.zeros(len(starts), HEADS)
-        heads["offset"], heads["boots"] = offset + starts, boots_before + np.searchsorted(boots, starts)
-        clock_us, rssi_dbm, seconds = fields["local_timestamp"], fields["rssi"], fields["seconds"]
-        heads["mark"] = heads["clock_us"] = clock_us % CLOCK_WRAP_US  # esp-csi prints it with a sign
-        heads["sender"] = fields["mac"]
-        heads["rate"] = np.where(fields["sig_mode"], fields["mcs"], fields["rate"])
-        # A board's time may never have been set, or have lost its decimals.
-        dated = (seconds > 10**9) & (seconds < 9 * 10**9) & (fields["decimals"] > 0)
-        heads["unix_ns"] = (dated * seconds * 10**6 + dated * fields["decimals"]) * 1000
-        from_tool = fields["from_tool"]
-        # ESP32-CSI-Tool may print only the first 128 values.
-        sound = (counts > 0) & (counts % 2 == 0) & ((counts == fields["len"]) | (counts == 128 * from_tool))
-        sound &= (rssi_dbm >= -128) & (rssi_dbm < 20) & (clock_us >= -(2**31)) & (clock_us < 2**32)
-        sound &= (fields["sig_mode"] != 2) & (fields["first_word"] < 2)
-        keys = (counts * 2 + from_tool) * 2 + fields["is_older"]
-        for name, size in _TRAITS.items():
-            sound &= fields[name] < size
-            keys = keys * size + fields[name]
+        sound, keys = _are_possible(fields, counts), _layout_keys(fields, counts)
         self.dropped[DAMAGED] += damaged + int(np.sum(~sound))
         parts = defaultdict[tuple[Kind, int], list[tuple[Array, Array]]](list)
         for _, alike in by_value(keys[sound]):
@@ -105,7 +89,8 @@ class Esp32Decoder:
             first, count = rows[0], int(counts[rows[0]])
             values = rows_at(numbers.view(np.uint8), 2 * firsts[rows], 2 * count).view(np.int16)
             left = np.ones(len(rows), bool)
-            if from_tool[first] and (wide := values != values.astype(np.int8)).any():  # esp-csi may scale
+            # Only esp-csi scales its values beyond a byte.
+            if fields["from_tool"][first] and (wide := values != values.astype(np.int8)).any():
                 left = ~wide.any(axis=1)
             self.dropped[DAMAGED] += int(np.sum(~left))
             traits = [int(fields[name][first]) for name in _TRAITS]
@@ -115,8 +100,40 @@ class Esp32Decoder:
                 if fitting.any():
                     parts[kind, count].append((rows[fitting], values if fitting.all() else values[fitting]))
             self.dropped["in a layout that csirig does not know"] += int(left.sum())
-        batches = [_packets(kind, each, heads, rssi_dbm) for (kind, _), each in parts.items()]
+        batches = [_packets(kind, each, heads, fields["rssi"]) for (kind, _), each in parts.items()]
         return sorted(batches, key=lambda batch: batch.heads["offset"][0])
+
+
+def _heads(fields: dict[str, Array]) -> Array:
+    heads, seconds, decimals = np.zeros(len(fields["mac"]), HEADS), fields["seconds"], fields["decimals"]
+    heads["mark"] = heads["clock_us"] = fields["local_timestamp"] % CLOCK_WRAP_US  # esp-csi prints a sign
+    heads["sender"] = fields["mac"]
+    heads["rate"] = np.where(fields["sig_mode"], fields["mcs"], fields["rate"])
+    # A board's time may never have been set, or have lost its decimals.
+    dated = (seconds > 10**9) & (seconds < 9 * 10**9) & (decimals > 0)
+    heads["unix_ns"] = (dated * seconds * 10**6 + dated * decimals) * 1000
+    return heads
+
+
+def _are_possible(fields: dict[str, Array], counts: Array) -> Array:
+    """Whether a board could have printed each line. `counts` are of its values."""
+    clock_us, rssi_dbm = fields["local_timestamp"], fields["rssi"]
+    # ESP32-CSI-Tool may print only the first 128 values.
+    whole = (counts == fields["len"]) | (counts == 128 * fields["from_tool"])
+    possible = whole & (counts > 0) & (counts % 2 == 0)
+    possible &= (rssi_dbm >= -128) & (rssi_dbm < 20) & (clock_us >= -(2**31)) & (clock_us < 2**32)
+    possible &= (fields["sig_mode"] != 2) & (fields["first_word"] < 2)
+    for name, size in _TRAITS.items():
+        possible &= fields[name] < size
+    return possible
+
+
+def _layout_keys(fields: dict[str, Array], counts: Array) -> Array:
+    """Equal for lines that can be decoded together."""
+    keys = (counts * 2 + fields["from_tool"]) * 2 + fields["is_older"]
+    for name, size in _TRAITS.items():
+        keys = keys * size + fields[name]
+    return keys
 
 
 def _boots(stream: bytes) -> list[int]:

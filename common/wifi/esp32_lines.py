@@ -98,30 +98,55 @@ def _next(places: Array, after: Array, end: int) -> Array:
     return np.append(places, end)[np.searchsorted(places, after)]
 
 
+def _tags(data: Array) -> Array:
+    """Where each begins. Its underscore is quick to find, and rare elsewhere."""
+    underscore = TAG.index(b"_")
+    starts = np.flatnonzero(data[underscore : max(len(data) - len(TAG) + underscore + 1, 0)] == ord("_"))
+    return starts[rows_at(data, starts, len(TAG)).view("u8")[:, 0] == np.frombuffer(TAG, "u8")]
+
+
+def _value_lists(data: Array, tags: Array) -> tuple[Array, Array]:
+    """Where each line's list begins and ends, inside its brackets. A line that was cut has an empty one."""
+    opens = _next(np.flatnonzero(data == ord("[")), tags, len(data)) + 1
+    closes = _next(np.flatnonzero(data == ord("]")), opens, len(data))
+    before_next_tag = closes < np.append(tags, len(data))[1:]
+    return np.where(before_next_tag, opens, tags), np.where(before_next_tag, closes, tags)
+
+
+def _forms(heads: bytes) -> tuple[Array, Array]:
+    """Each distinct form, parsed; and which of them each line has."""
+    forms = heads.translate(_AS_FORM).split(TAG)[1:]
+    numbers = {form: number for number, form in enumerate(set(forms))}
+    parsed = np.array([_parsed(form[:MAX_LINE_BYTES]) for form in numbers or [b""]])
+    return parsed, np.fromiter(map(numbers.__getitem__, forms), int, len(forms))
+
+
+def _numbers(heads: bytes, places: Array) -> dict[str, Array]:
+    """By field, without signs. `places` are (lines, digits)."""
+    digits = np.frombuffer(heads, np.uint8).take(places).tobytes().translate(_VALUE_OF)
+    numbers = _WEIGHTS @ np.frombuffer(digits, np.uint8).reshape(places.shape).T.astype(float)
+    return dict(zip(_DIGITS, numbers.astype(int), strict=True))
+
+
 def read_lines(stream: bytes) -> Lines:
     """Of whole lines. One that was cut runs on into the next."""
-    data, end = np.frombuffer(stream, np.uint8), len(stream)
-    tags = np.flatnonzero(data[TAG.index(b"_") : max(end - len(TAG) + TAG.index(b"_") + 1, 0)] == ord("_"))
-    tags = tags[rows_at(data, tags, len(TAG)).view("u8")[:, 0] == np.frombuffer(TAG, "u8")]
-    opens = _next(np.flatnonzero(data == ord("[")), tags, end) + 1
-    closes = _next(np.flatnonzero(data == ord("]")), opens, end)
-    listed = closes < np.append(tags, end)[1:]
-    opens, closes = np.where(listed, opens, tags), np.where(listed, closes, tags)
-    rest = b"".join([stream[a:b] for a, b in zip([0, *closes.tolist()], [*opens.tolist(), end], strict=True)])
-    forms = rest.translate(_AS_FORM).split(TAG)[1:]
-    numbers = {form: number for number, form in enumerate(set(forms))}
-    which = np.fromiter(map(numbers.__getitem__, forms), int, len(forms))
-    table = np.array([_parsed(form[:MAX_LINE_BYTES]) for form in numbers or [b""]])
-    marks = dict(zip(_MARKS, table.T[: len(_MARKS)].take(which, axis=1), strict=True))
+    data = np.frombuffer(stream, np.uint8)
+    tags = _tags(data)
+    opens, closes = _value_lists(data, tags)
+    outside_lists = zip([0, *closes.tolist()], [*opens.tolist(), len(stream)], strict=True)
+    heads = b"".join([stream[start:stop] for start, stop in outside_lists])
+    left_out_before = np.cumsum(closes - opens) - (closes - opens)
+
+    parsed, form_of = _forms(heads)
+    marks = dict(zip(_MARKS, parsed.T[: len(_MARKS)].take(form_of, axis=1), strict=True))
     sound, damaged = marks["is_sound"] > 0, int(marks["is_damaged"].sum())
-    places = table[:, len(_MARKS) :].take(which[sound], axis=0)
-    places += (tags + len(TAG) - np.cumsum(closes - opens) + (closes - opens))[sound, None]
-    digits = np.frombuffer(rest, np.uint8).take(places).tobytes().translate(_VALUE_OF)
-    read = _WEIGHTS @ np.frombuffer(digits, np.uint8).reshape(places.shape).T.astype(float)
-    fields = dict(zip(_DIGITS, read.astype(int), strict=True)) | {name: marks[name][sound] for name in marks}
+    places = parsed[:, len(_MARKS) :].take(form_of[sound], axis=0)
+    places += (tags + len(TAG) - left_out_before)[sound, None]
+    fields = _numbers(heads, places) | {name: marks[name][sound] for name in marks}
     fields["rssi"] *= fields["rssi_sign"]
     fields["local_timestamp"] *= fields["stamp_sign"]
+
     opens, closes = opens[sound], closes[sound]
     closes -= data[closes - 1] == ord(" ")  # as ESP32-CSI-Tool ends its list
-    lists = [stream[a:b] for a, b in zip(opens.tolist(), closes.tolist(), strict=True)]
+    lists = [stream[start:stop] for start, stop in zip(opens.tolist(), closes.tolist(), strict=True)]
     return Lines(tags[sound], fields, read_number_lines(lists), damaged)
