@@ -109,6 +109,7 @@ class Refinement(RunPlan):
                 for band in range(len(self._target.halvings))
             ],
             int(own.sample_id.max()),
+            _db(errors.mean() + found.slow_drift),
         )
 
     def _poor_bands(self, failing: list[TableTest]) -> Array:

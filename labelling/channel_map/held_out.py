@@ -16,6 +16,7 @@ LEAST_LEFT = 1 / 3
 class HeldOut:
     errors: Array  # (samples,), as shares of the power; 1 where the map gives nothing
     drift: float  # the share of the power by which the room wanders
+    slow_drift: float  # the share that the antennas' slow drift adds, which no test at this time can show
 
 
 def hold_out(data: Dataset, unseen: Array) -> HeldOut:
@@ -27,4 +28,4 @@ def hold_out(data: Dataset, unseen: Array) -> HeldOut:
         errors[indices] = np.nan_to_num(differences, nan=1)
     errors *= max(1 - ground.noise / errors.mean(), LEAST_LEFT)
     # Among few rows, much of the channel may pass for drift. True drift would show in the errors too.
-    return HeldOut(errors, min(ground.drift, float(errors.mean())))
+    return HeldOut(errors, min(ground.drift, float(errors.mean())), ground.slow_drift)

@@ -21,6 +21,7 @@ class TableTest:
     drift_db: float  # how far the room and the radio wander
     bands_db: list[float | None]  # the error between each two of the first rows; None where no test fell
     last_sample_id: int  # of the table, at the time
+    with_slow_drift_db: float | None = None  # `error_db` once as much time has passed again
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,14 @@ class MapTarget:
     @property
     def brief(self) -> str:
         """Once it has been tested."""
-        error_db = max(test.error_db for test in self.rounds[-1].values())
-        return f"the channel map is off by {error_db:.1f} dB, against a target of {self.until_db:g}"
+        tests = self.rounds[-1].values()
+        error_db = max(test.error_db for test in tests)
+        later_db = max(test.with_slow_drift_db or test.error_db for test in tests)
+        now = f"the channel map is off by {error_db:.1f} dB, against a target of {self.until_db:g}"
+        later = (
+            f", and by {later_db:.1f} dB with the radio's slow drift" if later_db >= error_db + 0.1 else ""
+        )
+        return now + later
 
     def check(self, last_sample_ids: dict[str, int]) -> Check:
         """A test counts only if no sample has come since."""

@@ -96,6 +96,8 @@ def test_a_dataset_is_complete_only_with_a_passed_test_of_its_present_samples(tm
             return judge(tmp_path)
 
         assert judged(good).complete and "off by -28.0 dB" in judged(good).line
+        assert "slow drift" not in judged(replace(good, with_slow_drift_db=-28)).line
+        assert "by -24.5 dB with the radio's slow" in judged(replace(good, with_slow_drift_db=-24.5)).line
         assert "24 samples that it had not seen" in dict(judged(good).rows())["Channel map"]
         assert "not yet tested" in judged().line and not judged().complete
         assert not judged(replace(good, last_sample_id=last_id - 1)).complete
