@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from ...common.arrays import Array
 from ...common.errors import InputError
@@ -183,7 +184,8 @@ def train(
         carried = carry_over(Model(parent, Path("--from")), pool, pool.rows[draw.parts == TRAIN])
         if carried and carried.holds and carried.gains is not None:
             pool, records = Pool(datasets, progress, carried.gains), records | {"gains": carried.gains}
-    best = Training(card, pool, draw, parent, options, checkpoint).best()
+    with threadpool_limits(1, "blas"):  # the matrices are small, and waiting threads spin
+        best = Training(card, pool, draw, parent, options, checkpoint).best()
     return Saved(best.card, best.arrays | records)
 
 

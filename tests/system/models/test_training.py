@@ -8,11 +8,13 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 from model_fixtures import dataset_of
+from threadpoolctl import threadpool_info, threadpool_limits
 from twin_data import ORIGINS_MM, twin_csi
 
 from csirig.common.errors import InputError
 from csirig.models.core.options import Options
 from csirig.models.evaluation.score import evaluate
+from csirig.models.map_cnn import trainer
 from csirig.models.model import Model, load_model
 from csirig.models.training.train import train, train_to_file
 
@@ -78,6 +80,19 @@ def test_on_rows_far_apart_every_sample_is_fitted_to_the_interpolated_channel(sm
     model.network.holes = None
     assert (model.predict(csi) != fitted_mm).any(axis=1).all()
     assert np.linalg.norm(fitted_mm - PLACES_MM, axis=1).mean() < min(2, errors_mm(model, csi).mean() / 1.5)
+
+
+def test_interpolation_gets_no_blas_threads_that_would_spin(lab, monkeypatch):
+    threads, interpolate = set(), trainer.interpolate
+
+    def watched(*arguments, **options):
+        threads.update(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+        return interpolate(*arguments, **options)
+
+    monkeypatch.setattr(trainer, "interpolate", watched)
+    with threadpool_limits(2, "blas"):
+        trained([lab], Options(epochs=1, brief=True))
+    assert threads == {1}
 
 
 def test_two_rooms_and_a_subset_of_the_array_train_together(lab, boardroom):
