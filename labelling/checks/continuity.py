@@ -28,6 +28,7 @@ TRACKED_SHAPES = 3  # with many antennas, the others add more noise than signal
 REACH = 1 / 8  # wavelengths; no prediction across a longer step
 SAME_PLACE = 1 / 1000  # wavelengths
 OFF_THE_LINE = 1 / 200  # wavelengths
+FAR = 1  # wavelengths, beyond which samples may be harder to predict
 RETAKES = 3  # at one place, after which the user counts as parked
 LEAST_CHANGE = (
     0.02  # share of the power by which any sample may differ from the last, before limits are known
@@ -143,6 +144,8 @@ class Continuity:
         self._residuals = defaultdict[_Kind, Learned](lambda: Learned(math.log(1.35), 0.35))
         self._strides = defaultdict[_Kind, Learned](lambda: Learned(0.08, 0.1))
         self._log_baseline: float | None = None
+        self._followed: _Stop | None = None  # where the baseline holds
+        self._moved_far = False
         self._usual_energy = 0.0
         self.jumped: list[int] = []  # the antenna of the latest JUMPING_ANTENNA finding
         self._change_at_rest = Learned(math.inf, 0, HISTORY * 3)
@@ -277,14 +280,30 @@ class Continuity:
         self._stops = [judged.stop] if broken else [*judged.before[-HISTORY:], judged.stop]
         self._usual_energy += 0.05 * (judged.stop.energy - self._usual_energy)
         if judged.kind is None:
+            self._start_row(judged.stop)
             return
         if judged.change_at_rest is not None and not broken:
             self._change_at_rest.learn(judged.change_at_rest)
         if self._log_baseline is None:
             self._log_baseline = judged.log_residual
         residuals = self._residuals[judged.kind]
+        if self._moved_far and residuals.count and judged.kind.history >= HISTORY // 2 and not broken:
+            self._log_baseline += 0.3 * max(judged.log_residual - self._log_baseline - residuals.mean, 0)
         residuals.learn(judged.log_residual - self._log_baseline)
         if judged.stride is not None:
             self._strides[judged.kind].learn(min(max(judged.stride, -MOST_STRIDE), MOST_STRIDE))
         if judged.kind.history == HISTORY and not broken:
             self._log_baseline += 0.1 * (judged.log_residual - self._log_baseline - residuals.mean)
+            self._followed, self._moved_far = judged.stop, False
+
+    def _start_row(self, first: _Stop) -> None:
+        """Far from the last row the baseline may be too low, and the breaks that it causes teach it nothing.
+
+        So it rises with the signal, as the antennas' jitter does, and then follows the first samples quickly.
+        """
+        last = self._followed
+        if last and self._log_baseline is not None and math.dist(first.position, last.position) > FAR:
+            self._moved_far = True
+            if first.energy > last.energy > 0:
+                self._log_baseline += math.log(first.energy / last.energy)
+                self._followed = first

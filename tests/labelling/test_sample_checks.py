@@ -164,6 +164,26 @@ def test_lattice_gaps_turns_uneven_steps_and_retakes_raise_no_alarm(options):
     assert not findings_along(SampleChecker(1), TwinRadio(1, **options), places_mm)
 
 
+def two_rows_the_same_way(checker, radio):
+    """The findings, up to (245, 5). The signal is strongest where the rows start."""
+    places_mm = [(5.0 * step, y_mm) for y_mm in (0, 5) for step in range(250)][:300]
+    return [
+        judge(checker, (1.5 - at[0] / 1250) * radio.csi([at], 900 + stop / 10)[0], at)
+        for stop, at in enumerate(places_mm)
+    ]
+
+
+@pytest.mark.parametrize("room", ["anechoic", "lab-los", "lab-nlos"])
+def test_a_row_that_starts_far_from_the_last_one_s_end_raises_no_alarm(room):
+    assert not any(two_rows_the_same_way(SampleChecker(1), TwinRadio(1, room=room, array=(8, 8))))
+
+
+def test_a_slip_in_such_a_row_is_still_a_break():
+    checker, radio = SampleChecker(1), TwinRadio(1, array="distributed")
+    assert not any(two_rows_the_same_way(checker, radio))
+    assert judge(checker, 1.3 * radio.csi([(250, 6)], 930)[0], (250, 5)) == Finding.BREAK
+
+
 @pytest.mark.parametrize("antennas", [1, 8])
 @pytest.mark.parametrize("step", [0, 1 / 256])
 def test_free_space_without_noise_raises_no_alarm(antennas, step):
