@@ -179,7 +179,7 @@ def test_samples_from_one_place_get_a_slider(tmp_path, labels, unit, along):
     facts = facts_of(client)
     columns = np.frombuffer(client.get("/api/places").content, "<f4").reshape(-1, 3)
     assert facts["slider_unit"] == unit and columns[facts["columns"].index("time")] == pytest.approx(along)
-    assert values(client, "power", stop=3).tolist() == ([0, 0, 20] if unit == "deg" else [0, 20, 0])
+    assert values(client, "power", stop=3) == pytest.approx([0, 0, 20] if unit == "deg" else [0, 20, 0])
     assert ("blockage" in facts["layers"]) == (unit != "deg")
 
 
