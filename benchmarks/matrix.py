@@ -22,6 +22,7 @@ from fault_matrix import (
     all_cells,
     beyond_evidence,
     run_cell,
+    run_cell_by_command,
     shortfalls,
     stage_cells,
     strip_cells,
@@ -30,11 +31,11 @@ from fault_matrix import (
 TRACED_CELLS = 24
 
 
-def observe(work, seed, cell):
+def observe(run, work, seed, cell):
     folder = work / str(cell)
-    os.environ["CSIRIG_HOME"] = str(folder / "home")
+    os.environ.update(CSIRIG_HOME=str(folder / "home"), CSIRIG_SHARED=str(folder / "shared"))
     try:
-        return run_cell(cell, folder / "data", seed)
+        return run(cell, folder / "data", seed)
     except Exception:
         return Observed("in a crash", traceback.format_exc(limit=-3), 0)
     finally:
@@ -66,7 +67,8 @@ def run_cells(cells, arguments):
     results = {cell: earlier[str(cell)] for cell in cells if str(cell) in earlier}
     left = [cell for cell in cells if cell not in results or shortfalls(cell, results[cell])]
     with ProcessPoolExecutor(arguments.processes, get_context("spawn")) as pool, path.open("a") as file:
-        observed = pool.map(partial(observe, arguments.work, arguments.seed), left)
+        run = run_cell_by_command if arguments.real_time else run_cell
+        observed = pool.map(partial(observe, run, arguments.work, arguments.seed), left)
         for cell, seen in zip(left, observed, strict=True):
             results[cell] = seen
             record = {"cell": str(cell), "seed": arguments.seed, "seen": asdict(seen)}
@@ -106,6 +108,9 @@ if __name__ == "__main__":
     parser.add_argument("--traced", action="store_true", help="a few cells in the room that Sionna RT traces")
     parser.add_argument(
         "--results", type=Path, help="a file to add to; cells that passed there are not rerun"
+    )
+    parser.add_argument(
+        "--real-time", action="store_true", help="through the installed command: minutes for each cell"
     )
     parser.add_argument("--part", type=int, nargs=2, default=(1, 1), help="2 5 is the second of five parts")
     parser.add_argument("--seed", type=int, default=0)

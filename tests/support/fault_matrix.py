@@ -1,25 +1,34 @@
 """Every kind of rig, crossed with every kind of fault, under default settings.
 
-A cell is one small campaign in the memory lab. `run_cell` compares what it leaves with the twin's truth.
+A cell is one small campaign. `run_cell` records it in the memory lab, and compares it with the twin's truth.
 """
 
 import itertools
+import json
+import sysconfig
+import time
 import zlib
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
+from tempfile import TemporaryFile
 from unittest import mock
 
 import numpy as np
-from campaigns import true_records
+from campaigns import true_records, write_settings
 from inline_process import inline_live_checks
 from memory_lab import memory_lab, small_rig
 
 from csirig.acquisition.campaign.loop import run_campaign
+from csirig.acquisition.engine.control import read_status
 from csirig.acquisition.engine.events import Event
 from csirig.acquisition.engine.timed_captures import TimedCaptures
 from csirig.acquisition.planning.campaign_file import CampaignFile
 from csirig.acquisition.planning.plan import make_plan
+from csirig.acquisition.rig_file import RigFile
+from csirig.acquisition.twin_rig import running_twin, with_twin
 from csirig.common.errors import CsirigError
 from csirig.labelling import open_dataset
 from csirig.labelling.curation.judgement import judge
@@ -28,6 +37,7 @@ from csirig.labelling.store.metadata import Metadata
 from csirig.labelling.store.writer import Store
 from csirig.rig.twin.faults import Fault
 
+CSIRIG = Path(sysconfig.get_path("scripts"), "csirig")
 LIMIT_MM = 0.5
 MOST_RETAKEN = 0.005  # with no fault
 ALARMS = (Event.SLIP, Event.DISTURBANCE, Event.ROOM_CHANGED)
@@ -259,7 +269,20 @@ def before_timed_capture(action):
         yield lambda count: left.__setitem__(0, count)
 
 
-def run_cell(cell, out, seed=0, area_mm=None):
+@dataclass(frozen=True)
+class Trial:
+    """What a cell records, and when its fault comes."""
+
+    rig: RigFile
+    campaign: CampaignFile
+    first_fault: Fault | None  # there from the start
+    fault: Fault | None
+    after_samples: int
+    # A row is stored only once it is flown, so its fault waits for the middle of the next.
+    captures_later: int
+
+
+def draw_trial(cell, seed, area_mm=None):
     trouble, area_mm = cell.troubles[cell.trouble], area_mm or cell.area_mm
     seed = zlib.crc32(f"{cell} {seed}".encode())
     if kind := KINDS.get(cell.kind):
@@ -277,37 +300,82 @@ def run_cell(cell, out, seed=0, area_mm=None):
         validation={"model": "none"},
         checks={"pause_s": 60},  # nobody comes to accept a changed room
     )
-    samples = make_plan(campaign, rig).wanted.sum()
-    moment = int(samples * np.random.default_rng(seed).uniform(0.2, 0.7))
-    injected = []
-    with memory_lab(rig, synchronised=cell.phase == "locked", tables={"t1": trouble.truth}) as (rig, lab):
+    moment = int(make_plan(campaign, rig).wanted.sum() * np.random.default_rng(seed).uniform(0.2, 0.7))
+    keys = trouble.fault
+    pulled = keys and keys["kind"] == "pulled_aside"
+    return Trial(
+        with_twin(rig, synchronised=cell.phase == "locked", tables={"t1": trouble.truth}),
+        campaign,
+        first_fault=Fault(**keys, **middle) if pulled else None,
+        fault=Fault(**keys) if keys and not pulled else None,
+        after_samples=moment,
+        captures_later=1 + moment % (area_mm[0] // cell.step_mm - 1) if cell.mode == "fly" else 0,
+    )
+
+
+def run_cell(cell, out, seed=0, area_mm=None):
+    trial, injected = draw_trial(cell, seed, area_mm), []
+    with memory_lab(trial.rig) as (rig, lab):
 
         def inject():
             injected.append(len(lab.truth()))
-            lab.inject(Fault(**keys))
+            lab.inject(trial.fault)
 
         def strike():
-            """A row is stored only once it is flown, so its fault waits for the middle of the next."""
-            return (
-                in_flight(1 + moment % (area_mm[0] // cell.step_mm - 1)) if cell.mode == "fly" else inject()
-            )
+            return in_flight(trial.captures_later) if trial.captures_later else inject()
 
-        if (keys := trouble.fault) and keys["kind"] == "pulled_aside":  # it is there from the start
-            lab.inject(Fault(**keys, **middle))
-            keys = None
+        if trial.first_fault:
+            lab.inject(trial.first_fault)
         try:
             with (
                 before_timed_capture(inject) as in_flight,
-                after_stored(moment, strike if keys else lambda: None),
+                after_stored(trial.after_samples, strike if trial.fault else lambda: None),
                 inline_live_checks(),
             ):
-                outcome = run_campaign(campaign, rig, out)
+                outcome = run_campaign(trial.campaign, rig, out)
             seen = Observed(outcome.state, outcome.message, lab.clock.elapsed_s)
         except CsirigError as error:
             seen = Observed("refused", str(error), lab.clock.elapsed_s)
-        truth = lab.truth()
-        assert not lab.misuses()
-    assert injected or not keys or seen.ending != "complete", "the fault was never injected"
+        return _concluded(seen, cell, trial, out, lab, injected)
+
+
+def run_cell_by_command(cell, out, seed=0):
+    """The same in real time: the installed command records, and the twin has a process of its own."""
+    trial, injected = draw_trial(cell, seed), []
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with running_twin(with_twin(trial.rig, realtime=True)) as (rig, twin), TemporaryFile("w+") as errors:
+        campaign_path = write_settings(out.parent / "campaign.toml", trial.campaign)
+        rig_path = write_settings(out.parent / "rig.toml", rig)
+        command = [CSIRIG, "run", campaign_path, "--rig", rig_path, "--out", out, "--json"]
+        if trial.first_fault:
+            twin.inject(trial.first_fault)
+        began_s = time.monotonic()
+        with Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=errors, text=True) as run:
+            while trial.fault and not injected and run.poll() is None:
+                status = read_status(out)
+                if status and sum(table.recorded for table in status.tables) >= trial.after_samples:
+                    # Some captures ahead, so that the twin has the fault before that one is taken.
+                    injected.append(len(twin.truth()) + 4 + trial.captures_later)
+                    twin.inject(trial.fault.model_copy(update={"at_capture": injected[0]}))
+                time.sleep(0.2)
+            printed = run.communicate()[0]
+        if printed:
+            outcome = json.loads(printed)
+            assert (run.returncode == 0) == (outcome["state"] == "complete"), printed
+            seen = Observed(outcome["state"], outcome["message"], time.monotonic() - began_s)
+        else:
+            errors.seek(0)
+            said = errors.read()
+            assert "error: " in said and "Traceback" not in said, said
+            seen = Observed("refused", said.partition("error: ")[2].strip(), time.monotonic() - began_s)
+        return _concluded(seen, cell, trial, out, twin, injected)
+
+
+def _concluded(seen, cell, trial, out, twin, injected):
+    truth = twin.truth()
+    assert not twin.misuses()
+    struck = injected and injected[0] <= len(truth)
+    assert struck or not trial.fault or seen.ending != "complete", "the fault was never injected"
     if (out / "metadata.sqlite").exists():
         _compare(seen, cell, out, truth, injected)
     return seen
