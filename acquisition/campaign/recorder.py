@@ -99,7 +99,7 @@ class Recorder:
         run.fleet.move(run.fleet.everyone(self._plan.targets_mm[point]))
         with self._rejecting_if_late(self._last_id | self._first_unshown_id):
             measurement = self._instrument.measure(point)
-        self._more.take(measurement)
+        self._more.take(measurement, self._remaining.needed(point, run.recording))
         return measurement
 
     def _check_on_time(self, *, held_still: bool) -> None:

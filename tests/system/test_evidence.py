@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from campaigns import after_samples, event_kinds, injecting, label_errors_mm, true_records
+from campaigns import after_samples, event_kinds, injecting, label_errors_mm, rejected_reasons, true_records
 from memory_lab import small_rig
 from simulated_runs import (
     assert_right,
@@ -255,6 +255,12 @@ def test_a_flown_campaign_finishes_its_other_tables_when_one_is_lost(out):
         assert label_errors_mm(out, lab.truth()).max() < 0.5
 
 
+def captures_in_means(out, table):
+    with Metadata(out) as metadata:
+        names = metadata.query("SELECT name FROM arrays WHERE name LIKE ?", f"means/{table}/%")
+        return np.concatenate([metadata.arrays(name)["captures"] for (name,) in names])
+
+
 @pytest.mark.parametrize(
     ("twin", "captures"),
     [
@@ -267,7 +273,26 @@ def test_a_flown_campaign_finishes_its_other_tables_when_one_is_lost(out):
 def test_one_antenna_takes_many_captures_only_where_its_shape_is_all_the_evidence(twin, captures, out):
     with quick_lab(small_rig(1, 1, **twin)) as (rig, _):
         run_campaign(settled_campaign((20, 10)), rig, out)
-    with Metadata(out) as metadata:
-        names = metadata.query("SELECT name FROM arrays WHERE name LIKE 'means/%'")
-        taken = np.concatenate([metadata.arrays(name)["captures"] for (name,) in names])
-    assert np.median(taken) == captures
+    assert np.median(captures_in_means(out, 0)) == captures
+
+
+@pytest.mark.parametrize("kind", ["leaked_pilot", "silent_user", "empty", "clipping", "dead_antenna"])
+def test_a_fault_among_a_stop_s_further_captures_is_left_out_of_their_mean(kind, out):
+    with (
+        quick_lab(small_rig(2, 4, room="anechoic")) as (rig, lab),
+        injecting(lab, {70: {"kind": kind, "duration_captures": 3}}),
+    ):
+        assert run_campaign(settled_campaign((70, 45)), rig, out).state == "complete"
+    assert judge(out).counts.retaken == 0
+    assert np.bincount(captures_in_means(out, 0)).tolist() == [0, 0, 0, 0, 0, 1, 0, 0, 149]
+
+
+def test_another_table_s_retake_leaves_a_sample_the_mean_of_its_own_stop(out):
+    faults = {
+        10: {"kind": "silent_user", "table": 1, "duration_captures": 12},  # spoils its sample at stop 11
+        11: {"kind": "silent_user", "table": 0, "duration_captures": 3},  # marks the mean of that stop
+    }
+    with quick_lab(small_rig(2, 4, room="anechoic")) as (rig, lab), injecting(lab, faults):
+        assert run_campaign(settled_campaign((30, 20)), rig, out).state == "complete"
+    assert rejected_reasons(out) == ["silent user"]
+    assert captures_in_means(out, 0).min() == 5
