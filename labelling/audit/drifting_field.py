@@ -43,6 +43,9 @@ MOST_VARIANCE = 100  # a prediction that is rougher teaches nothing
 MOST_NOISE = 0.1  # a phase that scatters more is new in every capture
 LEAST_ENERGY = 1e-11  # less is rounding, in a kind that this radio lacks
 SLOPE_SIGMAS = 10  # by which a slope must stand out of what noise would give
+# Of the CSI, for each mm. Where no kind changes as fast, a shift is no larger than the antennas' own drift,
+# which a few minutes teach only roughly. The errors then count up to this many times.
+CLEAR_SLOPE, MOST_UNCLEAR = 2.5e-3, 1.5
 STRETCH, USUAL_EXCESS = 61, 1.4  # samples, and how far their median score strays by chance
 HARMLESS_MM = 0.25  # what homing and backlash may give
 SIGMAS_TO_DOUBT, SIGMAS, SIGMAS_AGAIN = 2.8, 5.2, 9  # by which a shift exceeds that
@@ -77,6 +80,7 @@ class _Learned:
     steepness: float
     energy: float  # of the noise in all its values
     sigma: float  # of the noise in one
+    slope: float  # per mm, along the direction that it sees best
 
 
 class _Fits(NamedTuple):
@@ -243,19 +247,21 @@ class DriftingField:
             model = int((np.log((sizes**2).mean(1) + TINY) + np.log(variances[:, rows]).mean(1)).argmin())
             if (sigma := float(np.quantile(sizes[model], 0.8)) / 1.28) < MOST_NOISE and energy > LEAST_ENERGY:
                 lasting, drifting = MODELS[model]
+                slope = float(np.median(apparent.slopes[rows].max(1)))
                 learned.append(
-                    _Learned(kind, (CAUTION * lasting, CAUTION * drifting), steepness, energy, sigma)
+                    _Learned(kind, (CAUTION * lasting, CAUTION * drifting), steepness, energy, sigma, slope)
                 )
         return learned
 
     def _fits(self, around: _Around, learned: list[_Learned]) -> list[_Fits]:
         innovators = self._innovators(around, [each.model for each in learned], learned[0].steepness)
+        unclear = np.clip(CLEAR_SLOPE / max(each.slope for each in learned), 1, MOST_UNCLEAR)
         fits: list[_Fits] = []
         for each, (weights, variance) in zip(learned, innovators, strict=True):
             apparent = _apparent(around, around.changes[each.kind], each.energy)
             slopes, axes = apparent.slopes, apparent.axes
             along_mm = (weights[:, None] @ apparent.residuals)[:, 0] / np.where(slopes > 0, slopes, np.inf)
-            information = slopes**2 / (variance[:, None] * each.sigma**2)
+            information = slopes**2 / (variance[:, None] * (unclear * each.sigma) ** 2)
             loose = 1e-6 * np.eye(self._track.axes)
             covariance = np.linalg.inv((axes * information[:, None]) @ axes.swapaxes(1, 2) + loose)
             others = -weights.astype(np.float32) * (np.arange(NEIGHBOURS) > 0)

@@ -8,6 +8,8 @@ import random
 import pytest
 from fault_matrix import TROUBLES, Cell, all_cells, run_cell, shortfalls
 
+from csirig.labelling.audit.blame import SHIFTED
+
 
 def drawn(mode, trouble):
     cells = [cell for cell in all_cells() if (cell.mode, cell.trouble) == (mode, trouble)]
@@ -42,3 +44,9 @@ def test_a_creep_is_not_confirmed_by_the_one_point_whose_drift_hides_it(tmp_path
     cell = Cell(64, 5, "random", "drift32", "step", "creep")
     seen = run_cell(cell, tmp_path / "data", seed=1)
     assert not shortfalls(cell, seen), seen
+
+
+@pytest.mark.parametrize(("antennas", "trouble", "seed"), [(1, "none", 14), (4, "new-phases", 0)])
+def test_drift_is_no_shift_where_a_move_barely_changes_the_csi(antennas, trouble, seed, tmp_path):
+    seen = run_cell(Cell(antennas, 5, "random", "anechoic", "step", trouble), tmp_path / "data", seed)
+    assert seen.ending == "complete" and SHIFTED not in seen.rejected, seen
