@@ -15,7 +15,7 @@ from ...labelling.dsp.features import Features, squared
 from ...labelling.dsp.fingerprint import CAPTURES
 from ..engine.labeller import Measurement
 from ..engine.run import Run
-from ..planning.estimate import LONE_CAPTURES, MORE_CAPTURES_S
+from ..planning.estimate import LONE_CAPTURES, LONE_CAPTURES_S, MORE_CAPTURES_S
 from ..slips.position_check import PositionCheck
 from ..slips.provisional import Unconfirmed
 
@@ -41,14 +41,14 @@ class MoreCaptures:
         if not (self._useful and (tables := list(filter(self._check.sees_little, run.fleet.active)))):
             return
 
-        def capture_up_to(most: int) -> None:
-            while len(csi) < most and len(csi) * self._capture_s < MORE_CAPTURES_S:
+        def capture_up_to(most: int, longest_s: float) -> None:
+            while len(csi) < most and len(csi) * self._capture_s < longest_s:
                 csi.append(run.instrument.capture(clock.monotonic_ns())[1])
                 self._capture_s = (clock.monotonic() - began_s) / (len(csi) - 1)
 
-        capture_up_to(CAPTURES)
+        capture_up_to(CAPTURES, MORE_CAPTURES_S)
         if any(self._has_only_a_shape(table, csi) for table in tables):
-            capture_up_to(LONE_CAPTURES)
+            capture_up_to(LONE_CAPTURES, LONE_CAPTURES_S)
         self._capture_s *= 0.99  # so that one slow reply does not end them for good
         if len(run.instrument.stations_in_use) < len(run.instrument.stations):  # means hold every antenna
             self._means.clear()

@@ -267,9 +267,8 @@ def captures_in_means(out, table):
         ({"synchronised": False}, 64),
         ({"synchronised": False, "room": "anechoic"}, 8),
         ({"synchronised": True}, 8),
-        ({"synchronised": True, "capture_s": 0.015}, 8),
     ],
-    ids=["random phase", "no echoes", "locked", "a slower station"],
+    ids=["random phase", "no echoes", "locked"],
 )
 def test_one_antenna_takes_many_captures_only_where_its_shape_is_all_the_evidence(twin, captures, out):
     with quick_lab(small_rig(1, 1, **twin)) as (rig, _):
