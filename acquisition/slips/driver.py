@@ -319,10 +319,19 @@ class Driver:
 
     def _resume(self, check: _Check, table: int) -> None:
         own = check.tables[table]
-        if own.observation is Observation.SUSPECT:  # it has outlived homing, so it is the room's drift
+        drift = own.observation is Observation.SUSPECT  # it has outlived homing
+        if drift:
             check.references.distrust(table, own.slip)
-        elif own.homed_for:
+        if own.homed_for and not (drift and self._drift_explains(table, own, own.homed_for[1])):
             self._count_slip(table, *own.homed_for)
+
+    def _drift_explains(self, table: int, own: _Table, before: Slip) -> bool:
+        """Whether the shift that the CSI shows after homing is all that the table was homed for."""
+        if own.measured or before is UNKNOWN:  # drift moves no gauge, and makes no other channel
+            return False
+        sigma_mm = math.hypot(before.sigma_mm, own.slip.sigma_mm)
+        undone = Slip(before.displacement_mm - own.slip.displacement_mm, sigma_mm)
+        return undone.verdict(self.gauges.sensitivity.limit_mm(table)) != "slipped"
 
     def _slips_in_a_row(self, table: int) -> int:
         clean = self._samples.confirmed[table] - self._confirmed_at_slip[table]
