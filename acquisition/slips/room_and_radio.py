@@ -20,6 +20,7 @@ FAINTEST = 1.5e-4  # share of the power; less is no change to speak of, even in 
 MOST_DRIFT = 1e-3  # twice what a still room showed at KU Leuven
 LEFT_BY_LEARNING = 0.5  # of that, at most, once its first patterns are known
 SETTLED_S = 60  # after which drift has stopped growing
+ONE_MOMENT_S = 5  # within which visits all see the same drift
 # A rig whose limit is higher could miss a distant door, and so cannot tell.
 FAINT_DOOR = 1.3e-3
 FAINT_DOOR_WITH_FEW_ANTENNAS = 3e-4
@@ -42,7 +43,8 @@ class RoomHistory:
         # Drift shows twice as much at some points as at others, and the last few visits may all be to quiet
         # ones. So older visits count too, as far as a still room could explain the change.
         drift = min(STEP_WITHIN_DRIFT * changes[were_discounted == discounted].max(initial=0), most)
-        if len(changes) < RECENT:  # the first visits may have come before any drift rose out of the noise
+        # The first visits may have come before any drift rose out of the noise.
+        if len(changes) < RECENT or np.ptp(then_s) < ONE_MOMENT_S:
             drift = max(drift, most / 2)
         then_s, changes, were_discounted = then_s[-RECENT:], changes[-RECENT:], were_discounted[-RECENT:]
         changes = changes * np.where(were_discounted < discounted, LEFT_BY_LEARNING, 1)

@@ -27,3 +27,8 @@ def test_drift_that_grows_with_the_square_of_a_young_baselines_age_is_no_change(
 
 def test_first_visits_that_show_only_noise_set_no_limit_below_usual_drift():
     assert 3e-4 < CALM_AGAIN * limit_after([2e-5] * 2) < limit_after([2e-5] * 3) < FAINT_DOOR
+
+
+def test_nor_do_any_number_of_them_in_one_moment():
+    history = RoomHistory((11 + 0.2 * visit, 1.5e-5, False) for visit in range(5))
+    assert 3e-4 < CALM_AGAIN * history.limit(24, STEP, False) < FAINT_DOOR

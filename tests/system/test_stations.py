@@ -80,6 +80,7 @@ def test_a_slip_is_found_by_the_station_that_is_left(tmp_path):
     with lab_of() as (rig, lab):
         record(rig, lab, tmp_path, faults)
     assert messages(tmp_path, "slip") and len(open_dataset(tmp_path, partial=True)) == POINTS
+    assert not messages(tmp_path, "disturbance")
 
 
 @pytest.mark.parametrize(
