@@ -15,7 +15,7 @@ from ...labelling.dsp.features import Features, squared
 from ...labelling.dsp.fingerprint import CAPTURES
 from ..engine.labeller import Measurement
 from ..engine.run import Run
-from ..planning.estimate import LONE_CAPTURES, LONE_CAPTURES_S, MORE_CAPTURES_S
+from ..planning.estimate import LONE_CAPTURES, LONE_CAPTURES_S
 from ..slips.position_check import PositionCheck
 from ..slips.provisional import Unconfirmed
 
@@ -23,6 +23,8 @@ LOCKED_SHARE = 0.99  # of the power, that is left in the plain mean of a radio w
 RECENT_STOPS = 15  # from which the usual difference between two captures is learned
 MOST_DIFFERENCE = 3  # in power, over the usual
 ROUNDING = 1e-6  # of the power
+QUIET = 3e-5  # of the power, between two captures: a fifth of a degree of phase in each
+QUIET_STOPS = 50  # until a quiet radio must show it again
 
 
 class MoreCaptures:
@@ -30,27 +32,16 @@ class MoreCaptures:
         self._run, self._check = run, check
         step_mm = run.store.setup.step_mm or np.inf
         self._useful = run.follows_tables and step_mm <= largest_step_mm(run.rig.station.carrier_hz)
-        self._capture_s = 0.0
-        self._locked: dict[int, bool] = {}  # by table, of a single antenna
+        self._quiet_stops = 0  # still to come, at which one capture is enough
         self._means: dict[int, dict[int, tuple[int, Features]]] = {}  # by table and point
         self._differences = defaultdict[int, deque[float]](lambda: deque(maxlen=RECENT_STOPS))
 
     def take(self, measurement: Measurement, needed: list[int]) -> None:
         """While the tables still stand where it was taken. Only the `needed` ones get a sample from it."""
-        run, csi, began_s = self._run, [measurement.csi], clock.monotonic()
-        if not (self._useful and (tables := list(filter(self._check.sees_little, run.fleet.active)))):
-            return
-
-        def capture_up_to(most: int, longest_s: float) -> None:
-            while len(csi) < most and len(csi) * self._capture_s < longest_s:
-                csi.append(run.instrument.capture(clock.monotonic_ns())[1])
-                self._capture_s = (clock.monotonic() - began_s) / (len(csi) - 1)
-
-        capture_up_to(CAPTURES, MORE_CAPTURES_S)
-        if any(self._has_only_a_shape(table, csi) for table in tables):
-            capture_up_to(LONE_CAPTURES, LONE_CAPTURES_S)
-        self._capture_s *= 0.99  # so that one slow reply does not end them for good
-        if len(run.instrument.stations_in_use) < len(run.instrument.stations):  # means hold every antenna
+        run = self._run
+        tables = list(filter(self._check.sees_little, run.fleet.active)) if self._useful else []
+        csi = self._capture(measurement.csi, tables) if tables and self._all_heard() else []
+        if not (csi and self._all_heard()):
             self._means.clear()
             return
         for table in set(tables) & set(needed):
@@ -68,15 +59,33 @@ class MoreCaptures:
             sample_ids = np.array([entry.sample_id for entry in leg])
             keep_means(self._run.store, table, sample_ids, np.array(captures), Features.join([*features]))
 
+    def _all_heard(self) -> bool:
+        """A mean holds every antenna."""
+        return len(self._run.instrument.stations_in_use) == len(self._run.instrument.stations)
+
+    def _capture(self, first: Array, tables: list[int]) -> list[Array]:
+        """However slow the station is: with fewer, slips of 2 mm pass."""
+        if self._quiet_stops:
+            self._quiet_stops -= 1
+            return [first]
+        csi, began_s = [first], clock.monotonic()
+        csi += [self._one_more() for _ in range(CAPTURES - 1)]
+        if all(_is_quiet(np.array([each[table] for each in csi])) for table in tables):
+            self._quiet_stops = QUIET_STOPS
+        elif any(self._has_only_a_shape(table, csi) for table in tables):
+            while len(csi) < LONE_CAPTURES and clock.monotonic() - began_s < LONE_CAPTURES_S:
+                csi.append(self._one_more())
+        return csi
+
+    def _one_more(self) -> Array:
+        return self._run.instrument.capture(clock.monotonic_ns())[1]
+
     def _has_only_a_shape(self, table: int, captures: list[Array]) -> bool:
         """One antenna with no steady phase, among echoes. A shift along their fronts barely changes it."""
         if len(captures[0][table]) > 1 or not self._check.hears_echoes(table):
             return False
-        if len(captures) > 1:  # a slow station gives so many only now and then
-            plain, aligned = self._captures_of(table, captures)
-            has_phase = self._run.instrument.bands[table].has_phase
-            self._locked[table] = has_phase and _held(plain.mean(0), aligned.mean(0))
-        return not self._locked.get(table, True)
+        plain, aligned = self._captures_of(table, captures)
+        return not (self._run.instrument.bands[table].has_phase and _held(plain.mean(0), aligned.mean(0)))
 
     def _captures_of(self, table: int, captures: list[Array]) -> tuple[Array, Array]:
         """As they came, and with the phase and timing of the first."""
@@ -91,6 +100,12 @@ class MoreCaptures:
         usual = np.median(self._differences[table] or 0) + ROUNDING * squared(aligned[0]).sum()
         # Few values scatter more by chance.
         return differences <= MOST_DIFFERENCE * (1 + 8 / aligned[0].size) * usual
+
+
+def _is_quiet(csi: Array) -> bool:
+    """Whether more captures would add nothing, as with a network analyser. Equal ones are stale."""
+    differences = squared(np.diff(csi, axis=0)).sum((1, 2))
+    return bool(differences.all() and differences.mean() < QUIET * squared(csi[0]).sum())
 
 
 def _held(plain_mean: Array, aligned_mean: Array) -> bool:

@@ -18,9 +18,12 @@ from simulated_runs import (
 from csirig.acquisition.campaign.audit_worker import AuditWorker
 from csirig.acquisition.campaign.loop import run_campaign
 from csirig.acquisition.rig_file import load_rig
+from csirig.acquisition.slips.decision import Observation
+from csirig.acquisition.slips.references import References
 from csirig.common.errors import InputError
 from csirig.labelling import open_dataset
 from csirig.labelling.curation.judgement import judge
+from csirig.labelling.dsp.fingerprint import Slip
 from csirig.labelling.evidence import Claim, Result
 from csirig.labelling.store.metadata import Metadata
 from csirig.rig.twin.faults import Fault
@@ -63,6 +66,16 @@ def test_any_radio_s_small_slip_is_mended_where_the_switches_can_be_touched(out,
     assert len(messages(out, "slip")) == 1
     assert "disturbance" not in event_kinds(out)
     assert "slips that cancel between two checks" in judge(out).claims[Claim.POSITION].unchecked
+
+
+@pytest.mark.parametrize("faults", [{}, {40: SLIP}], ids=["no slip", "a slip"])
+def test_drift_that_outlives_homing_does_not_excuse_what_the_switches_measured(out, faults, monkeypatch):
+    drift = Observation.SUSPECT, Slip(np.array([3.0, -2.0]), 1.0)
+    monkeypatch.setattr(References, "observe", lambda *_: drift)
+    with quick_lab(small_rig(1, 4)) as (rig, lab), injecting(lab, faults):
+        assert run_campaign(coarse(), rig, out).state == "complete"
+        assert_right(out, lab.truth())
+    assert len(messages(out, "slip")) == len(faults)
 
 
 @pytest.mark.parametrize(
@@ -267,13 +280,28 @@ def captures_in_means(out, table):
         ({"synchronised": False}, 64),
         ({"synchronised": False, "room": "anechoic"}, 8),
         ({"synchronised": True}, 8),
+        ({"synchronised": True, "capture_s": 0.3}, 8),
+        ({"synchronised": False, "capture_s": 0.3}, 8),
     ],
-    ids=["random phase", "no echoes", "locked"],
+    ids=["random phase", "no echoes", "locked", "a slow station", "a slow one with a random phase"],
 )
 def test_one_antenna_takes_many_captures_only_where_its_shape_is_all_the_evidence(twin, captures, out):
     with quick_lab(small_rig(1, 1, **twin)) as (rig, _):
         run_campaign(settled_campaign((20, 10)), rig, out)
     assert np.median(captures_in_means(out, 0)) == captures
+
+
+def test_a_radio_with_hardly_any_noise_needs_one_capture_to_find_slips_that_cancel(out, monkeypatch):
+    monkeypatch.setattr("csirig.rig.twin.propagation.receiver.JITTER_RAD", np.radians(0.05))
+    fault = {"kind": "cancelling_slips", "x_mm": 2, "y_mm": 1, "moves": 6}
+    with (
+        quick_lab(small_rig(1, 1, snr_db=60, dtype="float32")) as (rig, lab),
+        injecting(lab, {70: fault}),
+    ):
+        assert run_campaign(settled_campaign((70, 45)), rig, out).state == "complete"
+        assert label_errors_mm(out, lab.truth()).max() < 0.5
+    assert judge(out).counts.retaken
+    assert 1 < captures_in_means(out, 0).mean() < 1.3
 
 
 @pytest.mark.parametrize("kind", ["leaked_pilot", "silent_user", "empty", "clipping", "dead_antenna"])
