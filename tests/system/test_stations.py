@@ -111,7 +111,7 @@ def test_new_phases_that_nothing_announces_begin_an_epoch_of_that_station_alone(
 
 def test_a_baseline_that_lacks_a_station_is_taken_again(tmp_path):
     with lab_of() as (rig, lab):
-        lab.inject(Fault(kind="hang", station="b", at_s=10, duration_s=70))
+        lab.inject(Fault(kind="hang", station="b", at_s=10, duration_s=55))  # back in mid-run
         assert record(rig, lab, tmp_path, {}).state == "complete"
     assert len(messages(tmp_path, "surveyed")) == 2
 
