@@ -137,12 +137,21 @@ def test_a_plan_too_large_for_memory_is_refused_before_it_is_made():
 @pytest.mark.parametrize("capture_s", [0.05, 2])
 def test_the_duration_follows_a_slow_station(capture_s):
     campaign = CampaignFile(name="c", grid={"area_mm": [[0, 0], [150, 150]]})
-    with memory_lab(small_rig(1, 1, capture_s=capture_s)) as (rig, _):
+    with memory_lab(small_rig(1, 16, capture_s=capture_s)) as (rig, _):
         speed = station_speed(rig)
     assert speed.exchange_s == pytest.approx(capture_s + 0.015, abs=0.005)
     pace = speed.exchange_s, speed.capture_s
     stepping_s = estimate(campaign, rig, make_plan(campaign, rig), 100, *pace).duration_s
     assert 961 * capture_s < stepping_s < other_mode_s(campaign, rig, *pace)
+
+
+@pytest.mark.parametrize(("antennas", "step_mm", "captures"), [(16, 5, 1), (4, 5, 8), (1, 5, 8), (4, 50, 1)])
+def test_the_duration_counts_a_small_array_s_further_captures(antennas, step_mm, captures):
+    campaign = CampaignFile(name="c", grid={"step_mm": step_mm, "area_mm": [[0, 0], [150, 150]]})
+    plan = make_plan(campaign, rig := small_rig(1, antennas))
+    assert stop_times_s(campaign, rig, plan, 2) - stop_times_s(campaign, rig, plan, 1) == pytest.approx(
+        captures
+    )
 
 
 def test_a_station_that_is_off_is_said_to_be_assumed():
