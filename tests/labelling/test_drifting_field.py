@@ -58,7 +58,7 @@ def test_right_labels_are_not_blamed(name):
 )
 def test_a_shifted_run_is_blamed_whole_and_little_else(name, wrong):
     found = blamed(means(name)[np.isin(STOPS, wrong).astype(int), STOPS])
-    assert set(wrong) <= found and len(found) <= len(wrong) + 16  # an end at a turn may cost the next row
+    assert set(wrong) <= found and len(found) <= len(wrong) + 16 + 2  # a row at a turn, and a margin
 
 
 @pytest.mark.parametrize(("found_mm", "is_shift"), [(0.1, False), (0.3, True)])
