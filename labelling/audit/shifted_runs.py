@@ -7,7 +7,7 @@ best explains all the fits, and how much of them it explains.
 
 # pyright: reportUnknownVariableType=false, reportUnknownArgumentType=false
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -26,6 +26,9 @@ FIT_BIAS_MM = 0.15  # by which all the fits along a row may be off alike
 # this is no surer.
 ALIKE_IN_A_PLANE = 48
 GROSS_MM = 2.0  # a sample that is further off spoils the fits around it, and so hides its own guilt
+# By this share more is such a sample believed alone. Where only steps show, it may be one end of a run.
+LONE_FAVOUR, LONE_FAVOUR_AT_A_STEP = 1.0, 0.2
+BEYOND_ENDS = 2  # samples; where a row turns, the last of a run may show next to nothing of its shift
 LOOSE = 0.01  # per square mm: holds a run that no fit sees
 
 
@@ -91,7 +94,7 @@ class ShiftedRuns:
         sigmas = np.where(others[stop] == others[first], SIGMAS_IF_DOUBTED, SIGMAS)
         needed = sigmas**2 * _overcounted(stop - first, len(pull))
         clear = evidence * np.maximum(1 - (HARMLESS_MM + slack_mm) / shift_mm, 0) ** 2 > needed
-        return _widened(first, stop, shifts_mm, evidence, clear, MARGIN, DOUBT)
+        return _widened(first, stop, shifts_mm, evidence, clear, MARGIN, DOUBT, LONE_FAVOUR)
 
     def clearest(self, window: int, harmless_mm: float, sigmas: float) -> ShiftedRun | None:
         """As `best`, for fits that may see one direction only, and one end of a run only.
@@ -109,7 +112,14 @@ class ShiftedRuns:
         by_bias = FIT_BIAS_MM * np.linalg.norm((firmness * shifts_mm).sum(1), axis=0)
         excused = np.maximum(harmless_mm * np.linalg.norm(pull, axis=0), by_bias)
         clear = evidence - excused > needed * np.sqrt(np.abs(evidence))
-        return _widened(first, stop, shifts_mm, evidence, clear, LONGEST_RUN, 1.5 * DOUBT)
+        run = _widened(
+            first, stop, shifts_mm, evidence, clear, LONGEST_RUN, 1.5 * DOUBT, LONE_FAVOUR_AT_A_STEP
+        )
+        if not run or run.stop - run.first == 1:
+            return run
+        return replace(
+            run, first=max(run.first - BEYOND_ENDS, 0), stop=min(run.stop + BEYOND_ENDS, len(self._pull))
+        )
 
 
 def _overcounted(lengths: Array, axes: int) -> Array | int:
@@ -139,14 +149,21 @@ def _span(window: int) -> slice:
 
 
 def _widened(
-    first: Array, stop: Array, shifts_mm: Array, evidence: Array, clear: Array, margin: int, doubt: float
+    first: Array,
+    stop: Array,
+    shifts_mm: Array,
+    evidence: Array,
+    clear: Array,
+    margin: int,
+    doubt: float,
+    lone_favour: float,
 ) -> ShiftedRun | None:
     """The best of the `clear` runs, with up to `margin` samples at each end that may as well be in it."""
     if not clear.any():
         return None
     # Where a shifted run and a shift of all the rest fit alike, the shorter is believed.
     gross = np.linalg.norm(shifts_mm, axis=0) > GROSS_MM
-    favour = 1 - 0.02 * np.log2(stop - first) + ((stop - first == 1) & gross)
+    favour = 1 - 0.02 * np.log2(stop - first) + lone_favour * ((stop - first == 1) & gross)
     best = (evidence * favour * clear).argmax()
     alike = (evidence * favour > evidence[best] * favour[best] - doubt) & (first < stop[best])
     alike &= (stop > first[best]) & (first >= first[best] - margin) & (stop <= stop[best] + margin)

@@ -61,6 +61,24 @@ def test_a_shifted_run_is_blamed_whole_and_little_else(name, wrong):
     assert set(wrong) <= found and len(found) <= len(wrong) + 16 + 2  # a row at a turn, and a margin
 
 
+def runs_by_steps(steps_mm, sigmas_mm):
+    """From fits that each compare a sample with the one before, along x."""
+    rows, found_mm = np.arange(1, 60), np.zeros((60, 2))
+    found_mm[list(steps_mm), 0] = list(steps_mm.values())
+    covariance = np.array([sigmas_mm.get(row, 0.2) ** 2 * np.eye(2) for row in rows])
+    scan = ShiftedRuns(60, rows, rows[:, None] - 1, np.ones((59, 1)), found_mm[1:], covariance)
+    run = scan.clearest(0, harmless_mm=0.25, sigmas=5)
+    return range(run.first, run.stop)
+
+
+def test_a_gross_run_is_not_taken_for_its_first_sample_alone():
+    assert runs_by_steps({20: 2.5, 26: -2.5}, {21: 0.6, 26: 0.3}) == range(18, 28)
+
+
+def test_a_sample_that_is_off_alone_is_blamed_alone():
+    assert runs_by_steps({20: 2.5, 21: -2.5}, {}) == range(20, 21)
+
+
 @pytest.mark.parametrize(("found_mm", "is_shift"), [(0.1, False), (0.3, True)])
 def test_a_slight_bias_of_fits_that_hardly_see_a_row_is_no_shift(found_mm, is_shift):
     rows = np.arange(200)
