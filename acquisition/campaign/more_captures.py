@@ -13,12 +13,14 @@ from ...labelling.audit.mean_captures import keep_means
 from ...labelling.audit.outcome import largest_step_mm
 from ...labelling.dsp.features import Features, squared
 from ...labelling.dsp.fingerprint import CAPTURES
+from ...labelling.dsp.row_jumps import MANY_ANTENNAS
 from ..engine.labeller import Measurement
 from ..engine.run import Run
-from ..planning.estimate import LONE_CAPTURES, LONE_CAPTURES_S
+from ..planning.estimate import MOST_CAPTURES, MOST_CAPTURES_S
 from ..slips.position_check import PositionCheck
 from ..slips.provisional import Unconfirmed
 
+CAPTURES_OF_A_PHASE = 32  # whose jitter is the same at every antenna and tone, so only captures average it
 LOCKED_SHARE = 0.99  # of the power, that is left in the plain mean of a radio whose phase holds
 RECENT_STOPS = 15  # from which the usual difference between two captures is learned
 MOST_DIFFERENCE = 3  # in power, over the usual
@@ -72,20 +74,24 @@ class MoreCaptures:
         csi += [self._one_more() for _ in range(CAPTURES - 1)]
         if all(_is_quiet(np.array([each[table] for each in csi])) for table in tables):
             self._quiet_stops = QUIET_STOPS
-        elif any(self._has_only_a_shape(table, csi) for table in tables):
-            while len(csi) < LONE_CAPTURES and clock.monotonic() - began_s < LONE_CAPTURES_S:
-                csi.append(self._one_more())
+            return csi
+        most = max(self._worth_taking(table, csi) for table in tables)
+        while len(csi) < most and clock.monotonic() - began_s < MOST_CAPTURES_S:
+            csi.append(self._one_more())
         return csi
 
     def _one_more(self) -> Array:
         return self._run.instrument.capture(clock.monotonic_ns())[1]
 
-    def _has_only_a_shape(self, table: int, captures: list[Array]) -> bool:
-        """One antenna with no steady phase, among echoes. A shift along their fronts barely changes it."""
-        if len(captures[0][table]) > 1 or not self._check.hears_echoes(table):
-            return False
+    def _worth_taking(self, table: int, captures: list[Array]) -> int:
+        """More, where a shift shows in little but the common phase, or but one antenna's shape."""
+        antennas, echoes = len(captures[0][table]), self._check.hears_echoes(table)
+        if antennas >= MANY_ANTENNAS or (antennas > 1 and echoes):
+            return CAPTURES
         plain, aligned = self._captures_of(table, captures)
-        return not (self._run.instrument.bands[table].has_phase and _held(plain.mean(0), aligned.mean(0)))
+        if self._run.instrument.bands[table].has_phase and _held(plain.mean(0), aligned.mean(0)):
+            return CAPTURES_OF_A_PHASE
+        return MOST_CAPTURES if echoes else CAPTURES  # with neither, no number would show it
 
     def _captures_of(self, table: int, captures: list[Array]) -> tuple[Array, Array]:
         """As they came, and with the phase and timing of the first."""

@@ -25,7 +25,7 @@ HOMING_S = 12
 SWITCHES_S = 10  # of touching them, for their places and for the backlash
 GEOMETRY_S = 45  # of testing each table against the array
 CALIBRATION_S = 16  # of flying
-LONE_CAPTURES, LONE_CAPTURES_S = 64, 0.25  # at most at each stop, for one antenna with a random phase
+MOST_CAPTURES, MOST_CAPTURES_S = 64, 0.5  # at a stop; over a longer time, drift hides what they would show
 EXCURSION_CAPTURES = 8  # at its two ends, and the sample's again
 LABEL_BYTES = 1000  # a sample's row in SQLite and in its shard, and what the live audit keeps of it
 
@@ -61,7 +61,7 @@ def stop_times_s(
     times_s = moves_s + campaign.motion.settle_s + exchange_s
     fine = plan.step_mm is not None and plan.step_mm <= largest_step_mm(rig.station.carrier_hz)
     if fine and not plan.flown and (antennas := len(rig.array.positions_mm())) < MANY_ANTENNAS:
-        lone_s = min((LONE_CAPTURES - 1) * exchange_s, LONE_CAPTURES_S)  # such a radio seldom holds its phase
+        lone_s = min((MOST_CAPTURES - 1) * exchange_s, MOST_CAPTURES_S)  # such a radio seldom holds its phase
         times_s += max((CAPTURES - 1) * exchange_s, lone_s * (antennas == 1))
     if plan.flown:
         slowest = min(rig.tables, key=lambda table: table.speed_mm_s)

@@ -275,18 +275,20 @@ def captures_in_means(out, table):
 
 
 @pytest.mark.parametrize(
-    ("twin", "captures"),
+    ("antennas", "twin", "captures"),
     [
-        ({"synchronised": False}, 64),
-        ({"synchronised": False, "room": "anechoic"}, 8),
-        ({"synchronised": True}, 8),
-        ({"synchronised": True, "capture_s": 0.3}, 8),
-        ({"synchronised": False, "capture_s": 0.3}, 8),
+        (1, {"synchronised": False}, 64),
+        (1, {"synchronised": False, "room": "anechoic"}, 8),
+        (1, {}, 32),
+        (4, {"room": "anechoic"}, 32),
+        (4, {}, 8),
+        (1, {"capture_s": 0.3}, 8),
+        (1, {"synchronised": False, "capture_s": 0.3}, 8),
     ],
-    ids=["random phase", "no echoes", "locked", "a slow station", "a slow one with a random phase"],
+    ids=str,
 )
-def test_one_antenna_takes_many_captures_only_where_its_shape_is_all_the_evidence(twin, captures, out):
-    with quick_lab(small_rig(1, 1, **twin)) as (rig, _):
+def test_a_small_array_takes_many_captures_only_where_they_show_more(antennas, twin, captures, out):
+    with quick_lab(small_rig(1, antennas, **twin)) as (rig, _):
         run_campaign(settled_campaign((20, 10)), rig, out)
     assert np.median(captures_in_means(out, 0)) == captures
 
@@ -312,15 +314,15 @@ def test_a_fault_among_a_stop_s_further_captures_is_left_out_of_their_mean(kind,
     ):
         assert run_campaign(settled_campaign((70, 45)), rig, out).state == "complete"
     assert judge(out).counts.retaken == 0
-    assert np.bincount(captures_in_means(out, 0)).tolist() == [0, 0, 0, 0, 0, 1, 0, 0, 149]
+    assert sorted(captures_in_means(out, 0)) == [29] + [32] * 149
 
 
 def test_another_table_s_retake_leaves_a_sample_the_mean_of_its_own_stop(out):
     faults = {
-        10: {"kind": "silent_user", "table": 1, "duration_captures": 12},  # spoils its sample at stop 11
+        10: {"kind": "silent_user", "table": 1, "duration_captures": 36},  # spoils its sample at stop 11
         11: {"kind": "silent_user", "table": 0, "duration_captures": 3},  # marks the mean of that stop
     }
     with quick_lab(small_rig(2, 4, room="anechoic")) as (rig, lab), injecting(lab, faults):
         assert run_campaign(settled_campaign((30, 20)), rig, out).state == "complete"
     assert rejected_reasons(out) == ["silent user"]
-    assert captures_in_means(out, 0).min() == 5
+    assert captures_in_means(out, 0).min() == 29
