@@ -22,7 +22,7 @@ from ..dsp.features import TINY, Band, Features
 from ..dsp.fingerprint import clock_groups
 from ..dsp.local_fit import SMOOTHNESS
 from .neighbours import Neighbourhoods, Track
-from .shifted_runs import LONGEST_RUN, ShiftedRun, ShiftedRuns, apart
+from .shifted_runs import BEYOND_ENDS, LONGEST_RUN, ShiftedRun, ShiftedRuns, apart
 
 Model = tuple[float, float]
 
@@ -116,7 +116,9 @@ class DriftingField:
         scan, nearest = self._scan(self._trusted)
         # In a small area, a shifted run teaches that the room drifts, and so hides itself.
         if self._trusted.sum() < SMALL_AREA and (doubted := self._clear_runs(scan, nearest, SIGMAS_TO_DOUBT)):
-            rows = doubted[0].first + np.flatnonzero(self._trusted[doubted[0].first : doubted[0].stop])
+            run = doubted[0].likeliest
+            rows = np.arange(max(run.start - BEYOND_ENDS, 0), min(run.stop + BEYOND_ENDS, len(retaken)))
+            rows = rows[self._trusted[rows]]
             most, teaching = max(self._trusted.sum() // 4, 1), self._trusted.copy()  # at each end of the run
             teaching[rows[:most]] = teaching[rows[-most:]] = False
             if (again := self._scan(teaching))[0]:

@@ -38,6 +38,7 @@ class ShiftedRun:
     stop: int
     shift_mm: tuple[float, ...]
     evidence: float  # the fall in chi-square
+    likeliest: range  # without the samples that may as well be in it
 
 
 class ShiftedRuns:
@@ -168,7 +169,8 @@ def _widened(
     alike = (evidence * favour > evidence[best] * favour[best] - doubt) & (first < stop[best])
     alike &= (stop > first[best]) & (first >= first[best] - margin) & (stop <= stop[best] + margin)
     shift_mm = tuple(shifts_mm[:, best].tolist())
-    return ShiftedRun(int(first[alike].min()), int(stop[alike].max()), shift_mm, float(evidence[best]))
+    ends = int(first[alike].min()), int(stop[alike].max())
+    return ShiftedRun(*ends, shift_mm, float(evidence[best]), range(first[best], stop[best]))
 
 
 def apart(runs: Iterable[ShiftedRun], nearest: Array, trusted: Array) -> list[ShiftedRun]:

@@ -8,7 +8,7 @@ from twin_data import TwinRadio
 
 from csirig.labelling.audit.drifting_field import DriftingField
 from csirig.labelling.audit.neighbours import Track
-from csirig.labelling.audit.shifted_runs import ShiftedRuns
+from csirig.labelling.audit.shifted_runs import ShiftedRun, ShiftedRuns
 from csirig.labelling.dsp.features import Band
 from csirig.labelling.dsp.fingerprint import average
 from csirig.labelling.records import blank_labels
@@ -59,6 +59,15 @@ def test_right_labels_are_not_blamed(name):
 def test_a_shifted_run_is_blamed_whole_and_little_else(name, wrong):
     found = blamed(means(name)[np.isin(STOPS, wrong).astype(int), STOPS])
     assert set(wrong) <= found and len(found) <= len(wrong) + 16 + 2  # a row at a turn, and a margin
+
+
+def test_a_faint_run_with_unclear_ends_does_not_teach_the_drift_that_would_hide_it(monkeypatch):
+    taught, scan = [], DriftingField._scan
+    monkeypatch.setattr(DriftingField, "_scan", lambda field, mask: taught.append(mask) or scan(field, mask))
+    faint = ShiftedRun(0, len(STOPS), SHIFT_MM, evidence=25, likeliest=range(40, 46))
+    monkeypatch.setattr(ShiftedRuns, "clearest", lambda *_: faint)
+    blamed(means("one antenna")[0])
+    assert STOPS[~taught[-1]].tolist() == list(range(38, 48))
 
 
 def runs_by_steps(steps_mm, sigmas_mm):
