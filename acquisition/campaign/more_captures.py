@@ -16,11 +16,10 @@ from ...labelling.dsp.fingerprint import CAPTURES
 from ...labelling.dsp.row_jumps import MANY_ANTENNAS
 from ..engine.labeller import Measurement
 from ..engine.run import Run
-from ..planning.estimate import MOST_CAPTURES, MOST_CAPTURES_S
+from ..planning.estimate import MANY_CAPTURES, MOST_CAPTURES_S, most_captures
 from ..slips.position_check import PositionCheck
 from ..slips.provisional import Unconfirmed
 
-CAPTURES_OF_A_PHASE = 32  # whose jitter is the same at every antenna and tone, so only captures average it
 LOCKED_SHARE = 0.99  # of the power, that is left in the plain mean of a radio whose phase holds
 RECENT_STOPS = 15  # from which the usual difference between two captures is learned
 MOST_DIFFERENCE = 3  # in power, over the usual
@@ -84,14 +83,15 @@ class MoreCaptures:
         return self._run.instrument.capture(clock.monotonic_ns())[1]
 
     def _worth_taking(self, table: int, captures: list[Array]) -> int:
-        """More, where a shift shows in little but the common phase, or but one antenna's shape."""
+        """A shift shows in the common phase, if that holds, and in the shapes that echoes give."""
         antennas, echoes = len(captures[0][table]), self._check.hears_echoes(table)
-        if antennas >= MANY_ANTENNAS or (antennas > 1 and echoes):
+        if antennas >= MANY_ANTENNAS:
             return CAPTURES
         plain, aligned = self._captures_of(table, captures)
-        if self._run.instrument.bands[table].has_phase and _held(plain.mean(0), aligned.mean(0)):
-            return CAPTURES_OF_A_PHASE
-        return MOST_CAPTURES if echoes else CAPTURES  # with neither, no number would show it
+        steady = self._run.instrument.bands[table].has_phase and _held(plain.mean(0), aligned.mean(0))
+        if steady:
+            return CAPTURES if echoes and antennas > 1 else MANY_CAPTURES
+        return most_captures(antennas) if echoes else CAPTURES  # with neither, no number would show it
 
     def _captures_of(self, table: int, captures: list[Array]) -> tuple[Array, Array]:
         """As they came, and with the phase and timing of the first."""

@@ -25,7 +25,8 @@ HOMING_S = 12
 SWITCHES_S = 10  # of touching them, for their places and for the backlash
 GEOMETRY_S = 45  # of testing each table against the array
 CALIBRATION_S = 16  # of flying
-MOST_CAPTURES, MOST_CAPTURES_S = 64, 0.5  # at a stop; over a longer time, drift hides what they would show
+MANY_CAPTURES = 32  # at a stop, for the audit of a small array
+MOST_CAPTURES_S = 0.5  # over a longer time, drift hides what they would show
 EXCURSION_CAPTURES = 8  # at its two ends, and the sample's again
 LABEL_BYTES = 1000  # a sample's row in SQLite and in its shard, and what the live audit keeps of it
 
@@ -42,6 +43,11 @@ class Estimate:
 
 def sample_bytes(antennas: int, subcarriers: int, value_bytes: int = 4) -> int:
     return antennas * subcarriers * 2 * value_bytes + LABEL_BYTES
+
+
+def most_captures(antennas: int) -> int:
+    """At a stop, for a small array with a random phase, as most have."""
+    return MANY_CAPTURES * (2 if antennas == 1 else 1)
 
 
 def stop_times_s(
@@ -61,8 +67,8 @@ def stop_times_s(
     times_s = moves_s + campaign.motion.settle_s + exchange_s
     fine = plan.step_mm is not None and plan.step_mm <= largest_step_mm(rig.station.carrier_hz)
     if fine and not plan.flown and (antennas := len(rig.array.positions_mm())) < MANY_ANTENNAS:
-        lone_s = min((MOST_CAPTURES - 1) * exchange_s, MOST_CAPTURES_S)  # such a radio seldom holds its phase
-        times_s += max((CAPTURES - 1) * exchange_s, lone_s * (antennas == 1))
+        most_s = min((most_captures(antennas) - 1) * exchange_s, MOST_CAPTURES_S)
+        times_s += max((CAPTURES - 1) * exchange_s, most_s)
     if plan.flown:
         slowest = min(rig.tables, key=lambda table: table.speed_mm_s)
         limits_mm_s = (

@@ -281,6 +281,7 @@ def captures_in_means(out, table):
         (1, {"synchronised": False, "room": "anechoic"}, 8),
         (1, {}, 32),
         (4, {"room": "anechoic"}, 32),
+        (4, {"synchronised": False}, 32),
         (4, {}, 8),
         (1, {"capture_s": 0.3}, 8),
         (1, {"synchronised": False, "capture_s": 0.3}, 8),
