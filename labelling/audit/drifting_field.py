@@ -26,6 +26,7 @@ from .shifted_runs import BEYOND_ENDS, LONGEST_RUN, ShiftedRun, ShiftedRuns, apa
 
 Model = tuple[float, float]
 
+SHAPES = 0  # the first kind of value
 NEIGHBOURS = 40
 FEWEST_SAMPLES, LEARNED_FROM, SMALL_AREA = 30, 160, 2000  # samples
 BATCH = 128  # samples whose neighbours' values are held at a time
@@ -49,6 +50,9 @@ CLEAR_SLOPE, MOST_UNCLEAR = 2.5e-3, 1.5
 STRETCH, USUAL_EXCESS = 61, 1.4  # samples, and how far their median score strays by chance
 HARMLESS_MM = 0.25  # what homing and backlash may give
 SIGMAS_TO_DOUBT, SIGMAS, SIGMAS_AGAIN = 2.8, 5.2, 9  # by which a shift exceeds that
+# Among echoes the model is cautious, and right labels seldom score over 3. So fewer sigmas do for a table
+# of up to LONGEST_RUN samples, and so many more for each doubling of the runs that are tried.
+SIGMAS_AMONG_ECHOES, SIGMAS_PER_DOUBLING = 4.0, 0.4
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,7 @@ class DriftingField:
         self._powers = np.vstack([np.eye(track.axes, dtype=int), higher])
         energies = features.energy.sum(1)
         self._fade = np.sqrt(energies / (np.median(energies) + TINY)) + 1e-6
+        self._echoes = False  # learned: whether a move clearly changes the antennas' shapes
 
     def shifted_runs(self, retaken: Array) -> list[ShiftedRun]:
         """The strongest that cannot be echoes of one another.
@@ -127,7 +132,11 @@ class DriftingField:
             return plain
         if scan:
             scan.hold(retaken)
-        return self._clear_runs(scan, nearest, SIGMAS)
+        return self._clear_runs(scan, nearest, self._sigmas_needed())
+
+    def _sigmas_needed(self) -> float:
+        doublings = math.log2(max(self._trusted.sum() / LONGEST_RUN, 1))
+        return min(SIGMAS_AMONG_ECHOES + SIGMAS_PER_DOUBLING * doublings, SIGMAS) if self._echoes else SIGMAS
 
     def _scan(self, teaching: Array) -> tuple[ShiftedRuns | None, Array]:
         """With the model that the samples in this mask teach; and each sample's neighbours."""
@@ -154,6 +163,7 @@ class DriftingField:
         teachers = np.random.default_rng(0).permutation(np.flatnonzero(teaching))[:LEARNED_FROM]
         if not (learned := self._learn(self._around(Neighbourhoods(self._track, teaching), teachers))):
             return []
+        self._echoes = any(each.kind == SHAPES and each.slope > CLEAR_SLOPE for each in learned)
         for part in np.split(rows, range(BATCH, len(rows), BATCH)):
             around = self._around(among, part)
             nearest[part] = around.nearest

@@ -70,6 +70,14 @@ def test_a_faint_run_with_unclear_ends_does_not_teach_the_drift_that_would_hide_
     assert STOPS[~taught[-1]].tolist() == list(range(38, 48))
 
 
+@pytest.mark.parametrize(("name", "sigmas"), [("one antenna", 4), ("random phase", 4), ("no echoes", 5.2)])
+def test_a_small_area_among_echoes_is_retaken_on_less_evidence(name, sigmas, monkeypatch):
+    asked = []
+    monkeypatch.setattr(ShiftedRuns, "clearest", lambda *arguments: asked.append(arguments[-1]))
+    blamed(means(name)[0])
+    assert asked[-1] == sigmas
+
+
 def runs_by_steps(steps_mm, sigmas_mm):
     """From fits that each compare a sample with the one before, along x."""
     rows, found_mm = np.arange(1, 60), np.zeros((60, 2))
