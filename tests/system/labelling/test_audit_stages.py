@@ -92,4 +92,5 @@ def test_a_campaign_s_last_audit_finds_slips_in_a_volume_with_sixteen_antennas(t
     stops = grid(span(25, 5), span(20, 5), span(15, 5))
     wrong, errors = slipped(stops, slip)
     found = LiveAudit(write_stage_dataset(tmp_path / "data", stops, errors, array=(4, 4), subcarriers=24))
-    assert set(found.step(True)) == set(wrong[: 12 * any(slip)])
+    with_margin = range(wrong[0] - 2, wrong[-1] + 3) if any(slip) else ()
+    assert set(found.step(True)) == set(with_margin)
