@@ -19,7 +19,7 @@ from .fly_lines import find_lines
 from .fly_speed import rate_limit_mm_s, tolerance_limit_mm_s
 from .grid import DEFAULT_STEP_DEG
 from .plan import LONG_WAY_S, Plan, choose_references, make_plan
-from .station_speed import USUAL_EXCHANGE_S, USUAL_SUBCARRIERS
+from .station_speed import SERIAL_S, USUAL_EXCHANGE_S, USUAL_SUBCARRIERS
 
 HOMING_S = 12
 SWITCHES_S = 10  # of touching them, for their places and for the backlash
@@ -67,8 +67,9 @@ def stop_times_s(
     times_s = moves_s + campaign.motion.settle_s + exchange_s
     fine = plan.step_mm is not None and plan.step_mm <= largest_step_mm(rig.station.carrier_hz)
     if fine and not plan.flown and (antennas := len(rig.array.positions_mm())) < MANY_ANTENNAS:
-        most_s = min((most_captures(antennas) - 1) * exchange_s, MOST_CAPTURES_S)
-        times_s += max((CAPTURES - 1) * exchange_s, most_s)
+        each_s = max(exchange_s - SERIAL_S, 0)  # the tables are not asked again
+        most_s = min((most_captures(antennas) - 1) * each_s, MOST_CAPTURES_S)
+        times_s += max((CAPTURES - 1) * each_s, most_s)
     if plan.flown:
         slowest = min(rig.tables, key=lambda table: table.speed_mm_s)
         limits_mm_s = (
