@@ -320,8 +320,8 @@ def test_a_fault_among_a_stop_s_further_captures_is_left_out_of_their_mean(kind,
 
 def test_another_table_s_retake_leaves_a_sample_the_mean_of_its_own_stop(out):
     faults = {
-        10: {"kind": "silent_user", "table": 1, "duration_captures": 36},  # spoils its sample at stop 11
-        11: {"kind": "silent_user", "table": 0, "duration_captures": 3},  # marks the mean of that stop
+        13: {"kind": "silent_user", "table": 1, "duration_captures": 41},  # spoils its sample at stop 14
+        14: {"kind": "silent_user", "table": 0, "duration_captures": 3},  # marks the mean of that stop
     }
     with quick_lab(small_rig(2, 4, room="anechoic")) as (rig, lab), injecting(lab, faults):
         assert run_campaign(settled_campaign((30, 20)), rig, out).state == "complete"
