@@ -52,7 +52,7 @@ HARMLESS_MM = 0.25  # what homing and backlash may give
 SIGMAS_TO_DOUBT, SIGMAS, SIGMAS_AGAIN = 2.8, 5.2, 9  # by which a shift exceeds that
 # Among echoes the model is cautious, and right labels seldom score over 3. So fewer sigmas do for a table
 # of up to LONGEST_RUN samples, and so many more for each doubling of the runs that are tried.
-SIGMAS_AMONG_ECHOES, SIGMAS_PER_DOUBLING = 4.0, 0.4
+SIGMAS_AMONG_ECHOES, SIGMAS_PER_DOUBLED_AREA = 4.0, 0.4
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,9 @@ class DriftingField:
 
     def _sigmas_needed(self) -> float:
         doublings = math.log2(max(self._trusted.sum() / LONGEST_RUN, 1))
-        return min(SIGMAS_AMONG_ECHOES + SIGMAS_PER_DOUBLING * doublings, SIGMAS) if self._echoes else SIGMAS
+        return (
+            min(SIGMAS_AMONG_ECHOES + SIGMAS_PER_DOUBLED_AREA * doublings, SIGMAS) if self._echoes else SIGMAS
+        )
 
     def _scan(self, teaching: Array) -> tuple[ShiftedRuns | None, Array]:
         """With the model that the samples in this mask teach; and each sample's neighbours."""
