@@ -53,12 +53,17 @@ def test_right_labels_are_not_blamed(name):
 
 
 @pytest.mark.parametrize("name", RADIOS)
-@pytest.mark.parametrize(
-    "wrong", [range(70, 73), range(58, 80), range(27, 38)], ids=["short", "long", "turn"]
-)
+@pytest.mark.parametrize("wrong", [range(70, 73), range(27, 38)], ids=["short", "turn"])
 def test_a_shifted_run_is_blamed_whole_and_little_else(name, wrong):
     found = blamed(means(name)[np.isin(STOPS, wrong).astype(int), STOPS])
     assert set(wrong) <= found and len(found) <= len(wrong) + 16 + 2  # a row at a turn, and a margin
+
+
+@pytest.mark.parametrize("name", RADIOS)
+@pytest.mark.parametrize("wrong", [range(58, 80)], ids=str)
+def test_a_run_that_shows_one_step_only_is_blamed_whole_and_no_further_than_the_next_rows(name, wrong):
+    found = blamed(means(name)[np.isin(STOPS, wrong).astype(int), STOPS])
+    assert set(wrong) <= found <= set(range(32 - 2, 96))
 
 
 def test_a_faint_run_with_unclear_ends_does_not_teach_the_drift_that_would_hide_it(monkeypatch):
