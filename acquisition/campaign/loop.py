@@ -19,7 +19,7 @@ from ..followers.watch import Followers
 from ..planning.campaign_file import CampaignFile
 from ..planning.estimate import stop_times_s
 from ..planning.fly_speed import StatedTiming, refuse_unless_able
-from ..planning.plan import Plan, make_plan
+from ..planning.plan import Plan, plan_for_folder
 from ..rig_file import RigFile
 from ..slips.position_check import PositionCheck
 from ..stations.absence import causes_of_absence, is_returning
@@ -47,7 +47,7 @@ def run_campaign(
 
     With `accept_change`, a room that differs from the last run's opens a new epoch in place of a pause.
     """
-    plan = make_plan(campaign, rig)
+    plan = plan_for_folder(campaign, rig, Path(out))
     photos = listed_photos(campaign.scene, campaign.path)
 
     def describe(hardware: Hardware) -> Setup:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...common.arrays import Array
-from ...labelling.audit.outcome import largest_step_mm
 from ...labelling.dsp.fingerprint import CAPTURES, stencil_mm
 from ...labelling.dsp.local_fit import wavelength_mm
 from ...labelling.dsp.row_jumps import MANY_ANTENNAS
@@ -18,7 +17,7 @@ from .campaign_file import CampaignFile
 from .fly_lines import find_lines
 from .fly_speed import rate_limit_mm_s, tolerance_limit_mm_s
 from .grid import DEFAULT_STEP_DEG
-from .plan import LONG_WAY_S, Plan, choose_references, make_plan
+from .plan import LONG_WAY_S, Plan, choose_references, is_fine_for_few_antennas, make_plan
 from .station_speed import SERIAL_S, USUAL_EXCHANGE_S, USUAL_SUBCARRIERS
 
 HOMING_S = 12
@@ -65,8 +64,8 @@ def stop_times_s(
             own_s[stop] = _moves_s(stage, np.diff(way_mm, axis=0)).sum()
         moves_s = np.maximum(moves_s, own_s)
     times_s = moves_s + campaign.motion.settle_s + exchange_s
-    fine = plan.step_mm is not None and plan.step_mm <= largest_step_mm(rig.station.carrier_hz)
-    if fine and not plan.flown and (antennas := len(rig.array.positions_mm())) < MANY_ANTENNAS:
+    if is_fine_for_few_antennas(campaign, rig):
+        antennas = len(rig.array.positions_mm())
         each_s = max(exchange_s - SERIAL_S, 0)  # the tables are not asked again
         most_s = min((most_captures(antennas) - 1) * each_s, MOST_CAPTURES_S)
         times_s += max((CAPTURES - 1) * each_s, most_s)

@@ -72,8 +72,10 @@ class _Kind:
         return Points(targets_mm, wanted, rows, coarse, role)
 
 
-def grid_points(campaign: CampaignFile, stages: tuple[Stage, ...], carrier_hz: float) -> Points:
-    """Each kind of table follows a grid of its own."""
+def grid_points(
+    campaign: CampaignFile, stages: tuple[Stage, ...], carrier_hz: float, *, single_steps: bool
+) -> Points:
+    """Each kind of table follows a grid of its own. With `single_steps`, the first rows skip no points."""
     _refuse_keys_for_no_axis(campaign, stages)
     members: dict[tuple[int, ...], list[int]] = {}
     for table, stage in enumerate(stages):
@@ -88,7 +90,7 @@ def grid_points(campaign: CampaignFile, stages: tuple[Stage, ...], carrier_hz: f
     )
     if campaign.grid.until_db is not None:
         return _growing(campaign, kinds, carrier_hz)
-    return side_by_side([_ordered(campaign, kind) for kind in kinds], list(members.values()))
+    return side_by_side([_ordered(campaign, kind, single_steps) for kind in kinds], list(members.values()))
 
 
 def _refuse_keys_for_no_axis(campaign: CampaignFile, stages: tuple[Stage, ...]) -> None:
@@ -144,7 +146,7 @@ def _axes(campaign: CampaignFile, stage: Stage) -> list[_Axis]:
     return axes
 
 
-def _ordered(campaign: CampaignFile, kind: _Kind) -> Points:
+def _ordered(campaign: CampaignFile, kind: _Kind, single_steps: bool) -> Points:
     grid, counts, stepped = campaign.grid, kind.counts, campaign.motion.mode == "step"
     varied = [axis for axis, count in enumerate(counts) if count > 1] or [0]
     if kind.stages[0].axes == [X, Y]:  # whose datasets resume only in the order that they began in
@@ -154,7 +156,7 @@ def _ordered(campaign: CampaignFile, kind: _Kind) -> Points:
         rows = [(row, np.arange(columns)) for row in _snake([np.arange(count) for count in others])]
         coarse = columns * math.ceil(len(rows) / SWEEPS)
     else:
-        rows, coarse = _coarse_to_fine(columns, others, with_lattice=stepped)
+        rows, coarse = _coarse_to_fine(columns, others, stepped, single_steps and varied[0] < Z)
     if not stepped:  # a row is flown to and fro
         rows, coarse = [row for row in rows for _ in range(grid.repeats)], coarse * grid.repeats
     points = kind.points(_runs(rows, varied, len(counts)), coarse)
@@ -190,7 +192,9 @@ def _lattice(counts: list[int]) -> list[Array]:
         stride += 1
 
 
-def _coarse_to_fine(columns: int, others: list[int], with_lattice: bool) -> tuple[list[Row], int]:
+def _coarse_to_fine(
+    columns: int, others: list[int], with_lattice: bool, single_steps: bool
+) -> tuple[list[Row], int]:
     """A lattice, then sweeps of whole rows, each sweep halving the gaps that are left along one axis.
 
     Refining a lattice in every direction would lengthen most moves; whole rows keep them one step long.
@@ -199,6 +203,8 @@ def _coarse_to_fine(columns: int, others: list[int], with_lattice: bool) -> tupl
     rows: list[Row] = []
     if with_lattice:
         along, *across = _lattice([columns, *others])
+        if single_steps and list(map(len, across)) != others:  # else the audit would lack a second pass
+            along = np.arange(columns)
         rows = [(row, along) for row in _snake(across)]
         left[np.ix_(*across, along)] = False
     coarse = int((~left).sum())

@@ -5,13 +5,19 @@ positions form a batch.
 """
 
 import hashlib
+import math
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
 from ...common.arrays import Array
 from ...common.errors import InputError
+from ...labelling.audit.outcome import largest_step_mm
+from ...labelling.dsp.row_jumps import MANY_ANTENNAS
+from ...labelling.store import layout
+from ...labelling.store.metadata import Metadata
 from ..devices.keep_out import FreeArea
 from ..rig_file import RigFile
 from ..stage import Stage, stages
@@ -83,12 +89,33 @@ class Growth:
 
 
 def make_plan(campaign: CampaignFile, rig: RigFile) -> Plan:
+    # A few antennas tell a slip from the room's drift only between samples that are close in place and time.
+    return _make_plan(campaign, rig, single_steps=is_fine_for_few_antennas(campaign, rig))
+
+
+def plan_for_folder(campaign: CampaignFile, rig: RigFile, out: Path) -> Plan:
+    """A dataset's points are numbered in the order that it began in, which may have been a lattice's."""
+    if is_fine_for_few_antennas(campaign, rig) and (out / layout.DATABASE).exists():
+        with_lattice = _make_plan(campaign, rig, single_steps=False)
+        if with_lattice.digest() == Metadata(out).setup.identity.get("plan"):
+            return with_lattice
+    return make_plan(campaign, rig)
+
+
+def is_fine_for_few_antennas(campaign: CampaignFile, rig: RigFile) -> bool:
+    """Whether a small array stops at each point of a grid that can be audited."""
+    step_mm = _even_step_mm(campaign, rig) or math.inf
+    fine = campaign.motion.mode == "step" and step_mm <= largest_step_mm(rig.station.carrier_hz)
+    return fine and len(rig.array.positions_mm()) < MANY_ANTENNAS
+
+
+def _make_plan(campaign: CampaignFile, rig: RigFile, *, single_steps: bool) -> Plan:
     rig.require_tables()
     floors, grid = _floors(campaign, rig), campaign.grid
     if grid.points:
         points = listed_points(campaign, grid.points, rig)
     else:
-        points = grid_points(campaign, stages(rig), rig.station.carrier_hz)
+        points = grid_points(campaign, stages(rig), rig.station.carrier_hz, single_steps=single_steps)
     targets_mm, wanted, rows = points.targets_mm, points.wanted, points.rows
     for table, floor in enumerate(floors):
         allowed = floor.allows(targets_mm[:, table])
@@ -130,7 +157,7 @@ def make_plan(campaign: CampaignFile, rig: RigFile) -> Plan:
 def _even_step_mm(campaign: CampaignFile, rig: RigFile) -> float | None:
     """With until_db, no check may count on close rows."""
     grid, linear = campaign.grid, [len(table.travel_mm) for table in rig.tables]
-    uneven = grid.points or grid.until_db or grid.steps_mm[0] != grid.steps_mm[1] or not max(linear)
+    uneven = grid.points or grid.until_db or grid.steps_mm[0] != grid.steps_mm[1] or not any(linear)
     return None if uneven else grid.steps_mm[0]
 
 

@@ -30,7 +30,7 @@ from ..nomadic.hold_position import parking_plan
 from ..nomadic.session_file import SessionFile, is_session, load_session
 from ..planning.campaign_file import CampaignFile, load_campaign
 from ..planning.estimate import estimate, sample_bytes
-from ..planning.plan import make_plan
+from ..planning.plan import plan_for_folder
 from ..planning.station_speed import USUAL_SUBCARRIERS, station_speed
 from ..rig_file import RigFile, load_rig
 from .forecast import MAX_NIGHTS, NIGHT_OVERHEAD_S, forecast
@@ -136,7 +136,7 @@ def _timetable(order: Order) -> Timetable:
 
 
 def _sized_campaign(job: Job, campaign: CampaignFile, rig: RigFile) -> Job:
-    plan = make_plan(campaign, rig)
+    plan = plan_for_folder(campaign, rig, job.out)
     if campaign.validation.model not in ("auto", "none"):
         _check_model(campaign, rig)
     speed = station_speed(rig, may_capture=False)  # or a job that is due could find the rig busy

@@ -59,6 +59,24 @@ def test_coarse_to_fine_covers_evenly_for_under_a_tenth_more_time():
         assert KDTree(points_mm[: int(share * len(plan))]).query(points_mm)[0].max() <= gap_mm
 
 
+def first_pass_mm(antennas, travel_mm, step_mm):
+    plan = plan_of(small_rig(1, antennas, travel_mm=travel_mm), step_mm=step_mm)
+    assert len(np.unique(plan.targets_mm, axis=0)) == len(plan) > plan.coarse_stops
+    return plan.targets_mm[: plan.coarse_stops, 0]
+
+
+@pytest.mark.parametrize("travel_mm", [(70, 45), (1250, 10), (1250, 1250), (40, 40, 40)], ids=str)
+def test_a_small_array_begins_with_the_whole_rows_of_the_lattice(travel_mm):
+    rows_mm, lattice_mm = first_pass_mm(4, travel_mm, 5), first_pass_mm(16, travel_mm, 5)
+    assert np.array_equal(*(np.unique(each[:, 1:], axis=0) for each in (rows_mm, lattice_mm)))
+    assert np.abs(np.diff(rows_mm[:, 0])).max() == 5 < np.abs(np.diff(lattice_mm[:, 0])).max()
+
+
+@pytest.mark.parametrize(("travel_mm", "step_mm"), [((400, 400), 50), ((400,), 5), ((400, 10), 10)], ids=str)
+def test_the_lattice_stays_where_there_would_be_no_audit_or_no_second_pass(travel_mm, step_mm):
+    assert np.array_equal(first_pass_mm(4, travel_mm, step_mm), first_pass_mm(16, travel_mm, step_mm))
+
+
 @given(st.lists(zone, min_size=1, max_size=4), corner, corner)
 def test_no_route_enters_a_zone(zones, start, end):
     floor = FreeArea((125, 125), zones)
