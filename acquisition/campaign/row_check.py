@@ -51,15 +51,21 @@ class RowCheck:
     def doubt(self, table: int, points: list[int]) -> None:
         """Of points that the audit has rejected. A few alone are retaken with no row, so they get a look.
 
-        On a rail or a turntable, so do both ends of a longer stretch: no row beside it vouches for them.
+        In a longer stretch, so do the ends of rows: a step beside one may be that point's own. On a rail or a
+        turntable, the stretch is the row.
         """
         ordered = np.sort(points)
         for group in np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1):
             places_mm = self._plan.targets_mm[group.astype(int), table]
-            if len(np.unique(places_mm, axis=0)) <= MOST_ALONE:
+            visits_mm = np.array([place_mm for place_mm, _ in groupby(places_mm.tolist())])
+            if len(visits_mm) <= MOST_ALONE:
                 self._doubted |= {(table, point) for point in group.tolist()}
-            elif len(self._run.fleet.stages[table].axes) == 1:
-                ends = (places_mm[:, None] == places_mm[[0, -1]]).all(2).any(1)
+                continue
+            rows = [np.arange(len(visits_mm))]
+            if len(self._run.fleet.stages[table].axes) > 1:
+                rows = straight_rows(visits_mm, self._run.instrument.wavelength_mm)
+            for row in rows:
+                ends = (places_mm[:, None] == visits_mm[row[[0, -1]]]).all(2).any(1)
                 self._doubted |= {(table, point) for point in group[ends].tolist()}
 
     def check(self, table: int, leg: list[Unconfirmed]) -> None:

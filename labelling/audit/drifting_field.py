@@ -96,6 +96,12 @@ class _Fits(NamedTuple):
     covariance: Array
 
 
+class _Scan(NamedTuple):
+    runs: ShiftedRuns
+    nearest: Array  # each sample's neighbours
+    echoes: bool  # whether a move clearly changes the antennas' shapes
+
+
 class DriftingField:
     """Of a track's samples, each of which is a mean of so many `captures`. Epochs are not compared."""
 
@@ -111,61 +117,59 @@ class DriftingField:
         self._powers = np.vstack([np.eye(track.axes, dtype=int), higher])
         energies = features.energy.sum(1)
         self._fade = np.sqrt(energies / (np.median(energies) + TINY)) + 1e-6
-        self._echoes = False  # learned: whether a move clearly changes the antennas' shapes
 
     def shifted_runs(self, retaken: Array) -> list[ShiftedRun]:
         """The strongest that cannot be echoes of one another.
 
         It takes far more to doubt `retaken` samples, as what a retake repeats is mostly the field's own.
         """
-        scan, nearest = self._scan(self._trusted)
+        if not (scan := self._scan(self._trusted)):
+            return []
+        row_of = np.where(retaken, -1, self._track.row_numbers())  # a step that comes again is the point's
         # In a small area, a shifted run teaches that the room drifts, and so hides itself.
-        if self._trusted.sum() < SMALL_AREA and (doubted := self._clear_runs(scan, nearest, SIGMAS_TO_DOUBT)):
+        if self._trusted.sum() < SMALL_AREA and (doubted := self._clear_runs(scan, row_of, SIGMAS_TO_DOUBT)):
             run = doubted[0].likeliest
-            rows = np.arange(max(run.start - BEYOND_ENDS, 0), min(run.stop + BEYOND_ENDS, len(retaken)))
+            rows = np.arange(len(retaken))[max(run.start - BEYOND_ENDS, 0) : run.stop + BEYOND_ENDS]
             rows = rows[self._trusted[rows]]
             most, teaching = max(self._trusted.sum() // 4, 1), self._trusted.copy()  # at each end of the run
             teaching[rows[:most]] = teaching[rows[-most:]] = False
-            if (again := self._scan(teaching))[0]:
-                scan, nearest = again
-        if retaken.any() and (plain := self._clear_runs(scan, nearest, SIGMAS_AGAIN)):
+            scan = self._scan(teaching) or scan
+        if retaken.any() and (plain := self._clear_runs(scan, row_of, SIGMAS_AGAIN)):
             return plain
-        if scan:
-            scan.hold(retaken)
-        return self._clear_runs(scan, nearest, self._sigmas_needed())
-
-    def _sigmas_needed(self) -> float:
+        scan.runs.hold(retaken)
         doublings = math.log2(max(self._trusted.sum() / LONGEST_RUN, 1))
-        return (
-            min(SIGMAS_AMONG_ECHOES + SIGMAS_PER_DOUBLED_AREA * doublings, SIGMAS) if self._echoes else SIGMAS
-        )
+        among_echoes = min(SIGMAS_AMONG_ECHOES + SIGMAS_PER_DOUBLED_AREA * doublings, SIGMAS)
+        return self._clear_runs(scan, row_of, among_echoes if scan.echoes else SIGMAS)
 
-    def _scan(self, teaching: Array) -> tuple[ShiftedRuns | None, Array]:
-        """With the model that the samples in this mask teach; and each sample's neighbours."""
-        nearest, fits = np.full((len(teaching), NEIGHBOURS), -1, np.int32), list[_Fits]()
+    def _scan(self, teaching: Array) -> _Scan | None:
+        """With the model that the samples in this mask teach, if they teach any."""
+        nearest, fits, echoes = np.full((len(teaching), NEIGHBOURS), -1, np.int32), list[_Fits](), False
         for epoch in np.unique(self._epochs[self._trusted]).tolist():
             own = self._epochs == epoch
-            fits += self._fits_of_epoch(own & self._trusted, own & teaching, nearest)
+            if learned := self._learned_from(own & teaching):
+                fits += self._fits_of_epoch(own & self._trusted, learned, nearest)
+                echoes |= any(each.kind == SHAPES and each.slope > CLEAR_SLOPE for each in learned)
         if not fits:
-            return None, nearest
+            return None
         rows, weights, found_mm, covariance = map(np.concatenate, zip(*fits, strict=True))
-        return ShiftedRuns(len(nearest), rows, nearest[rows], weights, found_mm, covariance), nearest
+        runs = ShiftedRuns(len(nearest), rows, nearest[rows], weights, found_mm, covariance)
+        return _Scan(runs, nearest, echoes)
 
-    def _clear_runs(self, scan: ShiftedRuns | None, nearest: Array, sigmas: float) -> list[ShiftedRun]:
-        windows = range(-(-len(nearest) // LONGEST_RUN))
+    def _clear_runs(self, scan: _Scan, row_of: Array, sigmas: float) -> list[ShiftedRun]:
+        windows = range(-(-len(row_of) // LONGEST_RUN))
         sigmas *= math.sqrt(self._track.axes / 2)  # more axes, more ways to err by chance
-        runs = [scan.clearest(window, HARMLESS_MM, sigmas) for window in windows] if scan else []
-        return apart(filter(None, runs), nearest, self._trusted)
+        runs = [scan.runs.clearest(window, row_of, HARMLESS_MM, sigmas) for window in windows]
+        return apart(filter(None, runs), scan.nearest, self._trusted)
 
-    def _fits_of_epoch(self, own: Array, teaching: Array, nearest: Array) -> list[_Fits]:
-        """Of the samples in the first mask, for each kind of value that tells. Fills in their `nearest`."""
+    def _learned_from(self, teaching: Array) -> list[_Learned]:
         if teaching.sum() < FEWEST_SAMPLES:
             return []
-        rows, among, parts = np.flatnonzero(own), Neighbourhoods(self._track, own), list[list[_Fits]]()
         teachers = np.random.default_rng(0).permutation(np.flatnonzero(teaching))[:LEARNED_FROM]
-        if not (learned := self._learn(self._around(Neighbourhoods(self._track, teaching), teachers))):
-            return []
-        self._echoes = any(each.kind == SHAPES and each.slope > CLEAR_SLOPE for each in learned)
+        return self._learn(self._around(Neighbourhoods(self._track, teaching), teachers))
+
+    def _fits_of_epoch(self, own: Array, learned: list[_Learned], nearest: Array) -> list[_Fits]:
+        """Of the samples in this mask, for each kind of value that tells. Fills in their `nearest`."""
+        rows, among, parts = np.flatnonzero(own), Neighbourhoods(self._track, own), list[list[_Fits]]()
         for part in np.split(rows, range(BATCH, len(rows), BATCH)):
             around = self._around(among, part)
             nearest[part] = around.nearest

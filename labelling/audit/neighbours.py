@@ -16,6 +16,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from ...common.arrays import Array
+from ..dsp.row_jumps import straight_rows
 from .frame import Frame
 
 ACROSS = {2: 10, 3: 16}  # neighbours from other passes, in the first columns; by the frame's axes
@@ -48,6 +49,13 @@ class Track:
         self.step_mm: Array = np.minimum(np.append(moves_mm, np.inf), np.append(np.inf, moves_mm))[self.visit]
         steps_mm += 2 * REACH * wavelength_mm * self.paused[self.visit_starts[1:] - 1]
         self.travelled_mm: Array = np.cumsum(np.append(0, steps_mm))[self.visit]
+
+    def row_numbers(self) -> Array:
+        """Of each sample's straight row, or -1 if it is in none."""
+        numbers, places_mm = np.full(len(self.visit_starts), -1), self.positions_mm[self.visit_starts]
+        for number, visits in enumerate(straight_rows(places_mm, self.wavelength_mm)):
+            numbers[visits] = number
+        return numbers[self.visit]
 
     def _visit_starts(self) -> Array:
         places_mm, same_mm = self.positions_mm, SAME_PLACE * self.wavelength_mm

@@ -97,10 +97,12 @@ class ShiftedRuns:
         clear = evidence * np.maximum(1 - (HARMLESS_MM + slack_mm) / shift_mm, 0) ** 2 > needed
         return _widened(first, stop, shifts_mm, evidence, clear, MARGIN, DOUBT, LONE_FAVOUR)
 
-    def clearest(self, window: int, harmless_mm: float, sigmas: float) -> ShiftedRun | None:
+    def clearest(self, window: int, row_of: Array, harmless_mm: float, sigmas: float) -> ShiftedRun | None:
         """As `best`, for fits that may see one direction only, and one end of a run only.
 
-        A shift counts by the part that is seen, and the run reaches as far as it may.
+        A shift counts by the part that is seen, and the run reaches as far as it may. A step between two
+        rows may not show, and one within a row does not say on which side the labels are wrong. So the run
+        takes in any other nearby that fits as well. `row_of` numbers the samples' rows, with -1 for none.
         """
         first, stop, shifts_mm, pull = self._candidates(window, harmless_mm)
         evidence = (shifts_mm * pull).sum(0)
@@ -116,11 +118,25 @@ class ShiftedRuns:
         run = _widened(
             first, stop, shifts_mm, evidence, clear, LONGEST_RUN, 1.5 * DOUBT, LONE_FAVOUR_AT_A_STEP
         )
-        if not run or run.stop - run.first == 1:
+        if not run:
+            return None
+        rivals = evidence > max(run.evidence - DOUBT, run.evidence / 2)
+        rivals &= (first <= run.likeliest.stop) & (stop >= run.likeliest.start)
+        rivals &= (near := _in_rows_around(run.likeliest, row_of))[first] & near[stop - 1]
+        run = replace(
+            run, first=int(first[rivals].min(initial=run.first)), stop=int(stop[rivals].max(initial=run.stop))
+        )
+        if run.stop - run.first == 1:
             return run
         return replace(
             run, first=max(run.first - BEYOND_ENDS, 0), stop=min(run.stop + BEYOND_ENDS, len(self._pull))
         )
+
+
+def _in_rows_around(run: range, row_of: Array) -> Array:
+    """A mask of the run's own rows, and of the one before and the one after."""
+    own = row_of[run.start : run.stop]
+    return np.isin(row_of, own[own >= 0, None] + [-1, 0, 1]) & (row_of >= 0)
 
 
 def _overcounted(lengths: Array, axes: int) -> Array | int:

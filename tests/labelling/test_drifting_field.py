@@ -38,13 +38,13 @@ def means(name):
     return np.array([[*map(at, PLACES_MM + shift_mm, TIMES_S)] for shift_mm in ((0, 0), SHIFT_MM)])
 
 
-def blamed(csi, epochs=0):
+def blamed(csi, epochs=0, retaken=STOPS < 0):
     labels, band = blank_labels(len(STOPS)), Band.even(csi.shape[-1])
     labels["position_mm"], labels["epoch"] = np.pad(PLACES_MM, [(0, 0), (0, 1)]), epochs
     labels["time_ns"] = TIMES_S * 1e9
     everyone, captures = np.ones(len(STOPS), bool), np.full(len(STOPS), CAPTURES)
     field = DriftingField(Track(labels, 114.9), everyone, labels["epoch"], band.features(csi), captures, band)
-    return {row for run in field.shifted_runs(~everyone) for row in range(run.first, run.stop)}
+    return {row for run in field.shifted_runs(retaken) for row in range(run.first, run.stop)}
 
 
 @pytest.mark.parametrize("name", RADIOS)
@@ -60,7 +60,7 @@ def test_a_shifted_run_is_blamed_whole_and_little_else(name, wrong):
 
 
 @pytest.mark.parametrize("name", RADIOS)
-@pytest.mark.parametrize("wrong", [range(58, 80)], ids=str)
+@pytest.mark.parametrize("wrong", [range(58, 80), range(32, 58), range(48, 58)], ids=str)
 def test_a_run_that_shows_one_step_only_is_blamed_whole_and_no_further_than_the_next_rows(name, wrong):
     found = blamed(means(name)[np.isin(STOPS, wrong).astype(int), STOPS])
     assert set(wrong) <= found <= set(range(32 - 2, 96))
@@ -83,18 +83,37 @@ def test_a_small_area_among_echoes_is_retaken_on_less_evidence(name, sigmas, mon
     assert asked[-1] == sigmas
 
 
-def runs_by_steps(steps_mm, sigmas_mm):
+NO_ROWS, FOUR_ROWS = np.full(60, -1), np.arange(60) // 15
+
+
+def runs_by_steps(steps_mm, sigmas_mm, row_of=NO_ROWS):
     """From fits that each compare a sample with the one before, along x."""
     rows, found_mm = np.arange(1, 60), np.zeros((60, 2))
     found_mm[list(steps_mm), 0] = list(steps_mm.values())
     covariance = np.array([sigmas_mm.get(row, 0.2) ** 2 * np.eye(2) for row in rows])
     scan = ShiftedRuns(60, rows, rows[:, None] - 1, np.ones((59, 1)), found_mm[1:], covariance)
-    run = scan.clearest(0, harmless_mm=0.25, sigmas=5)
+    run = scan.clearest(0, row_of, harmless_mm=0.25, sigmas=5)
     return range(run.first, run.stop)
 
 
 def test_a_gross_run_is_not_taken_for_its_first_sample_alone():
     assert runs_by_steps({20: 2.5, 26: -2.5}, {21: 0.6, 26: 0.3}) == range(18, 28)
+
+
+ROW_ENDS = {15: 5, 30: 5}  # a pause hides a step there
+
+
+@pytest.mark.parametrize("step", [16, 18, 27, 29])
+def test_one_step_in_a_row_doubts_both_its_sides(step):
+    assert set(runs_by_steps({step: 4}, ROW_ENDS, FOUR_ROWS)) >= set(range(15, 30))
+
+
+def test_the_other_side_of_a_step_is_doubted_only_in_rows_that_were_not_retaken(monkeypatch):
+    assert runs_by_steps({29: 4}, ROW_ENDS, NO_ROWS) == range(29, 30)
+    given = []
+    monkeypatch.setattr(ShiftedRuns, "clearest", lambda scan, window, row_of, *_: given.append(row_of))
+    blamed(means("one antenna")[0], retaken=STOPS >= 80)
+    assert given[-1].tolist() == np.repeat([0, 1, 2, 3, 4, -1], 16).tolist()
 
 
 def test_a_sample_that_is_off_alone_is_blamed_alone():
@@ -109,7 +128,7 @@ def test_a_slight_bias_of_fits_that_hardly_see_a_row_is_no_shift(found_mm, is_sh
     nearest[100], found = (100, 0), np.outer(rows >= 100, (0, found_mm))
     covariance = np.tile(0.1**2 * np.eye(2), (200, 1, 1))
     scan = ShiftedRuns(200, rows[100:], nearest[100:], weights[100:], found[100:], covariance[100:])
-    assert bool(scan.clearest(0, harmless_mm=0.25, sigmas=5)) == is_shift
+    assert bool(scan.clearest(0, 0 * rows - 1, harmless_mm=0.25, sigmas=5)) == is_shift
 
 
 def test_new_phases_in_a_new_epoch_are_no_shift():

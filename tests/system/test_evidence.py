@@ -17,6 +17,7 @@ from simulated_runs import (
 
 from csirig.acquisition.campaign.audit_worker import AuditWorker
 from csirig.acquisition.campaign.loop import run_campaign
+from csirig.acquisition.planning import plan as plans
 from csirig.acquisition.rig_file import load_rig
 from csirig.acquisition.slips.decision import Observation
 from csirig.acquisition.slips.references import References
@@ -161,6 +162,30 @@ def test_slips_that_cancel_are_mended_where_the_antennas_shapes_show_little(out,
         assert run_campaign(settled_campaign((80, 30)), rig, out).state == "complete"
         assert_right(out, lab.truth())
     assert judge(out).counts.retaken > 0
+
+
+@pytest.mark.parametrize("x_mm", [0, 70])
+@pytest.mark.parametrize("y_mm", [15, 20])
+def test_a_faintly_pulled_point_at_the_end_of_a_row_is_left_empty(out, x_mm, y_mm):
+    with quick_lab(small_rig(1, 1)) as (rig, lab):
+        lab.inject(Fault(kind="pulled_aside", at_x_mm=x_mm, at_y_mm=y_mm, x_mm=1.5, y_mm=-1))
+        outcome = run_campaign(settled_campaign((70, 45)), rig, out)
+        assert outcome.missing == {"t1": 1} and f"table t1 at ({x_mm}, {y_mm}) mm" in outcome.message
+        assert_supported(out, lab.truth())
+
+
+def test_a_small_arrays_dataset_that_began_with_a_lattice_goes_on_in_that_order(out, monkeypatch):
+    campaign, left_s = settled_campaign((40, 20)), [np.inf]
+    with quick_lab(small_rig(1, 4)) as (rig, lab):
+        with monkeypatch.context() as earlier, after_samples({20: left_s.clear}):
+            earlier.setattr(plans, "is_fine_for_few_antennas", lambda *_: False)
+            began = run_campaign(campaign, rig, out, time_left_s=lambda: sum(left_s))
+        assert 0 < began.missing["t1"] < 45
+        assert Metadata(out).setup.identity["plan"] != plans.make_plan(campaign, rig).digest()
+        assert run_campaign(campaign, rig, out).state == "complete"
+        assert_right(out, lab.truth())
+    with open_dataset(out) as data:
+        assert len(np.unique(data.labels["commanded_mm"], axis=0)) == len(data) == 45
 
 
 def test_an_antenna_of_a_small_array_that_dies_is_not_taken_for_a_slip(out):
