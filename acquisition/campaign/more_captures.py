@@ -3,7 +3,7 @@
 The sample stays the first capture, as it came. Only the audit uses the mean.
 """
 
-from collections import defaultdict, deque
+from collections import defaultdict
 
 import numpy as np
 
@@ -14,16 +14,13 @@ from ...labelling.audit.outcome import largest_step_mm
 from ...labelling.dsp.features import Features, squared
 from ...labelling.dsp.fingerprint import CAPTURES
 from ...labelling.dsp.row_jumps import MANY_ANTENNAS
+from ...labelling.dsp.stop_mean import StopAverager, phase_held, with_aligned
 from ..engine.labeller import Measurement
 from ..engine.run import Run
 from ..planning.estimate import MANY_CAPTURES, MOST_CAPTURES_S, most_captures
 from ..slips.position_check import PositionCheck
 from ..slips.provisional import Unconfirmed
 
-LOCKED_SHARE = 0.99  # of the power, that is left in the plain mean of a radio whose phase holds
-RECENT_STOPS = 15  # from which the usual difference between two captures is learned
-MOST_DIFFERENCE = 3  # in power, over the usual
-ROUNDING = 1e-6  # of the power
 QUIET = 3e-5  # of the power, between two captures: a fifth of a degree of phase in each
 QUIET_STOPS = 50  # until a quiet radio must show it again
 
@@ -35,7 +32,7 @@ class MoreCaptures:
         self._useful = run.follows_tables and step_mm <= largest_step_mm(run.rig.station.carrier_hz)
         self._quiet_stops = 0  # still to come, at which one capture is enough
         self._means: dict[int, dict[int, tuple[int, Features]]] = {}  # by table and point
-        self._differences = defaultdict[int, deque[float]](lambda: deque(maxlen=RECENT_STOPS))
+        self._averagers = defaultdict[int, StopAverager](StopAverager)
 
     def take(self, measurement: Measurement, needed: list[int]) -> None:
         """While the tables still stand where it was taken. Only the `needed` ones get a sample from it."""
@@ -46,11 +43,9 @@ class MoreCaptures:
             self._means.clear()
             return
         for table in set(tables) & set(needed):
-            plain, aligned = self._captures_of(table, csi)
-            alike = self._like_the_first(table, aligned)
-            plain, aligned = plain[alike].mean(0), aligned[alike].mean(0)
-            mean = run.instrument.bands[table].features((plain if _held(plain, aligned) else aligned)[None])
-            self._means.setdefault(table, {})[measurement.point] = int(alike.sum()), mean
+            self._means.setdefault(table, {})[measurement.point] = self._averagers[table].mean(
+                np.array([each[table] for each in csi]), run.instrument.bands[table]
+            )
 
     def keep(self, table: int, leg: list[Unconfirmed]) -> None:
         """Stores the means of these samples, and forgets the table's others."""
@@ -87,33 +82,13 @@ class MoreCaptures:
         antennas, echoes = len(captures[0][table]), self._check.hears_echoes(table)
         if antennas >= MANY_ANTENNAS:
             return CAPTURES
-        plain, aligned = self._captures_of(table, captures)
-        steady = self._run.instrument.bands[table].has_phase and _held(plain.mean(0), aligned.mean(0))
-        if steady:
+        band = self._run.instrument.bands[table]
+        if band.has_phase and phase_held(*with_aligned(np.array([each[table] for each in captures]), band)):
             return CAPTURES if echoes and antennas > 1 else MANY_CAPTURES
         return most_captures(antennas) if echoes else CAPTURES  # with neither, no number would show it
-
-    def _captures_of(self, table: int, captures: list[Array]) -> tuple[Array, Array]:
-        """As they came, and with the phase and timing of the first."""
-        csi = np.nan_to_num(np.array([each[table] for each in captures]), posinf=0, neginf=0)
-        return csi, self._run.instrument.bands[table].aligned(csi, csi[0])
-
-    def _like_the_first(self, table: int, aligned: Array) -> Array:
-        """Only the first goes through the checks, and a fault in another would pass for a shift."""
-        differences = squared(aligned - aligned[0]).sum((1, 2))
-        if len(aligned) > 1:
-            self._differences[table].append(float(np.median(differences[1:])))
-        usual = np.median(self._differences[table] or 0) + ROUNDING * squared(aligned[0]).sum()
-        # Few values scatter more by chance.
-        return differences <= MOST_DIFFERENCE * (1 + 8 / aligned[0].size) * usual
 
 
 def _is_quiet(csi: Array) -> bool:
     """Whether more captures would add nothing, as with a network analyser. Equal ones are stale."""
     differences = squared(np.diff(csi, axis=0)).sum((1, 2))
     return bool(differences.all() and differences.mean() < QUIET * squared(csi[0]).sum())
-
-
-def _held(plain_mean: Array, aligned_mean: Array) -> bool:
-    """Whether the captures had one phase."""
-    return bool(squared(plain_mean).sum() > LOCKED_SHARE * squared(aligned_mean).sum())
