@@ -3,6 +3,7 @@
 import io
 import json
 import sqlite3
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import fields
@@ -22,6 +23,7 @@ from .journal import Segment
 from .sample_index import Content, CsiFile, SampleIndex, Shard, join_labels, joined, joined_blocks
 
 _SHARD = ", ".join(field.name for field in fields(Shard))
+_ONE_LOAD = threading.Lock()  # NumPy reads headers with `ast`, which is not thread-safe before Python 3.11.8
 LISTED = "sample_id IN (SELECT value FROM json_each(?))"
 # The + has SQLite search by id, not by state.
 IN_JOURNAL = "FROM samples WHERE sample_id >= ? AND sample_id < ? AND shard IS NULL AND +state = ?"
@@ -234,7 +236,8 @@ class Metadata:
 
     def arrays(self, name: str) -> dict[str, Array] | None:
         rows = self.query("SELECT npz FROM arrays WHERE name = ?", name)
-        return dict(np.load(io.BytesIO(rows[0][0]))) if rows else None
+        with _ONE_LOAD:
+            return dict(np.load(io.BytesIO(rows[0][0]))) if rows else None
 
     def attachments(self) -> dict[str, bytes]:
         return dict(self.query("SELECT name, content FROM attachments ORDER BY name"))

@@ -1,10 +1,13 @@
 import dataclasses
+import gc
 import os
 import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -155,6 +158,24 @@ def test_a_block_larger_than_a_shard_and_the_ids_put_by(folder, monkeypatch):
         store.append(make_samples(SETUP, range(4500)), State.CONFIRMED)
     assert [shard.samples for shard in Metadata(folder).shards()] == [4000, 4000, 1000]
     assert in_shards(folder) == list(range(9000))
+
+
+def test_threads_read_arrays_at_once_while_garbage_is_collected(folder):
+    with Store.open(folder, SETUP) as store:
+        store.put_arrays("survey", {"file": np.eye(2)})
+    metadata, threshold = Metadata(folder), gc.get_threshold()
+
+    def read(depth):
+        return read(depth - 1) if depth else metadata.arrays("survey")["file"].trace()
+
+    gc.callbacks.append(lambda *_: time.sleep(0))  # lets another thread in
+    gc.set_threshold(1, 10**6, 10**6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert set(pool.map(read, range(60))) == {2}
+    finally:
+        gc.set_threshold(*threshold)
+        gc.callbacks.pop()
 
 
 def test_notes_come_back(folder):
