@@ -1,5 +1,5 @@
+import ast
 import dataclasses
-import gc
 import os
 import shutil
 import sqlite3
@@ -160,22 +160,21 @@ def test_a_block_larger_than_a_shard_and_the_ids_put_by(folder, monkeypatch):
     assert in_shards(folder) == list(range(9000))
 
 
-def test_threads_read_arrays_at_once_while_garbage_is_collected(folder):
+def test_threads_load_arrays_one_at_a_time(folder, monkeypatch):
     with Store.open(folder, SETUP) as store:
         store.put_arrays("survey", {"file": np.eye(2)})
-    metadata, threshold = Metadata(folder), gc.get_threshold()
+    metadata, parse, parsing, at_once = Metadata(folder), ast.literal_eval, [], []
 
-    def read(depth):
-        return read(depth - 1) if depth else metadata.arrays("survey")["file"].trace()
+    def slowly(header):
+        parsing.append(header)
+        time.sleep(0.01)
+        at_once.append(len(parsing))
+        return parse(parsing.pop())
 
-    gc.callbacks.append(lambda *_: time.sleep(0))  # lets another thread in
-    gc.set_threshold(1, 10**6, 10**6)
-    try:
-        with ThreadPoolExecutor(4) as pool:
-            assert set(pool.map(read, range(60))) == {2}
-    finally:
-        gc.set_threshold(*threshold)
-        gc.callbacks.pop()
+    monkeypatch.setattr(ast, "literal_eval", slowly)
+    with ThreadPoolExecutor(4) as pool:
+        assert [found["file"].trace() for found in pool.map(metadata.arrays, ["survey"] * 8)] == [2] * 8
+    assert at_once == [1] * 8
 
 
 def test_notes_come_back(folder):
