@@ -17,7 +17,7 @@ from ...labelling.dsp.row_jumps import MANY_ANTENNAS
 from ...labelling.dsp.stop_mean import StopAverager, phase_held, with_aligned
 from ..engine.labeller import Measurement
 from ..engine.run import Run
-from ..planning.estimate import MANY_CAPTURES, MOST_CAPTURES_S, most_captures
+from ..planning.estimate import MANY_CAPTURES, most_captures, most_captures_s
 from ..slips.position_check import PositionCheck
 from ..slips.provisional import Unconfirmed
 
@@ -70,7 +70,7 @@ class MoreCaptures:
             self._quiet_stops = QUIET_STOPS
             return csi
         most = max(self._worth_taking(table, csi) for table in tables)
-        while len(csi) < most and clock.monotonic() - began_s < MOST_CAPTURES_S:
+        while len(csi) < most and clock.monotonic() - began_s < most_captures_s(most):
             csi.append(self._one_more())
         return csi
 

@@ -25,7 +25,6 @@ SWITCHES_S = 10  # of touching them, for their places and for the backlash
 GEOMETRY_S = 45  # of testing each table against the array
 CALIBRATION_S = 16  # of flying
 MANY_CAPTURES = 32  # at a stop, for the audit of a small array
-MOST_CAPTURES_S = 0.5  # over a longer time, drift hides what they would show
 EXCURSION_CAPTURES = 8  # at its two ends, and the sample's again
 LABEL_BYTES = 1000  # a sample's row in SQLite and in its shard, and what the live audit keeps of it
 
@@ -49,6 +48,11 @@ def most_captures(antennas: int) -> int:
     return MANY_CAPTURES * (2 if antennas == 1 else 1)
 
 
+def most_captures_s(captures: int) -> float:
+    """The time allowed for so many. The rig that needs the most has no evidence to spare."""
+    return 2 if captures > MANY_CAPTURES else 0.5
+
+
 def stop_times_s(
     campaign: CampaignFile,
     rig: RigFile,
@@ -65,9 +69,9 @@ def stop_times_s(
         moves_s = np.maximum(moves_s, own_s)
     times_s = moves_s + campaign.motion.settle_s + exchange_s
     if is_fine_for_few_antennas(campaign, rig):
-        antennas = len(rig.array.positions_mm())
+        most = most_captures(len(rig.array.positions_mm()))
         each_s = max(exchange_s - SERIAL_S, 0)  # the tables are not asked again
-        most_s = min((most_captures(antennas) - 1) * each_s, MOST_CAPTURES_S)
+        most_s = min((most - 1) * each_s, most_captures_s(most))
         times_s += max((CAPTURES - 1) * each_s, most_s)
     if plan.flown:
         slowest = min(rig.tables, key=lambda table: table.speed_mm_s)

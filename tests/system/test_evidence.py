@@ -303,6 +303,7 @@ def captures_in_means(out, table):
     ("antennas", "twin", "captures"),
     [
         (1, {"synchronised": False}, 64),
+        (1, {"synchronised": False, "capture_s": 0.025}, 64),
         (1, {"synchronised": False, "room": "anechoic"}, 8),
         (1, {}, 32),
         (4, {"room": "anechoic"}, 32),
