@@ -29,6 +29,7 @@ Model = tuple[float, float]
 SHAPES = 0  # the first kind of value
 NEIGHBOURS = 40
 FEWEST_SAMPLES, LEARNED_FROM, SMALL_AREA = 30, 160, 2000  # samples
+RELEARNINGS = 2  # of a small area, each without the run that is doubted most
 BATCH = 128  # samples whose neighbours' values are held at a time
 QUICK_S, SLOW_S = 20, 1500  # over which the two parts of drift stay alike
 # The field has a slow, a usual and a fast part: the power of the usual correlation, and the variance of each.
@@ -126,20 +127,30 @@ class DriftingField:
         if not (scan := self._scan(self._trusted)):
             return []
         row_of = np.where(retaken, -1, self._track.row_numbers())  # a step that comes again is the point's
-        # In a small area, a shifted run teaches that the room drifts, and so hides itself.
-        if self._trusted.sum() < SMALL_AREA and (doubted := self._clear_runs(scan, row_of, SIGMAS_TO_DOUBT)):
-            run = doubted[0].likeliest
-            rows = np.arange(len(retaken))[max(run.start - BEYOND_ENDS, 0) : run.stop + BEYOND_ENDS]
-            rows = rows[self._trusted[rows]]
-            most, teaching = max(self._trusted.sum() // 4, 1), self._trusted.copy()  # at each end of the run
-            teaching[rows[:most]] = teaching[rows[-most:]] = False
-            scan = self._scan(teaching) or scan
+        if self._trusted.sum() < SMALL_AREA:
+            scan = self._without_the_doubted(scan, row_of)
         if retaken.any() and (plain := self._clear_runs(scan, row_of, SIGMAS_AGAIN)):
             return plain
         scan.runs.hold(retaken)
         doublings = math.log2(max(self._trusted.sum() / LONGEST_RUN, 1))
         among_echoes = min(SIGMAS_AMONG_ECHOES + SIGMAS_PER_DOUBLED_AREA * doublings, SIGMAS)
         return self._clear_runs(scan, row_of, among_echoes if scan.echoes else SIGMAS)
+
+    def _without_the_doubted(self, scan: _Scan, row_of: Array) -> _Scan:
+        """A shifted run teaches that the room drifts, and so hides itself. At first, only a part may show."""
+        run, most = None, max(self._trusted.sum() // 4, 1)  # at each end of the run
+        for _ in range(RELEARNINGS):
+            if (
+                not (doubted := self._clear_runs(scan, row_of, SIGMAS_TO_DOUBT))
+                or doubted[0].likeliest == run
+            ):
+                break
+            run, teaching = doubted[0].likeliest, self._trusted.copy()
+            rows = np.arange(len(row_of))[max(run.start - BEYOND_ENDS, 0) : run.stop + BEYOND_ENDS]
+            rows = rows[self._trusted[rows]]
+            teaching[rows[:most]] = teaching[rows[-most:]] = False
+            scan = self._scan(teaching) or scan
+        return scan
 
     def _scan(self, teaching: Array) -> _Scan | None:
         """With the model that the samples in this mask teach, if they teach any."""

@@ -20,6 +20,7 @@ HARMLESS_MM = 0.15  # backlash and belt lag shift whole rows by up to this
 SIGMAS, SIGMAS_IF_DOUBTED = 4.0, 2.5  # by which a shift must exceed what is harmless
 DOUBT = 12.0  # a run that explains this much less than the best may as well be the true one,
 MARGIN = 3  # if it is longer by no more than this at either end
+MISFIT_SHARE = 1 / 3  # of a run's evidence, that the errors of faint slopes may give or take
 SHORT_RUN, SIGMAS_PER_DOUBLING = 16, 0.4  # a longer run rests less on its ends, and more on a model of drift
 FIT_BIAS_MM = 0.15  # by which all the fits along a row may be off alike
 # In a volume, drift and interpolation mislead the fits of a whole plane alike. So a run of more samples than
@@ -120,7 +121,8 @@ class ShiftedRuns:
         )
         if not run:
             return None
-        rivals = evidence > max(run.evidence - DOUBT, run.evidence / 2)
+        doubt = DOUBT if len(run.likeliest) == 1 else max(DOUBT, MISFIT_SHARE * run.evidence)
+        rivals = evidence > max(run.evidence - doubt, run.evidence / 2)
         rivals &= (first <= run.likeliest.stop) & (stop >= run.likeliest.start)
         rivals &= (near := _in_rows_around(run.likeliest, row_of))[first] & near[stop - 1]
         run = replace(

@@ -60,10 +60,16 @@ def test_a_shifted_run_is_blamed_whole_and_little_else(name, wrong):
 
 
 @pytest.mark.parametrize("name", RADIOS)
-@pytest.mark.parametrize("wrong", [range(58, 80), range(32, 58), range(48, 58)], ids=str)
+@pytest.mark.parametrize("wrong", [range(58, 80), range(48, 58)], ids=str)
 def test_a_run_that_shows_one_step_only_is_blamed_whole_and_no_further_than_the_next_rows(name, wrong):
     found = blamed(means(name)[np.isin(STOPS, wrong).astype(int), STOPS])
     assert set(wrong) <= found <= set(range(32 - 2, 96))
+
+
+@pytest.mark.parametrize("name", RADIOS)
+def test_so_is_a_run_on_the_other_side_of_that_step_that_began_a_row_earlier(name):
+    found = blamed(means(name)[np.isin(STOPS, range(32, 58)).astype(int), STOPS])
+    assert set(range(32, 58)) <= found <= set(range(16 - 2, 96))
 
 
 def test_a_faint_run_with_unclear_ends_does_not_teach_the_drift_that_would_hide_it(monkeypatch):
@@ -71,6 +77,17 @@ def test_a_faint_run_with_unclear_ends_does_not_teach_the_drift_that_would_hide_
     monkeypatch.setattr(DriftingField, "_scan", lambda field, mask: taught.append(mask) or scan(field, mask))
     faint = ShiftedRun(0, len(STOPS), SHIFT_MM, evidence=25, likeliest=range(40, 46))
     monkeypatch.setattr(ShiftedRuns, "clearest", lambda *_: faint)
+    blamed(means("one antenna")[0])
+    assert STOPS[~taught[-1]].tolist() == list(range(38, 48))
+
+
+def test_a_run_that_shows_whole_only_once_a_part_teaches_nothing_is_left_out_in_turn(monkeypatch):
+    taught, scan = [], DriftingField._scan
+    monkeypatch.setattr(DriftingField, "_scan", lambda field, mask: taught.append(mask) or scan(field, mask))
+    runs = [
+        ShiftedRun(0, len(STOPS), SHIFT_MM, 25, likeliest) for likeliest in (range(30, 40), range(40, 46))
+    ]
+    monkeypatch.setattr(ShiftedRuns, "clearest", lambda *_: runs[len(taught) > 1])
     blamed(means("one antenna")[0])
     assert STOPS[~taught[-1]].tolist() == list(range(38, 48))
 
@@ -106,6 +123,10 @@ ROW_ENDS = {15: 5, 30: 5}  # a pause hides a step there
 @pytest.mark.parametrize("step", [16, 18, 27, 29])
 def test_one_step_in_a_row_doubts_both_its_sides(step):
     assert set(runs_by_steps({step: 4}, ROW_ENDS, FOUR_ROWS)) >= set(range(15, 30))
+
+
+def test_a_clear_run_takes_in_a_start_that_fits_nearly_as_well():
+    assert set(runs_by_steps({17: 2, 21: 2.4, 25: -4.4}, ROW_ENDS, FOUR_ROWS)) >= set(range(17, 25))
 
 
 def test_the_other_side_of_a_step_is_doubted_only_in_rows_that_were_not_retaken(monkeypatch):
