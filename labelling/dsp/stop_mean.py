@@ -28,7 +28,8 @@ class StopAverager:
         plain, aligned = with_aligned(csi, band)
         alike = self._like_the_first(aligned)
         plain, aligned = plain[alike], aligned[alike]
-        count = self._count_before_step("shapes", band.project(aligned)[0].reshape(len(aligned), -1))
+        shapes = band.project_like(aligned, aligned[:1])[0]  # in a fade, each one's own delay would scatter
+        count = self._count_before_step("shapes", shapes.reshape(len(shapes), -1))
         if held := phase_held(plain, aligned):
             turns = np.sign((plain * aligned.conj()).sum((1, 2)))
             count = min(count, self._count_before_step("phase", turns[:, None]))

@@ -44,3 +44,13 @@ def test_the_mean_ends_where_the_carriage_slipped(name, first_slipped):
 def test_captures_without_noise_or_signal_are_all_kept(value, captures):
     count, mean = StopAverager().mean(np.full((captures, 2, 30), value, np.complex64), Band.even(30))
     assert count == captures and np.isfinite(mean.shapes()).all()
+
+
+def test_a_notch_in_the_band_which_leaves_the_mean_delay_unsure_is_no_step():
+    tones, rng, averager = np.linspace(-0.5, 0.5, 100), np.random.default_rng(0), StopAverager()
+    notched = np.sin(2 * tones) + 0.05j
+    found = []
+    for _ in range(300):
+        noise = rng.normal(0, 0.05, (32, 1, 100, 2)).view(complex)[..., 0]
+        found.append(averager.mean((notched + noise).astype(np.complex64), Band.even(100))[0])
+    assert np.count_nonzero(np.less(found, 32)) <= 3
