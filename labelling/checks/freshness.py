@@ -99,6 +99,7 @@ class ExcursionWays:
     def __init__(self, directions: Sequence[Array], wavelength_mm: float) -> None:
         self._directions, self._wavelength_mm, tables = directions, wavelength_mm, len(directions)
         self._lengths_mm = np.full((tables, max(map(len, directions), default=0)), wavelength_mm / 4)
+        self._needed_mm = self._lengths_mm.copy()  # which the lengths approach by halves
         self._measured = np.zeros(self._lengths_mm.shape, bool)  # the others are guesses
         self._noise = np.ones(tables)  # when an excursion last showed
         self.seen = np.zeros(tables, bool)
@@ -106,6 +107,11 @@ class ExcursionWays:
     @property
     def best_mm(self) -> Array:
         return np.where(self._measured, self._lengths_mm, np.inf).min(1)
+
+    @property
+    def sure_mm(self) -> Array:
+        """A longer move would change the channel beyond doubt. A small area may have no room for much more."""
+        return 1.9 * np.where(self._measured, self._needed_mm, np.inf).min(1)
 
     @property
     def short(self) -> Array:
@@ -129,10 +135,11 @@ class ExcursionWays:
             return
         directions, change = self._directions[table], found.change[table]
         way = table, (np.abs(directions @ moved_mm) / np.linalg.norm(directions, axis=1)).argmax()
-        length_mm = np.abs(moved_mm).max() * np.clip(np.sqrt(self.AIM / (change + TINY)), 1 / 2, 4)
+        length_mm = np.abs(moved_mm).max()
         self._measured[way] = change > CLEARLY
         least_mm = self._wavelength_mm / 16 if self._measured[way] else self._lengths_mm[way]
-        self._lengths_mm[way] = max(length_mm, least_mm)
+        self._needed_mm[way] = max(length_mm * min(np.sqrt(self.AIM / (change + TINY)), 4), least_mm)
+        self._lengths_mm[way] = max(self._needed_mm[way], length_mm / 2)
         if change > 2 * CLEARLY:
             self.seen[table], self._noise[table] = True, found.noise[table]
 
@@ -153,7 +160,7 @@ class ExcursionTally:
     def add(self, moves_mm: Array, found: Excursion) -> None:
         self.behind = int(found.behind[self._active & (found.timing == Timing.LATE)].max(initial=0))
         self.moved = (self.moved | (found.timing == Timing.ON_TIME)) & self._active & (not self.behind)
-        long_enough = np.abs(moves_mm).max(1) > 1.9 * self._ways.best_mm
+        long_enough = np.abs(moves_mm).max(1) > self._ways.sure_mm
         self._unchanged += long_enough & (found.timing == Timing.UNCHANGED)
         awaited = self._active & self._ways.must_show(found.noise) & ~self.moved
         self.steady = bool(found.steady[self._active].all())
