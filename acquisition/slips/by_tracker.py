@@ -28,8 +28,9 @@ LEAST_SIGMA_MM = 0.03
 FEWEST_PLACES = 7 / 9  # as a share
 MOST_TRIES = 4
 # A sample's rest is looked for at these times after it, as the tracker's latency is not known.
-AFTER_S = np.arange(-0.06, 0.3, 0.01)
+AFTER_S = np.arange(-0.12, 0.3, 0.01)
 POOLED = 4  # of those times
+SAME_STOP_MM = 3  # a rest this near to a label is that stop's, unless another stop is nearer
 SEEN_ELSEWHERE = "the tracker saw its table elsewhere"
 
 
@@ -121,12 +122,19 @@ class TrackerGauge:
             track.positions_at(time_s[:, None] + AFTER_S), labelled_mm[:, None]
         )
         pooled_mm = np.lib.stride_tricks.sliding_window_view(misses_mm, POOLED, axis=1).mean(axis=-1)
-        early_mm, late_mm = pooled_mm[:, :-POOLED], pooled_mm[:, POOLED:]
+        short_mm, long_mm = (self._rests_mm(pooled_mm, lag) for lag in (POOLED, 2 * POOLED))
+        # A carriage that is bumped rests at two places, and the capture may be from either.
+        steps_mm = np.linalg.norm(np.diff(labelled_mm, axis=0), axis=1)
+        near_mm = steps_mm[steps_mm > self._run.checks.limit_mm / 2].min(initial=2 * SAME_STOP_MM) / 2
+        farthest_mm = np.fmax.reduce(np.where(long_mm < near_mm, long_mm, np.nan), axis=1)
+        off_mm = np.fmax(np.fmin.reduce(short_mm, axis=1), farthest_mm)
+        return np.where(labels["speed_mm_s"] == 0, off_mm, np.nan)
+
+    def _rests_mm(self, misses_mm: Array, lag: int) -> Array:
+        """From (samples, times, axes): the size of each miss that held for so many times, else NaN."""
+        early_mm, late_mm = misses_mm[:, :-lag], misses_mm[:, lag:]
         resting = np.linalg.norm(late_mm - early_mm, axis=2) < self._run.checks.limit_mm / 2
-        resting &= labels["speed_mm_s"][:, None] == 0
-        return np.fmin.reduce(
-            np.where(resting, np.linalg.norm(early_mm + late_mm, axis=2) / 2, np.nan), axis=1
-        )
+        return np.where(resting, np.linalg.norm(early_mm + late_mm, axis=2) / 2, np.nan)
 
     def _seen_mm(self, tables: list[int]) -> dict[int, Array]:
         if not (self._tracker and tables):
