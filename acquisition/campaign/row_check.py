@@ -16,6 +16,7 @@ from ...labelling.curation.wording import counted
 from ...labelling.dsp.features import Band
 from ...labelling.dsp.fingerprint import CAPTURES, average
 from ...labelling.dsp.row_jumps import LONGEST_STEP, SIDE, RowJumps, straight_rows
+from ...labelling.findings import Finding
 from ..engine.events import Event
 from ..engine.run import Run
 from ..planning.plan import Plan
@@ -119,12 +120,19 @@ class RowCheck:
         return self._reject_if_pulled(table, entry, self._jumps(table).units(np.array(self._misses(table))))
 
     def _rows(self, leg: list[Unconfirmed]) -> list[list[Unconfirmed]]:
-        """With several stations, each lies in one epoch, and has all those that are in use now."""
-        run, stretches = self._run, [leg] if leg else []
-        if (group := run.hardware.group) and leg:
-            labels = run.store.labels(sample_ids=_ids(leg))
+        """Each ends where an antenna dies or revives, which is a jump too, but no shift.
+
+        With several stations, each lies in one epoch, and has all those that are in use now.
+        """
+        if not leg:
+            return []
+        run, labels = self._run, self._run.store.labels(sample_ids=_ids(leg))
+        epochs = np.zeros(len(leg), int)
+        if group := run.hardware.group:
             epochs = np.where(labels["missing_stations"].astype(int) & ~group.missing, -1, labels["epoch"])
-            stretches = [[leg[row] for row in np.flatnonzero(epochs == each)] for each in set(epochs) - {-1}]
+        kinds = zip(epochs.tolist(), (labels["flags"] & Finding.DEAD_ANTENNA).tolist(), strict=True)
+        alike = groupby(zip(kinds, leg, strict=True), lambda pair: pair[0])
+        stretches = [[entry for _, entry in pairs] for (epoch, _), pairs in alike if epoch >= 0]
         return [
             entries[row[0] : row[-1] + 1]
             for entries in stretches
