@@ -125,13 +125,11 @@ class ShiftedRuns:
         rivals = evidence > max(run.evidence - doubt, run.evidence / 2)
         rivals &= (first <= run.likeliest.stop) & (stop >= run.likeliest.start)
         rivals &= (near := _in_rows_around(run.likeliest, row_of))[first] & near[stop - 1]
-        run = replace(
-            run, first=int(first[rivals].min(initial=run.first)), stop=int(stop[rivals].max(initial=run.stop))
-        )
-        if run.stop - run.first == 1:
-            return run
+        margin = BEYOND_ENDS * (run.stop - run.first > 1)
         return replace(
-            run, first=max(run.first - BEYOND_ENDS, 0), stop=min(run.stop + BEYOND_ENDS, len(self._pull))
+            run,
+            first=int(first[rivals].min(initial=max(run.first - margin, 0))),
+            stop=int(stop[rivals].max(initial=min(run.stop + margin, len(self._pull)))),
         )
 
 
