@@ -110,7 +110,7 @@ class ExcursionWays:
 
     @property
     def sure_mm(self) -> Array:
-        """A longer move would change the channel beyond doubt. A small area may have no room for much more."""
+        """A longer move would change the channel beyond doubt. A small area may have little more room."""
         return 1.9 * np.where(self._measured, self._needed_mm, np.inf).min(1)
 
     @property
