@@ -126,7 +126,8 @@ class DriftingField:
         """
         if not (scan := self._scan(self._trusted)):
             return []
-        row_of = np.where(retaken, -1, self._track.row_numbers())  # a step that comes again is the point's
+        # A step that comes again is the point's own. With repeats, one pulled point would pass for a run.
+        row_of = np.where(retaken | (self._track.repeats > 1), -1, self._track.row_numbers())
         if self._trusted.sum() < SMALL_AREA:
             scan = self._without_the_doubted(scan, row_of)
         if retaken.any() and (plain := self._clear_runs(scan, row_of, SIGMAS_AGAIN)):
